@@ -1,0 +1,7 @@
+export { spawnChild } from './child.mjs';
+export { temporaryDirectory } from './cleanup.mjs';
+export { proxy } from './proxy.mjs';
+export { replicaSet } from './replica-set.mjs';
+export { sharded } from './sharded.mjs';
+export { standalone } from './standalone.mjs';
+export { until } from './until.mjs';

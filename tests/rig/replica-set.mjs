@@ -1,0 +1,106 @@
+import { Member } from './member.mjs';
+import { Network } from './network.mjs';
+import { Site } from './site.mjs';
+import { until } from './until.mjs';
+
+const PATIENCE = 120_000;
+
+/**
+ * A replica set with a primary. Takes the options of `Site`, and:
+ * - `members`: how many
+ * - `electionTimeout`: in milliseconds; MongoDB's default unless given
+ * - `isolable`: allows `isolate()`, by passing all traffic through this process; turns test commands on
+ */
+export async function replicaSet({ members: size = 1, electionTimeout, isolable = false, ...options } = {}) {
+  if (isolable && options.tls) throw new Error('An isolable set cannot use TLS, which hides who is calling');
+
+  return Site.build({ ...options, testCommands: options.testCommands || isolable }, async (site) => {
+    const network = isolable ? new Network() : undefined;
+    site.onStop(() => network?.close());
+    const names = Array.from({ length: size }, (_, index) => `member-${index}`);
+    const members = await formSet(site, { set: 'rs', names, network, electionTimeout });
+    await site.createRootUser((await primaryOf(members)).server.host);
+
+    return {
+      ...(await site.deployment(
+        members.map(({ host }) => host),
+        { replicaSet: 'rs' },
+      )),
+      members,
+      primary: () => primaryOf(members),
+      healthy: () => untilHealthy(members),
+    };
+  });
+}
+
+/** Starts the members of one set, and waits until all have taken their roles. */
+export async function formSet(site, { set, names, args = [], network, electionTimeout }) {
+  const members = await Promise.all(
+    names.map(async (name) => {
+      const server = await site.startMongod(name, [`--replSet=${set}`, '--oplogSize=256', ...args]);
+      return new Member({ site, server, network, host: (await network?.addGate(server)) ?? server.host });
+    }),
+  );
+
+  const founder = site.client([members[0].server.host], { directConnection: true }, { anonymous: true });
+  await founder.db().command({
+    replSetInitiate: {
+      _id: set,
+      configsvr: args.includes('--configsvr'),
+      members: members.map(({ host }, _id) => ({ _id, host })),
+      settings: electionTimeout ? timingFor(electionTimeout) : {},
+    },
+  });
+  if (members.length > 1) await hurryElection(founder, members);
+  await untilHealthy(members);
+  await founder.close();
+  return members;
+}
+
+/** Keeps MongoDB's own ratio, without which a short timeout would pass between two heartbeats. */
+function timingFor(electionTimeout) {
+  return { electionTimeoutMillis: electionTimeout, heartbeatIntervalMillis: Math.ceil(electionTimeout / 5) };
+}
+
+/** A new set would otherwise sit out a whole election timeout. */
+function hurryElection(founder, members) {
+  const elected = async () => {
+    // Refused until enough members have the configuration, and always under auth.
+    await founder
+      .db()
+      .command({ replSetStepUp: 1 })
+      .catch(() => {});
+    return currentPrimary(members);
+  };
+  return until(elected, { timeout: PATIENCE, interval: 200, what: 'the first election' });
+}
+
+function primaryOf(members) {
+  return until(() => currentPrimary(members), { timeout: PATIENCE, what: 'a primary' });
+}
+
+/** An isolated primary keeps its title for a while, so it does not count; nor does one of an older term. */
+async function currentPrimary(members) {
+  const connected = members.filter((member) => !member.isIsolated);
+  const views = await Promise.all(connected.map(async (member) => ({ member, ...(await member.hello()) })));
+  return views
+    .filter((view) => view.isWritablePrimary)
+    .sort((a, b) => String(b.electionId).localeCompare(String(a.electionId)))[0]?.member;
+}
+
+function untilHealthy(members) {
+  const isHealthy = async () => {
+    const views = await Promise.all(members.map((member) => member.hello()));
+    const primary = views.find((view) => view?.isWritablePrimary);
+    // A member that has yet to roll back also calls itself a secondary, but its last write is of an old term.
+    const term = (view) => String(view.lastWrite?.opTime.t);
+    return (
+      primary && views.every((view) => view === primary || (view?.secondary && term(view) === term(primary)))
+    );
+  };
+  return until(isHealthy, {
+    timeout: PATIENCE,
+    interval: 50,
+    what: 'one primary, with every other member following it',
+  });
+}
