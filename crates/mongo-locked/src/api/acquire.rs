@@ -1,0 +1,148 @@
+//! The calls that end a request.
+
+use super::lease::Lease;
+use super::request::{Call, LockRequest};
+use super::turn::Turn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::block_on;
+
+impl LockRequest {
+    /// Acquires the lock, runs `body`, and releases on every way out. On return the lock is free.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`acquire`](Self::acquire), and then the body has not run. The body's own error. Or
+    /// [`Lost`](ErrorKind::Lost), if the body succeeded but had lost the lease by then. A release that merely
+    /// fails is retried in the background and is no error.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body and then starts the release, or leaves the queue.
+    pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let turn = self.take(Call::Run).await?;
+        let lease = turn.lease();
+        turn.run(async move { body(lease).await }).await
+    }
+
+    /// The blocking form of [`run`](Self::run).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn run_blocking<T, E: From<Error>>(self, body: impl FnOnce(Lease) -> Result<T, E>) -> Result<T, E> {
+        let turn = block_on(self.take(Call::Run))?;
+        let lease = turn.lease();
+        turn.run_blocking(|| body(lease))
+    }
+
+    /// Waits for the lock, first come, first served.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](ErrorKind::Busy) when the [`wait`](Self::wait) runs out. [`Reentered`](ErrorKind::Reentered)
+    /// inside a body that holds this lock. [`Unavailable`](ErrorKind::Unavailable) if MongoDB cannot be reached
+    /// before the caller is in the queue; after that it rides out an outage. Also
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument), [`Unauthorized`](ErrorKind::Unauthorized),
+    /// [`Incompatible`](ErrorKind::Incompatible) and [`Closed`](ErrorKind::Closed).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the queue, and releases a grant that was on its way. The place is lost.
+    pub async fn acquire(self) -> Result<Lease> {
+        Ok(only(self.take(Call::Acquire).await?))
+    }
+
+    /// The blocking form of [`acquire`](Self::acquire).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn acquire_blocking(self) -> Result<Lease> {
+        block_on(self.acquire())
+    }
+
+    /// Takes the lock if it is free, and gives `None` if it is busy.
+    ///
+    /// # Errors
+    ///
+    /// As [`acquire`](Self::acquire), except for `Busy`. A failure is never `None`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`acquire`](Self::acquire).
+    pub async fn try_acquire(self) -> Result<Option<Lease>> {
+        match self.take(Call::TryAcquire).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
+            turn => Ok(Some(only(turn?))),
+        }
+    }
+
+    /// The blocking form of [`try_acquire`](Self::try_acquire).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn try_acquire_blocking(self) -> Result<Option<Lease>> {
+        block_on(self.try_acquire())
+    }
+
+    /// The first half of `run`, for a body that Rust does not call.
+    #[doc(hidden)]
+    pub async fn begin(self) -> Result<Turn> {
+        self.take(Call::Run).await
+    }
+
+    /// The first half of `once`. `None` means done, and busy is an error.
+    #[doc(hidden)]
+    pub async fn begin_once(self) -> Result<Option<Turn>> {
+        Turn::begin(&self.locks, std::slice::from_ref(&self.names), &self.options, Call::Once).await
+    }
+
+    async fn take(self, call: Call) -> Result<Turn> {
+        let Self { locks, names, options } = self;
+        LockRequest { locks, names: vec![names], options }.take(call).await
+    }
+}
+
+impl LockRequest<Vec<String>> {
+    /// Acquires every lock, runs `body` with the leases in the order of the names, and releases them all.
+    /// The [`wait`](Self::wait) is for all of them together.
+    ///
+    /// # Errors
+    ///
+    /// As for one lock. After a failure to acquire, none is held.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for one lock.
+    pub async fn run<T, E, F>(self, body: impl FnOnce(Vec<Lease>) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let turn = self.take(Call::Run).await?;
+        let leases = turn.leases();
+        turn.run(async move { body(leases).await }).await
+    }
+
+    /// The blocking form of `run`.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn run_blocking<T, E: From<Error>>(
+        self,
+        body: impl FnOnce(Vec<Lease>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let turn = block_on(self.take(Call::Run))?;
+        let leases = turn.leases();
+        turn.run_blocking(|| body(leases))
+    }
+
+    /// The first half of `run`, for a body that Rust does not call.
+    #[doc(hidden)]
+    pub async fn begin(self) -> Result<Turn> {
+        self.take(Call::Run).await
+    }
+
+    async fn take(self, call: Call) -> Result<Turn> {
+        let turn = Turn::begin(&self.locks, &self.names, &self.options, call).await?;
+        turn.ok_or_else(|| Error::invalid("every and remember are only for once"))
+    }
+}
+
+fn only(turn: Turn) -> Lease {
+    turn.into_leases().swap_remove(0)
+}

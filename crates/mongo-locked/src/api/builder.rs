@@ -1,0 +1,218 @@
+//! Settings for a client, and connecting with them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mongodb::options::ClientOptions;
+
+use super::locks::{Client, Locks};
+use crate::engine::telemetry::{Event, Observer, Telemetry};
+use crate::engine::{Engine, HOST, retrying, runtime};
+use crate::error::{Error, ErrorKind, Result};
+use crate::rules::limits::{self, DEFAULT_TIMEOUT};
+use crate::store::Store;
+use crate::store::memory::MemoryStore;
+use crate::store::mongo::{MongoStore, Settings, uri};
+use crate::sync::block_on;
+
+const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
+const DEFAULT_DATABASE: &str = "mongo_locked";
+
+/// Settings for a [`Locks`] client.
+///
+/// ```
+/// # use std::time::Duration;
+/// let locks = mongo_locked::Locks::builder()
+///     .uri("memory://")
+///     .holder("billing-worker")
+///     .timeout(Duration::from_secs(5))
+///     .connect_blocking()?;
+/// # Ok::<(), mongo_locked::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    source: Option<Source>,
+    database: Option<String>,
+    collection: String,
+    holder: Option<String>,
+    timeout: Duration,
+    create_indexes: bool,
+    telemetry: Telemetry,
+}
+
+#[derive(Clone)]
+enum Source {
+    Uri(String),
+    Options(Box<ClientOptions>),
+}
+
+/// Where the settings point.
+pub(super) enum Target {
+    Memory { name: String, database: String },
+    Mongo(Box<Settings>),
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            source: None,
+            database: None,
+            collection: "locks".to_owned(),
+            holder: None,
+            timeout: DEFAULT_TIMEOUT,
+            create_indexes: true,
+            telemetry: Telemetry::default(),
+        }
+    }
+}
+
+impl Builder {
+    /// A MongoDB connection string, by default the one in `MONGO_LOCKED_URI`. Whatever it says, writes wait
+    /// for a majority and reads go to the primary.
+    ///
+    /// For tests, `memory://` is a fresh store in this process, and `memory://NAME` is one that every client
+    /// in this process with that name shares.
+    pub fn uri(mut self, uri: impl Into<String>) -> Self {
+        self.source = Some(Source::Uri(uri.into()));
+        self
+    }
+
+    /// The application's own driver options, in place of a URI. The locks get a driver client of their own,
+    /// because the application's would stall whenever its runtime does.
+    pub fn client_options(mut self, options: ClientOptions) -> Self {
+        self.source = Some(Source::Options(Box::new(options)));
+        self
+    }
+
+    /// The database: by default the one in the URI's path, or else `mongo_locked`.
+    pub fn database(mut self, database: impl Into<String>) -> Self {
+        self.database = Some(database.into());
+        self
+    }
+
+    /// The collection, by default `locks`.
+    pub fn collection(mut self, collection: impl Into<String>) -> Self {
+        self.collection = collection.into();
+        self
+    }
+
+    /// The label that others see on this client's leases, by default `host:pid`.
+    pub fn holder(mut self, holder: impl Into<String>) -> Self {
+        self.holder = Some(holder.into());
+        self
+    }
+
+    /// How long a call tries to reach MongoDB, by default 10 s. A waiter that is in the queue keeps trying.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Whether to create the TTL index that removes idle documents, by default true. Locks work without it.
+    pub fn create_indexes(mut self, create: bool) -> Self {
+        self.create_indexes = create;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn observer(mut self, observer: Observer) -> Self {
+        self.telemetry = Telemetry(Some(observer));
+        self
+    }
+
+    /// Connects, and checks that the server and the collection will do.
+    ///
+    /// # Errors
+    ///
+    /// [`NotConfigured`](ErrorKind::NotConfigured) without a URI, [`InvalidArgument`](ErrorKind::InvalidArgument)
+    /// for a bad setting, [`Unavailable`](ErrorKind::Unavailable) after the timeout,
+    /// [`Unauthorized`](ErrorKind::Unauthorized), and [`Incompatible`](ErrorKind::Incompatible) for a server
+    /// older than 5.0 or a collection whose collation or indexes would break locks.
+    pub async fn connect(self) -> Result<Locks> {
+        runtime::run(&runtime::handle()?, self.start()).await
+    }
+
+    /// The blocking form of [`connect`](Self::connect).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn connect_blocking(self) -> Result<Locks> {
+        block_on(self.connect())
+    }
+
+    async fn start(self) -> Result<Locks> {
+        let (store, database) = match self.target().await? {
+            Target::Memory { name, database } => {
+                (Store::Memory(MemoryStore::open(&name, &database, &self.collection)), database)
+            }
+            Target::Mongo(settings) => {
+                let store = retrying(self.timeout, || (), || Box::pin(self.open(&settings))).await?;
+                (Store::Mongo(Box::new(store)), settings.database)
+            }
+        };
+        let holder = self.holder.unwrap_or_else(|| format!("{}:{}", *HOST, std::process::id())).into();
+        let engine = Engine::start(store, random_id(), self.timeout, self.telemetry);
+        Ok(Locks(Arc::new(Client { engine, holder, database, collection: self.collection })))
+    }
+
+    async fn open(&self, settings: &Settings) -> Result<MongoStore> {
+        let store = MongoStore::connect(settings.clone()).await?;
+        if let Some(message) = store.prepare().await? {
+            self.telemetry.report(Event::Warning { message: &message });
+        }
+        Ok(store)
+    }
+
+    /// Validates the settings. This must run on the engine's runtime, since it may look up DNS records.
+    pub(super) async fn target(&self) -> Result<Target> {
+        limits::check_duration("timeout", self.timeout, limits::TIMEOUT)?;
+        self.holder.iter().try_for_each(|holder| limits::check_text("holder", holder))?;
+        limits::check_collection(&self.collection)?;
+        let database = |in_uri: Option<&String>| {
+            let database = self.database.as_ref().or(in_uri).map_or(DEFAULT_DATABASE, String::as_str);
+            limits::check_database(database).map(|()| database.to_owned())
+        };
+        let options = match self.source.clone().map_or_else(source_in_environment, Ok)? {
+            Source::Options(options) => *options,
+            Source::Uri(uri) => match uri.trim().strip_prefix("memory://") {
+                Some(name) => return Ok(Target::Memory { name: name.to_owned(), database: database(None)? }),
+                None => {
+                    let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri.trim()))).await;
+                    parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??
+                }
+            },
+        };
+        Ok(Target::Mongo(Box::new(Settings {
+            database: database(options.default_database.as_ref())?,
+            options,
+            collection: self.collection.clone(),
+            timeout: self.timeout,
+            create_indexes: self.create_indexes,
+        })))
+    }
+}
+
+fn source_in_environment() -> Result<Source> {
+    let uri = std::env::var(URI_VARIABLE).ok().filter(|uri| !uri.trim().is_empty());
+    uri.map(Source::Uri).ok_or_else(|| {
+        Error::new(
+            ErrorKind::NotConfigured,
+            format!("there is no MongoDB URI: give one, or set {URI_VARIABLE}"),
+        )
+    })
+}
+
+/// Ninety random bits, as 24 hexadecimal digits.
+pub(super) fn random_id() -> String {
+    format!("{:024x}", uuid::Uuid::new_v4().as_u128() >> 32)
+}
+
+// By hand, because a URI may hold a password.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("database", &self.database)
+            .field("collection", &self.collection)
+            .finish_non_exhaustive()
+    }
+}

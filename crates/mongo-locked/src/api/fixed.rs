@@ -1,0 +1,193 @@
+//! Fixed leases: one attempt and no renewal, under a holder's name.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use super::builder::random_id;
+use super::locks::Locks;
+use super::request::Call;
+use crate::error::Result;
+use crate::rules::limits;
+use crate::rules::record::Name;
+use crate::sync::block_on;
+
+/// Who holds a fixed lease. A string or a process id converts into one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Holder {
+    /// An identity that any process may use.
+    Name(String),
+    /// A process id. It counts only in the process that acquired, since every container has a pid 1.
+    Process(u32),
+}
+
+/// What [`Locks::get_lock_status`] found. It displays as Node shows it: `locked by 4242`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockStatus {
+    /// Nobody holds the lock.
+    Available,
+    /// A lease had run out unreleased. It has now been cleared, and the lock is available.
+    Expired,
+    /// The holder, or the first of several.
+    LockedBy(String),
+}
+
+impl Locks {
+    /// Tries once to take `name` for `ttl`. The lease is not renewed, is not re-entrant, and stays when the
+    /// process exits. For work that runs in this process, prefer [`lock`](Self::lock).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// assert!(locks.acquire_lock("deploy", Duration::from_secs(600), "pipeline-7").await?);
+    /// assert_eq!(locks.get_lock_status("deploy").await?.to_string(), "locked by pipeline-7");
+    /// assert!(locks.release_lock("deploy", "pipeline-7").await?);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB. `false` always means that the lock is busy.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future undoes the attempt.
+    pub async fn acquire_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
+        let holder = holder.into();
+        let terms =
+            self.lock(name).ttl(ttl).holder(holder.to_string()).options.terms(Call::TryAcquire, self)?;
+        self.0.engine.acquire_fixed(checked_name(name)?, holder.owner()?, terms).await
+    }
+
+    /// Releases the fixed lease that `holder` has on `name`, and returns whether it still had one. A client
+    /// that overran a lease of its own means that one, even if a successor has the same holder.
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn release_lock(&self, name: &str, holder: impl Into<Holder>) -> Result<bool> {
+        self.0.engine.release_fixed(checked_name(name)?, holder.into().owner()?).await
+    }
+
+    /// Makes the fixed lease that `holder` has on `name` last at least `ttl` from now, and returns whether it
+    /// still had one. This never shortens a lease.
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn extend_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
+        limits::check_duration("ttl", ttl, limits::TTL)?;
+        self.0.engine.extend_fixed(checked_name(name)?, holder.into().owner()?, ttl).await
+    }
+
+    /// Says who holds `name`, by a lease of any kind. It clears a lease that has run out.
+    ///
+    /// # Errors
+    ///
+    /// A bad name or a failure of MongoDB, which is never reported as available.
+    pub async fn get_lock_status(&self, name: &str) -> Result<LockStatus> {
+        let name = checked_name(name)?;
+        let (mut record, now) = self.0.engine.read(&name).await?;
+        let mut expired = record.leases.iter().filter(|lease| lease.expires_at <= now).peekable();
+        let (any_expired, holder_expired) =
+            (expired.peek().is_some(), expired.any(|lease| lease.locked_at.is_some()));
+        if any_expired {
+            record = self.0.engine.sweep(&name).await?;
+        }
+        Ok(match record.holders().first() {
+            Some(lease) => LockStatus::LockedBy(lease.holder.to_string()),
+            None if holder_expired => LockStatus::Expired,
+            None => LockStatus::Available,
+        })
+    }
+}
+
+#[expect(clippy::missing_errors_doc, reason = "as the async forms")]
+impl Locks {
+    /// The blocking form of [`acquire_lock`](Self::acquire_lock).
+    pub fn acquire_lock_blocking(
+        &self,
+        name: &str,
+        ttl: Duration,
+        holder: impl Into<Holder>,
+    ) -> Result<bool> {
+        block_on(self.acquire_lock(name, ttl, holder))
+    }
+
+    /// The blocking form of [`release_lock`](Self::release_lock).
+    pub fn release_lock_blocking(&self, name: &str, holder: impl Into<Holder>) -> Result<bool> {
+        block_on(self.release_lock(name, holder))
+    }
+
+    /// The blocking form of [`extend_lock`](Self::extend_lock).
+    pub fn extend_lock_blocking(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
+        block_on(self.extend_lock(name, ttl, holder))
+    }
+
+    /// The blocking form of [`get_lock_status`](Self::get_lock_status).
+    pub fn get_lock_status_blocking(&self, name: &str) -> Result<LockStatus> {
+        block_on(self.get_lock_status(name))
+    }
+}
+
+pub(super) fn checked_name(name: &str) -> Result<Name> {
+    limits::check_text("name", name).map(|()| name.into())
+}
+
+impl Holder {
+    /// The stored identity. The prefixes keep a name from passing for a process.
+    fn owner(&self) -> Result<Arc<str>> {
+        static THIS_PROCESS: LazyLock<String> = LazyLock::new(random_id);
+
+        match self {
+            Self::Name(name) => limits::check_text("holder", name).map(|()| format!("name:{name}").into()),
+            Self::Process(pid) => Ok(format!("process:{}:{pid}", *THIS_PROCESS).into()),
+        }
+    }
+}
+
+impl From<String> for Holder {
+    fn from(name: String) -> Self {
+        Self::Name(name)
+    }
+}
+
+impl From<&String> for Holder {
+    fn from(name: &String) -> Self {
+        Self::Name(name.clone())
+    }
+}
+
+impl From<&str> for Holder {
+    fn from(name: &str) -> Self {
+        Self::Name(name.to_owned())
+    }
+}
+
+impl From<u32> for Holder {
+    fn from(pid: u32) -> Self {
+        Self::Process(pid)
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Process(pid) => pid.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for LockStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Available => f.write_str("available"),
+            Self::Expired => f.write_str("expired"),
+            Self::LockedBy(holder) => write!(f, "locked by {holder}"),
+        }
+    }
+}

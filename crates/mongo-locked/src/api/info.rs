@@ -1,0 +1,178 @@
+//! What is known about a lock. All times are the database server's.
+
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+
+use crate::error::LossReason;
+use crate::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord};
+use crate::rules::time::ServerTime;
+
+/// A lock as [`Locks::inspect`](crate::Locks::inspect) found it. It serializes as the command line's JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LockInfo {
+    /// The name of the lock.
+    pub name: String,
+    /// When it was read.
+    #[serde(serialize_with = "rfc3339")]
+    pub now: SystemTime,
+    /// The granted leases. One that expired before `now` is dead, and stays until the next write drops it.
+    pub holders: Vec<LeaseInfo>,
+    /// The leases in the queue, in order. A client with many callers waiting shows only its first few.
+    pub waiters: Vec<LeaseInfo>,
+    /// The last holder that died or was revoked, until a successor has released.
+    pub previous: Option<Previous>,
+    /// The last success of [`once`](crate::LockRequest::once).
+    pub last: Option<Mark>,
+}
+
+/// A holder or a waiter.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LeaseInfo {
+    /// Its label.
+    pub holder: String,
+    /// The host name of its process.
+    pub host: String,
+    /// The id of its process.
+    pub pid: u32,
+    /// Its token, which names it to [`revoke`](crate::Locks::revoke).
+    pub token: i64,
+    /// When it started on its grant. A waiter has none, nor has a holder in its first moments after waiting.
+    #[serde(serialize_with = "optional_rfc3339")]
+    pub locked_at: Option<SystemTime>,
+    /// When it last renewed.
+    #[serde(serialize_with = "rfc3339")]
+    pub renewed_at: SystemTime,
+    /// When it expires unless it renews.
+    #[serde(serialize_with = "rfc3339")]
+    pub expires_at: SystemTime,
+    /// Whether it is a [fixed lease](crate::Locks::acquire_lock), which does not renew.
+    pub fixed: bool,
+    /// Set if it has been revoked and has not yet let go.
+    pub revoked: Option<Revocation>,
+}
+
+/// Who revoked a lease, and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// When.
+    #[serde(serialize_with = "rfc3339")]
+    pub at: SystemTime,
+    /// The label of the client that revoked it.
+    pub by: String,
+    /// The reason given.
+    pub note: Option<String>,
+}
+
+/// A holder that died or was revoked instead of releasing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Previous {
+    /// Its label.
+    pub holder: String,
+    /// Its token.
+    pub token: i64,
+    /// When it expired or was revoked.
+    #[serde(serialize_with = "rfc3339")]
+    pub at: SystemTime,
+    /// [`Expired`](LossReason::Expired) or [`Revoked`](LossReason::Revoked).
+    pub reason: LossReason,
+    /// The label of the client that revoked it.
+    pub by: Option<String>,
+    /// The reason given for revoking it.
+    pub note: Option<String>,
+}
+
+/// A success of [`once`](crate::LockRequest::once).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Mark {
+    /// The label of the holder that ran the job.
+    pub holder: String,
+    /// Its token. Revoking that clears the mark.
+    pub token: i64,
+    /// When the job started.
+    #[serde(serialize_with = "rfc3339")]
+    pub started_at: SystemTime,
+    /// When it ended.
+    #[serde(serialize_with = "rfc3339")]
+    pub finished_at: SystemTime,
+    /// From when it may run again.
+    #[serde(serialize_with = "rfc3339")]
+    pub until: SystemTime,
+}
+
+impl LockInfo {
+    pub(super) fn new(name: &str, record: &LockRecord, now: ServerTime) -> Self {
+        Self {
+            name: name.to_owned(),
+            now: now.into(),
+            holders: record.holders().iter().map(LeaseInfo::new).collect(),
+            waiters: record.waiters().iter().map(LeaseInfo::new).collect(),
+            previous: record.previous.as_ref().map(Previous::new),
+            last: record.last.as_ref().map(Mark::new),
+        }
+    }
+}
+
+impl LeaseInfo {
+    fn new(lease: &LeaseRecord) -> Self {
+        Self {
+            holder: lease.holder.to_string(),
+            host: lease.host.to_string(),
+            pid: lease.pid,
+            token: lease.token,
+            locked_at: lease.locked_at.map(Into::into),
+            renewed_at: lease.renewed_at.into(),
+            expires_at: lease.expires_at.into(),
+            fixed: lease.owner.is_some(),
+            revoked: lease.revoked.as_ref().map(|revoked| Revocation {
+                at: revoked.at.into(),
+                by: revoked.by.to_string(),
+                note: revoked.note.as_deref().map(str::to_owned),
+            }),
+        }
+    }
+}
+
+impl Previous {
+    pub(super) fn new(previous: &PreviousRecord) -> Self {
+        Self {
+            holder: previous.holder.to_string(),
+            token: previous.token,
+            at: previous.at.into(),
+            reason: previous.reason,
+            by: previous.by.as_deref().map(str::to_owned),
+            note: previous.note.as_deref().map(str::to_owned),
+        }
+    }
+}
+
+impl Mark {
+    fn new(mark: &MarkRecord) -> Self {
+        Self {
+            holder: mark.holder.to_string(),
+            token: mark.token,
+            started_at: mark.started_at.into(),
+            finished_at: mark.finished_at.into(),
+            until: mark.until.into(),
+        }
+    }
+}
+
+fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+#[expect(clippy::ref_option, reason = "serde passes the field by reference")]
+fn optional_rfc3339<S: Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+    match time {
+        Some(time) => rfc3339(time, serializer),
+        None => serializer.serialize_none(),
+    }
+}

@@ -1,0 +1,204 @@
+//! A granted lock.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::info::Previous;
+use super::locks::Locks;
+use crate::engine::Ticket;
+use crate::engine::hold::Hold;
+use crate::error::{LossReason, Result};
+use crate::sync::block_on;
+
+/// A granted lock, renewed in the background for as long as this value lives.
+///
+/// Dropping a lease from [`acquire`](crate::LockRequest::acquire) starts its release without waiting, in or
+/// out of any runtime. A process that exits right afterwards leaves the lock to expire, so prefer
+/// [`release`](Self::release). The lease that a body is given is released when the body ends.
+#[must_use = "dropping a lease releases the lock"]
+pub struct Lease {
+    grant: Arc<Grant>,
+    role: Role,
+}
+
+struct Grant {
+    locks: Locks,
+    ticket: Ticket,
+    hold: Arc<Hold>,
+    limit: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Releases when dropped.
+    Owner,
+    /// Given to a body, which may release early.
+    Body,
+    /// Shared with an inner caller, which releases nothing.
+    Reentered,
+}
+
+impl Lease {
+    pub(super) fn new(locks: Locks, ticket: Ticket, hold: Arc<Hold>, limit: u32) -> Self {
+        Self { grant: Arc::new(Grant { locks, ticket, hold, limit }), role: Role::Owner }
+    }
+
+    /// The name of the lock.
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.grant.hold.name
+    }
+
+    /// The fencing token: higher than that of every earlier lease on this name, and below 2⁵³.
+    #[must_use]
+    pub fn token(&self) -> i64 {
+        self.grant.hold.token
+    }
+
+    /// Whether the lease is held right now. This turns false before anyone else can enter, and stays false.
+    /// It asks only the local clock, so it is cheap enough to check before every side effect.
+    #[must_use]
+    pub fn is_held(&self) -> bool {
+        self.grant.hold.ending().is_none()
+    }
+
+    /// The last holder, if it died or was revoked instead of releasing, and so may have left work half done.
+    #[must_use]
+    pub fn previous(&self) -> Option<Previous> {
+        self.grant.hold.previous.as_deref().map(Previous::new)
+    }
+
+    /// Waits until the work under this lease should stop: the lease is lost or released, or the client is
+    /// [closing](Locks::close). The future does not keep the lease alive.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// # async fn lead() {}
+    /// let lease = locks.lock("leader").acquire().await?;
+    /// tokio::select! {
+    ///     () = lead() => {}
+    ///     reason = lease.lost() => eprintln!("no longer the leader: {reason}"),
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub fn lost(&self) -> impl Future<Output = LossReason> + Send + use<> {
+        let hold = self.grant.hold.clone();
+        async move { hold.ended(true).await }
+    }
+
+    /// The blocking form of [`lost`](Self::lost).
+    #[must_use]
+    pub fn lost_blocking(&self) -> LossReason {
+        block_on(self.lost())
+    }
+
+    /// Releases the lock, starting at the call, and waits until it is free. A lease that was shared through
+    /// [`reentrant`](crate::LockRequest::reentrant) leaves that to its first holder.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](crate::ErrorKind::Lost) if the lease had been lost, so that the work under it may have
+    /// overlapped another holder's. [`Unavailable`](crate::ErrorKind::Unavailable) if MongoDB did not answer
+    /// in time; the release is then retried in the background.
+    ///
+    /// # Cancel safety
+    ///
+    /// The release goes on if the future is dropped.
+    pub fn release(self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.end(None, Duration::MAX)
+    }
+
+    /// The blocking form of [`release`](Self::release).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn release_blocking(self) -> Result<()> {
+        block_on(self.release())
+    }
+
+    /// Another handle on the same lease, which does not release it when dropped.
+    #[doc(hidden)]
+    pub fn view(&self) -> Self {
+        Self {
+            grant: self.grant.clone(),
+            role: if self.role == Role::Owner { Role::Body } else { self.role },
+        }
+    }
+
+    /// Stops renewing without releasing, for a holder that may still be at work. Returns whether it was held.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn abandon(self) -> bool {
+        let abandoned = self.role != Role::Reentered && self.is_held();
+        if self.role != Role::Reentered {
+            self.grant.ticket.forget();
+        }
+        abandoned
+    }
+
+    /// How long the work under a lost lease has to stop before the lock may pass on.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn time_to_stop(&self) -> Duration {
+        self.grant.hold.time_to_stop()
+    }
+
+    pub(super) fn hold(&self) -> &Hold {
+        &self.grant.hold
+    }
+
+    /// Whether a body that has this lease would wait for itself if it asked `locks` for `name`.
+    pub(super) fn blocks(&self, locks: &Locks, name: &str) -> bool {
+        let released = self.hold().ending() == Some(LossReason::Released);
+        Arc::ptr_eq(&self.grant.locks.0, &locks.0) && self.name() == name && !released
+    }
+
+    /// This lease for an inner caller, if it excludes at least as many as that caller asks for.
+    pub(super) fn reenter(&self, limit: u32) -> Option<Self> {
+        (self.grant.limit == 1 || self.grant.limit == limit)
+            .then(|| Self { grant: self.grant.clone(), role: Role::Reentered })
+    }
+
+    pub(super) fn end(
+        &self,
+        remember: Option<Duration>,
+        patience: Duration,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        /// There is little to gain from waiting to release what is already lost.
+        const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
+
+        let Grant { ticket, hold, .. } = &*self.grant;
+        let verdict = hold.verdict();
+        let patience = if verdict.is_ok() { patience } else { patience.min(PATIENCE_WHEN_LOST) };
+        let release = (self.role != Role::Reentered).then(|| ticket.release(hold, remember, patience));
+        async move {
+            match release {
+                Some(release) => release.await,
+                None => verdict,
+            }
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.role == Role::Owner {
+            self.grant.hold.end(LossReason::Released);
+            self.grant.ticket.give_up();
+        }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("name", &self.name())
+            .field("token", &self.token())
+            .field("is_held", &self.is_held())
+            .finish()
+    }
+}

@@ -1,0 +1,138 @@
+//! The client.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::builder::Builder;
+use super::request::LockRequest;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::sync::{Locking, block_on};
+
+static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
+
+/// A client for the locks in one collection. Clones are cheap and share one connection.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+/// let locks = mongo_locked::Locks::connect("memory://").await?;
+/// let lease = locks.lock("order:42").ttl(Duration::from_secs(10)).acquire().await?;
+/// assert!(locks.lock("order:42").try_acquire().await?.is_none());
+/// lease.release().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Locks(pub(crate) Arc<Client>);
+
+pub(crate) struct Client {
+    pub engine: Engine,
+    pub holder: Arc<str>,
+    pub database: String,
+    pub collection: String,
+}
+
+impl Locks {
+    /// Connects with the default settings. See [`Builder::uri`] for the URI.
+    ///
+    /// # Errors
+    ///
+    /// As [`Builder::connect`].
+    pub async fn connect(uri: impl Into<String>) -> Result<Self> {
+        Self::builder().uri(uri).connect().await
+    }
+
+    /// The blocking form of [`connect`](Self::connect).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn connect_blocking(uri: impl Into<String>) -> Result<Self> {
+        block_on(Self::connect(uri))
+    }
+
+    /// Starts from the default settings, with the URI in `MONGO_LOCKED_URI`.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
+    /// no other. Without a default, the first such call connects to `MONGO_LOCKED_URI`.
+    pub fn set_default(&self) {
+        DEFAULT.locked().replace(self.clone());
+    }
+
+    /// The default client, connected from the environment if there is none.
+    #[doc(hidden)]
+    pub async fn get_default() -> Result<Self> {
+        // One at a time, or on `memory://` the first callers would each get a store of their own.
+        static CONNECTING: tokio::sync::OnceCell<Locks> = tokio::sync::OnceCell::const_new();
+
+        let set = DEFAULT.locked().clone();
+        match set {
+            Some(locks) => Ok(locks),
+            None => CONNECTING.get_or_try_init(|| Self::builder().connect()).await.cloned(),
+        }
+    }
+
+    /// Starts a request for one lock. A name is 1 to 512 bytes, compared exactly.
+    pub fn lock(&self, name: impl Into<String>) -> LockRequest {
+        LockRequest::new(self.clone(), name.into())
+    }
+
+    /// Starts a request for several locks. They are taken in one fixed order, so callers that name them in
+    /// different orders cannot deadlock.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// locks
+    ///     .lock_all(["account:b", "account:a"])
+    ///     .run(|leases| async move {
+    ///         assert_eq!(leases[0].name(), "account:b");
+    ///         Ok(())
+    ///     })
+    ///     .await
+    /// # }
+    /// ```
+    pub fn lock_all(&self, names: impl IntoIterator<Item = impl Into<String>>) -> LockRequest<Vec<String>> {
+        LockRequest::new(self.clone(), names.into_iter().map(Into::into).collect())
+    }
+
+    /// The database that the locks are in. Processes exclude each other only in the same one.
+    #[must_use]
+    pub fn database(&self) -> &str {
+        &self.0.database
+    }
+
+    /// The collection that the locks are in.
+    #[must_use]
+    pub fn collection(&self) -> &str {
+        &self.0.collection
+    }
+
+    /// Shuts down this client and its clones, starting at the call.
+    ///
+    /// Waiters and new calls get [`Closed`](crate::ErrorKind::Closed). Running bodies are told through
+    /// [`Lease::lost`](crate::Lease::lost) but keep their locks, and the future ends once they have ended and
+    /// released; a body that awaits it therefore waits for itself. Bare leases are lost and stop renewing.
+    /// Fixed leases stay.
+    ///
+    /// # Cancel safety
+    ///
+    /// Closing goes on if the future is dropped.
+    pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.engine.close()
+    }
+
+    /// The blocking form of [`close`](Self::close).
+    pub fn close_blocking(&self) {
+        block_on(self.close());
+    }
+}
+
+impl fmt::Debug for Locks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locks")
+            .field("database", &self.database())
+            .field("collection", &self.collection())
+            .finish_non_exhaustive()
+    }
+}

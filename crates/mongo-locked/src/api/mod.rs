@@ -1,0 +1,13 @@
+//! What callers hold. These types validate and convert, and leave the locking to the engine.
+
+mod acquire;
+pub(crate) mod builder;
+pub(crate) mod fixed;
+pub(crate) mod info;
+pub(crate) mod lease;
+pub(crate) mod locks;
+pub(crate) mod once;
+pub(crate) mod operate;
+pub(crate) mod request;
+mod scope;
+pub(crate) mod turn;

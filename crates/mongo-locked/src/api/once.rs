@@ -1,0 +1,78 @@
+//! Running a job once across processes.
+
+use super::lease::Lease;
+use super::request::LockRequest;
+use super::turn::Turn;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::block_on;
+
+/// What came of a call to [`LockRequest::once`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Once<T> {
+    /// This caller ran the job.
+    Ran(T),
+    /// Someone else holds the lock, and may or may not succeed.
+    Busy,
+    /// The job has succeeded already.
+    Done,
+}
+
+impl LockRequest {
+    /// Runs `body` under the lock, unless it has succeeded lately. Say how lately with [`every`](Self::every)
+    /// or [`remember`](Self::remember). An error or a crash leaves the job to the next caller.
+    ///
+    /// With a [`wait`](Self::wait), callers that are waiting when the job succeeds get [`Once::Done`] without
+    /// taking a turn.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use mongo_locked::{Error, Once};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let hourly = || locks.lock("report").every(Duration::from_secs(3600));
+    /// assert_eq!(hourly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Ran("sent"));
+    /// assert_eq!(hourly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Done);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run), except for `Busy`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`run`](Self::run). A body that is dropped has not succeeded.
+    pub async fn once<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Once<T>, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let turn = match self.begin_once().await {
+            Ok(Some(turn)) => turn,
+            refusal => return Ok(skipped(refusal)?),
+        };
+        let lease = turn.lease();
+        turn.run(async move { body(lease).await }).await.map(Once::Ran)
+    }
+
+    /// The blocking form of [`once`](Self::once).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn once_blocking<T, E: From<Error>>(
+        self,
+        body: impl FnOnce(Lease) -> Result<T, E>,
+    ) -> Result<Once<T>, E> {
+        let turn = match block_on(self.begin_once()) {
+            Ok(Some(turn)) => turn,
+            refusal => return Ok(skipped(refusal)?),
+        };
+        let lease = turn.lease();
+        turn.run_blocking(|| body(lease)).map(Once::Ran)
+    }
+}
+
+fn skipped<T>(refusal: Result<Option<Turn>>) -> Result<Once<T>> {
+    match refusal {
+        Err(error) if error.kind() == ErrorKind::Busy => Ok(Once::Busy),
+        other => other.map(|_| Once::Done),
+    }
+}

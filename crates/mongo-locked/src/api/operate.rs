@@ -1,0 +1,179 @@
+//! The operator's calls: look at locks, and revoke a lease.
+
+use std::fmt;
+use std::ops::Bound;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+
+use super::fixed::checked_name;
+use super::info::LockInfo;
+use super::locks::Locks;
+use crate::error::Result;
+use crate::rules::{change, limits};
+use crate::store::Snapshot;
+use crate::sync::block_on;
+
+const PAGE: u32 = 500;
+
+impl Locks {
+    /// Reads a lock, and changes nothing. A name that nobody uses has no holders.
+    ///
+    /// # Errors
+    ///
+    /// A bad name, a failure of MongoDB, or [`Incompatible`](crate::ErrorKind::Incompatible) for a document
+    /// that is damaged or not ours.
+    pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
+        let (record, now) = self.0.engine.read(&checked_name(name)?).await?;
+        Ok(LockInfo::new(name, &record, now))
+    }
+
+    /// The blocking form of [`inspect`](Self::inspect).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn inspect_blocking(&self, name: &str) -> Result<LockInfo> {
+        block_on(self.inspect(name))
+    }
+
+    /// Reads the locks whose names start with `prefix`, in order and a page at a time. Locks with nothing to
+    /// show are left out. An unreadable document is an error item, after which the list goes on.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let mut orders = locks.list("order:");
+    /// while let Some(lock) = orders.next().await {
+    ///     println!("{}", lock?.name);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn list(&self, prefix: &str) -> List {
+        let (locks, end) = (self.clone(), end_of_prefix(prefix));
+        let pages = stream::unfold(Some(Bound::Included(prefix.to_owned())), move |start| {
+            let (locks, end) = (locks.clone(), end.clone());
+            async move {
+                Some(match locks.0.engine.scan((start?, end), PAGE).await {
+                    Ok(page) => {
+                        let next =
+                            page.get(PAGE as usize - 1).map(|last| Bound::Excluded(last.name.to_string()));
+                        (page.into_iter().filter_map(listed).collect(), next)
+                    }
+                    Err(error) => (vec![Err(error)], None),
+                })
+            }
+        });
+        List(pages.flat_map(stream::iter).fuse().boxed())
+    }
+
+    /// The blocking form of [`list`](Self::list).
+    pub fn list_blocking(&self, prefix: &str) -> impl Iterator<Item = Result<LockInfo>> + Send + use<> {
+        let mut list = self.list(prefix);
+        std::iter::from_fn(move || block_on(list.next()))
+    }
+
+    /// Stops one lease from renewing, and returns whether it was still there. Its holder learns at its next
+    /// renewal, and the lock passes on when that holder lets go or expires, so exclusion holds. Revoking the
+    /// token of [`LockInfo::last`] clears that mark.
+    ///
+    /// ```
+    /// # use mongo_locked::Revoke;
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// for lease in locks.inspect("report").await?.holders {
+    ///     locks.revoke("report", Revoke::token(lease.token).note("hung since Monday")).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn revoke(&self, name: &str, Revoke { token, now, note }: Revoke) -> Result<bool> {
+        note.iter().try_for_each(|note| limits::check_text("note", note))?;
+        let revoke = change::Revoke { token, now, by: self.0.holder.clone(), note: note.map(Into::into) };
+        self.0.engine.revoke(&checked_name(name)?, revoke).await
+    }
+
+    /// The blocking form of [`revoke`](Self::revoke).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn revoke_blocking(&self, name: &str, revoke: Revoke) -> Result<bool> {
+        block_on(self.revoke(name, revoke))
+    }
+}
+
+/// Which lease to [`revoke`](Locks::revoke), and how.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Revoke {
+    token: i64,
+    now: bool,
+    note: Option<String>,
+}
+
+impl Revoke {
+    /// The lease with this token. Naming it keeps a slow operator from hitting its successor.
+    pub fn token(token: i64) -> Self {
+        Self { token, now: false, note: None }
+    }
+
+    /// Frees the lock at once. The old holder's code may then run beside the next holder's, until its next
+    /// renewal tells it.
+    pub fn now(mut self) -> Self {
+        self.now = true;
+        self
+    }
+
+    /// Why, for the next holder and the next operator. At most 512 bytes.
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.note = Some(note.into());
+        self
+    }
+}
+
+/// The stream that [`Locks::list`] returns.
+#[must_use = "a list reads nothing until you ask for its items"]
+pub struct List(BoxStream<'static, Result<LockInfo>>);
+
+impl List {
+    /// The next lock, or `None` at the end.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no item.
+    pub async fn next(&mut self) -> Option<Result<LockInfo>> {
+        self.0.next().await
+    }
+}
+
+impl Stream for List {
+    type Item = Result<LockInfo>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("List").finish_non_exhaustive()
+    }
+}
+
+fn listed(Snapshot { name, now, record }: Snapshot) -> Option<Result<LockInfo>> {
+    match record {
+        Ok(record) if record.leases.is_empty() && record.previous.is_none() && record.last.is_none() => None,
+        record => Some(record.map(|record| LockInfo::new(&name, &record, now))),
+    }
+}
+
+/// The first string after all those that start with `prefix`. UTF-8 sorts as its code points do.
+fn end_of_prefix(prefix: &str) -> Bound<String> {
+    let mut end = prefix.to_owned();
+    while let Some(last) = end.pop() {
+        if let Some(next) = (last..=char::MAX).nth(1) {
+            end.push(next);
+            return Bound::Excluded(end);
+        }
+    }
+    Bound::Unbounded
+}

@@ -1,0 +1,184 @@
+//! The options of a request, and their validation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lease::Lease;
+use super::locks::Locks;
+use crate::engine::Terms;
+use crate::error::{Error, Result};
+use crate::rules::limits::{self, DEFAULT_TTL};
+use crate::rules::record::SHARED;
+
+/// A request for a lock, made by [`Locks::lock`], or for several, made by [`Locks::lock_all`].
+///
+/// Set its options, then end it with [`run`](Self::run), [`acquire`](Self::acquire),
+/// [`try_acquire`](Self::try_acquire) or [`once`](Self::once). Those report a bad option.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+/// # let locks = mongo_locked::Locks::connect("memory://").await?;
+/// // At most three exports at a time, each for at most ten minutes.
+/// let slot = locks.lock("export").limit(3).max_hold(Duration::from_secs(600)).acquire().await?;
+/// # slot.release().await }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use = "a request does nothing until you call run, acquire, try_acquire or once"]
+pub struct LockRequest<Names = String> {
+    pub(super) locks: Locks,
+    pub(super) names: Names,
+    pub(super) options: Options,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Options {
+    ttl: Option<Duration>,
+    wait: Option<Duration>,
+    max_hold: Option<Duration>,
+    shared: bool,
+    limit: Option<u32>,
+    holder: Option<String>,
+    every: Option<Duration>,
+    remember: Option<Duration>,
+    pub reentrant: bool,
+    pub enclosing: Vec<Arc<Lease>>,
+}
+
+/// The call that ends a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    Acquire,
+    TryAcquire,
+    Run,
+    Once,
+}
+
+impl<Names> LockRequest<Names> {
+    pub(super) fn new(locks: Locks, names: Names) -> Self {
+        Self { locks, names, options: Options::default() }
+    }
+
+    /// How long a crashed holder blocks others: 100 ms to 30 days, by default 30 s. A live holder renews
+    /// every third of it, so the work may take longer.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.options.ttl = Some(ttl);
+        self
+    }
+
+    /// How long to wait in the queue. Zero tries once. By default `run` and `acquire` wait for ever, and
+    /// `try_acquire` and `once` try once.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.options.wait = Some(wait);
+        self
+    }
+
+    /// Waits without limit.
+    pub fn wait_forever(self) -> Self {
+        self.wait(Duration::MAX)
+    }
+
+    /// Loses the lease this long after the grant, so that a hung holder cannot block others for ever. At
+    /// least 100 ms; by default there is no limit.
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.options.max_hold = Some(max_hold);
+        self
+    }
+
+    /// Holds together with other shared callers, and with nobody else. Readers never overtake a waiting writer.
+    pub fn shared(mut self) -> Self {
+        self.options.shared = true;
+        self
+    }
+
+    /// Makes the lock a semaphore for up to `limit` holders, from 1 to 200. Callers that give different
+    /// limits take turns.
+    pub fn limit(mut self, limit: u32) -> Self {
+        self.options.limit = Some(limit);
+        self
+    }
+
+    /// Inside a body that already holds this lock, shares its lease instead of failing with
+    /// [`Reentered`](crate::ErrorKind::Reentered).
+    pub fn reentrant(mut self) -> Self {
+        self.options.reentrant = true;
+        self
+    }
+
+    /// The label that others see on this lease, by default the client's.
+    pub fn holder(mut self, holder: impl Into<String>) -> Self {
+        self.options.holder = Some(holder.into());
+        self
+    }
+
+    /// Says that the caller is inside the body of `lease`, where that cannot be seen from Rust.
+    #[doc(hidden)]
+    pub fn inside(mut self, lease: &Lease) -> Self {
+        self.options.enclosing.push(Arc::new(lease.view()));
+        self
+    }
+}
+
+impl LockRequest {
+    /// For [`once`](Self::once): the period of the caller's schedule. A success is remembered for half of
+    /// it, so no tick is doubled or missed while the callers fire within that half.
+    pub fn every(mut self, period: Duration) -> Self {
+        self.options.every = Some(period);
+        self
+    }
+
+    /// For [`once`](Self::once): how long after its start a success keeps the job from running again.
+    pub fn remember(mut self, remember: Duration) -> Self {
+        self.options.remember = Some(remember);
+        self
+    }
+}
+
+impl Options {
+    pub fn terms(&self, call: Call, locks: &Locks) -> Result<Terms> {
+        let (ttl, max_hold) = (self.ttl.unwrap_or(DEFAULT_TTL), self.max_hold.unwrap_or(Duration::MAX));
+        limits::check_duration("ttl", ttl, limits::TTL)?;
+        limits::check_duration("max hold", max_hold, limits::MAX_HOLD)?;
+        self.limit.into_iter().try_for_each(limits::check_limit)?;
+        self.holder.iter().try_for_each(|holder| limits::check_text("holder", holder))?;
+        self.every.into_iter().try_for_each(|every| limits::check_duration("every", every, limits::MARK))?;
+        self.remember
+            .into_iter()
+            .try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
+        if let Some(conflict) = self.conflict(call) {
+            return Err(Error::invalid(conflict));
+        }
+        let waits = matches!(call, Call::Acquire | Call::Run);
+        Ok(Terms {
+            ttl,
+            wait: self.wait.unwrap_or(if waits { Duration::MAX } else { Duration::ZERO }),
+            max_hold,
+            limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
+            holder: self.holder.as_deref().map_or_else(|| locks.0.holder.clone(), Into::into),
+            owner: None,
+            once: call == Call::Once,
+            has_body: matches!(call, Call::Run | Call::Once),
+        })
+    }
+
+    /// How long a success of `once` is remembered.
+    pub fn memory(&self) -> Option<Duration> {
+        self.remember.or(self.every.map(|period| period / 2))
+    }
+
+    fn conflict(&self, call: Call) -> Option<&'static str> {
+        let once = call == Call::Once;
+        let conflicts = [
+            (self.shared && self.limit.is_some(), "shared and limit cannot be used together"),
+            (self.every.is_some() && self.remember.is_some(), "every and remember cannot be used together"),
+            (!once && self.memory().is_some(), "every and remember are only for once"),
+            (once && self.memory().is_none(), "once needs every or remember"),
+            (
+                once && (self.shared || self.limit > Some(1)),
+                "once runs alone, so it takes neither shared nor limit",
+            ),
+            (once && self.reentrant, "once cannot be reentrant"),
+        ];
+        conflicts.into_iter().find_map(|(applies, message)| applies.then_some(message))
+    }
+}

@@ -1,0 +1,127 @@
+//! What a holder knows of its lease, shared between the holder and the engine.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use crate::clock;
+use crate::error::{Error, LossReason, Result};
+use crate::rules::record::{LeaseId, LeaseRecord, LockRecord, Name, PreviousRecord};
+use crate::rules::time::Moment;
+use crate::rules::timeline::Term;
+use crate::sync::Locking;
+
+pub(crate) struct Hold {
+    pub name: Name,
+    pub id: LeaseId,
+    pub token: i64,
+    pub previous: Option<Box<PreviousRecord>>,
+    /// When `max_hold` is up.
+    pub ends_at: Moment,
+    /// More than one copy of the join was sent, and not all were answered.
+    pub join_repeated: bool,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+struct State {
+    term: Term,
+    ending: Option<LossReason>,
+    closing: bool,
+}
+
+impl Hold {
+    pub fn new(name: Name, lease: &LeaseRecord, record: &LockRecord, term: Term, ends_at: Moment) -> Self {
+        Self {
+            name,
+            id: lease.id.clone(),
+            token: lease.token,
+            previous: record.previous.clone().map(Box::new),
+            ends_at,
+            join_repeated: false,
+            state: Mutex::new(State { term, ending: None, closing: false }),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Why the lease is not held, if it is not. This comes from the deadline, not from a timer, so it is
+    /// right at once in a process that has just been resumed.
+    pub fn ending(&self) -> Option<LossReason> {
+        self.update(|state| state.ending)
+    }
+
+    /// An error if the lease was lost rather than released.
+    pub fn verdict(&self) -> Result<()> {
+        match self.ending() {
+            None | Some(LossReason::Released) => Ok(()),
+            Some(reason) => Err(Error::lost(&self.name, reason)),
+        }
+    }
+
+    pub fn term(&self) -> Term {
+        self.state.locked().term
+    }
+
+    pub fn deadline(&self) -> Moment {
+        self.term().trusted_until().min(self.ends_at)
+    }
+
+    /// How long the work under a lost lease has to stop: until halfway through the margin.
+    pub fn time_to_stop(&self) -> Duration {
+        let term = self.term();
+        (term.trusted_until() + term.margin() / 2) - clock::now()
+    }
+
+    /// Does nothing once the deadline has passed: lost stays lost.
+    pub fn extend(&self, term: Term) {
+        self.update(|state| {
+            if state.ending.is_none() {
+                state.term = state.term.or_later(term);
+            }
+        });
+    }
+
+    /// The first ending stands.
+    pub fn end(&self, reason: LossReason) {
+        self.update(|state| *state.ending.get_or_insert(reason));
+        self.changed.notify_waiters();
+    }
+
+    /// The release found that the lease had been lost without the holder's knowing.
+    pub fn found_lost(&self, reason: LossReason) -> bool {
+        self.update(|state| {
+            state.ending.as_mut().filter(|r| **r == LossReason::Released).map(|r| *r = reason)
+        })
+        .is_some()
+    }
+
+    /// Asks a running body to finish. The lease stays held.
+    pub fn signal_closing(&self) {
+        self.update(|state| state.closing = true);
+        self.changed.notify_waiters();
+    }
+
+    /// Waits until the lease is no longer held or, with `or_closing`, until the client starts to close.
+    pub async fn ended(&self, or_closing: bool) -> LossReason {
+        loop {
+            let changed = self.changed.notified();
+            let closing = |state: &State| (or_closing && state.closing).then_some(LossReason::Closed);
+            if let Some(reason) = self.update(|state| state.ending.or(closing(state))) {
+                return reason;
+            }
+            changed.await;
+        }
+    }
+
+    fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.locked();
+        let trusted_until = state.term.trusted_until();
+        // Read under the lock, or a renewal could slip in between one reader's "lost" and the next's "held".
+        if state.ending.is_none() && clock::now() >= trusted_until.min(self.ends_at) {
+            state.ending =
+                Some(if self.ends_at <= trusted_until { LossReason::MaxHold } else { LossReason::Expired });
+        }
+        update(&mut state)
+    }
+}

@@ -1,0 +1,71 @@
+//! Group commit. A lane sends at once while it has room, and what piles up meanwhile shares a command.
+//! Each kind of traffic has its own lane, so renewals never queue behind acquires.
+
+use std::collections::VecDeque;
+
+use crate::rules::record::Name;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// Renewals of which one is a holder's and due.
+    Renew,
+    /// A holder's due renewal together with joins or leaves.
+    Urgent,
+    Leave,
+    Join,
+    /// Renewals of waiters.
+    Wait,
+    Other,
+    Poll,
+}
+
+impl Lane {
+    pub const ALL: [Self; 7] =
+        [Self::Renew, Self::Urgent, Self::Leave, Self::Join, Self::Wait, Self::Other, Self::Poll];
+
+    /// How many commands may be in flight.
+    fn width(self) -> usize {
+        match self {
+            Self::Leave | Self::Join | Self::Poll => 2,
+            Self::Wait => 4,
+            Self::Renew | Self::Urgent | Self::Other => 16,
+        }
+    }
+
+    /// How many locks may share a command.
+    pub fn batch_size(self) -> usize {
+        match self {
+            Self::Urgent | Self::Other => 1,
+            Self::Leave | Self::Join => 256,
+            Self::Renew | Self::Wait | Self::Poll => 1000,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Lanes([Traffic; Lane::ALL.len()]);
+
+#[derive(Default)]
+struct Traffic {
+    queue: VecDeque<Name>,
+    in_flight: usize,
+}
+
+impl Lanes {
+    pub fn queue(&mut self, lane: Lane) -> &mut VecDeque<Name> {
+        &mut self.0[lane as usize].queue
+    }
+
+    pub fn is_ready(&self, lane: Lane) -> bool {
+        let traffic = &self.0[lane as usize];
+        traffic.in_flight < lane.width() && !traffic.queue.is_empty()
+    }
+
+    pub fn enter(&mut self, lane: Lane) {
+        self.0[lane as usize].in_flight += 1;
+    }
+
+    pub fn exit(&mut self, lane: Lane) {
+        self.0[lane as usize].in_flight -= 1;
+    }
+}

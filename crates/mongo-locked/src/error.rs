@@ -1,0 +1,197 @@
+//! The one error type, and the reasons for which a lease can be lost.
+
+use std::fmt;
+
+/// A `Result` whose error is [`Error`] unless you name another.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and with which lock. No error shows a password.
+///
+/// ```
+/// # use mongo_locked::{Error, ErrorKind};
+/// fn http_status(error: &Error) -> u16 {
+///     match error.kind() {
+///         ErrorKind::Busy => 409,
+///         ErrorKind::Unavailable => 503,
+///         _ => 500,
+///     }
+/// }
+/// ```
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    lock: Option<String>,
+    holder: Option<String>,
+    reason: Option<LossReason>,
+}
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Someone else holds the lock, and the wait, if there was one, ran out.
+    Busy,
+    /// The lease was granted and then lost, so the work under it may have overlapped another holder's.
+    Lost,
+    /// MongoDB did not confirm the call in time. This says nothing about who holds the lock.
+    Unavailable,
+    /// MongoDB refused the credentials, or the user lacks a privilege.
+    Unauthorized,
+    /// An argument or option is malformed, out of range or in conflict with another.
+    InvalidArgument,
+    /// There is no URI: none was given and `MONGO_LOCKED_URI` is not set.
+    NotConfigured,
+    /// The server, the collection or the lock's document cannot be used for locking.
+    Incompatible,
+    /// The caller already holds this lock, and would wait for itself.
+    Reentered,
+    /// The client is closed.
+    Closed,
+}
+
+/// Why a lease is no longer held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No renewal was confirmed in time.
+    Expired,
+    /// An operator revoked the lease.
+    Revoked,
+    /// The lease reached its `max_hold`.
+    MaxHold,
+    /// The lease vanished from MongoDB: its document was deleted or replaced.
+    Removed,
+    /// The client was closed.
+    Closed,
+    /// The holder let go. No error carries this reason.
+    Released,
+}
+
+impl Error {
+    /// The class of this error.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The name of the lock, if the error is about one.
+    #[must_use]
+    pub fn lock(&self) -> Option<&str> {
+        self.0.lock.as_deref()
+    }
+
+    /// Who holds the lock, for [`ErrorKind::Busy`].
+    #[must_use]
+    pub fn holder(&self) -> Option<&str> {
+        self.0.holder.as_deref()
+    }
+
+    /// Why the lease was lost, for [`ErrorKind::Lost`].
+    #[must_use]
+    pub fn reason(&self) -> Option<LossReason> {
+        self.0.reason
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), lock: None, holder: None, reason: None }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub(crate) fn incompatible(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Incompatible, message)
+    }
+
+    pub(crate) fn unavailable(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, format!("MongoDB is unavailable: {cause}"))
+    }
+
+    pub(crate) fn unanswered() -> Self {
+        Self::unavailable("no answer in time; the server is out of reach, overloaded or without a majority")
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
+    pub(crate) fn busy(lock: &str, holder: Option<&str>) -> Self {
+        let message = holder.map_or_else(|| "busy".to_owned(), |holder| format!("held by {holder:?}"));
+        let mut error = Self::new(ErrorKind::Busy, message).about(lock);
+        error.0.holder = holder.map(str::to_owned);
+        error
+    }
+
+    pub(crate) fn lost(lock: &str, reason: LossReason) -> Self {
+        let mut error = Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}")).about(lock);
+        error.0.reason = Some(reason);
+        error
+    }
+
+    /// Names the lock, unless the error already names one.
+    pub(crate) fn about(mut self, lock: &str) -> Self {
+        if self.0.lock.is_none() {
+            self.0.message = format!("lock {lock:?}: {}", self.0.message);
+            self.0.lock = Some(lock.to_owned());
+        }
+        self
+    }
+
+    /// Whether trying again could help.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+}
+
+impl ErrorKind {
+    /// The code by which Node and the command line know this kind, such as `BUSY`.
+    #[must_use]
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Busy => "BUSY",
+            Self::Lost => "LOST",
+            Self::Unavailable => "UNAVAILABLE",
+            Self::Unauthorized => "UNAUTHORIZED",
+            Self::InvalidArgument => "INVALID_ARGUMENT",
+            Self::NotConfigured => "NOT_CONFIGURED",
+            Self::Incompatible => "INCOMPATIBLE",
+            Self::Reentered => "REENTERED",
+            Self::Closed => "CLOSED",
+        }
+    }
+}
+
+impl LossReason {
+    /// The word by which Node, JSON and metric labels know this reason, such as `maxHold`.
+    #[must_use]
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::Revoked => "revoked",
+            Self::MaxHold => "maxHold",
+            Self::Removed => "removed",
+            Self::Closed => "closed",
+            Self::Released => "released",
+        }
+    }
+}
+
+impl fmt::Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expired => "it expired before a renewal was confirmed",
+            Self::Revoked => "it was revoked",
+            Self::MaxHold => "it reached its maximum hold time",
+            Self::Removed => "it was removed from the lock's document",
+            Self::Closed => "the client was closed",
+            Self::Released => "it was released",
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! A distributed lock on the MongoDB that you already run.
+//!
+//! ```
+//! use mongo_locked::{Error, Locks};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! # let uri = "memory://";
+//! let locks = Locks::connect(uri).await?;
+//! locks
+//!     .lock("order:42")
+//!     .run(|lease| async move {
+//!         println!("only one process at a time gets here, with token {}", lease.token());
+//!         Ok::<_, Error>(())
+//!     })
+//!     .await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Locks`] and [`LockRequest`], or put [`macro@mongo_locked`] on a function. Leases renew on a
+//! thread of this crate's own, so any executor will do, or none: every call has a `_blocking` form.
+//!
+//! # What a lease cannot do
+//!
+//! It cannot stop a paused process from writing after its lease has run out. Check [`Lease::is_held`]
+//! before a side effect, and fence the writes that matter with [`Lease::token`]. The database servers'
+//! clocks must agree to within a fifth of the TTL, and at most 5 s; the clients' clocks play no part.
+
+#![deny(missing_docs)]
+
+mod api;
+mod clock;
+mod engine;
+mod error;
+mod rules;
+#[cfg(test)]
+mod simulation;
+mod store;
+mod sync;
+
+pub use self::api::builder::Builder;
+pub use self::api::fixed::{Holder, LockStatus};
+pub use self::api::info::{LeaseInfo, LockInfo, Mark, Previous, Revocation};
+pub use self::api::lease::Lease;
+pub use self::api::locks::Locks;
+pub use self::api::once::Once;
+pub use self::api::operate::{List, Revoke};
+pub use self::api::request::LockRequest;
+pub use self::error::{Error, ErrorKind, LossReason, Result};
+pub use self::rules::duration::parse_duration;
+
+/// For the macro, the Node addon and the command line. Nothing here is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::api::turn::Turn;
+    pub use crate::engine::telemetry::{Event, Observer};
+    pub use crate::sync::block_on;
+
+    /// An error of kind `InvalidArgument`.
+    pub fn invalid_argument(message: impl Into<String>) -> crate::Error {
+        crate::Error::invalid(message)
+    }
+
+    /// Runs `task` on the engine's runtime. It must not block.
+    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> crate::Result<tokio::task::AbortHandle> {
+        Ok(crate::engine::runtime::handle()?.spawn(task).abort_handle())
+    }
+}

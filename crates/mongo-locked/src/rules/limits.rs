@@ -1,0 +1,62 @@
+//! The bounds on what callers may ask for.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::error::{Error, Result};
+
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+const DAY: Duration = Duration::from_hours(24);
+pub(crate) const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
+pub(crate) const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
+pub(crate) const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
+pub(crate) const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY.saturating_mul(30);
+
+const MAX_TEXT_BYTES: usize = 512;
+const MAX_LIMIT: u32 = 200;
+
+/// Checks a name, a holder or a note.
+pub(crate) fn check_text(argument: &str, text: &str) -> Result<()> {
+    if (1..=MAX_TEXT_BYTES).contains(&text.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{argument} must be 1 to {MAX_TEXT_BYTES} bytes long, not {}", text.len())))
+}
+
+pub(crate) fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {
+    let (bound, limit) = match value {
+        _ if value < *range.start() => ("least", format_duration(*range.start()).to_string()),
+        _ if value > *range.end() => ("most", format!("{} days", range.end().as_secs() / DAY.as_secs())),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("{argument} must be at {bound} {limit}, not {}", format_duration(value))))
+}
+
+pub(crate) fn check_limit(limit: u32) -> Result<()> {
+    if (1..=MAX_LIMIT).contains(&limit) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("limit must be 1 to {MAX_LIMIT}, not {limit}")))
+}
+
+pub(crate) fn check_database(name: &str) -> Result<()> {
+    if (1..64).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$', '\0']) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "database must be 1 to 63 bytes without spaces or any of / \\ . \" $, not {name:?}"
+    )))
+}
+
+pub(crate) fn check_collection(name: &str) -> Result<()> {
+    if (1..=120).contains(&name.len()) && !name.contains(['$', '\0']) && !name.starts_with("system.") {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "collection must be 1 to 120 bytes without $ or the prefix system., not {name:?}"
+    )))
+}

@@ -1,0 +1,161 @@
+//! What is stored for a lock: a queue of leases, and who in it holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::time::ServerTime;
+use crate::error::LossReason;
+
+pub(crate) type Name = Arc<str>;
+pub(crate) type LeaseId = Arc<str>;
+
+/// The most leases in one record. Writes slow down with its size, and holders must still get to renew.
+pub(crate) const CAPACITY: u32 = 256;
+
+/// The `limit` of a shared lease: more than any semaphore's, and as good as unbounded.
+pub(crate) const SHARED: u32 = CAPACITY;
+
+/// How long an idle record stays. By then the server's clock has overtaken its token.
+pub(crate) const LINGER: Duration = Duration::from_mins(1);
+
+/// How long a record stays that can tell of a dead holder.
+pub(crate) const REPORT_LINGER: Duration = Duration::from_hours(7 * 24);
+
+/// How long an undone join stays barred: longer than TCP keeps retransmitting.
+pub(crate) const BAR_TERM: Duration = Duration::from_mins(20);
+
+/// Tokens start from the server's time in milliseconds times this, so they outlive their record.
+pub(crate) const TOKENS_PER_MILLI: i64 = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct LockRecord {
+    /// The last token issued.
+    pub token: i64,
+    /// In arrival order.
+    pub leases: Vec<LeaseRecord>,
+    pub previous: Option<PreviousRecord>,
+    pub last: Option<MarkRecord>,
+    pub barred: Vec<Bar>,
+    /// The leases that the last write released while they were still good.
+    pub left: Vec<LeaseId>,
+    /// The ids, each followed by a space, of the waiters that have news. It is one string because a
+    /// change event gives a changed string whole, and a changed array as a diff.
+    pub wake: String,
+    pub written_at: ServerTime,
+    pub purge_at: ServerTime,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct LeaseRecord {
+    pub id: LeaseId,
+    pub token: i64,
+    /// The highest-numbered write of its owner that has reached this lease.
+    pub seq: i64,
+    pub limit: u32,
+    pub holder: Arc<str>,
+    pub host: Arc<str>,
+    pub pid: u32,
+    /// Who may release and extend a fixed lease. Other leases have none.
+    pub owner: Option<Arc<str>>,
+    /// Set once the owner is known to have started on its grant.
+    pub locked_at: Option<ServerTime>,
+    pub renewed_at: ServerTime,
+    pub expires_at: ServerTime,
+    pub revoked: Option<RevocationRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct RevocationRecord {
+    pub at: ServerTime,
+    pub by: Arc<str>,
+    pub note: Option<Arc<str>>,
+}
+
+/// The last holder that died or was revoked instead of releasing.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PreviousRecord {
+    pub holder: Arc<str>,
+    pub token: i64,
+    pub at: ServerTime,
+    pub reason: LossReason,
+    pub by: Option<Arc<str>>,
+    pub note: Option<Arc<str>>,
+}
+
+/// The last success of `once`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct MarkRecord {
+    pub holder: Arc<str>,
+    pub token: i64,
+    pub started_at: ServerTime,
+    pub finished_at: ServerTime,
+    pub until: ServerTime,
+}
+
+/// Keeps a late copy of an undone join from landing.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Bar {
+    pub id: LeaseId,
+    pub until: ServerTime,
+}
+
+impl LockRecord {
+    /// The granted leases: number i is granted when i is under its limit and all before it have the same
+    /// limit. Taking a lease out never undoes a grant, so a grant seen in any image still stands.
+    pub fn holders(&self) -> &[LeaseRecord] {
+        let limit = self.leases.first().map_or(0, |first| first.limit);
+        let alike = self.leases.iter().take_while(|lease| lease.limit == limit).count();
+        &self.leases[..alike.min(limit as usize)]
+    }
+
+    pub fn waiters(&self) -> &[LeaseRecord] {
+        &self.leases[self.holders().len()..]
+    }
+
+    pub fn lease(&self, id: &str) -> Option<&LeaseRecord> {
+        self.leases.iter().find(|lease| *lease.id == *id)
+    }
+
+    pub fn is_granted(&self, id: &str) -> bool {
+        self.holders().iter().any(|lease| *lease.id == *id)
+    }
+
+    /// Whether a lease with this limit would be granted if it joined now.
+    pub fn would_grant(&self, limit: u32) -> bool {
+        self.has_room_for(limit)
+            && self.leases.len() < limit as usize
+            && self.leases.iter().all(|lease| lease.limit == limit)
+    }
+
+    pub fn has_room_for(&self, limit: u32) -> bool {
+        self.leases.len() < room_for(limit) as usize
+    }
+
+    /// Whether the record holds nothing besides its token and its leases.
+    pub fn is_plain(&self) -> bool {
+        self.previous.is_none() && self.last.is_none() && self.barred.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.leases.is_empty() && self.is_plain()
+    }
+
+    /// Why the lease with this token is gone, if the record still says.
+    pub fn fate_of(&self, token: i64) -> Option<LossReason> {
+        self.previous.as_ref().filter(|previous| previous.token == token).map(|previous| previous.reason)
+    }
+}
+
+/// How many places a lease with this limit may take. Readers leave the last one, or a crowd of them could
+/// keep a writer out of the queue for ever.
+pub(crate) fn room_for(limit: u32) -> u32 {
+    if limit == SHARED { CAPACITY - 1 } else { CAPACITY }
+}
+
+impl MarkRecord {
+    /// Whether this success stands for a caller who arrived at `time`: one who came while it was
+    /// remembered, or who was waiting while it ran.
+    pub fn covers(&self, time: ServerTime) -> bool {
+        time < self.until.max(self.finished_at)
+    }
+}

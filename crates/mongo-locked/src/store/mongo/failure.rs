@@ -1,0 +1,82 @@
+//! Sorts what the driver and the server report into our error kinds.
+
+use mongodb::bson::Document;
+use mongodb::error::ErrorKind as Driver;
+
+use crate::error::{Error, ErrorKind};
+use crate::store::Failure;
+
+pub(super) fn of_driver(error: &mongodb::error::Error) -> Failure {
+    let certain = |kind, message| Failure::certain(Error::new(kind, message));
+    match &*error.kind {
+        Driver::Command(command) => of_server(command.code, &command.message),
+        Driver::Authentication { message, .. } => {
+            certain(ErrorKind::Unauthorized, format!("MongoDB refused the credentials: {message}"))
+        }
+        Driver::InvalidArgument { message, .. } | Driver::InvalidTlsConfig { message, .. } => {
+            certain(ErrorKind::InvalidArgument, format!("the connection settings are invalid: {message}"))
+        }
+        Driver::IncompatibleServer { message, .. } => {
+            certain(ErrorKind::Incompatible, format!("locking needs MongoDB 5.0 or later: {message}"))
+        }
+        Driver::ServerSelection { message, .. } => Failure::certain(Error::unavailable(no_primary(message))),
+        Driver::DnsResolve { message, .. } => Failure::certain(Error::unavailable(message)),
+        other => Failure::doubtful(Error::unavailable(other)),
+    }
+}
+
+/// The driver's account runs to a screenful. This keeps each server's address with its state or its error.
+fn no_primary(account: &str) -> String {
+    let after = |text: &str, label: &str, ends: &[&str]| {
+        let rest = text.split_once(label)?.1;
+        let end = ends.iter().filter_map(|end| rest.find(end)).min()?;
+        Some(rest[..end].trim_start_matches("Kind: ").to_owned())
+    };
+    let server = |text: &str| {
+        let state =
+            after(text, "Error: ", &[", labels:", " }"]).or_else(|| after(text, "Type: ", &[",", " }"]));
+        Some(format!("{} ({})", text.split_once(',')?.0, state?))
+    };
+    let servers: Vec<String> = account.split("Address: ").skip(1).filter_map(server).collect();
+    let seen = if servers.is_empty() { account.to_owned() } else { servers.join(", ") };
+    format!("found no server that takes writes, which in a replica set needs a majority: {seen}")
+}
+
+pub(super) fn of_server(code: i32, message: &str) -> Failure {
+    let kind = match code {
+        // Unauthorized, AuthenticationFailed, and the code by which Atlas says either.
+        13 | 18 | 8000 => ErrorKind::Unauthorized,
+        // InvalidNamespace, DatabaseDifferCase.
+        73 | 13297 => ErrorKind::InvalidArgument,
+        // BadValue, FailedToParse, TypeMismatch, IllegalOperation, CommandNotFound, ShardKeyNotFound,
+        // InvalidOptions, CommandNotSupported, DocumentValidationFailure, CommandNotSupportedOnView,
+        // InvalidPipelineOperator, DuplicateKey.
+        2 | 9 | 14 | 20 | 59 | 61 | 72 | 115 | 121 | 166 | 168 | DUPLICATE_KEY => ErrorKind::Incompatible,
+        _ => return Failure::doubtful(Error::unavailable(format_args!("{message} (code {code})"))),
+    };
+    Failure::certain(Error::new(kind, format!("MongoDB refused the command: {message} (code {code})")))
+}
+
+pub(super) const DUPLICATE_KEY: i32 = 11000;
+
+pub(super) fn is_duplicate_key(failure: &Failure) -> bool {
+    has_code(failure, DUPLICATE_KEY)
+}
+
+pub(super) fn has_code(failure: &Failure, code: i32) -> bool {
+    failure.error.to_string().ends_with(&format!("(code {code})"))
+}
+
+/// One entry of a reply's `writeErrors`.
+pub(super) fn of_statement(error: &Document) -> Failure {
+    of_server(error.get_i32("code").unwrap_or_default(), error.get_str("errmsg").unwrap_or_default())
+}
+
+pub(super) fn of_write_concern(error: &Document) -> Failure {
+    let cause = error.get_str("errmsg").unwrap_or_default();
+    Failure::doubtful(Error::unavailable(format_args!("a majority did not acknowledge the write: {cause}")))
+}
+
+pub(super) fn unexpected(command: &str) -> Failure {
+    Failure::doubtful(Error::incompatible(format!("the server's reply to {command} is not MongoDB's")))
+}

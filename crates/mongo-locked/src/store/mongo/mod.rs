@@ -1,0 +1,103 @@
+//! The MongoDB store: one document a lock, changed by update pipelines on the server's clock.
+
+mod connection;
+mod document;
+mod failure;
+mod pipeline;
+#[cfg(feature = "batteries")]
+mod roots;
+mod setup;
+mod shortcuts;
+mod stream;
+#[cfg(test)]
+mod tests;
+pub(crate) mod uri;
+mod write;
+
+use std::ops::Bound;
+use std::sync::Mutex;
+
+use futures_util::stream::BoxStream;
+use mongodb::bson::{Document, doc};
+
+use self::connection::Connection;
+pub(crate) use self::setup::Settings;
+use self::shortcuts::Freshness;
+use super::{Failure, NameRange, Notice, Snapshot};
+use crate::rules::record::{LockRecord, Name};
+use crate::rules::time::ServerTime;
+
+pub(crate) struct MongoStore {
+    connection: Connection,
+    collection: String,
+    topology: Topology,
+    create_indexes: bool,
+    freshness: Mutex<Freshness>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Topology {
+    Standalone,
+    ReplicaSet,
+    Sharded,
+}
+
+impl MongoStore {
+    pub async fn read(&self, names: &[Name]) -> Result<Vec<(Name, LockRecord)>, Failure> {
+        let documents = self.find(doc! { "_id": { "$in": strings(names) } }).await?;
+        let parse = |document| Some((document::name(document)?, document::parse(document).ok()?));
+        Ok(documents.iter().filter_map(parse).collect())
+    }
+
+    pub async fn scan(&self, (start, end): &NameRange, limit: u32) -> Result<Vec<Snapshot>, Failure> {
+        // A range rather than `$regex`, which refuses a NUL.
+        let mut range = doc! { "$type": "string" };
+        for (bound, included, excluded) in [(start, "$gte", "$gt"), (end, "$lte", "$lt")] {
+            match bound {
+                Bound::Included(name) => range.insert(included, name),
+                Bound::Excluded(name) => range.insert(excluded, name),
+                Bound::Unbounded => None,
+            };
+        }
+        let command = doc! {
+            "aggregate": &self.collection,
+            "pipeline": [
+                { "$match": { "_id": range } },
+                { "$sort": { "_id": 1 } },
+                { "$limit": limit },
+                { "$set": { "readAt": "$$NOW" } },
+            ],
+            "cursor": { "batchSize": limit + 1 },
+        };
+        let snapshot = |document: &Document| {
+            let (name, now) = (document::name(document)?, document::time(document, "readAt")?);
+            let record = document::parse(document).map_err(|error| error.about(&name));
+            Some(Snapshot { name, now, record })
+        };
+        Ok(self.connection.read(command).await?.iter().filter_map(snapshot).collect())
+    }
+
+    pub async fn now(&self) -> Result<ServerTime, Failure> {
+        let hello = self.connection.run(doc! { "hello": 1 }).await?;
+        document::time(&hello, "localTime").ok_or_else(|| failure::unexpected("hello"))
+    }
+
+    /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and
+    /// events take seconds to pass a mongos.
+    pub fn watch(&self, client: &str) -> Option<BoxStream<'static, Notice>> {
+        let database = (self.topology == Topology::ReplicaSet).then(|| self.connection.database().ok())??;
+        Some(stream::watch(database.collection(&self.collection), client))
+    }
+
+    pub fn disconnect(&self) {
+        self.connection.disconnect();
+    }
+
+    async fn find(&self, filter: Document) -> Result<Vec<Document>, Failure> {
+        self.connection.read(doc! { "find": &self.collection, "filter": filter, "batchSize": i32::MAX }).await
+    }
+}
+
+fn strings<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<&'a str> {
+    names.into_iter().map(|name| &**name).collect()
+}

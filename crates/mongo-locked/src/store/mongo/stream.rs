@@ -1,0 +1,45 @@
+//! The change stream that wakes a client's waiters.
+
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use mongodb::Collection;
+use mongodb::bson::{Document, doc};
+use tokio::time::timeout;
+
+use super::document;
+use crate::store::Notice;
+
+/// The server answers an idle stream this often, and a much longer silence means a dead socket.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const SILENCE: Duration = Duration::from_secs(5);
+
+pub(super) fn watch(collection: Collection<Document>, client: &str) -> BoxStream<'static, Notice> {
+    let mentions_us = doc! { "$regex": client };
+    let pipeline = [
+        // The server logs a pipeline's update as a diff or as a replacement, whichever is smaller.
+        doc! { "$match": { "$or": [
+            { "updateDescription.updatedFields.wake": &mentions_us },
+            { "fullDocument.wake": mentions_us },
+        ] } },
+        doc! { "$project": { "operationType": 1, "documentKey": 1 } },
+    ];
+    let open = async move {
+        let opened = timeout(SILENCE, collection.watch().pipeline(pipeline).max_await_time(HEARTBEAT)).await;
+        let events =
+            opened.ok()?.inspect_err(|error| tracing::debug!(%error, "no change stream; polling")).ok()?;
+        let wakes = stream::unfold(events.with_type::<Document>(), |mut events| async move {
+            while events.is_alive() {
+                let event = timeout(SILENCE, events.next_if_any()).await.ok()?.ok()?;
+                if let Some(name) =
+                    event.and_then(|event| document::name(event.get_document("documentKey").ok()?))
+                {
+                    return Some((Notice::Wake(name), events));
+                }
+            }
+            None
+        });
+        Some(stream::iter([Notice::Listening]).chain(wakes))
+    };
+    stream::once(open).filter_map(std::future::ready).flatten().boxed()
+}
