@@ -1,1 +1,47 @@
+//! The `mongo-locked` command: run a program under a MongoDB lock, and inspect and revoke locks.
+//!
+//! This library exists so that the npm package can offer the same program. It has no stable interface.
 
+mod args;
+mod exit;
+mod inspect;
+mod place;
+mod revoke;
+mod run;
+mod show;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use clap::CommandFactory;
+
+use self::args::{Args, Command};
+use self::exit::{Exit, Outcome};
+
+/// Runs the command line and returns its exit code. `args[0]` is the program's name. This blocks, and takes
+/// over the process's signals and children, so the process should exit afterwards.
+#[doc(hidden)]
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let outcome = args::parse(args).and_then(|args| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(dispatch(args))
+    });
+    outcome.unwrap_or_else(Exit::report)
+}
+
+async fn dispatch(Args { place, command }: Args) -> Outcome {
+    match command {
+        Command::Run(args) => run::run(&place, args).await,
+        Command::List { prefix, format } => inspect::list(&place, &prefix.unwrap_or_default(), format).await,
+        Command::Status { name, format } => inspect::status(&place, &name, format).await,
+        Command::Revoke(args) => revoke::revoke(&place, args).await,
+        Command::Completions { shell } => {
+            // The generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), args::PROGRAM, &mut script);
+            let mut out = show::stdout();
+            out.write_all(&script)?;
+            out.flush()?;
+            Ok(exit::OK)
+        }
+    }
+}

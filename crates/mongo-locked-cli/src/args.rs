@@ -1,0 +1,179 @@
+//! The command line's grammar. The doc comments here are its `--help`.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueHint};
+
+use crate::exit::{self, Exit, Outcome};
+use crate::place::Place;
+
+pub const PROGRAM: &str = "mongo-locked";
+
+const EXAMPLES: &str = "\
+Examples:
+  export MONGO_LOCKED_URI=mongodb://localhost:27017/app
+  mongo-locked run backup -- ./backup.sh
+  mongo-locked status backup
+  mongo-locked revoke backup --token 1798171200000003 --note 'hung since Monday'";
+
+const RUN_NOTES: &str = "\
+A duration is whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days'.
+
+COMMAND finds its fencing token in MONGO_LOCKED_TOKEN. If the lock is lost, COMMAND and its descendants get \
+SIGTERM and then SIGKILL before the lock can pass on.
+
+Exit codes, apart from COMMAND's own:
+    0  already done     70  lock lost       77  unauthorized
+   64  usage            75  busy            78  no URI
+   69  unavailable      76  incompatible   127  COMMAND not found
+
+Examples:
+  mongo-locked run migrate --wait forever -- npm run migrate
+  mongo-locked run report --every 1h --max-hold 45m --busy-exit 0 -- ./report.sh";
+
+const STATES: &str = "\
+States, all by the server's clock:
+  held     Its process is alive and renewing. If the work is overdue, it is hung.
+  late     It has missed a renewal: its process is dead, paused or cut off.
+  dead     It expired, and blocks nobody.
+  revoked  It can no longer renew, and has not yet let go.
+  fixed    A fixed lease, which lasts until it is released or expires.
+  waiting  It is in the queue.
+  free     Nobody holds the lock.";
+
+/// Run commands under a MongoDB lock, see who holds what, and free a stuck lock safely
+#[derive(Parser)]
+#[command(name = PROGRAM, bin_name = PROGRAM, version, max_term_width = 100, after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command while holding a lock
+    #[command(after_help = RUN_NOTES)]
+    Run(Run),
+    /// List the locks that are held or have something to tell
+    #[command(after_help = STATES)]
+    List {
+        /// Only names that start with this
+        prefix: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show one lock's holders, its queue and its history
+    #[command(after_help = STATES)]
+    Status {
+        /// The lock
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a lease from renewing; the lock passes on when its holder lets go or expires
+    Revoke(Revoke),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(mongo-locked completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Run {
+    /// The lock
+    pub name: String,
+    /// How long the lock stays blocked if this process crashes [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub ttl: Option<Duration>,
+    /// How long to wait in the queue, or `forever`
+    #[arg(long, value_name = "DURATION", value_parser = wait, allow_hyphen_values = true, default_value = "0")]
+    pub wait: Duration,
+    /// Hold together with other shared holders
+    #[arg(long, conflicts_with = "limit")]
+    pub shared: bool,
+    /// Allow up to N holders, from 1 to 200
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=200))]
+    pub limit: Option<u32>,
+    /// Run once per tick of a schedule with this period: a success counts for half of it
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["remember", "shared", "limit"])]
+    pub every: Option<Duration>,
+    /// Skip the command if it started this recently and succeeded
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["shared", "limit"])]
+    pub remember: Option<Duration>,
+    /// Give up the lock and end the command after this long
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub max_hold: Option<Duration>,
+    /// The exit code if the lock is busy
+    #[arg(long, value_name = "N", default_value_t = exit::BUSY)]
+    pub busy_exit: u8,
+    /// The label that others see [default: HOST:PID]
+    #[arg(long, value_name = "LABEL")]
+    pub holder: Option<String>,
+    /// The program and its arguments, run without a shell
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// The lock
+    pub name: String,
+    /// The lease, as `status` shows it. The token of the last success lets that job run again
+    #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
+    pub token: i64,
+    /// Free the lock at once, although the holder's code may still be running
+    #[arg(long)]
+    pub now: bool,
+    /// Why, for the next holder and the next operator
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON, one object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+pub fn parse(args: impl IntoIterator<Item = OsString>) -> Outcome<Args> {
+    let args: Vec<OsString> = args.into_iter().collect();
+    Args::try_parse_from(&args).map_err(|error| {
+        if !error.use_stderr() {
+            return error.print().map_or_else(Exit::from, |()| Exit::quietly(exit::OK));
+        }
+        // The error quotes a misplaced argument, which may be a URI.
+        let mut text = error.render().ansi().to_string();
+        for arg in args.iter().map(|arg| arg.to_string_lossy()) {
+            if let Some((credentials, _)) = arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'))
+            {
+                text = text.replace(&format!("://{credentials}@"), "://***@");
+            }
+        }
+        drop(anstream::stderr().write_all(text.as_bytes()));
+        Exit::quietly(exit::USAGE)
+    })
+}
+
+const DURATIONS: &str = "write whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days'";
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.trim().parse().map(Duration::from_secs);
+    seconds.or_else(|_| mongo_locked::parse_duration(text)).map_err(|_| DURATIONS.to_owned())
+}
+
+fn wait(text: &str) -> Result<Duration, String> {
+    if text.trim().eq_ignore_ascii_case("forever") {
+        return Ok(Duration::MAX);
+    }
+    duration(text).map_err(|forms| format!("{forms}, or forever"))
+}

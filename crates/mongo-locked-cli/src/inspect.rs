@@ -1,0 +1,153 @@
+//! `list` and `status`.
+
+use std::io::{self, Write};
+
+use mongo_locked::{LeaseInfo, LockInfo, Locks, Mark, Previous};
+
+use crate::args::Format;
+use crate::exit::{self, Exit, Outcome};
+use crate::place::Place;
+use crate::show::lease::{self, State};
+use crate::show::table::{Cell, Table};
+use crate::show::{self, BOLD, DIM, between, printable, shell_word, timestamp};
+
+pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
+    let locks = place.visitor()?.connect().await?;
+    let mut out = show::stdout();
+    let (count, code) = if format.json {
+        each_lock(&locks, prefix, |lock| show::json_line(&mut out, lock)).await?
+    } else {
+        let header = ["NAME"].into_iter().chain(lease::COLUMNS).chain(["WAITERS", "PREVIOUS", "LAST ONCE"]);
+        let mut table = Table::new(&mut out, header);
+        let listed = each_lock(&locks, prefix, |lock| push_rows(&mut table, lock)).await?;
+        table.flush()?;
+        listed
+    };
+    out.flush()?;
+    // On stderr, so that every line of stdout is a row.
+    show::say(format_args!(
+        "{count} lock{} in {}",
+        if count == 1 { "" } else { "s" },
+        place.describe(&locks)
+    ));
+    Ok(code)
+}
+
+/// Returns how many there were, and the exit code: one damaged document does not hide the rest.
+async fn each_lock(
+    locks: &Locks,
+    prefix: &str,
+    mut print: impl FnMut(&LockInfo) -> io::Result<()>,
+) -> io::Result<(u64, u8)> {
+    let (mut list, mut count, mut code) = (locks.list(prefix), 0, exit::OK);
+    while let Some(lock) = list.next().await {
+        match lock {
+            Ok(lock) => {
+                print(&lock)?;
+                count += 1;
+            }
+            Err(error) => code = Exit::from(error).report(),
+        }
+    }
+    Ok((count, code))
+}
+
+fn push_rows(table: &mut Table<impl Write>, lock: &LockInfo) -> io::Result<()> {
+    let ago = |time| format!("{} ago", between(time, lock.now));
+    let holders = lease::holders(lock).map(|(state, holder)| lease::cells(state, holder, lock.now));
+    for cells in holders.chain(lock.holders.is_empty().then(lease::no_cells)) {
+        let history = [
+            Cell::plain(&lease::live_waiters(lock).count().to_string()),
+            Cell::optional(lock.previous.as_ref().map(|p| format!("{} {}", p.reason.code(), ago(p.at)))),
+            Cell::optional(lock.last.as_ref().map(|mark| ago(mark.finished_at))),
+        ];
+        table.push([Cell::plain(&lock.name)].into_iter().chain(cells).chain(history))?;
+    }
+    Ok(())
+}
+
+pub async fn status(place: &Place, name: &str, format: Format) -> Outcome {
+    let locks = place.visitor()?.connect().await?;
+    let lock = locks.inspect(name).await?;
+    let mut out = show::stdout();
+    if format.json {
+        show::json_line(&mut out, &lock)?;
+        show::say(format_args!("looked in {}", place.describe(&locks)));
+    } else {
+        write_status(&mut out, &lock, &place.describe(&locks))?;
+    }
+    out.flush()?;
+    Ok(exit::OK)
+}
+
+fn write_status(out: &mut impl Write, lock: &LockInfo, place: &str) -> io::Result<()> {
+    let free = lease::queue(lock).all(|(state, _)| state == State::Dead);
+    let (name, verdict) = (printable(&lock.name), if free { "free" } else { "locked" });
+    writeln!(out, "{BOLD}{name} is {verdict}{BOLD:#}")?;
+    writeln!(out, "{DIM}in {}, at {} by the server's clock{DIM:#}", printable(place), timestamp(lock.now))?;
+    if lease::queue(lock).next().is_some() {
+        writeln!(out)?;
+        let mut table = Table::new(&mut *out, lease::COLUMNS);
+        lease::queue(lock).try_for_each(|(state, lease)| table.push(lease::cells(state, lease, lock.now)))?;
+        table.flush()?;
+    }
+    // Among several holders, the ones that are simply at work need no comment.
+    let notable = lease::holders(lock).filter(|(state, _)| *state != State::Held || lock.holders.len() == 1);
+    let notes = notable.map(|(state, holder)| advice(lock, state, holder));
+    let history =
+        lock.previous.iter().map(|p| fate(lock, p)).chain(lock.last.iter().map(|m| success(lock, m)));
+    for paragraph in notes.chain(history) {
+        writeln!(out)?;
+        paragraph.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    }
+    Ok(())
+}
+
+/// What a holder's state means for someone who wants the lock to move on.
+fn advice(lock: &LockInfo, state: State, lease: &LeaseInfo) -> Vec<String> {
+    let (holder, left) = (&lease.holder, between(lock.now, lease.expires_at));
+    let revoke = format!("  mongo-locked revoke {} --token {}", shell_word(&lock.name), lease.token);
+    let mut lines = match state {
+        State::Held | State::Waiting => {
+            vec![format!("{holder} is alive and renewing. If it is hung:"), revoke]
+        }
+        State::Late => vec![
+            format!("{holder} has missed a renewal: it is dead, paused or cut off."),
+            format!("Unless it comes back, its lease ends by itself in {left}."),
+        ],
+        State::Dead => {
+            vec![format!("{holder} expired {} ago, and blocks nobody.", between(lease.expires_at, lock.now))]
+        }
+        State::Fixed => {
+            vec![format!("{holder} has a fixed lease, which ends in {left}; its process may be gone.")]
+        }
+        State::Revoked => {
+            vec![format!("{holder} loses the lock when it lets go, or in {left} at the latest.")]
+        }
+    };
+    lines.extend(lease.revoked.iter().map(|revoked| {
+        let ago = between(revoked.at, lock.now);
+        format!("It was revoked {ago} ago{}", attribution(Some(&revoked.by), revoked.note.as_deref()))
+    }));
+    lines
+}
+
+fn fate(lock: &LockInfo, Previous { holder, token, at, reason, by, note, .. }: &Previous) -> Vec<String> {
+    let (ago, attribution) = (between(*at, lock.now), attribution(by.as_deref(), note.as_deref()));
+    vec![format!("Previous holder: {holder} (token {token}), {} {ago} ago{attribution}", reason.code())]
+}
+
+fn attribution(by: Option<&str>, note: Option<&str>) -> String {
+    let by = by.map(|by| format!(" by {by}"));
+    by.into_iter().chain(note.map(|note| format!(": {note}"))).collect()
+}
+
+fn success(lock: &LockInfo, mark: &Mark) -> Vec<String> {
+    let (ago, took) = (between(mark.finished_at, lock.now), between(mark.started_at, mark.finished_at));
+    let next =
+        if mark.until > lock.now { format!("in {}", between(lock.now, mark.until)) } else { "now".into() };
+    vec![format!(
+        "Last once: {} (token {}), succeeded {ago} ago after {took}; may run again {next}",
+        mark.holder, mark.token
+    )]
+}

@@ -1,0 +1,61 @@
+//! Where the locks are: the options that every command takes.
+
+use std::time::Duration;
+
+use mongo_locked::{Builder, Locks};
+
+use crate::args;
+use crate::exit::{self, Exit, Outcome};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Place {
+    /// The connection string. Prefer the variable, since arguments show in `ps`
+    #[arg(long, global = true, env = "MONGO_LOCKED_URI", hide_env_values = true)]
+    uri: Option<String>,
+    /// The database [default: the one in the URI, or else `mongo_locked`]
+    #[arg(long, global = true, value_name = "NAME")]
+    database: Option<String>,
+    /// The collection
+    #[arg(long, global = true, value_name = "NAME", default_value = "locks")]
+    collection: String,
+    /// How long to try to reach MongoDB [default: 10s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = args::duration)]
+    timeout: Option<Duration>,
+}
+
+impl Place {
+    pub fn builder(&self) -> Outcome<Builder> {
+        let Some(uri) = self.uri.as_ref().filter(|uri| !uri.trim().is_empty()) else {
+            let message = "there is no MongoDB URI: set MONGO_LOCKED_URI, or give --uri";
+            return Err(Exit::new(exit::NOT_CONFIGURED, message));
+        };
+        let mut builder = Locks::builder().uri(uri).collection(&self.collection);
+        if let Some(database) = &self.database {
+            builder = builder.database(database);
+        }
+        if let Some(timeout) = self.timeout {
+            builder = builder.timeout(timeout);
+        }
+        Ok(builder)
+    }
+
+    /// An operator who looks in the wrong place must not leave a collection there.
+    pub fn visitor(&self) -> Outcome<Builder> {
+        Ok(self.builder()?.create_indexes(false))
+    }
+
+    /// Such as `app.locks on db1:27017,db2:27017`. That `locks` connected shows the URI to be well formed,
+    /// so that no part of a password can pass for a host.
+    pub fn describe(&self, locks: &Locks) -> String {
+        let uri = self.uri.as_deref().unwrap_or_default().trim();
+        let hosts = match uri.split_once("://") {
+            Some((scheme, rest)) if scheme != "memory" => {
+                let authority = rest.split(['/', '?']).next().unwrap_or_default();
+                authority.rsplit('@').next().unwrap_or_default()
+            }
+            _ => "memory://",
+        };
+        format!("{}.{} on {hosts}", locks.database(), locks.collection())
+    }
+}

@@ -1,0 +1,84 @@
+//! The line that tells someone at a terminal what `run` is waiting for.
+
+use std::convert::Infallible;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use mongo_locked::{LeaseInfo, LockInfo, Locks};
+use unicode_width::UnicodeWidthChar;
+
+use crate::show::lease::live_waiters;
+use crate::show::{between, printable};
+
+/// A lock that is free is granted before anything shows.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
+const REFRESH: Duration = Duration::from_secs(1);
+
+pub fn is_watched() -> bool {
+    io::stderr().is_terminal()
+}
+
+/// Keeps the line up to date, and erases it when dropped.
+pub async fn show_progress(locks: &Locks, name: &str) -> Infallible {
+    if !is_watched() {
+        return std::future::pending().await;
+    }
+    let mut line = Line::default();
+    tokio::time::sleep(FIRST_LOOK).await;
+    loop {
+        line.replace(&match locks.inspect(name).await {
+            Ok(lock) => progress(&lock),
+            Err(error) => format!("Waiting: {error}"),
+        });
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+fn progress(lock: &LockInfo) -> String {
+    let host = gethostname::gethostname();
+    let is_ours = |lease: &LeaseInfo| lease.pid == std::process::id() && *lease.host == host;
+    let place = live_waiters(lock).position(is_ours).map_or_else(String::new, |ahead| {
+        format!(" ({} of {} in the queue)", ahead + 1, live_waiters(lock).count())
+    });
+    let holders = match &lock.holders[..] {
+        [] => String::new(),
+        [only] => {
+            let held = between(only.locked_at.unwrap_or(lock.now), lock.now);
+            format!(": held by {} for {held}", only.holder)
+        }
+        [first, others @ ..] => format!(": held by {} and {} more", first.holder, others.len()),
+    };
+    format!("Waiting for {}{place}{holders}", lock.name)
+}
+
+/// Overwrites with spaces, which even a dumb terminal understands.
+#[derive(Default)]
+struct Line {
+    width: usize,
+}
+
+impl Line {
+    fn replace(&mut self, text: &str) {
+        // A line that wraps cannot be overwritten.
+        let room = terminal_size::terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0.into());
+        let (mut fitted, mut width) = (String::new(), 0);
+        for c in printable(text).chars() {
+            let wider = width + c.width().unwrap_or_default();
+            if wider >= room {
+                break;
+            }
+            fitted.push(c);
+            width = wider;
+        }
+        let blank = " ".repeat(std::mem::replace(&mut self.width, width));
+        drop(io::stderr().write_all(format!("\r{blank}\r{fitted}").as_bytes()));
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if self.width > 0 {
+            self.replace("");
+        }
+    }
+}

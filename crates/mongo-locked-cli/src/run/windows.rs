@@ -1,0 +1,63 @@
+//! The command as a Windows process. There is no SIGTERM to send, so it is ended without warning.
+
+use std::io;
+use std::process::{Command, Stdio};
+
+use tokio::process::Child;
+use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
+
+use super::Ending;
+
+/// What a Unix shell reports after Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
+/// The console sends these to the command too. Catching them keeps us alive to release the lock.
+pub struct Signals(CtrlC, CtrlBreak);
+
+impl Signals {
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self(ctrl_c()?, ctrl_break()?))
+    }
+
+    /// Waits for a key that would have ended this process, and gives the exit code for it.
+    pub async fn interruption(&mut self) -> u8 {
+        tokio::select! {
+            _ = self.0.recv() => INTERRUPTED,
+            _ = self.1.recv() => INTERRUPTED,
+        }
+    }
+}
+
+pub struct Job(Child);
+
+impl Job {
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        tokio::process::Command::from(command).spawn().map(Self)
+    }
+
+    pub async fn wait(&mut self, _: &mut Signals) -> Ending {
+        let code = self.0.wait().await.ok().and_then(|status| status.code());
+        // Cutting a wider code down to a byte could turn a failure into 0.
+        Ending { code: code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX), interrupted: false }
+    }
+
+    pub fn terminate(&mut self) {
+        self.kill();
+    }
+
+    /// Returns whether there was anything left to kill.
+    pub fn kill(&mut self) -> bool {
+        let running = self.is_running();
+        if let Some(pid) = self.0.id() {
+            let mut taskkill = Command::new("taskkill");
+            taskkill.args(["/T", "/F", "/PID", &pid.to_string()]).stdout(Stdio::null()).stderr(Stdio::null());
+            drop(taskkill.status());
+            drop(self.0.start_kill());
+        }
+        running
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
+    }
+}

@@ -1,0 +1,95 @@
+//! Writing for a terminal or a pipe. Names, labels and notes come from other people, so they pass through
+//! [`printable`].
+
+pub mod lease;
+pub mod table;
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, BufWriter, Write};
+use std::time::{Duration, SystemTime};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::args::PROGRAM;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Drops the styles unless it is a terminal and `NO_COLOR` is unset. Flush it, to learn of errors.
+pub fn stdout() -> impl Write {
+    BufWriter::with_capacity(64 * 1024, anstream::stdout())
+}
+
+/// A line on stderr. Unlike `eprintln!`, it does not panic if nobody listens.
+pub fn say(message: impl Display) {
+    let line = format!("{PROGRAM}: {}\n", printable(&message.to_string()));
+    drop(io::stderr().write_all(line.as_bytes()));
+}
+
+pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    let json = serde_json::to_string(value)?;
+    // JSON allows the controls above U+001F in a string as they are.
+    writeln!(out, "{}", escape(&json, |text, c| write!(text, "\\u{:04x}", u32::from(c))))
+}
+
+/// Spells out the characters that would move the cursor, reorder the line or not show at all.
+pub fn printable(text: &str) -> String {
+    escape(text, |text, c| write!(text, "{}", c.escape_default()))
+}
+
+fn escape(text: &str, spell: impl Fn(&mut String, char) -> std::fmt::Result) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        let invisible = matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
+        if c.is_control() || invisible {
+            spell(&mut escaped, c).unwrap_or_default();
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// Quotes `word` so that it can be pasted into a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+,".contains(c)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+pub fn timestamp(time: SystemTime) -> impl Display {
+    humantime::format_rfc3339_seconds(time)
+}
+
+/// The time from `start` to `end`, in its two largest units.
+pub fn between(start: SystemTime, end: SystemTime) -> String {
+    span(end.duration_since(start).unwrap_or_default())
+}
+
+pub fn span(span: Duration) -> String {
+    match span.as_secs() {
+        s @ 0..10 => format!("{s}.{}s", span.subsec_millis() / 100),
+        s @ 10..60 => format!("{s}s"),
+        s @ 60..3600 => format!("{}m{:02}s", s / 60, s % 60),
+        s @ 3600..86_400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
+        s => format!("{}d{:02}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_shows_its_two_largest_units() {
+        let spans = [0, 9_990, 59_999, 61_000, 3_600_000, 86_399_000, 200_000_000];
+        let shown = spans.map(|ms| span(Duration::from_millis(ms)));
+        assert_eq!(shown, ["0.0s", "9.9s", "59s", "1m01s", "1h00m", "23h59m", "2d07h"]);
+    }
+}
