@@ -67,9 +67,11 @@ pub enum LossReason {
     MaxHold,
     /// The lease vanished from MongoDB: its document was deleted or replaced.
     Removed,
+    /// A [fence](crate::Lease::fenced) refused the lease, because a later holder had been there.
+    Fenced,
     /// The client was closed.
     Closed,
-    /// The holder let go. No error carries this reason.
+    /// The holder let go. Only a fence reports this as an error.
     Released,
 }
 
@@ -177,6 +179,7 @@ impl LossReason {
             Self::Revoked => "revoked",
             Self::MaxHold => "maxHold",
             Self::Removed => "removed",
+            Self::Fenced => "fenced",
             Self::Closed => "closed",
             Self::Released => "released",
         }
@@ -190,6 +193,7 @@ impl fmt::Display for LossReason {
             Self::Revoked => "it was revoked",
             Self::MaxHold => "it reached its maximum hold time",
             Self::Removed => "it was removed from the lock's document",
+            Self::Fenced => "a later holder has fenced it out",
             Self::Closed => "the client was closed",
             Self::Released => "it was released",
         })

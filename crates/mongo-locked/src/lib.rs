@@ -22,7 +22,7 @@
 //! # What a lease cannot do
 //!
 //! It cannot stop a paused process from writing after its lease has run out. Check [`Lease::is_held`]
-//! before a side effect, and fence the writes that matter with [`Lease::token`]. The database servers'
+//! before a side effect, and fence the writes that matter with [`Lease::fenced`]. The database servers'
 //! clocks must agree to within a fifth of the TTL, and at most 5 s; the clients' clocks play no part.
 
 #![deny(missing_docs)]
@@ -38,6 +38,7 @@ mod store;
 mod sync;
 
 pub use self::api::builder::Builder;
+pub use self::api::fence::{FenceError, Fenced};
 pub use self::api::fixed::{Holder, LockStatus};
 pub use self::api::info::{LeaseInfo, LockInfo, Mark, Previous, Revocation};
 pub use self::api::lease::Lease;

@@ -147,6 +147,13 @@ impl Lease {
         self.grant.hold.time_to_stop()
     }
 
+    /// Whether no other lease can hold together with this one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn is_exclusive(&self) -> bool {
+        self.grant.limit == 1
+    }
+
     pub(super) fn hold(&self) -> &Hold {
         &self.grant.hold
     }

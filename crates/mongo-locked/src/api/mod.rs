@@ -2,6 +2,7 @@
 
 mod acquire;
 pub(crate) mod builder;
+pub(crate) mod fence;
 pub(crate) mod fixed;
 pub(crate) mod info;
 pub(crate) mod lease;

@@ -1,0 +1,214 @@
+//! Fencing on a real server. The stale lease is revoked with `now`, so only the server can refuse it.
+
+#![allow(clippy::panic, clippy::unwrap_used, reason = "tests")]
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use mongo_locked::{ErrorKind, FenceError, Lease, Locks, LossReason, Revoke};
+use mongo_locked_rig::Topology;
+use mongodb::bson::{Document, doc};
+use mongodb::error::TRANSIENT_TRANSACTION_ERROR;
+use mongodb::{Client, ClientSession, Collection};
+
+struct Shop {
+    uri: String,
+    client: Client,
+    items: Collection<Document>,
+    fences: Collection<Document>,
+}
+
+impl Shop {
+    /// Has one item, with `n: 0`.
+    async fn open() -> Self {
+        let uri = Topology::ReplicaSet.fresh_uri();
+        let client = Client::with_uri_str(&uri).await.unwrap();
+        let database = client.default_database().unwrap();
+        let (items, fences) = (database.collection("items"), database.collection("fences"));
+        items.insert_one(doc! { "_id": 1, "n": 0 }).await.unwrap();
+        database.create_collection("fences").await.unwrap();
+        Self { uri, client, items, fences }
+    }
+
+    async fn locks(&self) -> Locks {
+        Locks::connect(&self.uri).await.unwrap()
+    }
+
+    /// The TTL puts the first renewal, which would learn of a revocation, past the end of the test.
+    async fn lease(&self, name: &str) -> Lease {
+        self.locks().await.lock(name).ttl(Duration::from_hours(1)).acquire().await.unwrap()
+    }
+
+    async fn stale_and_current(&self, name: &str) -> (Lease, Lease) {
+        let stale = self.lease(name).await;
+        assert!(self.locks().await.revoke(name, Revoke::token(stale.token()).now()).await.unwrap());
+        let current = self.lease(name).await;
+        assert!(stale.is_held());
+        (stale, current)
+    }
+
+    async fn transaction(&self) -> ClientSession {
+        let mut session = self.client.start_session().await.unwrap();
+        session.start_transaction().await.unwrap();
+        session
+    }
+
+    async fn item(&self) -> Document {
+        self.items.find_one(one()).await.unwrap().unwrap()
+    }
+
+    async fn n(&self) -> i32 {
+        self.item().await.get_i32("n").unwrap()
+    }
+}
+
+fn one() -> Document {
+    doc! { "_id": 1 }
+}
+
+fn increment() -> Document {
+    doc! { "$inc": { "n": 1 } }
+}
+
+#[track_caller]
+fn refusal<T: Debug>(outcome: Result<T, FenceError>) -> (ErrorKind, Option<LossReason>) {
+    match outcome {
+        Err(FenceError::Lock(error)) => (error.kind(), error.reason()),
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+const FENCED: (ErrorKind, Option<LossReason>) = (ErrorKind::Lost, Some(LossReason::Fenced));
+const RELEASED: (ErrorKind, Option<LossReason>) = (ErrorKind::Lost, Some(LossReason::Released));
+const INVALID: (ErrorKind, Option<LossReason>) = (ErrorKind::InvalidArgument, None);
+
+#[tokio::test]
+async fn a_read_fences_out_the_earlier_holder() {
+    let shop = Shop::open().await;
+    let (stale, current) = shop.stale_and_current("a").await;
+    let (stale, current) = (stale.fenced(&shop.items), current.fenced(&shop.items));
+    assert!(stale.update_one(one(), increment()).await.unwrap());
+    assert_eq!(current.find_one(one()).await.unwrap(), Some(doc! { "_id": 1, "n": 1 }));
+
+    let before = shop.item().await;
+    assert_eq!(refusal(stale.update_one(one(), increment()).await), FENCED);
+    assert_eq!(refusal(stale.update_one(one(), vec![doc! { "$set": { "n": 9 } }]).await), FENCED);
+    assert_eq!(refusal(stale.find_one(one()).await), FENCED);
+    assert_eq!(shop.item().await, before);
+
+    assert!(!stale.update_one(doc! { "_id": 2 }, increment()).await.unwrap());
+    assert_eq!(stale.find_one(doc! { "_id": 2 }).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn every_kind_of_update_stamps() {
+    let shop = Shop::open().await;
+    let (stale, current) = shop.stale_and_current("a").await;
+    let (stale, current) = (stale.fenced(&shop.items), current.fenced(&shop.items).upsert());
+    assert!(current.update_one(one(), doc! { "$set": { "n": 5 } }).await.unwrap());
+    assert!(current.update_one(doc! { "_id": 2 }, increment()).await.unwrap());
+    assert!(current.update_one(doc! { "_id": 3 }, vec![doc! { "$set": { "n": 1 } }]).await.unwrap());
+    for id in 1..=3 {
+        assert_eq!(refusal(stale.update_one(doc! { "_id": id }, increment()).await), FENCED);
+    }
+    assert_eq!(shop.n().await, 5);
+}
+
+#[tokio::test]
+async fn a_stale_upsert_makes_no_second_document() {
+    let shop = Shop::open().await;
+    let (stale, current) = shop.stale_and_current("a").await;
+    let key = || doc! { "sku": "x" };
+    assert!(current.fenced(&shop.items).upsert().find_one(key()).await.unwrap().is_some());
+    assert_eq!(refusal(stale.fenced(&shop.items).upsert().update_one(key(), increment()).await), FENCED);
+    assert_eq!(shop.items.count_documents(key()).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn each_lock_has_its_own_stamp() {
+    let shop = Shop::open().await;
+    let (first, second) = (shop.lease("$a.b%\0").await, shop.lease("0").await);
+    for lease in [&second, &first] {
+        assert!(lease.fenced(&shop.items).update_one(one(), increment()).await.unwrap());
+    }
+    let stamps = doc! { "@0": second.token(), "@$a%2Eb%25%00": first.token() };
+    assert_eq!(shop.item().await, doc! { "_id": 1, "n": 2, "_fence": stamps });
+}
+
+#[tokio::test]
+async fn misuse_changes_nothing() {
+    let shop = Shop::open().await;
+    let lease = shop.lease("a").await;
+    let items = lease.fenced(&shop.items);
+    for update in [doc! {}, doc! { "n": 1 }, doc! { "$set": 1 }] {
+        assert_eq!(refusal(items.update_one(one(), update).await), INVALID);
+    }
+    assert_eq!(refusal(items.update_one(one(), vec![doc! { "$replaceWith": { "n": 1 } }]).await), INVALID);
+    let mut idle = shop.client.start_session().await.unwrap();
+    assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut idle).await), INVALID);
+    idle.start_transaction().await.unwrap();
+
+    let locks = shop.locks().await;
+    for request in [locks.lock("shared").shared(), locks.lock("limited").limit(2)] {
+        let lease = request.acquire().await.unwrap();
+        assert_eq!(refusal(lease.fenced(&shop.items).find_one(one()).await), INVALID);
+        assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut idle).await), INVALID);
+    }
+    assert_eq!(shop.item().await, doc! { "_id": 1, "n": 0 });
+}
+
+#[tokio::test]
+async fn a_refused_transaction_cannot_commit() {
+    let shop = Shop::open().await;
+    let (stale, current) = shop.stale_and_current("a").await;
+    let mut session = shop.transaction().await;
+    current.fence_transaction(&shop.fences, &mut session).await.unwrap();
+    session.commit_transaction().await.unwrap();
+    let released = shop.locks().await.lock("b").run(|lease| async { anyhow::Ok(lease) }).await.unwrap();
+    assert_eq!(refusal(released.fenced(&shop.items).update_one(one(), increment()).await), RELEASED);
+
+    for (lease, expected) in [(stale, FENCED), (released, RELEASED)] {
+        let mut session = shop.transaction().await;
+        shop.items.update_one(one(), increment()).session(&mut session).await.unwrap();
+        assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut session).await), expected);
+        shop.items.update_one(one(), increment()).session(&mut session).await.unwrap_err();
+        session.commit_transaction().await.unwrap_err();
+    }
+    assert_eq!(shop.n().await, 0);
+}
+
+#[tokio::test]
+async fn overlapping_transactions_conflict_and_the_driver_can_retry() {
+    let shop = Shop::open().await;
+    let (stale, current) = shop.stale_and_current("a").await;
+    let mut open = shop.transaction().await;
+    stale.fence_transaction(&shop.fences, &mut open).await.unwrap();
+    open.commit_transaction().await.unwrap();
+    // The fence has this token already, and must be written all the same.
+    open.start_transaction().await.unwrap();
+    stale.fence_transaction(&shop.fences, &mut open).await.unwrap();
+
+    let conflict = current.fence_transaction(&shop.fences, &mut shop.transaction().await).await.unwrap_err();
+    assert!(mongodb::error::Error::from(conflict).contains_label(TRANSIENT_TRANSACTION_ERROR));
+    open.commit_transaction().await.unwrap();
+
+    let mut run = async |lease: &Lease| {
+        let body =
+            async |session: &mut ClientSession| Ok(lease.fence_transaction(&shop.fences, session).await?);
+        open.start_transaction().and_run2(body).await.map_err(FenceError::from)
+    };
+    run(&current).await.unwrap();
+    assert_eq!(refusal(run(&stale).await), FENCED);
+}
+
+#[tokio::test]
+async fn fenced_calls_can_be_spawned() {
+    let shop = Shop::open().await;
+    let task = tokio::spawn(async move {
+        let lease = shop.lease("a").await;
+        lease.fence_transaction(&shop.fences, &mut shop.transaction().await).await?;
+        lease.fenced(&shop.items).update_one(one(), increment()).await?;
+        lease.fenced(&shop.items).find_one(one()).await
+    });
+    assert_eq!(task.await.unwrap().unwrap(), Some(doc! { "_id": 1, "n": 1 }));
+}
