@@ -1,1 +1,51 @@
+//! The `#[mongo_locked]` attribute. Use it through the `mongo-locked` crate, which documents it.
 
+mod expand;
+mod function;
+mod keys;
+mod name;
+mod parameters;
+mod values;
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::{ItemFn, parse_quote};
+
+use self::function::Function;
+
+// Rustdoc would append a comment here to the manual on the re-export.
+#[proc_macro_attribute]
+pub fn mongo_locked(keys: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let (keys, item) = (TokenStream::from(keys), TokenStream::from(item));
+    lock(keys.clone(), item.clone()).unwrap_or_else(|error| unlocked(&error, keys, item)).into()
+}
+
+fn lock(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let function = Function::parse(item)?;
+    let keys = syn::parse2(keys)?;
+    function.check(&keys)?;
+    expand::expand(&keys, function)
+}
+
+/// The error and the item, so that one mistake gives one error and editors still see the function.
+fn unlocked(error: &syn::Error, keys: TokenStream, item: TokenStream) -> TokenStream {
+    let error = error.to_compile_error();
+    match (lease_name(keys), syn::parse2::<ItemFn>(item.clone())) {
+        (Some(lease), Ok(mut function)) => {
+            // A variable whose value is an error can be used in any way without a further error.
+            function.block.stmts.insert(0, parse_quote!(let #lease = #error;));
+            function.into_token_stream()
+        }
+        _ => quote!(#error #item),
+    }
+}
+
+/// Finds `lease = name` among keys that may not parse.
+fn lease_name(keys: TokenStream) -> Option<Ident> {
+    keys.into_iter().collect::<Vec<_>>().windows(3).find_map(|tokens| match tokens {
+        [TokenTree::Ident(key), TokenTree::Punct(sign), name] if key == "lease" && sign.as_char() == '=' => {
+            syn::parse2(name.to_token_stream()).ok()
+        }
+        _ => None,
+    })
+}

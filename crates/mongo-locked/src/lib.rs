@@ -37,6 +37,9 @@ mod simulation;
 mod store;
 mod sync;
 
+#[doc = include_str!("api/attribute/manual.md")]
+pub use mongo_locked_macros::mongo_locked;
+
 pub use self::api::builder::Builder;
 pub use self::api::fence::{FenceError, Fenced};
 pub use self::api::fixed::{Holder, LockStatus};
@@ -52,6 +55,7 @@ pub use self::rules::duration::parse_duration;
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::api::attribute::{Call, Returns, carry, probes};
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::{Event, Observer};
     pub use crate::sync::block_on;

@@ -1,6 +1,7 @@
 //! What callers hold. These types validate and convert, and leave the locking to the engine.
 
 mod acquire;
+pub(crate) mod attribute;
 pub(crate) mod builder;
 pub(crate) mod fence;
 pub(crate) mod fixed;

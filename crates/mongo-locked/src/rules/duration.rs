@@ -16,20 +16,7 @@ use crate::error::{Error, Result};
 ///
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for anything else, such as a number with no unit.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let lower = text.trim().to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
-    // The parser skips spaces inside a number, and would read "1 30s" as 130 seconds.
-    let words: Vec<&str> = lower.split_whitespace().collect();
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let split_number =
-        words.windows(2).any(|pair| pair[0].ends_with(numeric) && pair[1].starts_with(numeric));
-    // It also panics when fractions add up to just past the largest duration, which takes a huge number.
-    let huge_number = lower.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11);
-    let parsed = if split_number || huge_number { None } else { humantime::parse_duration(&lower).ok() };
-    parsed.ok_or_else(|| {
-        Error::invalid(format!(
-            "{text:?} is not a duration; write it like 500ms, 1.5s, 5 min, 1h30m or 2 days"
-        ))
-    })
+    mongo_locked_duration::parse(text).map_err(Error::invalid)
 }
 
 #[cfg(test)]

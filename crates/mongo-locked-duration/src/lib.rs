@@ -1,0 +1,51 @@
+//! How `mongo-locked` reads and bounds durations. Nothing here is stable.
+//!
+//! This is a crate so that the macro can refuse at compile time exactly what the core refuses at run time.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// The bounds of `ttl`.
+pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
+/// The bounds of `max_hold`.
+pub const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
+/// The bounds of `every` and `remember`.
+pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
+
+/// Reads a duration with units, in any letter case.
+///
+/// # Errors
+///
+/// A message that gives the valid forms.
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let lower = text.trim().to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
+    // The parser skips spaces inside a number, and would read "1 30s" as 130 seconds.
+    let words: Vec<&str> = lower.split_whitespace().collect();
+    let numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let split_number =
+        words.windows(2).any(|pair| pair[0].ends_with(numeric) && pair[1].starts_with(numeric));
+    // It also panics when fractions add up to just past the largest duration, which takes a huge number.
+    let huge_number = lower.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11);
+    let parsed = if split_number || huge_number { None } else { humantime::parse_duration(&lower).ok() };
+    parsed.ok_or_else(|| {
+        format!("{text:?} is not a duration; write it like 500ms, 1.5s, 5 min, 1h30m or 2 days")
+    })
+}
+
+/// Checks that `value` is in `range`.
+///
+/// # Errors
+///
+/// A message that names `argument` and the bound that it passed.
+pub fn check(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<(), String> {
+    let (bound, limit) = match value {
+        _ if value < *range.start() => ("least", format_duration(*range.start()).to_string()),
+        _ if value > *range.end() => ("most", format!("{} days", range.end().as_secs() / DAY.as_secs())),
+        _ => return Ok(()),
+    };
+    Err(format!("{argument} must be at {bound} {limit}, not {}", format_duration(value)))
+}

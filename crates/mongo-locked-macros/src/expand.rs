@@ -1,0 +1,165 @@
+//! The expansion: evaluate the keys, then make one call to the core with the body as a closure.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt};
+
+use crate::function::{Function, Shape, async_block, future_output};
+use crate::keys::Keys;
+use crate::name;
+use crate::parameters::Parameters;
+
+pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<TokenStream> {
+    let expansion = Expansion::new(keys, &item, shape);
+    let statements = match shape {
+        Shape::AsyncBlock => expansion.around_async_block(&mut item)?,
+        Shape::Sync | Shape::Async => expansion.around_body(&mut item)?,
+    };
+    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
+    Ok(item.into_token_stream())
+}
+
+struct Expansion<'a> {
+    keys: &'a Keys,
+    shape: Shape,
+    /// The path of the core's hidden module.
+    private: TokenStream,
+    /// Where errors about the return type belong.
+    output: Span,
+    /// Variables that the user's code cannot see.
+    call: Ident,
+    returns: Ident,
+}
+
+impl<'a> Expansion<'a> {
+    fn new(keys: &'a Keys, item: &ItemFn, shape: Shape) -> Self {
+        let output = match &item.sig.output {
+            ReturnType::Default => item.sig.ident.span(),
+            ReturnType::Type(_, output) => output.span(),
+        };
+        let krate = &keys.krate;
+        Self {
+            keys,
+            shape,
+            private: quote!(#krate::__private),
+            output: Span::mixed_site().located_at(output),
+            call: Ident::new("__call", Span::mixed_site()),
+            returns: Ident::new("__returns", Span::mixed_site()),
+        }
+    }
+
+    fn around_body(&self, item: &mut ItemFn) -> Result<TokenStream> {
+        let parameters = Parameters::moved(&mut item.sig);
+        let (returns, block) = (&self.returns, &item.block);
+        let Parameters { capture, unpack, .. } = &parameters;
+        let asyncness = (self.shape == Shape::Async).then(|| quote!(async move));
+        // The branch that never runs gives the body its return type, for `?` and for coercions.
+        let body = quote!(#asyncness {
+            if false { #capture return #returns.value(); }
+            #unpack
+            match () { () => #block }
+        });
+        let (infer, prepare, run) = (self.infer(), self.prepare(&parameters)?, self.run(&body));
+        Ok(quote!(#infer #prepare #run))
+    }
+
+    /// The keys are evaluated at the call, so that the future borrows no more than it did.
+    fn around_async_block(&self, item: &mut ItemFn) -> Result<TokenStream> {
+        let (private, returns, signature) = (&self.private, &self.returns, item.sig.clone());
+        let named = match &signature.output {
+            ReturnType::Type(_, output) => future_output(output),
+            ReturnType::Default => None,
+        };
+        let infer = named.map_or_else(
+            || [self.infer(), quote!(let #returns = #returns.output();)].into_iter().collect(),
+            |output| quote!(let #returns = #private::Returns::<#output>::INFERRED;),
+        );
+        let mut prepare = TokenStream::new();
+        if let Some(expr) = async_block(item)
+            && let Expr::Async(original) = expr
+        {
+            prepare = self.prepare(&Parameters::left(&signature, &mut original.block))?;
+            let block = &original.block;
+            let run = self.run(&quote!(async move {
+                if false { return #returns.value(); }
+                match () { () => #block }
+            }));
+            *expr = Expr::Verbatim(quote!(async move { #run }));
+        }
+        let (last, items) = (item.block.stmts.pop(), &item.block.stmts);
+        Ok(quote!(#(#items)* #infer #prepare #last))
+    }
+
+    fn infer(&self) -> TokenStream {
+        let Self { private, returns, .. } = self;
+        quote! {
+            let #returns = #private::Returns::INFERRED;
+            if false { return #returns.value(); }
+        }
+    }
+
+    /// A statement of its own, so that no temporary of a key lives across an `await`.
+    fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
+        let Self { private, call, keys: Keys { name, fields, locks, lease, cancel, krate, .. }, .. } = self;
+        if let Some(lease) = lease.as_ref().filter(|lease| variables.contains(lease)) {
+            return Err(Error::new(
+                lease.span(),
+                format!("`{lease}` is a parameter; give the lease another name"),
+            ));
+        }
+        let name = name::expand(name, variables)?;
+        let locks = locks.iter().map(|locks| {
+            let locks = quote_spanned!(Span::call_site().located_at(locks.span())=> &(#locks));
+            quote!(<#krate::Locks as ::core::clone::Clone>::clone(#locks))
+        });
+        let cancel = cancel.is_some();
+        Ok(quote! {
+            let #call = {
+                #lend
+                #private::Call {
+                    name: #name,
+                    #(locks: ::core::option::Option::Some(#locks),)*
+                    #(#fields,)*
+                    cancel_on_loss: #cancel,
+                    ..::core::default::Default::default()
+                }
+            };
+        })
+    }
+
+    fn run(&self, body: &TokenStream) -> TokenStream {
+        let Self { private, call, returns, .. } = self;
+        let lease = self.keys.lease.as_ref().map_or_else(|| quote!(_), ToTokens::to_token_stream);
+        // The probes come after the body, which is what tells the type behind an `impl Trait`.
+        let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
+        let (succeeded, luggage) = (probe(quote!(succeeded)), probe(quote!(luggage)));
+        let run = match self.shape {
+            Shape::Sync => quote!(#call.run_blocking(#returns, move |#lease| #body, #succeeded)),
+            _ => quote!(#call.run(#returns, move |#lease| #body, #succeeded, #luggage).await),
+        };
+        let error = Ident::new("__error", self.output);
+        let at_output = |path: TokenStream| -> TokenStream {
+            let relocate = |mut token: proc_macro2::TokenTree| {
+                token.set_span(token.span().located_at(self.output));
+                token
+            };
+            path.into_iter().map(relocate).collect()
+        };
+        let private = at_output(private.clone());
+        let fallback = match &self.keys.or_else {
+            None => quote_spanned!(self.output=> #private::carry(#error)),
+            Some(or_else) => {
+                let timing = at_output(probe(quote!(timing)));
+                let refuse = quote_spanned!(self.output=> let timing = #timing; #private::probes::refuse_future(timing));
+                quote!({ #refuse; #returns.or_else(#error, #or_else) })
+            }
+        };
+        quote_spanned! {Span::mixed_site()=>
+            match #run {
+                ::core::result::Result::Ok(__value) => __value,
+                ::core::result::Result::Err(#error) => #fallback,
+            }
+        }
+    }
+}

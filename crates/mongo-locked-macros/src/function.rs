@@ -1,0 +1,135 @@
+//! The function under the attribute: which shape it has, and whether it can be locked.
+
+use proc_macro2::{Span, TokenStream};
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Error, Expr, ExprAsync, GenericArgument, ItemFn, PathArguments, PathSegment, Result, ReturnType, Stmt,
+    TraitItemFn, Type, TypeParamBound, parse_quote,
+};
+
+use crate::keys::Keys;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Sync,
+    Async,
+    /// A plain `fn` whose body is `async { ... }` or `Box::pin(async { ... })`, as `#[async_trait]` writes.
+    AsyncBlock,
+}
+
+pub struct Function {
+    pub item: ItemFn,
+    pub shape: Shape,
+}
+
+impl Function {
+    pub fn parse(tokens: TokenStream) -> Result<Self> {
+        let Ok(mut item) = syn::parse2::<ItemFn>(tokens.clone()) else {
+            return Err(match syn::parse2::<TraitItemFn>(tokens) {
+                Ok(method) => Error::new_spanned(
+                    method.semi_token,
+                    "there is no body to lock; put `#[mongo_locked]` on each implementation",
+                ),
+                Err(_) => Error::new(Span::call_site(), "`#[mongo_locked]` goes on a function or a method"),
+            });
+        };
+        let shape = match (item.sig.asyncness, async_block(&mut item)) {
+            (Some(_), _) => Shape::Async,
+            (None, Some(_)) => Shape::AsyncBlock,
+            (None, None) => Shape::Sync,
+        };
+        Ok(Self { item, shape })
+    }
+
+    pub fn check(&self, keys: &Keys) -> Result<()> {
+        let signature = &self.item.sig;
+        if let Some(word) = signature.constness {
+            return Err(Error::new(word.span, "a lock cannot be taken at compile time; remove `const`"));
+        }
+        match &signature.output {
+            ReturnType::Default if keys.or_else.is_none() => {
+                return Err(Error::new(
+                    signature.ident.span(),
+                    "this function cannot return a lock error; return `Result<(), mongo_locked::Error>`, \
+                     or add `or_else = |error| ...`",
+                ));
+            }
+            ReturnType::Type(_, output) if self.shape != Shape::AsyncBlock && future(output).is_some() => {
+                return Err(Error::new_spanned(
+                    output,
+                    "this future would run after the lock is released; make this an `async fn` that awaits it, \
+                     or make the whole body one `async` block",
+                ));
+            }
+            _ => {}
+        }
+        match &keys.cancel {
+            Some(cancel) if self.shape == Shape::Sync => Err(Error::new(
+                cancel.span(),
+                "only an async body can be cancelled; add `lease = lease` and check `lease.is_held()` instead",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The async block that is all that the function runs.
+pub fn async_block(item: &mut ItemFn) -> Option<&mut Expr> {
+    fn find(expr: &mut Expr) -> Option<&mut Expr> {
+        match expr {
+            Expr::Async(ExprAsync { .. }) => Some(expr),
+            Expr::Group(group) => find(&mut group.expr),
+            Expr::Call(call) if call.args.len() == 1 && is_box_pin(&call.func) => find(&mut call.args[0]),
+            Expr::MethodCall(call) if call.method == "boxed" || call.method == "boxed_local" => {
+                find(&mut call.receiver)
+            }
+            _ => None,
+        }
+    }
+    match item.block.stmts.as_mut_slice() {
+        [items @ .., Stmt::Expr(last, None)] if items.iter().all(|item| matches!(item, Stmt::Item(_))) => {
+            find(last)
+        }
+        _ => None,
+    }
+}
+
+fn is_box_pin(function: &Expr) -> bool {
+    let Expr::Path(function) = function else { return false };
+    let names: Vec<_> = function.path.segments.iter().map(|segment| &segment.ident).collect();
+    matches!(names[..], [.., owner, name] if owner == "Box" && name == "pin")
+}
+
+/// The `Future<Output = T>` in `impl Future<Output = T>`. Other futures are caught by their type.
+fn future(output: &Type) -> Option<&PathSegment> {
+    match output {
+        Type::Group(group) => future(&group.elem),
+        Type::ImplTrait(opaque) => opaque.bounds.iter().find_map(|bound| match bound {
+            TypeParamBound::Trait(bound) => {
+                bound.path.segments.last().filter(|name| name.ident == "Future" || name.ident == "IntoFuture")
+            }
+            _ => None,
+        }),
+        _ => None,
+    }
+}
+
+/// The `T` in `impl Future<Output = T>`, as it can be written in an expression.
+pub fn future_output(output: &Type) -> Option<Type> {
+    struct EraseImpl;
+
+    impl VisitMut for EraseImpl {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            match ty {
+                Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote!(_),
+                _ => visit_mut::visit_type_mut(self, ty),
+            }
+        }
+    }
+
+    let PathArguments::AngleBracketed(arguments) = &future(output)?.arguments else { return None };
+    let Some(GenericArgument::AssocType(output)) = arguments.args.first() else { return None };
+    let mut output = output.ty.clone();
+    EraseImpl.visit_type_mut(&mut output);
+    Some(output)
+}

@@ -1,0 +1,102 @@
+//! The lock's name: a template over the parameters, or any expression.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::{Error, Expr, ExprLit, Lit, LitStr, Member, Result};
+
+use crate::values::ungrouped;
+
+const MAX_BYTES: usize = 512;
+
+/// An expression for the name as a `String`.
+pub fn expand(name: &Expr, variables: &[Ident]) -> Result<TokenStream> {
+    match ungrouped(name) {
+        Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => Template { literal, variables }.expand(),
+        _ => Ok(quote!(::std::string::ToString::to_string(&(#name)))),
+    }
+}
+
+struct Template<'a> {
+    literal: &'a LitStr,
+    variables: &'a [Ident],
+}
+
+impl Template<'_> {
+    fn expand(&self) -> Result<TokenStream> {
+        let text = self.literal.value();
+        let (mut format, mut arguments, mut fixed_bytes) = (String::new(), Vec::new(), 0);
+        let mut rest = text.as_str();
+        while let Some(next) = rest.chars().next() {
+            let is_brace = matches!(next, '{' | '}');
+            let is_doubled = is_brace && rest[1..].starts_with(next);
+            if !is_brace || is_doubled {
+                let (taken, after) = rest.split_at(if is_doubled { 2 } else { next.len_utf8() });
+                format.push_str(taken);
+                fixed_bytes += next.len_utf8();
+                rest = after;
+                continue;
+            }
+            let (placeholder, after) =
+                rest.strip_prefix('{').and_then(|inside| inside.split_once('}')).ok_or_else(|| {
+                    self.error(format!("unmatched `{next}`; write `{next}{next}` for the character itself"))
+                })?;
+            let (place, style) = placeholder.split_at(placeholder.find(':').unwrap_or(placeholder.len()));
+            arguments.push(self.place(place.trim())?);
+            format.extend(["{", style, "}"]);
+            rest = after;
+        }
+        if text.is_empty() || fixed_bytes > MAX_BYTES {
+            return Err(self.error(format!("name must be 1 to {MAX_BYTES} bytes long, not {fixed_bytes}")));
+        }
+        let format = LitStr::new(&format, self.literal.span());
+        Ok(quote!(::std::format!(#format #(, #arguments)*)))
+    }
+
+    /// Reads `order.lines.0`.
+    fn place(&self, place: &str) -> Result<TokenStream> {
+        let span = self.literal.span();
+        let mut parts = place.split('.');
+        let root = parts.next().and_then(|root| self.root(root)).ok_or_else(|| self.unknown(place))?;
+        let field = |part: &str| {
+            let parse = |text: &str| LitStr::new(text, span).parse::<Member>();
+            parse(part).or_else(|_| parse(&format!("r#{part}"))).map_err(|_| {
+                self.error(format!(
+                    "`{{{place}}}` is more than a parameter and its fields; write the name as `format!(...)`"
+                ))
+            })
+        };
+        let fields = parts.map(field).collect::<Result<Vec<_>>>()?;
+        Ok(quote!(#root #(.#fields)*))
+    }
+
+    fn root(&self, name: &str) -> Option<TokenStream> {
+        let span = self.literal.span();
+        let name = name.trim_start_matches("r#");
+        if let Some(variable) = self.variables.iter().find(|variable| variable.unraw() == name) {
+            // Inside `macro_rules!`, only the parameter's own span can see it.
+            let mut variable = variable.clone();
+            variable.set_span(variable.span().located_at(span));
+            return Some(variable.into_token_stream());
+        }
+        let is_constant = name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase);
+        let constant = is_constant.then(|| LitStr::new(name, span).parse::<Ident>().ok());
+        constant.flatten().map(ToTokens::into_token_stream)
+    }
+
+    fn unknown(&self, place: &str) -> Error {
+        let names = self.variables.iter().map(|variable| variable.unraw().to_string());
+        let choices: Vec<_> =
+            names.filter(|name| !name.starts_with("__")).map(|name| format!("`{{{name}}}`")).collect();
+        let advice = if choices.is_empty() {
+            "this function has no parameters; write `{{` and `}}` for braces".to_owned()
+        } else {
+            format!("write {}, or a field of one", choices.join(" or "))
+        };
+        self.error(format!("unknown placeholder `{{{place}}}`; {advice}"))
+    }
+
+    fn error(&self, message: String) -> Error {
+        Error::new(self.literal.span(), message)
+    }
+}

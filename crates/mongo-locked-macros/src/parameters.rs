@@ -1,0 +1,154 @@
+//! The parameters: the keys may read them, and then the body owns them, so that they drop before the release.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Attribute, Block, Expr, FnArg, Pat, Signature, Stmt, parse_quote};
+
+#[derive(Default)]
+pub struct Parameters {
+    /// Every variable that the keys can see.
+    pub variables: Vec<Ident>,
+    /// Statements that show the keys the variables of patterns that only the body matches.
+    pub lend: TokenStream,
+    /// Statements that make a `move` closure capture every parameter whole.
+    pub capture: TokenStream,
+    /// Statements that match those patterns in the body.
+    pub unpack: TokenStream,
+}
+
+impl Parameters {
+    /// For a function whose whole body moves under the lock.
+    pub fn moved(signature: &mut Signature) -> Self {
+        let mut parameters = Self::default();
+        for (index, input) in signature.inputs.iter_mut().enumerate() {
+            let (attributes, mut owners) = variables(input);
+            parameters.variables.extend(owners.clone());
+            // What a pattern leaves unbound cannot be captured, so the body gets the whole argument.
+            if let FnArg::Typed(input) = input
+                && Bindings::of(&input.pat).is_partial
+            {
+                let whole = format_ident!("__argument{index}", span = Span::mixed_site());
+                let pattern = std::mem::replace(&mut *input.pat, parse_quote!(mut #whole));
+                if !owners.is_empty() {
+                    parameters.lend(&attributes, &pattern, &whole);
+                    let mentions = mention(&attributes, &owners);
+                    parameters.unpack.extend(quote!(#(#attributes)* let #pattern = #whole; #mentions));
+                }
+                owners = vec![whole];
+            }
+            // Captures drop in the order of their first mention, and parameters last to first.
+            let (mentions, earlier) = (mention(&attributes, &owners), &parameters.capture);
+            parameters.capture = quote!(#mentions #earlier);
+        }
+        parameters
+    }
+
+    /// For a function that returns an async block, which captures what its author chose.
+    pub fn left(signature: &Signature, block: &mut Block) -> Self {
+        let variables = signature.inputs.iter().flat_map(|input| variables(input).1).collect();
+        let mut parameters = Self { variables, ..Self::default() };
+        if signature.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait") {
+            parameters.follow_async_trait(block);
+        }
+        parameters
+    }
+
+    /// `#[async_trait]` binds each parameter again in the block, and a pattern as `let pattern = { ...; __arg1 }`.
+    fn follow_async_trait(&mut self, block: &mut Block) {
+        for statement in &mut block.stmts {
+            let Stmt::Local(local) = statement else { continue };
+            if matches!(local.pat, Pat::Type(_)) {
+                // `let __ret: T = body`
+                break;
+            }
+            if let Some(Expr::Block(value)) = local.init.as_ref().map(|init| &*init.expr)
+                && let Some(Stmt::Expr(Expr::Path(whole), None)) = value.block.stmts.last()
+                && let Some(whole) = whole.path.get_ident()
+            {
+                self.variables.extend(Bindings::of(&local.pat).variables);
+                self.lend(&conditions(&local.attrs), &local.pat, whole);
+            }
+            // A parameter may be there only for the lock's name.
+            local.attrs.push(parse_quote!(#[allow(unused_variables)]));
+        }
+    }
+
+    fn lend(&mut self, attributes: &[Attribute], pattern: &Pat, whole: &Ident) {
+        let mut pattern = pattern.clone();
+        ByReference.visit_pat_mut(&mut pattern);
+        let mentions = mention(attributes, &Bindings::of(&pattern).variables);
+        self.lend.extend(quote!(#(#attributes)* let #pattern = &#whole; #mentions));
+    }
+}
+
+fn variables(input: &FnArg) -> (Vec<Attribute>, Vec<Ident>) {
+    match input {
+        FnArg::Receiver(receiver) => (conditions(&receiver.attrs), vec![receiver.self_token.into()]),
+        FnArg::Typed(input) => (conditions(&input.attrs), Bindings::of(&input.pat).variables),
+    }
+}
+
+fn conditions(attributes: &[Attribute]) -> Vec<Attribute> {
+    attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).cloned().collect()
+}
+
+fn mention(attributes: &[Attribute], variables: &[Ident]) -> TokenStream {
+    let mention = |variable: &Ident| {
+        let underscore = variable.to_string().starts_with('_');
+        let allow = underscore.then(|| quote!(#[allow(clippy::used_underscore_binding)]));
+        quote!(#(#attributes)* #allow let _ = &#variable;)
+    };
+    variables.iter().rev().map(mention).collect()
+}
+
+#[derive(Default)]
+struct Bindings {
+    variables: Vec<Ident>,
+    /// Whether the variables may own less than the whole value.
+    is_partial: bool,
+}
+
+impl Bindings {
+    fn of(pattern: &Pat) -> Self {
+        let mut bindings = Self::default();
+        bindings.visit_pat_mut(&mut pattern.clone());
+        bindings
+    }
+}
+
+impl VisitMut for Bindings {
+    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+        match pattern {
+            // By convention a unit struct, such as `PhantomData`.
+            Pat::Ident(unit) if unit.ident.to_string().starts_with(char::is_uppercase) => {
+                self.is_partial = true
+            }
+            Pat::Ident(binding) => {
+                self.is_partial |= binding.by_ref.is_some();
+                if !self.variables.contains(&binding.ident) {
+                    self.variables.push(binding.ident.clone());
+                }
+            }
+            Pat::Struct(fields) => self.is_partial |= fields.rest.is_some(),
+            Pat::Tuple(_) | Pat::TupleStruct(_) | Pat::Slice(_) | Pat::Paren(_) | Pat::Reference(_) => {}
+            _ => self.is_partial = true,
+        }
+        visit_mut::visit_pat_mut(self, pattern);
+    }
+}
+
+/// Strips what a pattern may not say when it is matched against a reference.
+struct ByReference;
+
+impl VisitMut for ByReference {
+    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+        while let Pat::Reference(reference) = pattern {
+            *pattern = (*reference.pat).clone();
+        }
+        if let Pat::Ident(binding) = pattern {
+            (binding.by_ref, binding.mutability) = (None, None);
+        }
+        visit_mut::visit_pat_mut(self, pattern);
+    }
+}

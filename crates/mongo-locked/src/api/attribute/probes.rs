@@ -1,0 +1,142 @@
+//! Questions about a locked function's return type, which the macro cannot answer from syntax: it may be
+//! an alias.
+//!
+//! Each question is a method of several traits, implemented for `&&Returns`, `&Returns` and `Returns`.
+//! Called on `&&Returns`, it resolves to the first of those whose bounds hold.
+
+use std::convert::{Infallible, identity};
+use std::marker::PhantomData;
+
+use crate::error::Error;
+
+/// Stands for the return type `T`. The expansion lets inference find it, since `impl Trait` has no name.
+pub struct Returns<T>(PhantomData<fn(T) -> T>);
+
+impl<T> Clone for Returns<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Returns<T> {}
+
+impl<T> Returns<T> {
+    /// Whichever type inference finds.
+    pub const INFERRED: Self = Self(PhantomData);
+
+    /// For `if false { return returns.value() }`, which ties `T` to a function or an async block.
+    #[must_use]
+    pub fn value(self) -> T {
+        unreachable!("only called under `if false`")
+    }
+
+    /// The output of a returned future.
+    #[must_use]
+    pub fn output(self) -> Returns<T::Output>
+    where
+        T: Future,
+    {
+        Returns::INFERRED
+    }
+
+    /// Calls the `or_else` key, giving a closure its types.
+    pub fn or_else(self, error: Error, or_else: impl FnOnce(Error) -> T) -> T {
+        or_else(error)
+    }
+}
+
+/// A `Result` has succeeded if it is `Ok`.
+pub trait Fallible<T>: Sized {
+    /// Tells a success from a failure.
+    fn succeeded(self) -> fn(&T) -> bool;
+}
+
+impl<T, E> Fallible<Result<T, E>> for &Returns<Result<T, E>> {
+    fn succeeded(self) -> fn(&Result<T, E>) -> bool {
+        Result::is_ok
+    }
+}
+
+/// Any other value is a success.
+pub trait Plain<T>: Sized {
+    /// Tells a success from a failure.
+    fn succeeded(self) -> fn(&T) -> bool {
+        |_| true
+    }
+}
+
+impl<T> Plain<T> for Returns<T> {}
+
+/// The part of a body's value that may be kept across the `await` of the release.
+///
+/// A future can be `Send` though its output is not, as with `Result<(), Box<dyn Error>>`. Keeping such a
+/// value across an `await` would take that away, so `pack` hands it back and the release blocks instead.
+pub struct Luggage<T, Packed> {
+    pub(super) pack: fn(T) -> Result<Packed, T>,
+    pub(super) unpack: fn(Packed) -> T,
+}
+
+/// Every value is `Send`.
+pub trait AllSend<T>: Sized {
+    /// Packs everything.
+    fn luggage(self) -> Luggage<T, T> {
+        Luggage { pack: Ok, unpack: identity }
+    }
+}
+
+impl<T: Send> AllSend<T> for &&Returns<T> {}
+
+/// Only `Ok` values are `Send`.
+pub trait OkSend<T, E>: Sized {
+    /// Packs a success.
+    fn luggage(self) -> Luggage<Result<T, E>, T> {
+        Luggage { pack: |result| result.map_err(Err), unpack: Ok }
+    }
+}
+
+impl<T: Send, E> OkSend<T, E> for &Returns<Result<T, E>> {}
+
+/// No value is known to be `Send`.
+pub trait NoneSend<T>: Sized {
+    /// Packs nothing.
+    fn luggage(self) -> Luggage<T, Infallible> {
+        Luggage { pack: Err, unpack: |never| match never {} }
+    }
+}
+
+impl<T> NoneSend<T> for Returns<T> {}
+
+/// A future would do its work after the release.
+pub trait Deferred: Sized {
+    /// Something that [`refuse_future`] refuses.
+    fn timing(self) -> ReturnedFuture {
+        ReturnedFuture
+    }
+}
+
+impl<T: IntoFuture> Deferred for &Returns<T> {}
+
+/// Any other value is the end of the work.
+pub trait Immediate: Sized {
+    /// Something that [`refuse_future`] accepts.
+    fn timing(self) {}
+}
+
+impl<T> Immediate for Returns<T> {}
+
+/// The answer of [`Deferred`].
+pub struct ReturnedFuture;
+
+/// The answer of [`Immediate`].
+#[diagnostic::on_unimplemented(
+    message = "this future would run after the lock is released",
+    label = "a future",
+    note = "make this an `async fn`, and await the future in its body"
+)]
+pub trait EndsUnderTheLock {}
+
+#[diagnostic::do_not_recommend]
+impl EndsUnderTheLock for () {}
+
+/// Compiles unless the function returns a future.
+pub fn refuse_future(_: impl EndsUnderTheLock) {}
