@@ -91,9 +91,9 @@ impl Locks {
     pub async fn get_lock_status(&self, name: &str) -> Result<LockStatus> {
         let name = checked_name(name)?;
         let (mut record, now) = self.0.engine.read(&name).await?;
-        let mut expired = record.leases.iter().filter(|lease| lease.expires_at <= now).peekable();
-        let (any_expired, holder_expired) =
-            (expired.peek().is_some(), expired.any(|lease| lease.locked_at.is_some()));
+        let expired = || record.leases.iter().filter(|lease| lease.expires_at <= now);
+        let any_expired = expired().next().is_some();
+        let holder_expired = expired().any(|lease| lease.locked_at.is_some());
         if any_expired {
             record = self.0.engine.sweep(&name).await?;
         }

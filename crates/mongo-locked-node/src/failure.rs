@@ -1,0 +1,74 @@
+//! An error, as the fields of a `LockError`.
+
+use mongo_locked::{Error, ErrorKind, LossReason};
+use serde::Serialize;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Serialize)]
+pub struct Failure {
+    code: &'static str,
+    message: String,
+    lock: Option<String>,
+    holder: Option<String>,
+    reason: Option<LossReason>,
+}
+
+impl Failure {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Self { code: kind.code(), message, lock: None, holder: None, reason: None }
+    }
+
+    pub fn invalid(message: String) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed".to_owned())
+    }
+
+    pub fn bug(what: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, format!("mongo-locked failed, which is a bug: {what}"))
+    }
+
+    /// Why the work under a lease should stop.
+    pub fn ending(lock: &str, reason: LossReason) -> Self {
+        let failure = match reason {
+            LossReason::Closed => Self::closed(),
+            _ => Self {
+                reason: Some(reason),
+                ..Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}"))
+            },
+        };
+        Self {
+            message: format!("lock {lock:?}: {}", failure.message),
+            lock: Some(lock.to_owned()),
+            ..failure
+        }
+    }
+
+    /// Calls a bad argument by the name that it has in Node.
+    pub fn renaming(mut self, rust: &str, node: &str) -> Self {
+        if let Some(complaint) = self.message.strip_prefix(rust) {
+            self.message = format!("{node}{complaint}");
+        }
+        self
+    }
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self {
+            lock: error.lock().map(str::to_owned),
+            holder: error.holder().map(str::to_owned),
+            reason: error.reason(),
+            ..Self::new(error.kind(), error.to_string()).renaming("max hold", "maxHold")
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::from(&error)
+    }
+}

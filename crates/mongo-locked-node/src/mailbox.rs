@@ -1,0 +1,111 @@
+//! The way from the engine's thread to JavaScript's: messages pile up, and one wake-up delivers them all.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use mongo_locked::__private::{Event, Observer};
+use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue};
+use napi::{Env, Status};
+use serde_json::{Value, json};
+
+use crate::call::Answer;
+use crate::failure::{Failure, Result};
+use crate::resources::Id;
+
+/// Weak, so it keeps Node alive only when told to.
+pub type Wake = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
+
+pub enum Message {
+    Reply(Id, Result<Answer>),
+    Event(&'static str, Value),
+}
+
+pub struct Mailbox {
+    /// `None` once JavaScript's thread is going away.
+    open: Mutex<Option<Open>>,
+    observed: AtomicBool,
+}
+
+struct Open {
+    wake: Wake,
+    messages: Vec<Message>,
+}
+
+impl Mailbox {
+    pub fn new(wake: Wake) -> Self {
+        Self { open: Mutex::new(Some(Open { wake, messages: Vec::new() })), observed: AtomicBool::new(false) }
+    }
+
+    pub fn post(&self, message: Message) {
+        // Waking under the lock keeps a Worker from being torn down in the middle of the call.
+        if let Some(Open { wake, messages }) = &mut *self.lock() {
+            messages.push(message);
+            if messages.len() == 1 {
+                wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
+            }
+        }
+    }
+
+    pub fn take(&self) -> Vec<Message> {
+        self.lock().as_mut().map(|open| std::mem::take(&mut open.messages)).unwrap_or_default()
+    }
+
+    /// Drops these messages and all later ones, which releases the grants that JavaScript never saw.
+    pub fn close(&self) {
+        let open = self.lock().take();
+        drop(open);
+    }
+
+    #[expect(deprecated, reason = "the suggested clone has no effect on the event loop")]
+    pub fn keep_alive(&self, env: Env, alive: bool) -> napi::Result<()> {
+        match &mut *self.lock() {
+            Some(open) if alive => open.wake.refer(&env),
+            Some(open) => open.wake.unref(&env),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether anyone wants the events that come with every call. The rare ones are always sent.
+    pub fn observe(&self, observed: bool) {
+        self.observed.store(observed, Ordering::Relaxed);
+    }
+
+    pub fn observer(self: &Arc<Self>) -> Observer {
+        let mailbox = self.clone();
+        Arc::new(move |event| {
+            let routine =
+                matches!(event, Event::Acquired { .. } | Event::Busy { .. } | Event::Released { .. });
+            if !routine || mailbox.observed.load(Ordering::Relaxed) {
+                mailbox.post(describe(event));
+            }
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Open>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn describe(event: Event<'_>) -> Message {
+    let ms = |duration: Duration| duration.as_secs_f64() * 1000.0;
+    let (name, fields) = match event {
+        Event::Acquired { lock, token, waited } => {
+            ("acquired", json!({ "lock": lock, "token": token, "waited": ms(waited) }))
+        }
+        Event::Busy { lock, holder, waited } => {
+            ("busy", json!({ "lock": lock, "holder": holder, "waited": ms(waited) }))
+        }
+        Event::Released { lock, token, held } => {
+            ("released", json!({ "lock": lock, "token": token, "held": ms(held) }))
+        }
+        Event::Lost { lock, token, held, reason } => {
+            ("lost", json!({ "lock": lock, "token": token, "held": ms(held), "reason": reason }))
+        }
+        Event::RenewalFailed { lock, token, error } => {
+            ("renewalFailed", json!({ "lock": lock, "token": token, "error": Failure::from(error) }))
+        }
+        Event::Warning { message } => ("warning", json!({ "message": message })),
+    };
+    Message::Event(name, fields)
+}

@@ -1,0 +1,122 @@
+//! Options as JavaScript sends them. Their types have been checked there, and the core checks their ranges.
+
+use std::time::Duration;
+
+use mongo_locked::{Builder, Holder, LockRequest, Locks, parse_duration};
+use serde::Deserialize;
+
+use crate::failure::{Failure, Result};
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum Span {
+    Milliseconds(f64),
+    Text(String),
+}
+
+impl Span {
+    pub fn read(&self, argument: &str) -> Result<Duration> {
+        match self {
+            Self::Milliseconds(ms) => Duration::try_from_secs_f64(*ms)
+                .map(|thousandfold| thousandfold / 1000)
+                .map_err(|_| Failure::invalid(format!("{argument} is out of range: {ms:e} ms"))),
+            Self::Text(text) => {
+                parse_duration(text).map_err(|error| Failure::invalid(format!("{argument}: {error}")))
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum ProcessId {
+    Number(u32),
+    Text(String),
+}
+
+impl From<ProcessId> for Holder {
+    fn from(id: ProcessId) -> Self {
+        match id {
+            ProcessId::Number(pid) => pid.into(),
+            ProcessId::Text(name) => name.into(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConnectOptions {
+    database: Option<String>,
+    collection: Option<String>,
+    holder: Option<String>,
+    timeout: Option<Span>,
+    create_indexes: Option<bool>,
+}
+
+impl ConnectOptions {
+    pub fn builder(self) -> Result<Builder> {
+        Ok(Locks::builder()
+            .with(self.database, Builder::database)
+            .with(self.collection, Builder::collection)
+            .with(self.holder, Builder::holder)
+            .with(read(self.timeout, "timeout")?, Builder::timeout)
+            .with(self.create_indexes, Builder::create_indexes))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LockOptions {
+    ttl: Option<Span>,
+    wait: Option<Span>,
+    max_hold: Option<Span>,
+    shared: bool,
+    limit: Option<u32>,
+    reentrant: bool,
+    holder: Option<String>,
+    every: Option<Span>,
+    remember: Option<Span>,
+}
+
+impl LockOptions {
+    pub fn apply<Names>(self, request: LockRequest<Names>) -> Result<LockRequest<Names>> {
+        let request = match self.wait {
+            Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => request.wait_forever(),
+            wait => request.with(read(wait, "wait")?, LockRequest::wait),
+        };
+        Ok(request
+            .with(read(self.ttl, "ttl")?, LockRequest::ttl)
+            .with(read(self.max_hold, "maxHold")?, LockRequest::max_hold)
+            .with(self.limit, LockRequest::limit)
+            .with(self.holder, LockRequest::holder)
+            .when(self.shared, LockRequest::shared)
+            .when(self.reentrant, LockRequest::reentrant))
+    }
+
+    pub fn apply_to_once(mut self, request: LockRequest) -> Result<LockRequest> {
+        let request = request
+            .with(read(self.every.take(), "every")?, LockRequest::every)
+            .with(read(self.remember.take(), "remember")?, LockRequest::remember);
+        self.apply(request)
+    }
+}
+
+fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
+    span.map(|span| span.read(argument)).transpose()
+}
+
+/// Calls a builder's method only for an option that was given, so that the defaults stay in the core.
+pub trait Optionally: Sized {
+    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+
+    fn when(self, wanted: bool, set: impl FnOnce(Self) -> Self) -> Self {
+        if wanted { set(self) } else { self }
+    }
+}
+
+impl<Builder> Optionally for Builder {}

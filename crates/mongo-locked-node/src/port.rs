@@ -1,0 +1,118 @@
+//! The object through which JavaScript reaches the core.
+
+use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use mongo_locked::__private::spawn;
+use mongo_locked::Lease;
+use napi::Env;
+use napi_derive::napi;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::call::{Answer, Call};
+use crate::failure::{Failure, Result};
+use crate::mailbox::{Mailbox, Message, Wake};
+use crate::resources::{Id, Resource, Resources, ending};
+
+#[napi]
+pub struct Port {
+    resources: Rc<RefCell<Resources>>,
+    mailbox: Arc<Mailbox>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Delivery {
+    Reply(Id, Result<Value>),
+    Event(&'static str, Value),
+}
+
+#[napi]
+#[allow(clippy::needless_pass_by_value, reason = "napi hands over owned strings")]
+impl Port {
+    /// `wake` is called when there is something to `receive`.
+    #[napi(constructor, catch_unwind)]
+    pub fn new(env: Env, wake: Wake) -> napi::Result<Self> {
+        let (resources, mailbox) = (Rc::<RefCell<Resources>>::default(), Arc::new(Mailbox::new(wake)));
+        // The engine outlives a Worker. Hooks run last in, first out, so this runs before Node frees `wake`.
+        env.add_env_cleanup_hook((resources.clone(), mailbox.clone()), |(resources, mailbox)| {
+            mailbox.close();
+            resources.borrow_mut().abandon_all();
+        })?;
+        Ok(Self { resources, mailbox })
+    }
+
+    /// Starts a call. The engine has one thread, so calls reach the core in this order.
+    #[napi(catch_unwind)]
+    pub fn send(&self, id: Id, call: String, observed: bool) {
+        self.mailbox.observe(observed);
+        let resources = &mut *self.resources.borrow_mut();
+        let work = serde_json::from_str::<Call>(&call)
+            .map_err(Failure::bug)
+            .and_then(|call| call.prepare(resources, &self.mailbox));
+        let mailbox = self.mailbox.clone();
+        let task = spawn(async move {
+            let outcome = AssertUnwindSafe(async { work?.await }).catch_unwind().await;
+            mailbox.post(Message::Reply(id, outcome.unwrap_or_else(|_| Err(Failure::bug("it panicked")))));
+        });
+        match task {
+            Ok(task) => resources.insert(id, Resource::Task(task)),
+            Err(error) => self.mailbox.post(Message::Reply(id, Err(error.into()))),
+        }
+    }
+
+    /// The replies and events so far.
+    #[napi(catch_unwind)]
+    pub fn receive(&self) -> napi::Result<String> {
+        let resources = &mut *self.resources.borrow_mut();
+        let deliver = |message| match message {
+            Message::Event(name, fields) => Delivery::Event(name, fields),
+            Message::Reply(id, outcome) => {
+                let wanted = resources.remove(id).is_some();
+                let keep = |Answer { value, resource }| {
+                    // A grant that raced its cancellation is dropped here, which releases it.
+                    if let Some(resource) = resource.filter(|_| wanted) {
+                        resources.insert(id, resource);
+                    }
+                    value
+                };
+                Delivery::Reply(id, outcome.map(keep))
+            }
+        };
+        to_json(&self.mailbox.take().into_iter().map(deliver).collect::<Vec<_>>())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn discard(&self, id: Id) {
+        self.resources.borrow_mut().discard(id);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn abandon(&self, grant: Id) -> bool {
+        self.resources.borrow_mut().abandon(grant)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn is_held(&self, grant: Id, index: u32) -> bool {
+        self.resources.borrow().lease(grant, index as usize).is_ok_and(Lease::is_held)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn ending(&self, grant: Id, index: u32) -> napi::Result<Option<String>> {
+        let resources = self.resources.borrow();
+        resources.lease(grant, index as usize).ok().and_then(ending).as_ref().map(to_json).transpose()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn keep_alive(&self, env: Env, alive: bool) -> napi::Result<()> {
+        self.mailbox.keep_alive(env, alive)
+    }
+}
+
+fn to_json(value: &impl Serialize) -> napi::Result<String> {
+    serde_json::to_string(value).map_err(|error| napi::Error::from_reason(error.to_string()))
+}

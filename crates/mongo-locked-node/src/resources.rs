@@ -1,0 +1,102 @@
+//! What JavaScript refers to by number. A call's id names its task, and then whatever the call produced.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::stream::ReadyChunks;
+use mongo_locked::__private::Turn;
+use mongo_locked::{Lease, List, Locks};
+use tokio::sync::Mutex;
+use tokio::task::AbortHandle;
+
+use crate::failure::{Failure, Result};
+
+pub type Id = i64;
+pub type Pages = Arc<Mutex<ReadyChunks<List>>>;
+
+pub enum Resource {
+    Task(AbortHandle),
+    Client(Locks),
+    Pages(Pages),
+    Grant(Grant),
+}
+
+/// The leases of one call. Dropping it releases them.
+pub struct Grant {
+    pub leases: Vec<Lease>,
+    /// Present if a body runs under them.
+    pub turn: Option<Turn>,
+}
+
+#[derive(Default)]
+pub struct Resources(HashMap<Id, Resource>);
+
+impl Resources {
+    pub fn insert(&mut self, id: Id, resource: Resource) {
+        self.0.insert(id, resource);
+    }
+
+    pub fn remove(&mut self, id: Id) -> Option<Resource> {
+        self.0.remove(&id)
+    }
+
+    /// Cancels a call, or lets go of what it produced.
+    pub fn discard(&mut self, id: Id) {
+        if let Some(Resource::Task(task)) = self.remove(id) {
+            task.abort();
+        }
+    }
+
+    /// As `discard`, but leaves leases to expire, since work that they guard may still be under way. Returns
+    /// whether any was held.
+    pub fn abandon(&mut self, id: Id) -> bool {
+        let held = self.leases(id).iter().filter(|lease| lease.view().abandon()).count();
+        self.discard(id);
+        held > 0
+    }
+
+    pub fn abandon_all(&mut self) {
+        for id in self.0.keys().copied().collect::<Vec<_>>() {
+            self.abandon(id);
+        }
+    }
+
+    /// JavaScript discards a client once it has closed.
+    pub fn client(&self, id: Id) -> Result<Locks> {
+        match self.0.get(&id) {
+            Some(Resource::Client(locks)) => Ok(locks.clone()),
+            _ => Err(Failure::closed()),
+        }
+    }
+
+    pub fn pages(&self, id: Id) -> Result<Pages> {
+        match self.0.get(&id) {
+            Some(Resource::Pages(pages)) => Ok(pages.clone()),
+            _ => Err(Failure::bug("no such list")),
+        }
+    }
+
+    pub fn leases(&self, id: Id) -> &[Lease] {
+        match self.0.get(&id) {
+            Some(Resource::Grant(grant)) => &grant.leases,
+            _ => &[],
+        }
+    }
+
+    pub fn lease(&self, id: Id, index: usize) -> Result<&Lease> {
+        self.leases(id).get(index).ok_or_else(|| Failure::bug("no such lease"))
+    }
+
+    pub fn take_grant(&mut self, id: Id) -> Result<Grant> {
+        match self.remove(id) {
+            Some(Resource::Grant(grant)) => Ok(grant),
+            _ => Err(Failure::bug("no such grant")),
+        }
+    }
+}
+
+/// Why the work under `lease` should stop, if it should by now.
+pub fn ending(lease: &Lease) -> Option<Failure> {
+    lease.lost().now_or_never().map(|reason| Failure::ending(lease.name(), reason))
+}

@@ -1,0 +1,93 @@
+// Turns the addon's numbered calls into promises, and keeps Node alive while one is pending.
+
+import { onAbort } from './abort.js';
+import { loadAddon, type Port } from './addon.js';
+import { type Calls, type Delivery, type Id, type Outcome, toError } from './protocol.js';
+import { isObserved, publish } from './telemetry.js';
+
+type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
+type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
+
+const listeners = new Map<Id, (outcome: Outcome<never>) => void>();
+let opened: Port | undefined;
+let lastId = 0;
+let pending = 0;
+
+/** The binary is loaded on first use, so an import costs little. */
+export function port(): Port {
+  opened ??= new (loadAddon().Port)(receive);
+  return opened;
+}
+
+export function nextId(): Id {
+  return ++lastId;
+}
+
+/** Starts a call that does not keep Node alive. */
+export function send<Name extends keyof Calls>(
+  id: Id,
+  name: Name,
+  args: Arguments<Name>,
+  listener: (outcome: Outcome<Answer<Name>>) => void,
+): void {
+  port().send(id, `{"${name}":${JSON.stringify(args)}}`, isObserved());
+  listeners.set(id, listener);
+}
+
+/** Makes a call. Give an `id` to refer to what it produces. */
+export async function call<Name extends keyof Calls>(
+  name: Name,
+  args: Arguments<Name>,
+  id = nextId(),
+  signal?: AbortSignal,
+): Promise<Answer<Name>> {
+  if (signal?.aborted) throw signal.reason;
+  let stopListening: (() => void) | undefined;
+  keepAlive();
+  try {
+    const outcome = await new Promise<Outcome<Answer<Name>>>((resolve, reject) => {
+      stopListening =
+        signal &&
+        onAbort(signal, () => {
+          discard(id);
+          reject(signal.reason);
+        });
+      send(id, name, args, resolve);
+    });
+    // An abort between the reply and this line has discarded the grant.
+    if (signal?.aborted) throw signal.reason;
+    // Made here, after the await, the error gets the stack of the callers that await it.
+    if (outcome.Err) throw toError(outcome.Err);
+    return outcome.Ok;
+  } finally {
+    letExit();
+    stopListening?.();
+  }
+}
+
+/** Cancels a call, or lets go of what it produced. A grant is released. */
+export function discard(id: Id): void {
+  listeners.delete(id);
+  port().discard(id);
+}
+
+export function keepAlive(): void {
+  if (pending === 0) port().keepAlive(true);
+  pending++;
+}
+
+export function letExit(): void {
+  if (--pending === 0) port().keepAlive(false);
+}
+
+function receive(): void {
+  for (const [key, content] of JSON.parse(port().receive()) as Delivery[]) {
+    if (typeof key === 'string') {
+      publish(key, content as Exclude<typeof content, Outcome<unknown>>);
+    } else {
+      const listener = listeners.get(key);
+      listeners.delete(key);
+      listener?.(content as Outcome<never>);
+    }
+  }
+}

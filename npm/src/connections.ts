@@ -1,0 +1,72 @@
+// Opens clients, and knows which of them is the default.
+
+import * as read from './arguments.js';
+import { call, nextId } from './bridge.js';
+import { Client } from './client.js';
+import { LockError } from './error.js';
+import type { ConnectOptions, Locks } from './types.js';
+
+const LOCALHOST = 'mongodb://localhost:27017';
+
+/** In the order of the calls to `connect`, so the default does not depend on which server answers first. */
+const open = new Map<number, Locks | Promise<Locks>>();
+let lastClosed: Locks | undefined;
+
+/**
+ * Connects, and checks that the server and the collection will do. The first open connection is the default,
+ * which the package's other functions use.
+ *
+ * @param uri A MongoDB connection string, or `memory://` for a store in this process. By default it is the one
+ * in `MONGO_LOCKED_URI`. Only a call with no arguments at all falls back to `mongodb://localhost:27017`.
+ */
+export function connect(uri?: string, options?: ConnectOptions): Promise<Locks>;
+export async function connect(...args: unknown[]): Promise<Locks> {
+  const [given, options] = args;
+  const settings = read.connectOptions(options, 'options');
+  // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
+  const fallback = args.length === 0 ? LOCALHOST : undefined;
+  const uri = given === undefined ? (uriInEnvironment() ?? fallback) : read.text(given, 'uri');
+  if (uri === undefined) {
+    throw new LockError(
+      'NOT_CONFIGURED',
+      'there is no MongoDB URI: pass one to connect(), or set MONGO_LOCKED_URI',
+    );
+  }
+
+  const id = nextId();
+  const client: Locks = new Client(id, () => {
+    open.delete(id);
+    lastClosed = client;
+  });
+  const connecting = call('connect', [uri, settings], id).then(() => client);
+  open.set(id, connecting);
+  try {
+    await connecting;
+  } catch (error) {
+    open.delete(id);
+    throw error;
+  }
+  open.set(id, client);
+  return client;
+}
+
+/** After the last client has closed it stays the default, so a straggler gets `CLOSED` and does not reconnect. */
+export function existingDefault(): Locks | Promise<Locks> | undefined {
+  return open.values().next().value ?? lastClosed;
+}
+
+export function defaultClient(): Locks | Promise<Locks> {
+  if (!existingDefault()) {
+    const connecting = connect(undefined);
+    // Waiting on the same promise as later callers keeps this one ahead of them.
+    const shared = existingDefault();
+    if (!shared) return connecting;
+    connecting.catch(() => {});
+  }
+  return existingDefault() as Locks | Promise<Locks>;
+}
+
+// Read here and not in the core, since a Worker and a Jest test each have a `process.env` of their own.
+function uriInEnvironment(): string | undefined {
+  return process.env.MONGO_LOCKED_URI?.trim() || undefined;
+}

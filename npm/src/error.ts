@@ -1,0 +1,41 @@
+import type { LossReason } from './types.js';
+
+/** The class of a `LockError`. Later releases may add codes. */
+export type LockErrorCode =
+  | 'BUSY'
+  | 'LOST'
+  | 'UNAVAILABLE'
+  | 'UNAUTHORIZED'
+  | 'INVALID_ARGUMENT'
+  | 'NOT_CONFIGURED'
+  | 'INCOMPATIBLE'
+  | 'REENTERED'
+  | 'CLOSED';
+
+/** What went wrong, and with which lock. No error shows a password. */
+export class LockError extends Error {
+  static {
+    LockError.prototype.name = 'LockError';
+  }
+
+  /** The class of this error. */
+  readonly code: LockErrorCode;
+  /** The name of the lock, if the error is about one. */
+  declare readonly lock?: string;
+  /** For `BUSY`: who holds the lock. */
+  declare readonly holder?: string;
+  /** For `LOST`: why. */
+  declare readonly reason?: LossReason;
+  /** For `LOST`: what the body returned. The property is there if and only if the body ran. */
+  declare readonly value?: unknown;
+
+  constructor(
+    code: LockErrorCode,
+    message: string,
+    details?: Pick<LockError, 'lock' | 'holder' | 'reason' | 'value'>,
+  ) {
+    super(message);
+    this.code = code;
+    Object.assign(this, details);
+  }
+}

@@ -1,0 +1,111 @@
+// What one call was granted, until it is given back. Callers see it through the leases of lease.ts.
+
+import { getEventListeners } from 'node:events';
+import { call, discard, nextId, port, send } from './bridge.js';
+import { LockError } from './error.js';
+import { type Failure, type Id, toError } from './protocol.js';
+
+/** What is known of one lease. Most holders never ask for a signal, so all of it is filled in on demand. */
+interface Alarm {
+  controller?: AbortController;
+  watch?: Id;
+  loss?: Failure;
+}
+
+export class Grant {
+  readonly #alarms: Alarm[];
+  #finished = false;
+
+  constructor(
+    readonly id: Id,
+    leases: number,
+  ) {
+    this.#alarms = Array.from({ length: leases }, () => ({}));
+  }
+
+  get isFinished(): boolean {
+    return this.#finished;
+  }
+
+  isHeld(index: number): boolean {
+    return port().isHeld(this.id, index);
+  }
+
+  /** Gives the grant back if it ended on its way here, as it can while the process is paused or busy. */
+  async refuse(ending: Failure): Promise<never> {
+    await this.finish(false);
+    throw toError(ending);
+  }
+
+  /** Why work under this grant should not start, if it should not. */
+  ending(): Failure | undefined {
+    for (let index = 0; index < this.#alarms.length; index++) {
+      const ending = this.#endingOf(index);
+      if (ending) return ending;
+    }
+    return undefined;
+  }
+
+  signal(index: number): AbortSignal {
+    const alarm = this.#alarms[index] ?? {};
+    alarm.controller ??= new AbortController();
+    // Asking now, and not just listening, makes `signal.aborted` right even before the event loop turns.
+    this.#raise(index, alarm.loss ?? this.#endingOf(index));
+    if (!alarm.loss && !this.#finished && alarm.watch === undefined) {
+      alarm.watch = nextId();
+      send(alarm.watch, 'watch', [this.id, index], (outcome) =>
+        this.#raise(index, outcome.Ok ?? outcome.Err),
+      );
+    }
+    return alarm.controller.signal;
+  }
+
+  hasListeners(): boolean {
+    return this.#alarms.some(
+      ({ controller, loss }) =>
+        controller && !loss && getEventListeners(controller.signal, 'abort').length > 0,
+    );
+  }
+
+  /** Releases one lease while its body runs on. */
+  async releaseEarly(index: number): Promise<Failure | null> {
+    if (!this.#finished) return await call('release', [this.id, index]);
+    const loss = this.#alarms[index]?.loss;
+    return loss?.code === 'LOST' ? loss : null;
+  }
+
+  /** Releases every lease, and gives the failure that the caller should see. */
+  async finish(succeeded: boolean): Promise<Failure | null> {
+    this.#end();
+    const [verdict, losses] = await call('finish', [this.id, succeeded]);
+    for (const [index, loss] of losses.entries()) this.#raise(index, loss);
+    return verdict;
+  }
+
+  /** Stops renewing, and says whether the lease was still held. */
+  abandon(lock: string, message: string): boolean {
+    this.#end();
+    const wasHeld = port().abandon(this.id);
+    // The signal may have outlived its lease, or feed an AbortSignal.any, which is not a listener.
+    if (wasHeld)
+      this.#alarms[0]?.controller?.abort(new LockError('LOST', message, { lock, reason: 'expired' }));
+    return wasHeld;
+  }
+
+  #end(): void {
+    this.#finished = true;
+    for (const { watch } of this.#alarms) if (watch !== undefined) discard(watch);
+  }
+
+  #endingOf(index: number): Failure | undefined {
+    const ending = port().ending(this.id, index);
+    return ending === null ? undefined : JSON.parse(ending);
+  }
+
+  #raise(index: number, ending: Failure | null | undefined): void {
+    const alarm = this.#alarms[index];
+    if (!alarm || !ending || ending.reason === 'released') return;
+    alarm.loss = ending;
+    if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(ending));
+  }
+}

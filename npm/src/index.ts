@@ -1,0 +1,17 @@
+export { connect } from './connections.js';
+export {
+  acquire,
+  acquireLock,
+  close,
+  extendLock,
+  getLockStatus,
+  inspect,
+  list,
+  once,
+  releaseLock,
+  revoke,
+  tryAcquire,
+  withLock,
+} from './default.js';
+export { LockError, type LockErrorCode } from './error.js';
+export type * from './types.js';

@@ -1,0 +1,66 @@
+import { setTimeout } from 'node:timers';
+import type { Grant } from './grant.js';
+import { type Failure, type Granted, toError, toPrevious } from './protocol.js';
+import { warn } from './telemetry.js';
+import type { Previous, Lease as PublicLease } from './types.js';
+
+const RECHECK_MS = 1000;
+
+const unreleased = new FinalizationRegistry(abandonOnceUnused);
+
+export class Lease implements PublicLease {
+  readonly name: string;
+  readonly token: number;
+  readonly previous: Previous | null;
+  readonly #grant: Grant;
+  readonly #index: number;
+  #isBare = false;
+  #released: Promise<Failure | null> | undefined;
+
+  /** The lease of a body, whose end releases it. */
+  constructor(grant: Grant, index: number, [name, token, previous]: Granted) {
+    this.name = name;
+    this.token = token;
+    this.previous = toPrevious(previous);
+    this.#grant = grant;
+    this.#index = index;
+  }
+
+  /** A lease that its holder must release. */
+  static bare(grant: Grant, granted: Granted): Lease {
+    const lease = new Lease(grant, 0, granted);
+    lease.#isBare = true;
+    unreleased.register(lease, { grant, name: lease.name }, lease);
+    return lease;
+  }
+
+  get isHeld(): boolean {
+    return !this.#released && this.#grant.isHeld(this.#index);
+  }
+
+  get signal(): AbortSignal {
+    return this.#grant.signal(this.#index);
+  }
+
+  async release(): Promise<void> {
+    if (this.#isBare) unreleased.unregister(this);
+    this.#released ??= this.#isBare ? this.#grant.finish(true) : this.#grant.releaseEarly(this.#index);
+    const failure = await this.#released;
+    if (failure) throw toError(failure);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    // Whoever called `release` has had its failure, and may have handled it.
+    await (this.#released ?? this.release());
+  }
+}
+
+/** Nobody can release a collected lease. But whoever listens to its signal still works under it. */
+function abandonOnceUnused({ grant, name }: { grant: Grant; name: string }): void {
+  if (grant.hasListeners()) {
+    setTimeout(abandonOnceUnused, RECHECK_MS, { grant, name }).unref();
+    return;
+  }
+  const message = `lock ${JSON.stringify(name)}: a lease was discarded without release(), and is left to expire`;
+  if (grant.abandon(name, message)) warn(message);
+}

@@ -1,0 +1,96 @@
+// The JSON that crosses to and from the addon, whose side is crates/mongo-locked-node/src/call.rs.
+
+import { LockError, type LockErrorCode } from './error.js';
+import type { ConnectOptions, LeaseInfo, LockInfo, LockStatus, LossReason, Previous } from './types.js';
+
+/** Names a call, and afterwards the client, list or grant that the call produced. */
+export type Id = number;
+
+type Take<Names> = [client: Id, names: Names, options: object, enclosing: Id[]];
+type Fixed = [client: Id, name: string, ttl: number, processId: string | number];
+
+export interface Calls {
+  connect(call: [uri: string, options: ConnectOptions]): null;
+  close(client: Id): null;
+
+  acquireLock(call: Fixed): boolean;
+  extendLock(call: Fixed): boolean;
+  releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;
+  getLockStatus(call: [client: Id, name: string]): LockStatus;
+
+  acquire(call: Take<string>): Granted[];
+  tryAcquire(call: Take<string>): Granted[] | null;
+  begin(call: Take<string[]>): Granted[];
+  beginOnce(call: Take<string>): Granted[] | null;
+  watch(call: [grant: Id, index: number]): Failure;
+  release(call: [grant: Id, index: number]): Failure | null;
+  finish(call: [grant: Id, succeeded: boolean]): [verdict: Failure | null, losses: (Failure | null)[]];
+
+  inspect(call: [client: Id, name: string]): Json<LockInfo>;
+  list(call: [client: Id, prefix: string]): null;
+  nextPage(list: Id): Outcome<Json<LockInfo>>[];
+  revoke(call: [client: Id, name: string, token: number, now: boolean, note: string | null]): boolean;
+}
+
+export type Granted = [name: string, token: number, previous: Json<Previous> | null];
+
+export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
+
+export type Delivery = [id: Id, outcome: Outcome<unknown>] | [event: string, fields: EventFields];
+
+export interface EventFields {
+  message?: string;
+  error?: Failure;
+}
+
+export interface Failure {
+  code: LockErrorCode;
+  message: string;
+  lock: string | null;
+  holder: string | null;
+  reason: LossReason | 'released' | null;
+}
+
+type Json<T> = T extends Date ? string : T extends object ? { [Key in keyof T]: Json<T[Key]> } : T;
+
+export function toError(
+  { code, message, lock, holder, reason }: Failure,
+  extra?: { value: unknown },
+): LockError {
+  return new LockError(code, message, {
+    ...(lock !== null && { lock }),
+    ...(holder !== null && { holder }),
+    ...(reason !== null && reason !== 'released' && { reason }),
+    ...extra,
+  });
+}
+
+export function toPrevious(previous: Json<Previous> | null): Previous | null {
+  return previous && { ...previous, at: new Date(previous.at) };
+}
+
+export function toLockInfo({ name, now, holders, waiters, previous, last }: Json<LockInfo>): LockInfo {
+  return {
+    name,
+    now: new Date(now),
+    holders: holders.map(toLeaseInfo),
+    waiters: waiters.map(toLeaseInfo),
+    previous: toPrevious(previous),
+    last: last && {
+      ...last,
+      startedAt: new Date(last.startedAt),
+      finishedAt: new Date(last.finishedAt),
+      until: new Date(last.until),
+    },
+  };
+}
+
+function toLeaseInfo(lease: Json<LeaseInfo>): LeaseInfo {
+  return {
+    ...lease,
+    lockedAt: lease.lockedAt === null ? null : new Date(lease.lockedAt),
+    renewedAt: new Date(lease.renewedAt),
+    expiresAt: new Date(lease.expiresAt),
+    revoked: lease.revoked && { ...lease.revoked, at: new Date(lease.revoked.at) },
+  };
+}
