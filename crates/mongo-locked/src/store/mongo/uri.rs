@@ -1,6 +1,6 @@
 //! Takes the URI that an application already gives to Node's driver, which accepts more than Rust's.
 
-use mongodb::options::ClientOptions;
+use mongodb::options::{ClientOptions, ConnectionString};
 
 use super::failure;
 use crate::error::{Error, Result};
@@ -82,13 +82,23 @@ fn adapt(uri: &str) -> Result<String> {
     for option in query.split('&').filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
         let key = name.to_ascii_lowercase();
-        if UNSUPPORTED.contains(&&*key) {
-            if !value.eq_ignore_ascii_case("false") {
-                return Err(Error::invalid(format!("the URI option {name} is not supported")));
-            }
-        } else if !(IRRELEVANT.contains(&&*key) || (key == "authmechanism" && value == "DEFAULT")) {
-            kept.push(option);
+        let is_off = UNSUPPORTED.contains(&&*key) && value.eq_ignore_ascii_case("false");
+        if is_off || IRRELEVANT.contains(&&*key) || (key == "authmechanism" && value == "DEFAULT") {
+            continue;
         }
+        // The driver gives only the offset of an option that it does not know, in a URI that the user never wrote.
+        let alone = ConnectionString::parse(format!("mongodb://host/?{option}"));
+        if alone.is_err_and(|error| error.to_string().contains("Unsupported option"))
+            || UNSUPPORTED.contains(&&*key)
+        {
+            let name = if query.contains('@') && !base.contains('@') {
+                "(hidden: it may be part of a password)"
+            } else {
+                name
+            };
+            return Err(Error::invalid(format!("the URI option {name} is not supported")));
+        }
+        kept.push(option);
     }
     Ok(if kept.is_empty() { base.to_owned() } else { format!("{base}?{}", kept.join("&")) })
 }
@@ -127,9 +137,16 @@ mod tests {
 
     #[tokio::test]
     async fn never_shows_a_password() {
-        for password in
-            ["hunter2/x", "hunter2?x", "hunter2@x", "hunter2%", "x?hunter2", "1?hunter2=&x", "hunter2:x"]
-        {
+        for password in [
+            "hunter2/x",
+            "hunter2?x",
+            "hunter2@x",
+            "hunter2%",
+            "x?hunter2",
+            "1?hunter2=&x",
+            "hunter2:x",
+            "1?hunter2=x",
+        ] {
             let error = parse(&format!("mongodb://user:{password}@127.0.0.1/db")).await.unwrap_err();
             assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
         }

@@ -1,0 +1,8 @@
+//! The contract on two shards, with the collection sharded and its chunks moving.
+
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+#[macro_use]
+mod suite;
+
+contract!(sharded: Sharded);

@@ -1,0 +1,69 @@
+//! The cases of the contract. Each takes a fresh [`place::Place`].
+
+pub mod exclusion;
+pub mod fixed;
+pub mod once;
+pub mod operating;
+pub mod place;
+pub mod renewal;
+pub mod waiting;
+
+macro_rules! contract {
+    ($store:ident: $topology:ident) => {
+        mod $store {
+            contract!($topology, exclusion:
+                one_of_many_tries_wins
+                contenders_lose_no_update_and_tokens_rise
+                many_names_at_once_are_each_held_and_freed
+                busy_names_the_holder
+                every_way_out_of_a_body_releases
+                names_and_holders_are_kept_literally
+                bad_input_is_named_and_changes_nothing
+            );
+            contract!($topology, renewal:
+                leases_outlive_a_runtime_blocked_for_three_ttls
+                a_dead_holder_is_replaced_and_reported_once
+                max_hold_ends_a_hung_holder_before_the_next_enters
+                cancelled_acquires_leave_nothing_behind
+                closing_lets_a_body_finish_and_refuses_the_rest
+            );
+            contract!($topology, waiting:
+                waiters_are_served_in_order_of_arrival
+                a_try_does_not_jump_the_queue
+                a_waiter_keeps_its_place_and_then_gets_its_whole_ttl
+                a_waiter_that_gives_up_leaves_the_queue
+                a_crowd_of_local_waiters_takes_a_few_places
+                readers_share_and_never_starve_a_writer
+                callers_wait_outside_a_full_document
+                a_semaphore_admits_its_limit_and_other_limits_take_turns
+                several_names_in_any_order_do_not_deadlock
+                taking_a_lock_inside_itself_fails_or_shares
+            );
+            contract!($topology, once:
+                a_success_is_remembered_and_a_failure_is_not
+                a_job_runs_again_when_it_is_no_longer_remembered
+                those_who_wait_for_a_job_are_done_with_it
+            );
+            contract!($topology, fixed:
+                only_the_holder_releases_and_extends
+                a_name_is_an_identity_that_any_client_may_use
+                a_late_release_does_not_touch_a_successor
+                the_status_says_expired_once
+            );
+            contract!($topology, operating:
+                a_revoked_holder_is_told_and_keeps_others_out_until_it_lets_go
+                a_body_that_was_revoked_unawares_ends_as_lost
+                a_revoked_waiter_is_refused
+                list_pages_through_a_prefix_in_order
+            );
+        }
+    };
+    ($topology:ident, $file:ident: $($case:ident)*) => {$(
+        #[tokio::test]
+        async fn $case() {
+            let place = crate::suite::place::Place::new(mongo_locked_rig::Topology::$topology).await;
+            let case = crate::suite::$file::$case(place);
+            tokio::time::timeout(std::time::Duration::from_mins(3), case).await.expect("the case hung");
+        }
+    )*};
+}

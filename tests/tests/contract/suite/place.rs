@@ -1,0 +1,64 @@
+//! What the cases share.
+
+use std::time::Duration;
+
+use mongo_locked::{Error, ErrorKind, Lease, LockInfo, LockRequest, Locks};
+use mongo_locked_rig::Topology;
+use tokio::task::JoinHandle;
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const HOUR: Duration = Duration::from_hours(1);
+
+/// Short, but long enough to be renewed on a loaded machine.
+pub const SHORT_TTL: Duration = Duration::from_secs(2);
+
+/// Three clients of one fresh collection, labelled `a`, `b` and `c`.
+pub struct Place {
+    pub a: Locks,
+    pub b: Locks,
+    pub c: Locks,
+}
+
+impl Place {
+    pub async fn new(topology: Topology) -> Self {
+        let uri = topology.fresh_uri();
+        let connect = async |label| {
+            Locks::builder().uri(&uri).holder(label).timeout(SECOND * 30).connect().await.unwrap()
+        };
+        Self { a: connect("a").await, b: connect("b").await, c: connect("c").await }
+    }
+
+    /// Waits until the lock looks a certain way.
+    pub async fn until(&self, name: &str, condition: impl Fn(&LockInfo) -> bool) -> LockInfo {
+        loop {
+            let lock = self.c.inspect(name).await.unwrap();
+            if condition(&lock) {
+                return lock;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Starts to acquire, and returns once the caller has its place at the end of the queue.
+    pub async fn queue(&self, name: &str, request: LockRequest) -> JoinHandle<Lease> {
+        let before = self.c.inspect(name).await.unwrap().waiters.len();
+        let waiter = tokio::spawn(async { request.acquire().await.unwrap() });
+        self.until(name, |lock| lock.waiters.len() > before).await;
+        waiter
+    }
+
+    pub async fn is_free(&self, name: &str) -> bool {
+        match self.c.lock(name).try_acquire().await.unwrap() {
+            Some(lease) => lease.release().await.is_ok(),
+            None => false,
+        }
+    }
+}
+
+pub fn kind<T>(result: Result<T, Error>) -> Option<ErrorKind> {
+    result.err().map(|error| error.kind())
+}
+
+pub async fn token(lease: Lease) -> Result<i64, Error> {
+    std::future::ready(Ok(lease.token())).await
+}
