@@ -1,6 +1,6 @@
 //! One behaviour contract, run against every store. `sharded.rs` runs it behind a mongos.
 
-#![allow(clippy::unwrap_used, reason = "tests")]
+#![allow(clippy::panic, clippy::unwrap_used, reason = "tests")]
 
 #[macro_use]
 mod suite;

@@ -1,6 +1,6 @@
 //! The contract on two shards, with the collection sharded and its chunks moving.
 
-#![allow(clippy::unwrap_used, reason = "tests")]
+#![allow(clippy::panic, clippy::unwrap_used, reason = "tests")]
 
 #[macro_use]
 mod suite;

@@ -174,13 +174,13 @@ impl Builder {
         };
         let options = match self.source.clone().map_or_else(source_in_environment, Ok)? {
             Source::Options(options) => *options,
-            Source::Uri(uri) => match uri.trim().strip_prefix("memory://") {
-                Some(name) => return Ok(Target::Memory { name: name.to_owned(), database: database(None)? }),
-                None => {
-                    let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri.trim()))).await;
-                    parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??
+            Source::Uri(uri) => {
+                if let Some(name) = uri.trim().strip_prefix("memory://") {
+                    return Ok(Target::Memory { name: name.to_owned(), database: database(None)? });
                 }
-            },
+                let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri.trim()))).await;
+                parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??
+            }
         };
         Ok(Target::Mongo(Box::new(Settings {
             database: database(options.default_database.as_ref())?,

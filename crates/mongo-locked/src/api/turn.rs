@@ -103,8 +103,12 @@ impl Turn {
         }
     }
 
-    /// Releases, starting at the call. The only error is `Lost`, and only if the body `succeeded`: its own
-    /// error wins, and a release that merely fails is retried in the background.
+    /// Releases, starting at the call.
+    ///
+    /// # Errors
+    ///
+    /// Only `Lost`, and only if the body `succeeded`: its own error wins, and a release that merely fails is
+    /// retried in the background.
     pub fn finish(self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
         let patience = if succeeded { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
         let remember = self.remember.filter(|_| succeeded);

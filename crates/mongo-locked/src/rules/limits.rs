@@ -3,18 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use humantime::format_duration;
+pub(crate) use mongo_locked_duration::{MARK, MAX_HOLD, TTL};
 
 use crate::error::{Error, Result};
 
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-const DAY: Duration = Duration::from_hours(24);
-pub(crate) const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
-pub(crate) const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
-pub(crate) const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
-pub(crate) const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=DAY.saturating_mul(30);
+pub(crate) const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
 
 const MAX_TEXT_BYTES: usize = 512;
 const MAX_LIMIT: u32 = 200;
@@ -28,12 +24,7 @@ pub(crate) fn check_text(argument: &str, text: &str) -> Result<()> {
 }
 
 pub(crate) fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {
-    let (bound, limit) = match value {
-        _ if value < *range.start() => ("least", format_duration(*range.start()).to_string()),
-        _ if value > *range.end() => ("most", format!("{} days", range.end().as_secs() / DAY.as_secs())),
-        _ => return Ok(()),
-    };
-    Err(Error::invalid(format!("{argument} must be at {bound} {limit}, not {}", format_duration(value))))
+    mongo_locked_duration::check(argument, value, range).map_err(Error::invalid)
 }
 
 pub(crate) fn check_limit(limit: u32) -> Result<()> {

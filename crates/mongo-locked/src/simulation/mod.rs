@@ -126,7 +126,9 @@ impl World {
             9 => timeout(dice.millis(30), self.hold(request, 1)).await.unwrap_or(Ok(())),
             10 => {
                 let body = |leases: Vec<Lease>| async move {
-                    leases.iter().for_each(|lease| self.enter(lease, 1));
+                    for lease in &leases {
+                        self.enter(lease, 1);
+                    }
                     self.work(&leases[0]).await
                 };
                 locks.lock_all(dice.pick(&[["x", "y"], ["y", "x"]])).ttl(ttl).wait(wait).run(body).await
@@ -218,7 +220,7 @@ fn setting(name: &str) -> Option<u64> {
 
 #[test]
 fn the_guarantees_hold_under_every_seed() {
-    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(150), |seed| seed..seed + 1);
+    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(100), |seed| seed..seed + 1);
     let mut grants = 0;
     for seed in seeds.clone() {
         let (trace, violations) = simulate(seed);

@@ -44,6 +44,7 @@ pub(crate) enum Shape {
 
 /// A write that a majority has acknowledged.
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub(crate) enum Written {
     /// The record, as of this write or a later one.
     Record(LockRecord),
@@ -58,6 +59,8 @@ pub(crate) struct Failure {
     pub error: Error,
     /// The write may have been applied, or may be applied later.
     pub may_land: bool,
+    /// The server's number for the error.
+    pub code: Option<i32>,
 }
 
 pub(crate) type Outcome = Result<Written, Failure>;
@@ -174,11 +177,11 @@ impl Written {
 
 impl Failure {
     pub fn certain(error: Error) -> Self {
-        Self { error, may_land: false }
+        Self { error, may_land: false, code: None }
     }
 
     pub fn doubtful(error: Error) -> Self {
-        Self { error, may_land: true }
+        Self { error, may_land: true, code: None }
     }
 }
 

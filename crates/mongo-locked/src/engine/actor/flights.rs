@@ -23,14 +23,17 @@ pub(super) struct Flights {
     /// By `seq`, the flights that are not yet overdue.
     awaited: BTreeMap<i64, Flight>,
     last_seq: i64,
-    /// The last flight that was sent on the connections since given up.
-    last_seq_on_old_connections: i64,
+    /// A flight that was sent before this says nothing about the connections that are now in use.
+    connections_on_trial_from: Moment,
+    /// How long new connections get before that. It grows, so that a slow server is not flooded with them.
+    reconnect_pause: Duration,
     latency: Duration,
 }
 
 struct Flight {
     lane: Lane,
     names: Vec<Name>,
+    sent: Moment,
     overdue_at: Moment,
 }
 
@@ -51,7 +54,8 @@ impl Flights {
             airborne: FuturesUnordered::new(),
             awaited: BTreeMap::new(),
             last_seq: 0,
-            last_seq_on_old_connections: 0,
+            connections_on_trial_from: Moment::ORIGIN,
+            reconnect_pause: Duration::ZERO,
             latency: Duration::ZERO,
         }
     }
@@ -140,7 +144,10 @@ impl Actor {
         }
         let patience = self.flights.patience(shortest_term);
         self.lanes.enter(lane);
-        self.flights.awaited.insert(attempt.seq, Flight { lane, names, overdue_at: attempt.sent + patience });
+        self.flights.awaited.insert(
+            attempt.seq,
+            Flight { lane, names, sent: attempt.sent, overdue_at: attempt.sent + patience },
+        );
         self.flights.airborne.push(command.map(move |cargo| Landing { attempt, patience, cargo }).boxed());
     }
 
@@ -154,6 +161,9 @@ impl Actor {
                     // Capped, so that one stall does not make the engine slow to notice the next.
                     let latency = (clock::now() - attempt.sent).min(patience);
                     self.flights.latency = (self.flights.latency * 7 + latency) / 8;
+                    if latency < patience {
+                        self.flights.reconnect_pause = Duration::ZERO;
+                    }
                 }
                 for (write, outcome) in writes.iter().zip(outcomes) {
                     self.update(&write.name, |line, context| match outcome {
@@ -176,10 +186,12 @@ impl Actor {
     pub(super) fn give_up_on_overdue(&mut self, now: Moment) {
         let overdue: Vec<_> =
             self.flights.awaited.extract_if(.., |_, flight| flight.overdue_at <= now).collect();
-        for (seq, Flight { lane, names, .. }) in overdue {
+        for (seq, Flight { lane, names, sent, .. }) in overdue {
             self.lanes.exit(lane);
-            if seq > self.flights.last_seq_on_old_connections {
-                self.flights.last_seq_on_old_connections = self.flights.last_seq;
+            if sent >= self.flights.connections_on_trial_from {
+                let pause = self.flights.reconnect_pause;
+                self.flights.connections_on_trial_from = now + pause;
+                self.flights.reconnect_pause = (pause * 2).clamp(LEAST_PATIENCE * 2, USUAL_PATIENCE);
                 self.store.disconnect();
             }
             for name in &names {

@@ -61,11 +61,10 @@ impl Line {
         }
         // A repeated join renews as well, so that the image shows this write if the first copy landed.
         for waiter in &self.waiters {
-            change.renewals.push(Renew {
-                id: waiter.id.clone(),
-                term: waiter.caller.waiting_term(),
-                holding: false,
-            });
+            // On a link too slow for the short term, a granted waiter would block the queue and never start.
+            let granted = self.view.as_ref().is_some_and(|view| view.record.is_granted(&waiter.id));
+            let term = if granted { waiter.caller.holding_term() } else { waiter.caller.waiting_term() };
+            change.renewals.push(Renew { id: waiter.id.clone(), term, holding: false });
         }
         let keys: Vec<Key> = self.entrants().iter().map(|caller| caller.key).collect();
         for caller in self.lobby.take(keys) {

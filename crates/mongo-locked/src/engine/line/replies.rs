@@ -72,7 +72,7 @@ impl Line {
         }
     }
 
-    pub fn failed(&mut self, attempt: Attempt, Failure { error, may_land }: Failure, context: &Context) {
+    pub fn failed(&mut self, attempt: Attempt, Failure { error, may_land, .. }: Failure, context: &Context) {
         if !may_land {
             self.loose_joins.retain(|(_, seq)| *seq != attempt.seq);
         }

@@ -6,13 +6,23 @@ use mongodb::error::ErrorKind as Driver;
 use crate::error::{Error, ErrorKind};
 use crate::store::Failure;
 
+pub(super) const DUPLICATE_KEY: i32 = 11000;
+
+/// The codes for a network error, a time-out, a shutdown and a change of primary.
+const INTERRUPTED: [i32; 15] =
+    [6, 7, 50, 89, 91, 133, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436];
+
 pub(super) fn of_driver(error: &mongodb::error::Error) -> Failure {
     let certain = |kind, message| Failure::certain(Error::new(kind, message));
     match &*error.kind {
         Driver::Command(command) => of_server(command.code, &command.message),
-        Driver::Authentication { message, .. } => {
-            certain(ErrorKind::Unauthorized, format!("MongoDB refused the credentials: {message}"))
-        }
+        Driver::Authentication { message, .. } => match cause_of(error).map(of_driver) {
+            // A server that steps down or stops in the middle of a login has said nothing about the password.
+            Some(cause) if cause.code.is_some_and(|code| INTERRUPTED.contains(&code)) => {
+                Failure::certain(cause.error)
+            }
+            _ => certain(ErrorKind::Unauthorized, format!("MongoDB refused the credentials: {message}")),
+        },
         Driver::InvalidArgument { message, .. } | Driver::InvalidTlsConfig { message, .. } => {
             certain(ErrorKind::InvalidArgument, format!("the connection settings are invalid: {message}"))
         }
@@ -23,6 +33,11 @@ pub(super) fn of_driver(error: &mongodb::error::Error) -> Failure {
         Driver::DnsResolve { message, .. } => Failure::certain(Error::unavailable(message)),
         other => Failure::doubtful(Error::unavailable(other)),
     }
+}
+
+fn cause_of(error: &mongodb::error::Error) -> Option<&mongodb::error::Error> {
+    let source = std::error::Error::source(error)?;
+    source.downcast_ref::<Box<mongodb::error::Error>>().map(AsRef::as_ref).or(source.downcast_ref())
 }
 
 /// The driver's account runs to a screenful. This keeps each server's address with its state or its error.
@@ -52,19 +67,22 @@ pub(super) fn of_server(code: i32, message: &str) -> Failure {
         // InvalidOptions, CommandNotSupported, DocumentValidationFailure, CommandNotSupportedOnView,
         // InvalidPipelineOperator, DuplicateKey.
         2 | 9 | 14 | 20 | 59 | 61 | 72 | 115 | 121 | 166 | 168 | DUPLICATE_KEY => ErrorKind::Incompatible,
-        _ => return Failure::doubtful(Error::unavailable(format_args!("{message} (code {code})"))),
+        _ => ErrorKind::Unavailable,
     };
-    Failure::certain(Error::new(kind, format!("MongoDB refused the command: {message} (code {code})")))
+    let failure = match kind {
+        ErrorKind::Unavailable => {
+            Failure::doubtful(Error::unavailable(format_args!("{message} (code {code})")))
+        }
+        _ => Failure::certain(Error::new(
+            kind,
+            format!("MongoDB refused the command: {message} (code {code})"),
+        )),
+    };
+    Failure { code: Some(code), ..failure }
 }
-
-pub(super) const DUPLICATE_KEY: i32 = 11000;
 
 pub(super) fn is_duplicate_key(failure: &Failure) -> bool {
-    has_code(failure, DUPLICATE_KEY)
-}
-
-pub(super) fn has_code(failure: &Failure, code: i32) -> bool {
-    failure.error.to_string().ends_with(&format!("(code {code})"))
+    failure.code == Some(DUPLICATE_KEY)
 }
 
 /// One entry of a reply's `writeErrors`.

@@ -8,7 +8,7 @@ use mongodb::options::{ClientOptions, ServerAddress};
 
 use super::connection::Connection;
 use super::document::FORMAT;
-use super::{MongoStore, Topology, failure};
+use super::{MongoStore, Topology};
 use crate::error::{Error, ErrorKind, Result};
 
 const WIRE_VERSION_5_0: i32 = 13;
@@ -75,7 +75,7 @@ impl MongoStore {
 
     pub(super) async fn indexes(&self) -> Result<Vec<Document>> {
         match self.connection.collect(doc! { "listIndexes": &self.collection }).await {
-            Err(failure) if failure::has_code(&failure, NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
+            Err(failure) if failure.code == Some(NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
             indexes => Ok(indexes?),
         }
     }

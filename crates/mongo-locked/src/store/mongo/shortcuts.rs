@@ -19,6 +19,7 @@ use crate::store::{Failure, Outcome, Shape, Write, Written};
 use crate::sync::Locking;
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub(super) enum Shortcut {
     Taken(Outcome),
     Missed,
