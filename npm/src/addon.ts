@@ -8,6 +8,7 @@ export interface Port {
   discard(id: Id): void;
   abandon(grant: Id): boolean;
   isHeld(grant: Id, index: number): boolean;
+  holdsWithOthers(grant: Id, index: number): boolean;
   ending(grant: Id, index: number): string | null;
   keepAlive(alive: boolean): void;
 }

@@ -97,6 +97,7 @@ const kinds = { shared: flag, limit, reentrant: flag };
 export const lockOptions = options({ ...common, ...kinds });
 export const onceOptions = options({ every: duration, remember: duration, ...common });
 export const listOptions = options({ prefix: text });
+export const fenceOptions = options({ upsert: flag });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
   database: text,

@@ -31,6 +31,10 @@ export class Grant {
     return port().isHeld(this.id, index);
   }
 
+  holdsWithOthers(index: number): boolean {
+    return port().holdsWithOthers(this.id, index);
+  }
+
   /** Gives the grant back if it ended on its way here, as it can while the process is paused or busy. */
   async refuse(ending: Failure): Promise<never> {
     await this.finish(false);

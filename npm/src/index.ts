@@ -14,4 +14,5 @@ export {
   withLock,
 } from './default.js';
 export { LockError, type LockErrorCode } from './error.js';
+export { type CollectionLike, type Fenced, fenced, fenceTransaction } from './fence.js';
 export type * from './types.js';

@@ -34,6 +34,11 @@ export class Lease implements PublicLease {
     return lease;
   }
 
+  /** Whether `lease` is one of a shared lock or a semaphore. */
+  static holdsWithOthers(lease: Lease): boolean {
+    return lease.#grant.holdsWithOthers(lease.#index);
+  }
+
   get isHeld(): boolean {
     return !this.#released && this.#grant.isHeld(this.#index);
   }

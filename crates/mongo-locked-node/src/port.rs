@@ -102,6 +102,11 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
+    pub fn holds_with_others(&self, grant: Id, index: u32) -> bool {
+        self.resources.borrow().lease(grant, index as usize).is_ok_and(|lease| !lease.is_exclusive())
+    }
+
+    #[napi(catch_unwind)]
     pub fn ending(&self, grant: Id, index: u32) -> napi::Result<Option<String>> {
         let resources = self.resources.borrow();
         resources.lease(grant, index as usize).ok().and_then(ending).as_ref().map(to_json).transpose()

@@ -1,0 +1,204 @@
+// Fencing on a real server. The stale lease is revoked with `now`, so only the server can refuse it.
+
+import assert from 'node:assert/strict';
+import { after, describe, test } from 'node:test';
+import { connect, fenced, fenceTransaction } from 'mongo-locked';
+import { ObjectId } from 'mongodb';
+import mongoose from 'mongoose';
+import { replicaSet, until } from '../tests/rig/index.mjs';
+
+const FENCED = { name: 'LockError', code: 'LOST', reason: 'fenced' };
+const INVALID = { code: 'INVALID_ARGUMENT' };
+const one = { _id: 1 };
+const increment = { $inc: { n: 1 } };
+
+const server = await replicaSet();
+// Every setting by which Mongoose changes or refuses a query.
+mongoose.set({ strict: 'throw', strictQuery: true, sanitizeFilter: true, runValidators: true });
+await mongoose.connect(server.uri('unused'));
+after(async () => {
+  await mongoose.disconnect();
+  await server.stop();
+});
+
+let databases = 0;
+
+/** A new database with one item, and two leases on `name` that both believe that they hold. */
+async function setUp(t, library, name = 'a') {
+  const database = server.client.db(`fence_${databases++}`);
+  const raw = database.collection('items');
+  await raw.insertOne({ ...one, n: 0 });
+  await database.createCollection('fences');
+
+  const locks = await connect(server.uri(database.databaseName));
+  const successor = await connect(server.uri(database.databaseName));
+  // The TTL puts the first renewal, which would learn of the revocation, past the end of the test.
+  const stale = await locks.acquire(name, { ttl: '1h' });
+  await successor.revoke(name, { token: stale.token, now: true });
+  const current = await successor.acquire(name);
+  assert.ok(stale.isHeld);
+  t.after(async () => {
+    await Promise.allSettled([stale.release(), current.release()]);
+    await Promise.all([locks.close(), successor.close()]);
+  });
+
+  const connection = mongoose.connection.useDb(database.databaseName);
+  const model = (name, fields, options) => connection.model(name, new mongoose.Schema(fields, options));
+  const isDriver = library === 'mongodb';
+  const session = await (isDriver ? server.client : connection).startSession();
+  t.after(() => session.endSession());
+  const fields = { _id: Number, n: Number, _fence: Object };
+  const items = isDriver ? raw : model('items', fields, { versionKey: false });
+  const fences = isDriver ? database.collection('fences') : model('fences', {});
+  return { database, raw, locks, stale, current, model, session, items, fences };
+}
+
+for (const library of ['mongodb', 'Mongoose']) {
+  describe(`fencing with ${library}`, { concurrency: true }, () => {
+    for (const name of ['a', 'constructor', '__proto__', '0', '$a.b%\0订单']) {
+      test(`a read fences out the earlier holder of ${JSON.stringify(name)}`, async (t) => {
+        const { raw, stale, current, items } = await setUp(t, library, name);
+        assert.equal(await fenced(stale, items).updateOne(one, increment), true);
+        assert.equal(JSON.stringify(await fenced(current, items).findOne(one)), '{"_id":1,"n":1}');
+
+        const before = await raw.findOne();
+        await assert.rejects(fenced(stale, items).updateOne(one, increment), { ...FENCED, lock: name });
+        await assert.rejects(fenced(stale, items).updateOne(one, [{ $set: { n: 9 } }]), FENCED);
+        await assert.rejects(fenced(stale, items).findOne(one), FENCED);
+        assert.equal(await fenced(stale, items).updateOne({ _id: 2 }, increment), false);
+        assert.equal(await fenced(stale, items).findOne({ _id: 2 }), null);
+        assert.deepEqual(await raw.find().toArray(), [before]);
+      });
+    }
+
+    test('every kind of update stamps, and a stale upsert makes no second document', async (t) => {
+      const { raw, stale, current, items } = await setUp(t, library);
+      const upsert = { upsert: true };
+      assert.equal(await fenced(current, items).updateOne(one, { $set: { n: 1 } }, upsert), true);
+      assert.equal(
+        await fenced(current, items).updateOne({ _id: 2 }, { $setOnInsert: { n: 2 } }, upsert),
+        true,
+      );
+      assert.equal(await fenced(current, items).updateOne({ _id: 3 }, [{ $set: { n: 3 } }], upsert), true);
+      assert.equal((await fenced(current, items).findOne({ _id: 4, n: 4 }, upsert)).n, 4);
+      for (const n of [1, 2, 3, 4]) {
+        await assert.rejects(fenced(stale, items).updateOne({ n }, increment, upsert), FENCED);
+      }
+      const _fence = { '@a': BigInt(current.token) };
+      assert.deepEqual(
+        await raw.find({}, { useBigInt64: true }).toArray(),
+        [1, 2, 3, 4].map((n) => ({ _id: n, n, _fence })),
+      );
+    });
+
+    test('each lock has its own stamp', async (t) => {
+      const { raw, locks, current, items } = await setUp(t, library);
+      await locks.withLock('b', (lease) => fenced(lease, items).updateOne(one, increment));
+      assert.equal(await fenced(current, items).updateOne(one, increment), true);
+      assert.deepEqual(Object.keys((await raw.findOne())._fence), ['@b', '@a']);
+    });
+
+    test('a refused transaction cannot commit, though the error is ignored', async (t) => {
+      const { raw, locks, stale, current, items, fences, session } = await setUp(t, library);
+      await session.withTransaction(() => fenceTransaction(current, fences, session));
+      await assert.rejects(
+        session.withTransaction(() => fenceTransaction(stale, fences, session)),
+        FENCED,
+      );
+      const lapsed = await locks.acquire('b', { maxHold: '1s' });
+      await until(() => !lapsed.isHeld);
+      const released = await locks.withLock('c', (lease) => lease);
+
+      for (const [lease, refusal] of [
+        [stale, FENCED],
+        [lapsed, { code: 'LOST', reason: 'maxHold' }],
+        [released, { code: 'LOST', message: /released/ }],
+      ]) {
+        session.startTransaction();
+        await items.updateOne(one, increment, { session });
+        await assert.rejects(fenceTransaction(lease, fences, session), refusal);
+        const aborted = { codeName: 'NoSuchTransaction' };
+        await assert.rejects(async () => items.updateOne(one, increment, { session }), aborted);
+        await assert.rejects(session.commitTransaction(), aborted);
+        if (lease !== stale) await assert.rejects(fenced(lease, items).updateOne(one, increment), refusal);
+      }
+      assert.deepEqual(await raw.findOne(), { ...one, n: 0 });
+    });
+
+    test('overlapping transactions conflict, and the driver retries', async (t) => {
+      const { database, stale, current, fences, session } = await setUp(t, library);
+      const open = server.client.startSession();
+      t.after(() => open.endSession());
+      await open.withTransaction(() => fenceTransaction(stale, database.collection('fences'), open));
+      // The fence has this token already, and must be written all the same.
+      open.startTransaction();
+      await fenceTransaction(stale, database.collection('fences'), open);
+
+      let attempts = 0;
+      await session.withTransaction(async () => {
+        if (++attempts === 2) await open.commitTransaction();
+        await fenceTransaction(current, fences, session);
+      });
+      assert.equal(attempts, 2);
+    });
+
+    test('misuse changes nothing', async (t) => {
+      const { raw, locks, current, items, fences, session } = await setUp(t, library);
+      const guarded = fenced(current, items);
+      for (const update of [undefined, {}, { n: 1 }, { $set: 1 }, [{ $replaceWith: { n: 1 } }], [null]]) {
+        await assert.rejects(guarded.updateOne(one, update), INVALID);
+      }
+      for (const filter of [undefined, 1, [], new ObjectId(), new Map([['_id', 2]])]) {
+        await assert.rejects(guarded.updateOne(filter, increment), INVALID);
+      }
+      await assert.rejects(guarded.findOne(one, { session }), INVALID);
+      assert.throws(() => fenced(current, 'items'), INVALID);
+      assert.throws(() => fenced(null, items), INVALID);
+      for (const idle of [session, undefined])
+        await assert.rejects(fenceTransaction(current, fences, idle), INVALID);
+
+      session.startTransaction();
+      for (const kind of [{ shared: true }, { limit: 2 }]) {
+        await locks.withLock('b', kind, async (lease) => {
+          assert.throws(() => fenced(lease, items), { ...INVALID, message: /exclusive/ });
+          await assert.rejects(fenceTransaction(lease, fences, session), {
+            ...INVALID,
+            message: /exclusive/,
+          });
+        });
+      }
+      assert.deepEqual(await raw.findOne(), { ...one, n: 0 });
+    });
+  });
+}
+
+test('an upsert that a later holder overtakes on its way is refused', async (t) => {
+  const { raw, stale, current } = await setUp(t, 'mongodb');
+  const slow = Object.create(raw);
+  slow.updateOne = async (filter, update, options) => {
+    if (options.upsert) await fenced(current, raw).findOne({ _id: 2 }, { upsert: true });
+    return raw.updateOne(filter, update, options);
+  };
+  await assert.rejects(fenced(stale, slow).updateOne({ _id: 2 }, increment, { upsert: true }), FENCED);
+  // A collision that is not the fence's doing stays the driver's error.
+  await assert.rejects(fenced(current, raw).updateOne({ ...one, n: 7 }, increment, { upsert: true }), {
+    code: 11000,
+  });
+});
+
+test('a model keeps its casting, strictness and timestamps, and must declare the stamps', async (t) => {
+  const { stale, current, model } = await setUp(t, 'Mongoose');
+  assert.throws(() => fenced(current, model('bare', { n: Number })), {
+    ...INVALID,
+    message: /_fence: Object/,
+  });
+
+  const Order = model('order', { n: Number, _fence: { type: Object, select: false } }, { timestamps: true });
+  const { id, updatedAt } = await Order.create({ n: 0 });
+  const orders = fenced(current, Order);
+  assert.deepEqual((await orders.findOne({ _id: id })).updatedAt, updatedAt);
+  await assert.rejects(fenced(stale, Order).updateOne({ _id: id }, increment), FENCED);
+  await assert.rejects(orders.updateOne({ _id: id }, { $set: { admin: true } }), { name: 'StrictModeError' });
+  await orders.updateOne({ _id: id }, { $set: { n: '5' } });
+  assert.equal((await Order.findById(id).lean()).n, 5);
+});
