@@ -8,6 +8,7 @@ use clap::{Parser, Subcommand, ValueHint};
 
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
+use crate::show::without_credentials;
 
 pub const PROGRAM: &str = "mongo-locked";
 
@@ -76,6 +77,11 @@ pub enum Command {
     },
     /// Stop a lease from renewing; the lock passes on when its holder lets go or expires
     Revoke(Revoke),
+    /// Check the server and the collection, and say how to fix what is wrong
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(mongo-locked completions bash)")]
     Completions {
@@ -146,19 +152,11 @@ pub struct Format {
 }
 
 pub fn parse(args: impl IntoIterator<Item = OsString>) -> Outcome<Args> {
-    let args: Vec<OsString> = args.into_iter().collect();
-    Args::try_parse_from(&args).map_err(|error| {
+    Args::try_parse_from(args).map_err(|error| {
         if !error.use_stderr() {
             return error.print().map_or_else(Exit::from, |()| Exit::quietly(exit::OK));
         }
-        // The error quotes a misplaced argument, which may be a URI.
-        let mut text = error.render().ansi().to_string();
-        for arg in args.iter().map(|arg| arg.to_string_lossy()) {
-            if let Some((credentials, _)) = arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'))
-            {
-                text = text.replace(&format!("://{credentials}@"), "://***@");
-            }
-        }
+        let text = without_credentials(&error.render().ansi().to_string());
         drop(anstream::stderr().write_all(text.as_bytes()));
         Exit::quietly(exit::USAGE)
     })

@@ -3,6 +3,7 @@
 //! This library exists so that the npm package can offer the same program. It has no stable interface.
 
 mod args;
+mod doctor;
 mod exit;
 mod inspect;
 mod place;
@@ -34,6 +35,7 @@ async fn dispatch(Args { place, command }: Args) -> Outcome {
         Command::List { prefix, format } => inspect::list(&place, &prefix.unwrap_or_default(), format).await,
         Command::Status { name, format } => inspect::status(&place, &name, format).await,
         Command::Revoke(args) => revoke::revoke(&place, args).await,
+        Command::Doctor { format } => doctor::doctor(&place, format).await,
         Command::Completions { shell } => {
             // The generator panics on a closed pipe.
             let mut script = Vec::new();

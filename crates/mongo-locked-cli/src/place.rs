@@ -10,8 +10,8 @@ use crate::exit::{self, Exit, Outcome};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Place {
-    /// The connection string. Prefer the variable, since arguments show in `ps`
-    #[arg(long, global = true, env = "MONGO_LOCKED_URI", hide_env_values = true)]
+    /// The connection string [default: `MONGO_LOCKED_URI`, which stays out of `ps`]
+    #[arg(long, global = true)]
     uri: Option<String>,
     /// The database [default: the one in the URI, or else `mongo_locked`]
     #[arg(long, global = true, value_name = "NAME")]
@@ -26,7 +26,7 @@ pub struct Place {
 
 impl Place {
     pub fn builder(&self) -> Outcome<Builder> {
-        let Some(uri) = self.uri.as_ref().filter(|uri| !uri.trim().is_empty()) else {
+        let Some(uri) = self.uri() else {
             let message = "there is no MongoDB URI: set MONGO_LOCKED_URI, or give --uri";
             return Err(Exit::new(exit::NOT_CONFIGURED, message));
         };
@@ -48,8 +48,8 @@ impl Place {
     /// Such as `app.locks on db1:27017,db2:27017`. That `locks` connected shows the URI to be well formed,
     /// so that no part of a password can pass for a host.
     pub fn describe(&self, locks: &Locks) -> String {
-        let uri = self.uri.as_deref().unwrap_or_default().trim();
-        let hosts = match uri.split_once("://") {
+        let uri = self.uri().unwrap_or_default();
+        let hosts = match uri.trim().split_once("://") {
             Some((scheme, rest)) if scheme != "memory" => {
                 let authority = rest.split(['/', '?']).next().unwrap_or_default();
                 authority.rsplit('@').next().unwrap_or_default()
@@ -57,5 +57,12 @@ impl Place {
             _ => "memory://",
         };
         format!("{}.{} on {hosts}", locks.database(), locks.collection())
+    }
+
+    fn uri(&self) -> Option<String> {
+        self.uri
+            .clone()
+            .or_else(|| std::env::var("MONGO_LOCKED_URI").ok())
+            .filter(|uri| !uri.trim().is_empty())
     }
 }

@@ -58,6 +58,7 @@ pub mod __private {
     pub use crate::api::attribute::{Call, Returns, carry, probes};
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::{Event, Observer};
+    pub use crate::store::mongo::doctor::{Checkup, Finding, Verdict};
     pub use crate::sync::block_on;
 
     /// An error of kind `InvalidArgument`.

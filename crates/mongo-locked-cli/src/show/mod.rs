@@ -27,8 +27,19 @@ pub fn stdout() -> impl Write {
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic if nobody listens.
 pub fn say(message: impl Display) {
-    let line = format!("{PROGRAM}: {}\n", printable(&message.to_string()));
+    let line = format!("{PROGRAM}: {}\n", printable(&without_credentials(&message.to_string())));
     drop(io::stderr().write_all(line.as_bytes()));
+}
+
+/// An error quotes a misplaced argument, which may be a URI.
+pub fn without_credentials(text: &str) -> String {
+    let hide = |word: &str| {
+        let (scheme, rest) = word.split_once("://").filter(|(scheme, _)| scheme.contains("mongodb"))?;
+        Some(format!("{scheme}://***@{}", rest.rsplit_once('@')?.1))
+    };
+    text.split_inclusive(char::is_whitespace)
+        .map(|word| hide(word).unwrap_or_else(|| word.to_owned()))
+        .collect()
 }
 
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

@@ -26,7 +26,7 @@ impl Cell {
     }
 
     pub fn optional(text: Option<String>) -> Self {
-        Self::plain(text.as_deref().unwrap_or("-"))
+        Self::plain(&text.unwrap_or_else(|| "-".to_owned()))
     }
 }
 

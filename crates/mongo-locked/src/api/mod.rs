@@ -3,6 +3,7 @@
 mod acquire;
 pub(crate) mod attribute;
 pub(crate) mod builder;
+mod doctor;
 pub(crate) mod fence;
 pub(crate) mod fixed;
 pub(crate) mod info;

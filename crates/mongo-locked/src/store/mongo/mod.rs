@@ -1,6 +1,7 @@
 //! The MongoDB store: one document a lock, changed by update pipelines on the server's clock.
 
 mod connection;
+pub(crate) mod doctor;
 mod document;
 mod failure;
 mod pipeline;

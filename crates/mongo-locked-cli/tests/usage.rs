@@ -1,0 +1,114 @@
+//! What the command says before it needs a server.
+
+#![allow(clippy::unwrap_used, reason = "a test may fail this way")]
+
+use std::fmt::Write;
+use std::process::Command;
+
+/// Arguments are separated by `|`. Returns the exit code, and stdout followed by stderr.
+fn cli(uri: &str, args: &str) -> (i32, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_mongo-locked"))
+        .args(args.split('|').filter(|_| !args.is_empty()))
+        .envs([("MONGO_LOCKED_URI", uri), ("NO_COLOR", "1"), ("COLUMNS", "100")])
+        .output()
+        .unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn the_help_is_as_listed() {
+    let mut listing = String::new();
+    for command in ["", "run|", "list|", "status|", "revoke|", "doctor|", "completions|"] {
+        let (code, help) = cli("memory://secret", &format!("{command}--help"));
+        assert_eq!(code, 0);
+        writeln!(listing, "$ mongo-locked {}--help\n{help}", command.replace('|', " ")).unwrap();
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/help.txt");
+    if std::env::var_os("UPDATE_LISTINGS").is_some() {
+        std::fs::write(path, &listing).unwrap();
+    }
+    let listed = std::fs::read_to_string(path).unwrap();
+    assert!(listing == listed, "if this is intended, run again with UPDATE_LISTINGS=1:\n{listing}");
+}
+
+#[test]
+fn a_mistake_exits_64_and_says_what_is_valid() {
+    for (args, expected) in [
+        ("", "Commands:"),
+        ("lst", "'list'"),
+        ("run|job|--tll|5|--|true", "'--ttl'"),
+        ("run|job|true", "-- <COMMAND>..."),
+        ("run|job|--", "<COMMAND>..."),
+        ("run||--|true", "name must be 1 to 512 bytes"),
+        ("run|job|--ttl|0|--|true", "ttl must be at least 100ms"),
+        ("run|job|--ttl|31 days|--|true", "ttl must be at most 30 days"),
+        ("run|job|--wait|never|--|true", "or forever"),
+        ("run|job|--limit|201|--|true", "1..=200"),
+        ("run|job|--limit|2|--shared|--|true", "cannot be used with"),
+        ("run|job|--every|1h|--remember|1h|--|true", "cannot be used with"),
+        ("run|job|--busy-exit|256|--|true", "0..=255"),
+        ("revoke|job", "--token <TOKEN>"),
+        ("revoke|job|--token|1|--note|", "note must be 1 to 512 bytes"),
+        ("list|--database|a.b", "database must be"),
+        ("list|--uri|http://example", "mongodb://"),
+        ("doctor", "no server to examine"),
+    ] {
+        let (code, said) = cli("memory://", args);
+        assert!(code == 64 && said.contains(expected), "{args}: {code} {said}");
+    }
+}
+
+#[test]
+fn durations_are_read_as_people_type_them() {
+    // The refusal of a short TTL shows how it was read.
+    for (text, read) in [("0", "0s"), ("50ms", "50ms"), (" 50 MS ", "50ms"), ("0.05s", "50ms")] {
+        let (_, said) = cli("memory://", &format!("run|job|--ttl|{text}|--|true"));
+        assert!(said.ends_with(&format!("not {read}\n")), "{text}: {said}");
+    }
+    // A bare number is seconds, so 30 days is the last that passes.
+    assert_eq!(cli("memory://", "run|job|--ttl|2592001|--|no-such-program").0, 64);
+    for text in
+        ["2592000", " 90 ", "1.5s", "5 min", "5m", "5 Minutes", "1h30m", "1H 30M", "2 days", "1hr", "1w"]
+    {
+        let args =
+            format!("run|job|--ttl|{text}|--wait|{text}|--every|{text}|--max-hold|{text}|--|no-such-program");
+        assert_eq!(cli("memory://", &args).0, 127, "{text}");
+    }
+    for text in
+        ["", "-5", "-5s", "1.5", "1,5s", "1:30", "1h30", "5 bananas", "forever", "99999999999999999999"]
+    {
+        let (code, said) = cli("memory://", &format!("run|job|--ttl|{text}|--|true"));
+        assert!(code == 64 && said.contains("500ms, 1.5s, '5 min', 1h30m"), "{text}: {said}");
+    }
+}
+
+#[test]
+fn the_longest_durations_overflow_nothing() {
+    let args = format!("run|job|--wait|{0}|--max-hold|{0}|--|no-such-program", u64::MAX);
+    assert_eq!(cli("memory://", &args).0, 127);
+}
+
+#[test]
+fn a_misplaced_uri_keeps_its_password() {
+    let uri = "mongodb://ann:hunter2@127.0.0.1/app";
+    for args in ["URI", "doctor|URI", "run|job|--ttl=URI|--|true", "status|job|URI", "run|job|--|URI"] {
+        let (code, said) = cli("memory://", &args.replace("URI", uri));
+        assert!(code != 0 && said.contains("127.0.0.1") && !said.contains("hunter2"), "{said}");
+    }
+}
+
+#[test]
+fn without_a_uri_it_exits_78() {
+    for args in ["run|job|--|true", "list", "status|job", "revoke|job|--token|1", "doctor"] {
+        let (code, said) = cli("", args);
+        assert!(code == 78 && said.contains("MONGO_LOCKED_URI"), "{args}: {said}");
+    }
+}
+
+#[test]
+fn completions_cover_the_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let (code, script) = cli("", &format!("completions|{shell}"));
+        assert!(code == 0 && script.contains("busy-exit"), "{shell}");
+    }
+}
