@@ -1,0 +1,26 @@
+import { join, resolve } from 'node:path';
+import { root } from './checkout.mjs';
+
+const node = (library) => (uri) => [
+  process.execPath,
+  ['--expose-gc', join(root, 'tests/bench/worker.mjs'), uri, library],
+];
+
+const rust = (program, library) => (uri) => [
+  resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'release', program),
+  [uri, library],
+];
+
+/** Everything that is measured. `waits` marks those that can wait for a busy lock. */
+export const contenders = [
+  { label: 'mongo-locked (Node)', kind: 'ours', waits: true, command: node('ours') },
+  { label: 'mongo-locked (Rust)', kind: 'ours', waits: true, command: rust('bench-ours', 'ours') },
+  { label: 'mongo-locks (Node)', kind: 'peer', command: node('mongo-locks') },
+  { label: 'locco (Node)', kind: 'peer', waits: true, command: node('locco') },
+  { label: 'distributed-lock-mongo (Rust)', kind: 'peer', waits: true, command: rust('bench-peer', 'peer') },
+  { label: 'bare driver (Node)', kind: 'floor', command: node('floor') },
+  { label: 'bare driver (Rust)', kind: 'floor', command: rust('bench-peer', 'floor') },
+];
+
+export const ours = contenders.filter(({ kind }) => kind === 'ours');
+export const [oursInNode, oursInRust] = ours;

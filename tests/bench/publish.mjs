@@ -1,0 +1,31 @@
+import { execFileSync } from 'node:child_process';
+import { readFile, writeFile } from 'node:fs/promises';
+import { availableParallelism, cpus, machine, totalmem, type } from 'node:os';
+import { join } from 'node:path';
+import { chartOf } from './chart.mjs';
+import { root } from './checkout.mjs';
+import { nodePeers } from './prepare.mjs';
+import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
+
+export function hardware(mongodb) {
+  const rust = execFileSync('rustc', ['--version'], { encoding: 'utf8' }).split(' ')[1];
+  const peers = nodePeers.map((peer) => peer.join(' ')).join(', ');
+  return [
+    `${availableParallelism()} cores of ${cpus()[0]?.model.trim()}, ${Math.round(totalmem() / 2 ** 30)} GB of memory,`,
+    `${type()} on ${machine()}. MongoDB ${mongodb}, Node ${process.versions.node}, Rust ${rust}, ${peers}.`,
+  ].join(' ');
+}
+
+/** Rewrites the figures in the docs. */
+export async function publish(results, mongodb) {
+  const page = join(root, 'docs/benchmarks.md');
+  const sections = {
+    hardware: hardware(mongodb),
+    chart: '![Bar charts of the figures below](benchmarks.svg)',
+    targets: targetsOf(results),
+    figures: results.map(figuresOf).join('\n\n'),
+    scale: scaleOf(results),
+  };
+  await writeFile(page, fillIn(await readFile(page, 'utf8'), sections));
+  await writeFile(join(root, 'docs/benchmarks.svg'), chartOf(results));
+}

@@ -1,0 +1,90 @@
+import { randomUUID } from 'node:crypto';
+import { proxy, replicaSet, standalone } from '../rig/index.mjs';
+import { Remote } from './remote.mjs';
+import { sum } from './statistics.mjs';
+
+const WRITES = ['insert', 'update', 'delete', 'findAndModify'];
+const MONITORING = ['hello', 'isMaster', 'serverStatus'];
+
+/** The pool is the Node driver's default. The Rust driver's own, 10, would hold its peer back. */
+const URI_OPTIONS = { w: 'majority', maxPoolSize: 100 };
+
+export const topologies = {
+  standalone: () => standalone({ disk: true }),
+  'replica set': () => replicaSet({ members: 3, disk: true }),
+};
+
+export const freshName = () => randomUUID().slice(0, 8);
+
+/** One measurement's workers and databases, on a deployment that outlives it. */
+export class Stage {
+  #deployment;
+  #remotes = [];
+  #databases = [];
+
+  static async use(deployment, measure) {
+    const stage = new Stage(deployment);
+    try {
+      return await measure(stage);
+    } finally {
+      await stage.#clear();
+    }
+  }
+
+  constructor(deployment) {
+    this.#deployment = deployment;
+  }
+
+  /** Starts workers that share a new database, or a store in memory each. */
+  async start(contender, { processes = 1, memory = false, via = this.#deployment } = {}) {
+    const database = `bench_${freshName()}`;
+    this.#databases.push(database);
+    const uri = memory ? 'memory://' : via.uri(database, URI_OPTIONS);
+    for (let started = 0; started < processes; started++) {
+      this.#remotes.push(await Remote.start(contender, uri));
+    }
+    return this.#remotes.slice(-processes);
+  }
+
+  uri() {
+    return this.#deployment.uri(`bench_${freshName()}`);
+  }
+
+  /** Adds to the result of `work` how many commands, and how many of them writes, the primary ran meanwhile. */
+  async count(work) {
+    const before = await this.#commandTotals();
+    const result = await work();
+    const after = await this.#commandTotals();
+    const ran = (names) =>
+      sum(names.map((name) => Number(after[name].total ?? 0) - Number(before[name]?.total ?? 0)));
+    const commands = ran(Object.keys(after).filter((name) => !MONITORING.includes(name)));
+    return { ...result, commands, writes: ran(WRITES) };
+  }
+
+  /** Reads a contender's writes off the wire, since a library may ignore the URI's write concern. */
+  async requireMajority(contender) {
+    const wire = await proxy(this.#deployment, { record: true });
+    try {
+      const [remote] = await this.start(contender, { via: wire });
+      for (const callers of [1, 8]) {
+        await remote.call('cycles', { name: freshName(), extent: { callers, count: 2 * callers } });
+      }
+      const writes = wire.commands.filter(({ name }) => WRITES.includes(name));
+      if (writes.length === 0 || writes.some(({ body }) => body.writeConcern?.w !== 'majority')) {
+        throw new Error(`${contender.label} does not ask for a majority on every write`);
+      }
+    } finally {
+      await wire.stop();
+    }
+  }
+
+  async #commandTotals() {
+    return (await this.#deployment.client.db().command({ serverStatus: 1 })).metrics.commands;
+  }
+
+  /** Without the drop, the TTL monitor would delete this measurement's documents during a later one. */
+  async #clear() {
+    await Promise.all(this.#remotes.map((remote) => remote.stop()));
+    await Promise.all(this.#databases.map((name) => this.#deployment.client.db(name).dropDatabase()));
+  }
+}

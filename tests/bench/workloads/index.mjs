@@ -1,0 +1,30 @@
+// A workload has an `id`, a `title` and a `topology`, and:
+// - `compare(stage, pace)`, which gives `{ unit, columns, rows, targets }`: a row for each contender, whose
+//   `value` is in `unit`, and the headings of the rows' other figures
+// - optionally `scale`: `run(stage, contender, factor, pace)` does `factor` times the usual work in new
+//   processes, and gives `{ units, ms, bytes }`
+//
+// `pace.rounds(n)` and `pace.size(n)` are n, or less in a quick run.
+
+import { cycles } from './cycles.mjs';
+import { flatMemory, loading, macro } from './footprint.mjs';
+import { handOff } from './hand-off.mjs';
+import { held } from './held.mjs';
+import { hot } from './hot.mjs';
+
+const alone = 'standalone';
+const set = 'replica set';
+
+export const workloads = [
+  cycles({ id: 'single', topology: alone, callers: 1, warmUp: 1500, count: 300, target: 1 }),
+  cycles({ id: 'single-rs', topology: set, callers: 1, warmUp: 400, count: 30, target: 1.1 }),
+  cycles({ id: 'crowd', topology: alone, callers: 256, warmUp: 1200, count: 2048, target: 4 }),
+  cycles({ id: 'crowd-rs', topology: set, callers: 256, warmUp: 600, count: 512, target: 1.2 }),
+  hot,
+  handOff({ id: 'hand-off-rs', topology: set }),
+  handOff({ id: 'hand-off', topology: alone }),
+  held,
+  loading,
+  flatMemory,
+  macro,
+];
