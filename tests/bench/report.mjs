@@ -54,7 +54,7 @@ export function scaleOf(results) {
         `${both(({ units }) => units)} ${unit}s${large.lost ? `, ${large.lost} lost` : ''}`,
         both(({ ms, units }) => ms / units),
         both(({ bytes, units }) => bytes / units),
-        isLinear(usual, large) ? 'yes' : '**no**',
+        isLinear(usual, large) ? 'yes' : `**${large.failed ? 'failed' : 'no'}**`,
       ];
     }),
   );

@@ -49,6 +49,7 @@ test('growth beyond the work, or a lost lease, is not linear', () => {
     const large = { units: 1000, ms: 500, bytes: 2e7, ...change };
     return scaleOf([{ title: '', scaled: [{ label: '', unit: 'lease', usual, large }] }]);
   };
+  assert.match(line({ failed: true, ms: undefined }), /\*\*failed/);
   assert.match(line({}), /100 → 1,000 leases \| 0.5 → 0.5 \| 20,000 → 20,000 \| yes/);
   for (const change of [{ ms: 800 }, { bytes: 4e7 }, { lost: 1 }]) assert.match(line(change), /\*\*no\*\*/);
 });

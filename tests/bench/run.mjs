@@ -32,7 +32,7 @@ export async function run(workloads, options) {
   const isComplete = results.length === workloads.length;
   if (!isComplete) console.error('A workload failed; its error is above.');
   else if (options.write) await publish(results, mongodb);
-  return isComplete;
+  return isComplete && !results.some(({ scaled }) => scaled?.some(({ large }) => large.failed));
 }
 
 function requireMajority(deployment) {
@@ -61,7 +61,13 @@ async function scale({ unit, run, contenders = ours }, deployment, pace) {
   const rows = [];
   for (const contender of contenders) {
     const times = (factor) => Stage.use(deployment, (stage) => run(stage, contender, factor, pace));
-    rows.push({ label: contender.label, unit, usual: await times(1), large: await times(10) });
+    const usual = await times(1);
+    // Giving way at this size is a finding, so it goes in the table.
+    const large = await times(10).catch((error) => {
+      console.error(error);
+      return { failed: true };
+    });
+    rows.push({ label: contender.label, unit, usual, large });
   }
   return rows;
 }

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { setTimeout as pause } from 'node:timers/promises';
 import { proxy, replicaSet, standalone } from '../rig/index.mjs';
 import { Remote } from './remote.mjs';
 import { sum } from './statistics.mjs';
@@ -50,15 +51,24 @@ export class Stage {
     return this.#deployment.uri(`bench_${freshName()}`);
   }
 
-  /** Adds to the result of `work` how many commands, and how many of them writes, the primary ran meanwhile. */
-  async count(work) {
-    const before = await this.#commandTotals();
+  /** How many commands the primary runs in the next `ms`. */
+  async commandsWithin(ms) {
+    const before = await this.#totals();
+    await pause(ms);
+    return (await this.#totals()).commands - before.commands;
+  }
+
+  /**
+   * Adds to the result of `work` how many writes it caused. This waits for any that trail it, which would
+   * otherwise fall on the next contender.
+   */
+  async withWrites(work) {
+    const writes = async () => (await this.#totals()).writes;
+    const before = await writes();
     const result = await work();
-    const after = await this.#commandTotals();
-    const ran = (names) =>
-      sum(names.map((name) => Number(after[name].total ?? 0) - Number(before[name]?.total ?? 0)));
-    const commands = ran(Object.keys(after).filter((name) => !MONITORING.includes(name)));
-    return { ...result, commands, writes: ran(WRITES) };
+    let [earlier, latest] = [NaN, await writes()];
+    while (latest !== earlier) [earlier, latest] = [latest, await pause(25).then(writes)];
+    return { ...result, writes: latest - before };
   }
 
   /** Reads a contender's writes off the wire, since a library may ignore the URI's write concern. */
@@ -78,8 +88,11 @@ export class Stage {
     }
   }
 
-  async #commandTotals() {
-    return (await this.#deployment.client.db().command({ serverStatus: 1 })).metrics.commands;
+  async #totals() {
+    const { commands } = (await this.#deployment.client.db().command({ serverStatus: 1 })).metrics;
+    const total = (names) => sum(names.map((name) => Number(commands[name].total ?? 0)));
+    const work = Object.keys(commands).filter((name) => !MONITORING.includes(name));
+    return { commands: total(work), writes: total(WRITES) };
   }
 
   /** Without the drop, the TTL monitor would delete this measurement's documents during a later one. */

@@ -22,7 +22,7 @@ export function cycles({ id, topology, callers, warmUp, count, target }) {
         contenders,
         { rounds: pace.rounds(5) },
         async ([remote], { isWarmUp }) => {
-          const turn = await stage.count(() =>
+          const turn = await stage.withWrites(() =>
             run(remote, { callers, ms: pace.size(isWarmUp ? warmUp : TURN) }),
           );
           return { value: (1000 * turn.count) / turn.ms, writes: turn.writes / turn.count };

@@ -1,4 +1,3 @@
-import { setTimeout as pause } from 'node:timers/promises';
 import { ours, oursInNode } from '../contenders.mjs';
 import { freshName } from '../stage.mjs';
 import { judge } from '../statistics.mjs';
@@ -16,7 +15,7 @@ async function hold(stage, contender, { count, ttl, ms }) {
   await remote.call('cycles', { name: freshName(), extent: { callers, count: 8 * callers } });
   const before = await remote.memory();
   const gathered = await remote.call('gather', { name: freshName(), extent: { callers, count }, ttl });
-  const { commands } = await stage.count(() => pause(ms));
+  const commands = await stage.commandsWithin(ms);
   const { held } = await remote.call('census');
   const after = await remote.memory();
   await remote.stop();

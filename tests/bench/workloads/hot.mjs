@@ -27,7 +27,7 @@ export const hot = {
       { rounds: pace.rounds(3), processes },
       async (remotes, { isWarmUp }) => {
         const extent = { callers: CALLERS_EACH, ms: pace.size(isWarmUp ? 500 : 1500) };
-        const { units, ms, waits, writes } = await stage.count(() => contend(remotes, extent));
+        const { units, ms, waits, writes } = await stage.withWrites(() => contend(remotes, extent));
         const [meanWait, longestWait] = [mean(waits), Math.max(...waits)];
         return { value: (1000 * units) / ms, writes: writes / units, meanWait, longestWait };
       },
