@@ -1,20 +1,29 @@
+interface Waiters {
+  cancels: Set<() => void>;
+  listener(): void;
+}
+
 // All the calls that wait on one signal share one listener: Node warns of a leak at the eleventh.
-const waiting = new WeakMap<AbortSignal, Set<() => void>>();
+const waitersOf = new WeakMap<AbortSignal, Waiters>();
 
 /** Calls `cancel` when `signal` aborts, until the returned function is called. */
 export function onAbort(signal: AbortSignal, cancel: () => void): () => void {
-  const cancels = waiting.get(signal) ?? new Set();
-  if (cancels.size === 0) {
-    signal.addEventListener('abort', cancelAll);
-    waiting.set(signal, cancels);
-  }
+  const { cancels, listener } = waitersOf.get(signal) ?? addWaiters(signal);
+  if (cancels.size === 0) signal.addEventListener('abort', listener);
   cancels.add(cancel);
   return () => {
     cancels.delete(cancel);
-    if (cancels.size === 0) signal.removeEventListener('abort', cancelAll);
+    if (cancels.size === 0) signal.removeEventListener('abort', listener);
   };
 }
 
-function cancelAll(this: AbortSignal): void {
-  for (const cancel of waiting.get(this) ?? []) cancel();
+function addWaiters(signal: AbortSignal): Waiters {
+  const waiters: Waiters = {
+    cancels: new Set(),
+    listener() {
+      for (const cancel of waiters.cancels) cancel();
+    },
+  };
+  waitersOf.set(signal, waiters);
+  return waiters;
 }

@@ -1,6 +1,6 @@
 // Checks the types of arguments, and coerces nothing. Their ranges are the core's to check.
 
-import { isDate } from 'node:util/types';
+import { isDate, isProxy } from 'node:util/types';
 import { LockError } from './error.js';
 import type { Duration } from './types.js';
 
@@ -132,7 +132,7 @@ function guarded<T>(read: Reader<T>): Reader<T> {
     try {
       return read(value, argument);
     } catch (cause) {
-      if (cause instanceof LockError) throw cause;
+      if (!isProxy(cause) && cause instanceof LockError) throw cause;
       throw Object.assign(invalid(`${argument} could not be read`), { cause });
     }
   };

@@ -21,52 +21,49 @@ let lastClosed: Locks | undefined;
  */
 export function connect(uri?: string, options?: ConnectOptions): Promise<Locks>;
 export async function connect(...args: unknown[]): Promise<Locks> {
-  const [given, options] = args;
+  const [uri, options] = args;
   const settings = read.connectOptions(options, 'options');
   // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
   const fallback = args.length === 0 ? LOCALHOST : undefined;
-  const uri = given === undefined ? (uriInEnvironment() ?? fallback) : read.text(given, 'uri');
-  if (uri === undefined) {
-    throw new LockError(
-      'NOT_CONFIGURED',
-      'there is no MongoDB URI: pass one to connect(), or set MONGO_LOCKED_URI',
-    );
-  }
-
-  const id = nextId();
-  const client: Locks = new Client(id, () => {
-    open.delete(id);
-    lastClosed = client;
-  });
-  const connecting = call('connect', [uri, settings], id).then(() => client);
-  open.set(id, connecting);
-  try {
-    await connecting;
-  } catch (error) {
-    open.delete(id);
-    throw error;
-  }
-  open.set(id, client);
-  return client;
+  return await start(uri === undefined ? configuredUri(fallback) : read.text(uri, 'uri'), settings);
 }
 
-/** After the last client has closed it stays the default, so a straggler gets `CLOSED` and does not reconnect. */
+/** @internal The last client to close stays the default, so a straggler gets `CLOSED` and does not reconnect. */
 export function existingDefault(): Locks | Promise<Locks> | undefined {
   return open.values().next().value ?? lastClosed;
 }
 
+/** @internal */
 export function defaultClient(): Locks | Promise<Locks> {
-  if (!existingDefault()) {
-    const connecting = connect(undefined);
-    // Waiting on the same promise as later callers keeps this one ahead of them.
-    const shared = existingDefault();
-    if (!shared) return connecting;
-    connecting.catch(() => {});
-  }
-  return existingDefault() as Locks | Promise<Locks>;
+  return existingDefault() ?? start(configuredUri(), {});
+}
+
+function start(uri: string, settings: ConnectOptions): Promise<Locks> {
+  const id = nextId();
+  const connecting = call('connect', [uri, settings], id).then(
+    () => {
+      const client: Locks = new Client(id, () => {
+        open.delete(id);
+        lastClosed = client;
+      });
+      open.set(id, client);
+      return client;
+    },
+    (error) => {
+      open.delete(id);
+      throw error;
+    },
+  );
+  open.set(id, connecting);
+  return connecting;
 }
 
 // Read here and not in the core, since a Worker and a Jest test each have a `process.env` of their own.
-function uriInEnvironment(): string | undefined {
-  return process.env.MONGO_LOCKED_URI?.trim() || undefined;
+function configuredUri(fallback?: string): string {
+  const uri = process.env.MONGO_LOCKED_URI?.trim() || fallback;
+  if (uri) return uri;
+  throw new LockError(
+    'NOT_CONFIGURED',
+    'there is no MongoDB URI: pass one to connect(), or set MONGO_LOCKED_URI',
+  );
 }

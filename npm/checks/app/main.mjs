@@ -1,0 +1,3 @@
+import exercise from './exercise.cjs';
+
+exercise().then(console.log);

@@ -1,0 +1,51 @@
+import { execFile } from 'node:child_process';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { temporaryDirectory } from '../../tests/rig/index.mjs';
+
+export { root } from '../test/support.mjs';
+
+// A user's shell has neither the settings of the npm that started us nor the mark of node:test's children.
+const shell = Object.fromEntries(
+  Object.entries(process.env).filter(
+    ([name]) => !/^(npm_(?!config_(registry|cache)$)|NODE_TEST_|MONGO_LOCKED_URI)/.test(name),
+  ),
+);
+
+/** Runs a command in `cwd` and gives its standard output. Its error shows both streams. */
+export async function run(cwd, [program, ...args], env) {
+  try {
+    const options = { cwd, env: { ...shell, ...env }, maxBuffer: 2 ** 26, timeout: 30 * 60_000 };
+    return (await promisify(execFile)(program, args, options)).stdout;
+  } catch (error) {
+    throw new Error(`${error.message}\n${error.stdout}`);
+  }
+}
+
+/** An empty project outside the checkout. */
+export function newProject() {
+  const directory = temporaryDirectory();
+  writeFileSync(join(directory, 'package.json'), '{ "private": true }');
+  return directory;
+}
+
+/** Packs the package in `directory`, and gives the tarball's path and the files in it. */
+export async function pack(directory) {
+  const destination = temporaryDirectory();
+  const output = await run(directory, ['npm', 'pack', '--json', '--pack-destination', destination]);
+  const [{ filename, files }] = Object.values(JSON.parse(output));
+  return { tarball: join(destination, filename), files: files.map(({ path }) => path) };
+}
+
+export function install(project, ...args) {
+  return run(project, ['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args]);
+}
+
+/** The path of a program from conda-forge, in a directory that goes when this process ends. */
+export async function fromCondaForge(name, program) {
+  const prefix = join(temporaryDirectory(), name);
+  const channel = ['--override-channels', '--channel', 'conda-forge'];
+  await run('.', ['micromamba', 'create', '--yes', ...channel, '--prefix', prefix, name]);
+  return join(prefix, 'bin', program);
+}

@@ -1,0 +1,8 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { fromCondaForge, root, run } from './support.mjs';
+
+test('actionlint finds nothing in the release workflow', async () => {
+  const actionlint = await fromCondaForge('actionlint', 'actionlint');
+  assert.equal(await run(root, [actionlint, '.github/workflows/release.yml']), '');
+});

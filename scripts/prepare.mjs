@@ -1,0 +1,18 @@
+// npm's `prepare`: makes a release build for `npm pack` and for an install from git.
+
+import { realpathSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { build } from './build.mjs';
+
+const { npm_command: command, npm_config_local_prefix: project, npm_config_global: isGlobal } = process.env;
+const root = realpathSync(fileURLToPath(new URL('..', import.meta.url)));
+
+// npm also runs this after installing the checkout's own dependencies, which should not take minutes. An
+// install from git does that too, and then runs this again on behalf of the user's project.
+const installsOwnDependencies =
+  (command === 'install' || command === 'ci') &&
+  isGlobal !== 'true' &&
+  project &&
+  realpathSync(project) === root;
+
+if (!installsOwnDependencies) await build();
