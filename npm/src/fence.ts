@@ -50,11 +50,14 @@ interface Target {
 type Write<R> = (filter: object, options: object) => Promise<R>;
 type Updated = { matchedCount: number; upsertedCount: number };
 
+/** Fences the documents of a Mongoose model, as for a collection. Its schema must declare `_fence: Object`. */
+export function fenced<T>(lease: Lease, model: { hydrate(...args: never[]): T }): Fenced<T>;
 /**
  * Reads and writes single documents of `collection` in a way that fails, and changes nothing, once a later
- * holder of this lock has done the same to that document. A Mongoose schema must declare `_fence: Object`.
+ * holder of this lock has done the same to that document.
  */
-export function fenced<T>(lease: Lease, collection: CollectionLike<T>): Fenced<T> {
+export function fenced<T>(lease: Lease, collection: CollectionLike<T>): Fenced<T>;
+export function fenced<T>(lease: Lease, collection: object): Fenced<T> {
   checkExclusive(lease);
   const target = asTarget(lease, collection);
   const isModel = target.schema !== undefined;
@@ -183,8 +186,8 @@ function checkExclusive(lease: unknown): void {
   }
 }
 
-function asTarget(lease: Lease, collection: CollectionLike): Target {
-  if (typeof collection?.findOneAndUpdate === 'function') return collection as Target;
+function asTarget(lease: Lease, collection: object): Target {
+  if (typeof Object(collection).findOneAndUpdate === 'function') return collection as Target;
   throw misuse(lease, 'collection must be a MongoDB collection or a Mongoose model');
 }
 
