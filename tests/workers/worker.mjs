@@ -1,0 +1,80 @@
+// Answers each line `{ id, call, ...arguments }` with `{ id, value }` or `{ id, error }`.
+
+import { appendFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect, fenced, fenceTransaction } from 'mongo-locked';
+
+const leases = new Map();
+let locks;
+let address;
+
+const calls = {
+  async connect({ uri }) {
+    locks = await connect(uri);
+    address = uri;
+  },
+  close: () => locks.close(),
+  inspect: ({ name }) => locks.inspect(name),
+  revokeNow: ({ name, token }) => locks.revoke(name, { token, now: true }),
+  acquireLock: ({ name, ttl, owner }) => locks.acquireLock(name, new Date(Date.now() + ttl), owner),
+  releaseLock: ({ name, owner }) => locks.releaseLock(name, owner),
+
+  async acquire({ name, ...options }) {
+    const lease = await locks.acquire(name, options);
+    leases.set(name, lease);
+    return { token: lease.token, previous: lease.previous };
+  },
+  release: ({ name }) => leases.get(name).release(),
+  async reacquire(args) {
+    await calls.release(args);
+    return calls.acquire(args);
+  },
+
+  /** Takes turn after turn, and writes its token to the file `log` at the start and the end of each. */
+  async takeTurns({ name, turns, log }) {
+    for (let turn = 0; turn < turns; turn++) {
+      await locks.withLock(name, async ({ token }) => {
+        appendFileSync(log, `${token}\n`);
+        await sleep(2);
+        appendFileSync(log, `${token}\n`);
+      });
+    }
+  },
+
+  /** Gives the outcome of each of `callers` concurrent calls to a job that takes `work`. */
+  once({ name, callers, work, ...options }) {
+    const job = () => {
+      console.log(JSON.stringify({ started: name }));
+      return sleep(work);
+    };
+    const call = async () => (await locks.once(name, options, job)).reason ?? 'ran';
+    return Promise.all(Array.from({ length: callers }, call));
+  },
+
+  fencedIncrement: ({ name }) =>
+    withDatabase((database) =>
+      fenced(leases.get(name), database.collection('items')).updateOne({ _id: 1 }, { $inc: { n: 1 } }),
+    ),
+  fenceTransaction: ({ name }) =>
+    withDatabase((database, session) =>
+      session.withTransaction(() =>
+        fenceTransaction(leases.get(name), database.collection('fences'), session),
+      ),
+    ),
+};
+
+async function withDatabase(use) {
+  // Imported late, because few tests need it and it takes long to load.
+  const client = new (await import('mongodb')).MongoClient(address);
+  return client.withSession((session) => use(client.db(), session)).finally(() => client.close());
+}
+
+createInterface({ input: process.stdin }).on('line', async (line) => {
+  const { id, call, ...args } = JSON.parse(line);
+  try {
+    console.log(JSON.stringify({ id, value: await calls[call](args) }));
+  } catch ({ message, code, holder, reason }) {
+    console.log(JSON.stringify({ id, error: { message, code, holder, reason } }));
+  }
+});
