@@ -1,0 +1,51 @@
+//! `transfer FROM TO AMOUNT`
+//!
+//! Locks both accounts and fences the transaction, which needs a replica set. An account opens with 100.
+
+use anyhow::{Context, Result, bail, ensure};
+use mongo_locked::{FenceError, Lease, Locks};
+use mongodb::bson::{Document, doc};
+use mongodb::{Client, ClientSession, Database};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let [_, from, to, amount] = &std::env::args().collect::<Vec<_>>()[..] else {
+        bail!("usage: transfer FROM TO AMOUNT");
+    };
+    let amount: i32 = amount.parse()?;
+    let uri = std::env::var("MONGO_LOCKED_URI").context("set MONGO_LOCKED_URI")?;
+    let locks = Locks::connect(&uri).await?;
+    let bank = Client::with_uri_str(&uri).await?.database(locks.database());
+
+    let both = locks.lock_all([format!("account:{from}"), format!("account:{to}")]);
+    let moved = both.run(async |leases| transfer(&bank, &leases, from, to, amount).await).await?;
+    ensure!(moved, "{from} has too little money");
+    println!("moved {amount} from {from} to {to}");
+    Ok(())
+}
+
+async fn transfer(
+    bank: &Database,
+    leases: &[Lease],
+    from: &str,
+    to: &str,
+    amount: i32,
+) -> Result<bool, FenceError> {
+    let (accounts, fences) = (bank.collection::<Document>("accounts"), bank.collection("fences"));
+    let attempt = async |session: &mut ClientSession| {
+        for lease in leases {
+            lease.fence_transaction(&fences, session).await?;
+        }
+        for (id, change) in [(from, -amount), (to, amount)] {
+            let account = accounts.find_one(doc! { "_id": id }).session(&mut *session).await?;
+            let balance = account.and_then(|account| account.get_i32("balance").ok()).unwrap_or(100) + change;
+            if balance < 0 {
+                return session.abort_transaction().await.map(|()| false);
+            }
+            let update = doc! { "$set": { "balance": balance } };
+            accounts.update_one(doc! { "_id": id }, update).upsert(true).session(&mut *session).await?;
+        }
+        Ok(true)
+    };
+    Ok(bank.client().start_session().await?.start_transaction().and_run2(attempt).await?)
+}
