@@ -36,7 +36,7 @@ Examples:
 
 const STATES: &str = "\
 States, all by the server's clock:
-  held     Its process is alive and renewing. If the work is overdue, it is hung.
+  held     Its process is renewing on time. If the work is overdue, it is hung.
   late     It has missed a renewal: its process is dead, paused or cut off.
   dead     It expired, and blocks nobody.
   revoked  It can no longer renew, and has not yet let go.

@@ -109,7 +109,7 @@ fn advice(lock: &LockInfo, state: State, lease: &LeaseInfo) -> Vec<String> {
     let revoke = format!("  mongo-locked revoke {} --token {}", shell_word(&lock.name), lease.token);
     let mut lines = match state {
         State::Held | State::Waiting => {
-            vec![format!("{holder} is alive and renewing. If it is hung:"), revoke]
+            vec![format!("{holder} is renewing on time. If its work is hung:"), revoke]
         }
         State::Late => vec![
             format!("{holder} has missed a renewal: it is dead, paused or cut off."),

@@ -110,7 +110,7 @@ async fn work(turn: Turn, command: &[OsString], signals: &mut Signals) -> Outcom
     let mut job = match spawn(command, turn.lease().token()) {
         Ok(job) => job,
         Err(exit) => {
-            turn.finish(false).await?;
+            release(turn, false).await?;
             return Err(exit);
         }
     };
@@ -125,8 +125,19 @@ async fn work(turn: Turn, command: &[OsString], signals: &mut Signals) -> Outcom
         let patience = show::span(KILL_PATIENCE);
         say(format_args!("warning: part of the command still runs {patience} after it was killed"));
     }
-    turn.finish(ending.as_ref().is_ok_and(|ending| ending.code == exit::OK)).await?;
+    release(turn, ending.as_ref().is_ok_and(|ending| ending.code == exit::OK)).await?;
     Ok(ending.map_err(|error| Exit::new(exit::LOST, format_args!("{error}; the command was stopped")))?.code)
+}
+
+/// The core keeps quiet about a release that fails, and retries it. This process is about to exit and cannot,
+/// so it asks for the same release once more, to hear how it went.
+async fn release(turn: Turn, succeeded: bool) -> Outcome<()> {
+    let lease = turn.lease();
+    let (finished, confirmed) = tokio::join!(turn.finish(succeeded), lease.release());
+    if let Some(error) = confirmed.err().filter(|error| error.kind() != ErrorKind::Lost) {
+        say(format_args!("warning: the release was not confirmed, so this may count as a crash: {error}"));
+    }
+    Ok(finished?)
 }
 
 fn spawn(command: &[OsString], token: i64) -> Outcome<Job> {

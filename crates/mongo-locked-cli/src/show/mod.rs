@@ -8,6 +8,7 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, SystemTime};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
@@ -21,8 +22,12 @@ pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
 /// Drops the styles unless it is a terminal and `NO_COLOR` is unset. Flush it, to learn of errors.
-pub fn stdout() -> impl Write {
-    BufWriter::with_capacity(64 * 1024, anstream::stdout())
+pub fn stdout() -> Box<dyn Write> {
+    if AutoStream::choice(&io::stdout()) != ColorChoice::Never {
+        return Box::new(BufWriter::new(anstream::stdout()));
+    }
+    // The buffer comes after the stripping, which would cut it up into a system call a line.
+    Box::new(AutoStream::never(Box::new(BufWriter::new(io::stdout())) as Box<dyn Write>))
 }
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic if nobody listens.

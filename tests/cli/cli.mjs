@@ -1,0 +1,88 @@
+// Drives the real command line.
+
+import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { spawnChild, until } from '../rig/index.mjs';
+import { rustProgram } from '../workers/index.mjs';
+
+const manifest = new URL('../../package.json', import.meta.url);
+const { bin } = JSON.parse(readFileSync(manifest, 'utf8'));
+
+export const PROGRAMS = {
+  binary: [rustProgram('mongo-locked')],
+  npm: [process.execPath, fileURLToPath(new URL(bin['mongo-locked'], manifest))],
+};
+
+/** A shell script that says `{ token, pid }`, and ends with its input or its first line. */
+export const READY = 'echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pid\\": $$}"';
+export const HOLD = `${READY}; read line || true`;
+
+/** The command line on one database. What it starts ends with the test `t`. */
+export function commandLine(t, uri, program = PROGRAMS.binary) {
+  function launch([file, ...args], env) {
+    const child = spawnChild(file, args, {
+      stderr: 'pipe',
+      env: { MONGO_LOCKED_URI: uri, NO_COLOR: undefined, CLICOLOR_FORCE: undefined, USER: 'ann', ...env },
+    });
+    t.after(() => child.process.kill('SIGKILL'));
+    for (const stream of ['stdout', 'stderr']) {
+      child[stream] = '';
+      child.process[stream].setEncoding('utf8').on('data', (text) => {
+        child[stream] += text;
+      });
+    }
+    child.result = async () => ({ ...(await child.exit()), stdout: child.stdout, stderr: child.stderr });
+    child.shows = (pattern) => until(() => pattern.test(child.stdout), { what: `${pattern} on the screen` });
+    return child;
+  }
+
+  const start = (...args) => launch([...program, ...args.map(String)], { SUDO_USER: undefined });
+  const cli = (...args) => start(...args).result();
+  const quoted = program.map((word) => `'${word}'`).join(' ');
+  const inspect = async (name) => JSON.parse((await cli('status', name, '--json')).stdout);
+  const run = (name, options, script) => start('run', name, ...options, '--', 'sh', '-c', script);
+
+  return Object.assign(cli, {
+    start,
+    inspect,
+    run,
+    async hold(name, options = [], script = HOLD) {
+      const child = run(name, options, script);
+      return { child, ...(await child.next((event) => event.token)) };
+    },
+    queued: (name, count = 1) => until(async () => (await inspect(name)).waiters.length === count),
+    /** In `line`, CLI stands for the program. */
+    shell: (line) => launch(['bash', '-c', line.replaceAll('CLI', quoted)]),
+    terminal(line, env) {
+      const command = line.replaceAll('CLI', quoted);
+      const args =
+        process.platform === 'linux'
+          ? ['-qec', command, '/dev/null']
+          : ['-q', '/dev/null', 'sh', '-c', command];
+      return launch(['script', ...args], { SHELL: '/bin/sh', TERM: 'xterm', ...env });
+    },
+  });
+}
+
+/** A zombie is dead, and in a container there may be nobody to reap it. */
+export function isAlive(pid) {
+  try {
+    process.kill(pid, 0);
+    return process.platform !== 'linux' || !/\) Z /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+  } catch {
+    return false;
+  }
+}
+
+/** The rows of a printed table, cut where the header's titles start, so that a crooked row reads wrongly. */
+export function rows(text) {
+  const [header, ...lines] = text
+    .split('\n\n')
+    .find((block) => /^(NAME|STATE) /.test(block))
+    .trimEnd()
+    .split('\n');
+  const titles = [...header.matchAll(/\S+( \S+)*/g)];
+  const cut = (line) =>
+    titles.map((title, i) => [title[0], line.slice(title.index, titles[i + 1]?.index).trimEnd()]);
+  return lines.map((line) => Object.fromEntries(cut(line)));
+}

@@ -1,0 +1,244 @@
+import assert from 'node:assert/strict';
+import { after, describe, it } from 'node:test';
+import { proxy, standalone, until } from '../rig/index.mjs';
+import { startWorkers } from '../workers/index.mjs';
+import { commandLine, HOLD, isAlive, PROGRAMS, READY } from './cli.mjs';
+
+const server = await standalone();
+after(() => server.stop());
+
+const SPIN = 'while sleep 0.1; do :; done';
+
+/** Ignores SIGTERM, as do its child, its child in another session, and an orphan in another session. */
+const STUBBORN = `trap '' TERM; sleep 60 & a=$!; setsid sleep 60 & b=$!; c=$(setsid sleep 60 >/dev/null & echo $!)
+  echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pids\\": [$$, $a, $b, $c]}"; wait`;
+
+// Node has signal handlers and file flags of its own, so whatever touches the process is tried under both.
+for (const [name, program] of Object.entries(PROGRAMS)) {
+  describe(`the child of the ${name} command`, { concurrency: 4 }, () => {
+    const open = (t) => commandLine(t, server.uri(), program);
+
+    it('has the streams, the token and the last word', async (t) => {
+      const cli = open(t);
+      const { child, token } = await cli.hold(
+        'job',
+        [],
+        `${READY}; read x; echo "out $x"; echo err >&2; exit 3`,
+      );
+      const [holder] = (await cli.inspect('job')).holders;
+      assert.deepEqual([holder.token, holder.pid], [token, child.pid]);
+      child.send(42);
+      const { code, stdout, stderr } = await child.result();
+      assert.deepEqual([code, stdout.split('\n')[1], stderr], [3, 'out 42', 'err\n']);
+      assert.deepEqual((await cli.inspect('job')).holders, []);
+    });
+
+    it('is forwarded signals, and keeps the lock while it handles them', async (t) => {
+      const cli = open(t);
+      const names = ['HUP', 'INT', 'QUIT', 'TERM', 'USR1', 'USR2'];
+      const traps = names.map((signal) => `trap 'echo ${signal}' ${signal}`).join('; ');
+      const { child, pid } = await cli.hold('job', [], `${traps}; ${READY}; ${SPIN}`);
+      for (const signal of names) {
+        child.process.kill(`SIG${signal}`);
+        await child.next({ text: signal });
+      }
+      assert.equal((await cli('run', 'job', '--', 'true')).code, 75);
+      process.kill(pid, 'SIGKILL');
+      assert.equal((await child.exit()).code, 137);
+    });
+
+    it('takes its descendants along when a signal ends it', async (t) => {
+      const cli = open(t);
+      const { child, pid } = await cli.hold('job', [], `sh -c '${READY}; exec sleep 60'; echo next step`);
+      assert.equal((await child.kill('SIGTERM')).code, 143);
+      assert.ok(!isAlive(pid));
+      assert.deepEqual((await cli.inspect('job')).holders, []);
+    });
+
+    it('dies when the command line is killed', async (t) => {
+      const { child, pid } = await open(t).hold('job', [], `${READY}; exec sleep 60`);
+      await child.kill();
+      await until(() => !isAlive(pid));
+    });
+
+    it('keeps the terminal, and gets one SIGINT for one Ctrl-C', async (t) => {
+      const script = `let n = 0; process.on("SIGINT", () => console.log("int", ++n));
+        process.on("SIGUSR2", () => process.exit(10 + n));
+        process.stdin.on("data", (line) => console.log("read", String(line)));
+        console.log(JSON.stringify({ tty: [0, 1, 2].every(tty.isatty), parent: process.ppid }))`;
+      // Under a shell, because `script` stops itself when its own child is stopped.
+      const screen = open(t).terminal(
+        `trap : INT; CLI run job -- '${process.execPath}' -e '${script}'; exit $?`,
+      );
+      const { parent } = await screen.next({ tty: true });
+      screen.process.stdin.write('hello\n');
+      await screen.shows(/read hello/);
+      // Stopped, or its copy of the signal could merge with the terminal's and go unnoticed.
+      process.kill(parent, 'SIGSTOP');
+      screen.process.stdin.write('\x03');
+      await screen.shows(/int/);
+      process.kill(parent, 'SIGCONT');
+      process.kill(parent, 'SIGUSR2');
+      assert.equal((await screen.exit()).code, 11);
+    });
+  });
+}
+
+describe('run', { concurrency: 6 }, () => {
+  const open = (t) => commandLine(t, server.uri());
+
+  for (const language of ['Node', 'Rust']) {
+    it(`takes turns with a ${language} holder`, async (t) => {
+      const uri = server.uri();
+      const cli = commandLine(t, uri);
+      const [worker] = await startWorkers(t, uri, [language]);
+      const first = await worker.call('acquire', { name: 'job', holder: 'service' });
+
+      const busy = await cli('run', 'job', '--wait', '100ms', '--', 'echo', 'ran');
+      assert.deepEqual([busy.code, busy.stdout], [75, '']);
+      assert.match(busy.stderr, /held by "service"/);
+      const quiet = await cli('run', 'job', '--busy-exit', 0, '--', 'echo', 'ran');
+      assert.deepEqual([quiet.code, quiet.stdout, quiet.stderr], [0, '', '']);
+
+      const waiting = cli.hold('job', ['--wait', 'Forever', '--holder', 'shell']);
+      await cli.queued('job');
+      await worker.call('release', { name: 'job' });
+      const { token, child } = await waiting;
+      assert.ok(token > first.token);
+      await assert.rejects(worker.call('acquire', { name: 'job', wait: 0 }), {
+        code: 'BUSY',
+        holder: 'shell',
+      });
+      assert.equal(child.stderr, '');
+    });
+  }
+
+  it('leaves the lock free after a program that cannot start', async (t) => {
+    const cli = open(t);
+    const missing = await cli('run', 'job', '--every', '1h', '--', 'no-such-program');
+    assert.equal(missing.code, 127);
+    assert.match(missing.stderr, /cannot run no-such-program/);
+    assert.equal((await cli('run', 'job', '--', '/')).code, 126);
+    const { holders, previous, last } = await cli.inspect('job');
+    assert.deepEqual([holders, previous, last], [[], null, null]);
+  });
+
+  it('remembers a success and not a failure, until the mark is revoked', async (t) => {
+    const cli = open(t);
+    const tick = async (option, code) => {
+      const result = await cli.run('job', [option, '1h'], `echo ran; exit ${code}`).result();
+      return [result.code, result.stdout + result.stderr];
+    };
+    assert.deepEqual(await tick('--every', 1), [1, 'ran\n']);
+    assert.deepEqual(await tick('--every', 0), [0, 'ran\n']);
+    assert.deepEqual(await tick('--every', 1), [0, '']);
+    assert.match((await cli('status', 'job')).stdout, /Last once: .* may run again in (29|30)m/);
+    const { last } = await cli.inspect('job');
+    assert.match((await cli('revoke', 'job', '--token', last.token)).stdout, /may run again/);
+    assert.deepEqual(await tick('--remember', 0), [0, 'ran\n']);
+    assert.match((await cli('status', 'job')).stdout, /may run again in (59m|1h)/);
+  });
+
+  it('shares, and counts', async (t) => {
+    const cli = open(t);
+    await Promise.all(
+      [1, 2].flatMap(() => [cli.hold('read', ['--shared']), cli.hold('pool', ['--limit', 2])]),
+    );
+    assert.equal((await cli('run', 'read', '--', 'true')).code, 75);
+    assert.equal((await cli('run', 'pool', '--limit', 2, '--', 'true')).code, 75);
+  });
+
+  it('leaves the queue when it is interrupted', async (t) => {
+    const cli = open(t);
+    await cli.hold('job');
+    const waiter = cli.run('job', ['--wait', 'forever'], HOLD);
+    await cli.queued('job');
+    assert.equal((await waiter.kill('SIGINT')).code, 130);
+    assert.deepEqual((await cli.inspect('job')).waiters, []);
+  });
+
+  it('shows a terminal the holder and its place, and then erases that', async (t) => {
+    const cli = open(t);
+    const { child } = await cli.hold('job', ['--holder', 'first']);
+    cli.run('job', ['--wait', 60], 'true');
+    await cli.queued('job');
+    const screen = cli.terminal('CLI run job --wait 60 -- echo ran');
+    await screen.shows(/Waiting for job \(2 of 2 in the queue\): held by first for \d/);
+    child.closeStdin();
+    assert.match((await screen.result()).stdout, /\r +\rran\r\n$/);
+  });
+
+  it('passes on an ignored SIGHUP, as under nohup', async (t) => {
+    const shell = open(t).shell(`nohup CLI run job -- sh -c 'kill -HUP $$ $PPID; echo survived'`);
+    assert.equal((await shell.result()).stdout, 'survived\n');
+  });
+
+  it('lets a daemon outlive a command that ends by itself', async (t) => {
+    const { stdout } = await open(t).run('job', [], 'sleep 60 >/dev/null 2>&1 & echo $!').result();
+    assert.ok(isAlive(Number(stdout)));
+    process.kill(Number(stdout));
+  });
+
+  it('sends SIGTERM at --max-hold, and spares children that are not the command’s', async (t) => {
+    const job = `trap "echo tidied; exit 0" TERM; ${SPIN}`;
+    const line = `sleep 60 >/dev/null 2>&1 & echo $!; exec CLI run job --max-hold 1 -- sh -c '${job}'`;
+    const { code, stdout, stderr } = await open(t).shell(line).result();
+    const [bystander, said] = stdout.split('\n');
+    assert.deepEqual([code, said, isAlive(Number(bystander))], [70, 'tidied', true]);
+    assert.match(stderr, /maximum hold time; the command was stopped/);
+    process.kill(Number(bystander));
+  });
+
+  const losses = {
+    revoked: ({ cli, token }) => cli('revoke', 'job', '--token', token),
+    expired: ({ link }) => link.swallow(),
+  };
+  for (const [reason, lose] of Object.entries(losses)) {
+    it(`has killed every descendant before the successor of a lease that is ${reason} starts`, async (t) => {
+      const link = await proxy(server);
+      t.after(() => link.stop());
+      const cli = commandLine(t, server.uri(reason));
+      const { child, token, pids } = await commandLine(t, link.uri(reason)).hold(
+        'job',
+        ['--ttl', 6],
+        STUBBORN,
+      );
+      assert.ok(pids.every(isAlive));
+      const survivors = `for pid in ${pids.join(' ')}; do kill -0 $pid 2>/dev/null && echo $pid; done; echo checked`;
+      const successor = cli.run('job', ['--wait', 'forever'], survivors);
+      await cli.queued('job');
+      await lose({ cli, token, link });
+      assert.equal((await successor.result()).stdout, 'checked\n');
+      const { code, stderr } = await child.result();
+      assert.equal(code, 70);
+      assert.match(stderr, new RegExp(reason));
+    });
+  }
+
+  it('keeps the child’s code, and warns, when only the release fails', async (t) => {
+    const link = await proxy(server);
+    t.after(() => link.stop());
+    const { child } = await commandLine(t, link.uri()).hold('job', ['--timeout', 4, '--ttl', '1h']);
+    link.cut();
+    child.closeStdin();
+    const { code, stderr } = await child.result();
+    assert.equal(code, 0);
+    assert.match(stderr, /warning: the release was not confirmed/);
+  });
+
+  it('exits 69 without running the command when the server is out of reach', async (t) => {
+    const link = await proxy(server);
+    t.after(() => link.stop());
+    link.cut();
+    const { code, stdout } = await commandLine(t, link.uri())(
+      'run',
+      'job',
+      '--timeout',
+      1,
+      '--',
+      'echo',
+      'ran',
+    );
+    assert.deepEqual([code, stdout], [69, '']);
+  });
+});
