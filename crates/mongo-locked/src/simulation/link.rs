@@ -39,9 +39,22 @@ pub(super) struct Server {
 pub(crate) struct Link {
     server: Arc<Server>,
     silent_until: Arc<Mutex<Moment>>,
+    next_delay: Arc<Mutex<Duration>>,
 }
 
 impl Server {
+    pub fn new(dice: Dice) -> Self {
+        Self {
+            store: MemoryStore::starting_at(ServerTime(1_800_000_000_000)),
+            fault_rate: Mutex::new(dice.pick(&[0, 3, 10, 30])),
+            duplicates: dice.below(2) == 0,
+            dice,
+            skew: Mutex::default(),
+            departed: Mutex::default(),
+            violations: Mutex::default(),
+        }
+    }
+
     pub fn now(&self) -> ServerTime {
         self.store.now() + *self.skew.locked()
     }
@@ -86,11 +99,15 @@ impl Server {
 
 impl Link {
     pub(super) fn new(server: Arc<Server>) -> Self {
-        Self { server, silent_until: Arc::new(Mutex::new(Moment::ORIGIN)) }
+        Self { server, silent_until: Arc::new(Mutex::new(Moment::ORIGIN)), next_delay: Arc::default() }
     }
 
     pub(super) fn go_silent(&self, duration: Duration) {
         *self.silent_until.locked() = clock::now() + duration;
+    }
+
+    pub(super) fn delay_next_write(&self, delay: Duration) {
+        *self.next_delay.locked() = delay;
     }
 
     pub fn store(&self) -> &MemoryStore {
@@ -108,8 +125,9 @@ impl Link {
         let stamp = inserts.then(|| server.now() + server.dice.millis(53));
         let deliver = || {
             let (server, writes) = (server.clone(), writes.to_vec());
+            let delay = std::mem::take(&mut *self.next_delay.locked());
             async move {
-                sleep(server.latency()).await;
+                sleep(delay + server.latency()).await;
                 let started = server.now();
                 // `$$NOW` stands still while a command is stalled, which `maxTimeMS` bounds.
                 sleep(server.latency().min(DEADLINE)).await;

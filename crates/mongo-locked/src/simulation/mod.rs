@@ -16,9 +16,9 @@ use crate::api::locks::Client;
 use crate::engine::Engine;
 use crate::engine::telemetry::Telemetry;
 use crate::rules::record::SHARED;
-use crate::rules::time::{Moment, ServerTime};
+use crate::rules::time::Moment;
 use crate::store::Store;
-use crate::store::memory::MemoryStore;
+
 use crate::sync::Locking;
 use crate::{Error, ErrorKind, Lease, LockRequest, Locks, Revoke, clock};
 
@@ -68,6 +68,7 @@ impl World {
     fn enter(&self, lease: &Lease, limit: u32) {
         self.log(&format!("enters {lease:?} with limit {limit}"));
         self.check(lease.is_held(), || format!("a body started without {lease:?}"));
+        self.check_deadline(lease);
         let mut grants = self.grants.locked();
         let earlier = || grants.iter().filter(|(other, _)| other.name() == lease.name());
         for (other, other_limit) in earlier().filter(|(_, other_limit)| *other_limit != limit || limit == 1) {
@@ -81,11 +82,22 @@ impl World {
         grants.push((lease.view(), limit));
     }
 
+    /// A holder's deadline must come before its lease expires, even by the slowest server's clock.
+    fn check_deadline(&self, lease: &Lease) {
+        let stored =
+            self.server.record(lease.name()).leases.into_iter().find(|stored| stored.token == lease.token());
+        let left = stored.map_or(Duration::ZERO, |stored| stored.expires_at - self.server.store.now());
+        self.check(!lease.is_held() || lease.time_to_stop() <= left, || {
+            format!("{lease:?} has only {left:?} left")
+        });
+    }
+
     async fn work(&self, lease: &Lease) -> Result<(), Error> {
         let dice = &self.server.dice;
         let length = dice.millis(dice.pick(&[5, 100, 4000]));
         sleep(length / 2).await;
         let was_held = lease.is_held();
+        self.check_deadline(lease);
         sleep(length / 2).await;
         self.check(was_held || !lease.is_held(), || format!("{lease:?} came back after it was lost"));
         if dice.below(8) == 0 { Err(Error::invalid("the job failed")) } else { Ok(()) }
@@ -193,23 +205,14 @@ impl World {
 }
 
 /// Returns the trace and the violations.
-fn simulate(seed: u64) -> (Vec<String>, Vec<String>) {
+fn simulate(seed: u64, story: impl AsyncFnOnce(&World)) -> (Vec<String>, Vec<String>) {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
-        let dice = Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))));
-        let server = Server {
-            store: MemoryStore::starting_at(ServerTime(1_800_000_000_000)),
-            fault_rate: Mutex::new(dice.pick(&[0, 3, 10, 30])),
-            duplicates: dice.below(2) == 0,
-            dice,
-            skew: Mutex::default(),
-            departed: Mutex::default(),
-            violations: Mutex::default(),
-        };
+        let server = Server::new(Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)))));
         let world = World { server: Arc::new(server), grants: Mutex::default(), trace: Mutex::default() };
-        world.run().await;
+        story(&world).await;
         (world.trace.locked().clone(), world.server.violations.locked().clone())
     })
 }
@@ -223,7 +226,7 @@ fn the_guarantees_hold_under_every_seed() {
     let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(100), |seed| seed..seed + 1);
     let mut grants = 0;
     for seed in seeds.clone() {
-        let (trace, violations) = simulate(seed);
+        let (trace, violations) = simulate(seed, World::run);
         if setting("SEED").is_some() {
             println!("{}", trace.join("\n"));
         }
@@ -237,6 +240,26 @@ fn the_guarantees_hold_under_every_seed() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..5 {
-        assert_eq!(simulate(seed), simulate(seed));
+        assert_eq!(simulate(seed, World::run), simulate(seed, World::run));
+    }
+}
+
+/// Chance seldom lines this up: an insert stamped before another client's grant lands after that is purged.
+#[test]
+fn a_late_insert_never_brings_an_old_token() {
+    for seed in 0..20 {
+        let (trace, violations) = simulate(seed, async |world| {
+            *world.server.fault_rate.locked() = 0;
+            let ((late, link), (prompt, _)) = (world.connect(0), world.connect(1));
+            link.delay_next_write(SECOND * 90);
+            let cut_off = async {
+                sleep(SECOND / 100).await;
+                link.go_silent(SECOND * 95);
+                sleep(SECOND).await;
+                world.hold(prompt.lock("x"), 1).await
+            };
+            drop(tokio::join!(world.hold(late.lock("x").ttl(SECOND * 600), 1), cut_off));
+        });
+        assert!(!trace.is_empty() && violations.is_empty(), "seed {seed}: {violations:#?}");
     }
 }

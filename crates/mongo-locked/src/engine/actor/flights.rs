@@ -27,7 +27,9 @@ pub(super) struct Flights {
     connections_on_trial_from: Moment,
     /// How long new connections get before that. It grows, so that a slow server is not flooded with them.
     reconnect_pause: Duration,
-    latency: Duration,
+    last_success: Moment,
+    /// The longest that a write has lately taken.
+    slowness: Duration,
 }
 
 struct Flight {
@@ -56,7 +58,8 @@ impl Flights {
             last_seq: 0,
             connections_on_trial_from: Moment::ORIGIN,
             reconnect_pause: Duration::ZERO,
-            latency: Duration::ZERO,
+            last_success: Moment::ORIGIN,
+            slowness: Duration::ZERO,
         }
     }
 
@@ -69,9 +72,29 @@ impl Flights {
         Attempt { seq: self.last_seq, sent: clock::now() }
     }
 
-    /// Short enough for several attempts within the shortest lease, unless the link is simply that slow.
+    /// Short enough for several attempts within the shortest lease. It stretches while the server is slow,
+    /// since repeating a write would only add to its load, but always leaves time for a second attempt.
     fn patience(&self, shortest_term: Duration) -> Duration {
-        (shortest_term / 8).clamp(LEAST_PATIENCE, USUAL_PATIENCE).max(self.latency * 3)
+        let usual = (shortest_term / 8).min(USUAL_PATIENCE);
+        (self.slowness * 2).clamp(usual, shortest_term / 3).max(LEAST_PATIENCE)
+    }
+
+    /// Learns from a write that has succeeded.
+    fn note_success(&mut self, sent: Moment, patience: Duration) {
+        let now = clock::now();
+        // Capped, so that one stall does not make the engine slow to notice the next.
+        self.slowness = (now - sent).min(patience * 2).max(self.slowness * 7 / 8);
+        (self.last_success, self.reconnect_pause) = (now, Duration::ZERO);
+    }
+
+    /// Whether an overdue flight suggests dead connections, rather than a slow server or a blocked document.
+    fn should_reconnect(&mut self, sent: Moment, now: Moment) -> bool {
+        let suspect = sent >= self.last_success.max(self.connections_on_trial_from);
+        if suspect {
+            self.connections_on_trial_from = now + self.reconnect_pause;
+            self.reconnect_pause = (self.reconnect_pause * 2).clamp(LEAST_PATIENCE * 2, USUAL_PATIENCE);
+        }
+        suspect
     }
 }
 
@@ -158,12 +181,7 @@ impl Actor {
         match cargo {
             Cargo::Written(writes, outcomes) => {
                 if outcomes.iter().any(Result::is_ok) {
-                    // Capped, so that one stall does not make the engine slow to notice the next.
-                    let latency = (clock::now() - attempt.sent).min(patience);
-                    self.flights.latency = (self.flights.latency * 7 + latency) / 8;
-                    if latency < patience {
-                        self.flights.reconnect_pause = Duration::ZERO;
-                    }
+                    self.flights.note_success(attempt.sent, patience);
                 }
                 for (write, outcome) in writes.iter().zip(outcomes) {
                     self.update(&write.name, |line, context| match outcome {
@@ -188,10 +206,7 @@ impl Actor {
             self.flights.awaited.extract_if(.., |_, flight| flight.overdue_at <= now).collect();
         for (seq, Flight { lane, names, sent, .. }) in overdue {
             self.lanes.exit(lane);
-            if sent >= self.flights.connections_on_trial_from {
-                let pause = self.flights.reconnect_pause;
-                self.flights.connections_on_trial_from = now + pause;
-                self.flights.reconnect_pause = (pause * 2).clamp(LEAST_PATIENCE * 2, USUAL_PATIENCE);
+            if self.flights.should_reconnect(sent, now) {
                 self.store.disconnect();
             }
             for name in &names {
