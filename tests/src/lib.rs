@@ -1,1 +1,26 @@
+//! Makes the Rust blocks of the manual doctests. Mark one `rust,no_run` if it needs a server.
 
+macro_rules! pages {
+    ($($module:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $module {}
+        )*
+
+        #[test]
+        fn every_page_with_rust_in_it_is_listed() {
+            let root = mongo_locked_rig::root();
+            let listed = [$(root.join($path)),*];
+            for page in root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+                let has_rust = std::fs::read_to_string(&page).is_ok_and(|text| text.contains("```rust"));
+                assert!(!has_rust || listed.contains(&page), "add {} to {}", page.display(), file!());
+            }
+        }
+    };
+}
+
+pages! {
+    readme: "README.md",
+    rust: "docs/rust.md",
+}

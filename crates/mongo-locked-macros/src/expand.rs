@@ -1,6 +1,6 @@
 //! The expansion: evaluate the keys, then make one call to the core with the body as a closure.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt};
@@ -56,9 +56,11 @@ impl<'a> Expansion<'a> {
         let asyncness = (self.shape == Shape::Async).then(|| quote!(async move));
         // The branch that never runs gives the body its return type, for `?` and for coercions.
         let body = quote!(#asyncness {
+            #[allow(unreachable_code, clippy::diverging_sub_expression)]
             if false { #capture return #returns.value(); }
             #unpack
-            match () { () => #block }
+            #[allow(unused_braces)]
+            #block
         });
         let (infer, prepare, run) = (self.infer(), self.prepare(&parameters)?, self.run(&body));
         Ok(quote!(#infer #prepare #run))
@@ -83,7 +85,8 @@ impl<'a> Expansion<'a> {
             let block = &original.block;
             let run = self.run(&quote!(async move {
                 if false { return #returns.value(); }
-                match () { () => #block }
+                #[allow(unused_braces)]
+                #block
             }));
             *expr = Expr::Verbatim(quote!(async move { #run }));
         }
@@ -95,6 +98,7 @@ impl<'a> Expansion<'a> {
         let Self { private, returns, .. } = self;
         quote! {
             let #returns = #private::Returns::INFERRED;
+            #[allow(unreachable_code, clippy::diverging_sub_expression)]
             if false { return #returns.value(); }
         }
     }
@@ -131,35 +135,44 @@ impl<'a> Expansion<'a> {
     fn run(&self, body: &TokenStream) -> TokenStream {
         let Self { private, call, returns, .. } = self;
         let lease = self.keys.lease.as_ref().map_or_else(|| quote!(_), ToTokens::to_token_stream);
-        // The probes come after the body, which is what tells the type behind an `impl Trait`.
+        let body = quote!(#private::Call::body(move |#lease| #body));
         let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
         let (succeeded, luggage) = (probe(quote!(succeeded)), probe(quote!(luggage)));
-        let run = match self.shape {
-            Shape::Sync => quote!(#call.run_blocking(#returns, move |#lease| #body, #succeeded)),
-            _ => quote!(#call.run(#returns, move |#lease| #body, #succeeded, #luggage).await),
+        let run = if self.shape == Shape::Sync {
+            quote!(#call.run_blocking(#returns, #body, #succeeded))
+        } else {
+            quote!(#call.run(#returns, #body, #succeeded, #luggage).await)
         };
-        let error = Ident::new("__error", self.output);
-        let at_output = |path: TokenStream| -> TokenStream {
-            let relocate = |mut token: proc_macro2::TokenTree| {
-                token.set_span(token.span().located_at(self.output));
-                token
-            };
-            path.into_iter().map(relocate).collect()
-        };
-        let private = at_output(private.clone());
-        let fallback = match &self.keys.or_else {
-            None => quote_spanned!(self.output=> #private::carry(#error)),
-            Some(or_else) => {
-                let timing = at_output(probe(quote!(timing)));
-                let refuse = quote_spanned!(self.output=> let timing = #timing; #private::probes::refuse_future(timing));
-                quote!({ #refuse; #returns.or_else(#error, #or_else) })
-            }
-        };
-        quote_spanned! {Span::mixed_site()=>
+        let (value, error) = (Ident::new("__value", Span::mixed_site()), Ident::new("__error", self.output));
+        let fallback = self.fallback(&error);
+        quote! {
             match #run {
-                ::core::result::Result::Ok(__value) => __value,
-                ::core::result::Result::Err(#error) => #fallback,
+                ::core::result::Result::Ok(#value) => #value,
+                ::core::result::Result::Err(#error) => { #fallback }
             }
+        }
+    }
+
+    /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.
+    fn fallback(&self, error: &Ident) -> TokenStream {
+        let relocate = |mut token: TokenTree| {
+            token.set_span(token.span().located_at(self.output));
+            token
+        };
+        let private: TokenStream = self.private.clone().into_iter().map(relocate).collect();
+        let returns = &self.returns;
+        // Without `or_else`, a bare future fails in `carry`. One `&` fewer keeps it from failing twice.
+        let (asked, value) = match &self.keys.or_else {
+            Some(or_else) => (quote!(&&#returns), quote!(#returns.or_else(#error, #or_else))),
+            None => (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry(#error))),
+        };
+        quote_spanned! {self.output=>
+            {
+                use #private::probes::*;
+                let timing = (#asked).timing();
+                refuse_future(timing);
+            }
+            #value
         }
     }
 }

@@ -17,7 +17,7 @@ use self::function::Function;
 #[proc_macro_attribute]
 pub fn mongo_locked(keys: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let (keys, item) = (TokenStream::from(keys), TokenStream::from(item));
-    lock(keys.clone(), item.clone()).unwrap_or_else(|error| unlocked(&error, keys, item)).into()
+    lock(keys.clone(), item.clone()).unwrap_or_else(|error| unlocked(&error, keys, &item)).into()
 }
 
 fn lock(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
@@ -28,16 +28,13 @@ fn lock(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
 }
 
 /// The error and the item, so that one mistake gives one error and editors still see the function.
-fn unlocked(error: &syn::Error, keys: TokenStream, item: TokenStream) -> TokenStream {
+fn unlocked(error: &syn::Error, keys: TokenStream, item: &TokenStream) -> TokenStream {
     let error = error.to_compile_error();
-    match (lease_name(keys), syn::parse2::<ItemFn>(item.clone())) {
-        (Some(lease), Ok(mut function)) => {
-            // A variable whose value is an error can be used in any way without a further error.
-            function.block.stmts.insert(0, parse_quote!(let #lease = #error;));
-            function.into_token_stream()
-        }
-        _ => quote!(#error #item),
-    }
+    let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else { return quote!(#error #item) };
+    // A variable whose value is an error can be used in any way without a further error.
+    let lease = lease_name(keys).map_or_else(|| quote!(_), ToTokens::into_token_stream);
+    function.block.stmts.insert(0, parse_quote!(let #lease = #error;));
+    function.into_token_stream()
 }
 
 /// Finds `lease = name` among keys that may not parse.

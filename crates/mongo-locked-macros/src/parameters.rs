@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, Block, Expr, FnArg, Pat, Signature, Stmt, parse_quote};
+use syn::{Attribute, Block, Expr, FnArg, Local, Pat, Signature, Stmt, parse_quote};
 
 #[derive(Default)]
 pub struct Parameters {
@@ -49,29 +49,9 @@ impl Parameters {
         let variables = signature.inputs.iter().flat_map(|input| variables(input).1).collect();
         let mut parameters = Self { variables, ..Self::default() };
         if signature.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait") {
-            parameters.follow_async_trait(block);
+            AsyncTrait(&mut parameters).visit_block_mut(block);
         }
         parameters
-    }
-
-    /// `#[async_trait]` binds each parameter again in the block, and a pattern as `let pattern = { ...; __arg1 }`.
-    fn follow_async_trait(&mut self, block: &mut Block) {
-        for statement in &mut block.stmts {
-            let Stmt::Local(local) = statement else { continue };
-            if matches!(local.pat, Pat::Type(_)) {
-                // `let __ret: T = body`
-                break;
-            }
-            if let Some(Expr::Block(value)) = local.init.as_ref().map(|init| &*init.expr)
-                && let Some(Stmt::Expr(Expr::Path(whole), None)) = value.block.stmts.last()
-                && let Some(whole) = whole.path.get_ident()
-            {
-                self.variables.extend(Bindings::of(&local.pat).variables);
-                self.lend(&conditions(&local.attrs), &local.pat, whole);
-            }
-            // A parameter may be there only for the lock's name.
-            local.attrs.push(parse_quote!(#[allow(unused_variables)]));
-        }
     }
 
     fn lend(&mut self, attributes: &[Attribute], pattern: &Pat, whole: &Ident) {
@@ -79,6 +59,33 @@ impl Parameters {
         ByReference.visit_pat_mut(&mut pattern);
         let mentions = mention(attributes, &Bindings::of(&pattern).variables);
         self.lend.extend(quote!(#(#attributes)* let #pattern = &#whole; #mentions));
+    }
+}
+
+/// `#[async_trait]` binds each parameter again inside its block, and a pattern as `let pattern = { ...; __arg1 }`.
+struct AsyncTrait<'a>(&'a mut Parameters);
+
+impl VisitMut for AsyncTrait<'_> {
+    fn visit_local_mut(&mut self, local: &mut Local) {
+        // Another attribute may have wrapped the block since.
+        visit_mut::visit_local_mut(self, local);
+        let value = match local.init.as_ref().map(|init| &*init.expr) {
+            Some(Expr::Block(value)) => match value.block.stmts.last() {
+                Some(Stmt::Expr(last, None)) => Some(last),
+                _ => None,
+            },
+            value => value,
+        };
+        let Some(Expr::Path(value)) = value else { return };
+        let Some(whole) = value.path.get_ident().filter(|name| self.0.variables.contains(name)) else {
+            return;
+        };
+        if whole.to_string().starts_with("__arg") && !matches!(local.pat, Pat::Ident(_)) {
+            self.0.variables.extend(Bindings::of(&local.pat).variables);
+            self.0.lend(&conditions(&local.attrs), &local.pat, whole);
+        }
+        // A parameter may be there only for the lock's name.
+        local.attrs.push(parse_quote!(#[allow(unused_variables)]));
     }
 }
 
@@ -122,7 +129,7 @@ impl VisitMut for Bindings {
         match pattern {
             // By convention a unit struct, such as `PhantomData`.
             Pat::Ident(unit) if unit.ident.to_string().starts_with(char::is_uppercase) => {
-                self.is_partial = true
+                self.is_partial = true;
             }
             Pat::Ident(binding) => {
                 self.is_partial |= binding.by_ref.is_some();

@@ -55,7 +55,7 @@ pub use self::rules::duration::parse_duration;
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::api::attribute::{Call, Returns, carry, probes};
+    pub use crate::api::attribute::{Call, Returns, probes};
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::{Event, Observer};
     pub use crate::store::mongo::doctor::{Checkup, Finding, Verdict};

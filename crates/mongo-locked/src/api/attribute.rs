@@ -2,6 +2,7 @@
 
 pub mod probes;
 
+use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -34,6 +35,12 @@ pub struct Call {
 
 #[expect(clippy::missing_errors_doc, reason = "as `LockRequest::run`, with the body's error inside `T`")]
 impl Call {
+    /// The compiler checks a bare closure after the other arguments. Passed through here, the body is checked
+    /// first, so the probes know the type behind an `impl Trait`.
+    pub fn body<B, F: FnOnce(Lease) -> B>(body: F) -> F {
+        body
+    }
+
     /// Runs an async body under the lock.
     pub async fn run<T, Packed, F: Future<Output = T>>(
         self,
@@ -61,7 +68,7 @@ impl Call {
                     Ok(body.await)
                 }
             };
-            drop(on_panic);
+            mem::forget(on_panic);
             let release = turn.finish(ending.as_ref().is_ok_and(succeeded));
             match ending.map(luggage.pack) {
                 Ok(Ok(packed)) => (Ok(packed), release),
@@ -83,7 +90,7 @@ impl Call {
         let turn = block_on(self.begin())?;
         let on_panic = ReleaseOnPanic(&turn);
         let value = turn.enclose_blocking(|| body(turn.lease()));
-        drop(on_panic);
+        mem::forget(on_panic);
         block_on(turn.finish(succeeded(&value))).map(|()| value)
     }
 
@@ -121,27 +128,4 @@ impl Drop for ReleaseOnPanic<'_> {
             drop(block_on(self.0.lease().end(None, PATIENCE)));
         }
     }
-}
-
-/// A return type that has room for a lock error.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot carry a lock error",
-    label = "a locked function can fail to get its lock",
-    note = "return `Result<T, E>` where `E: From<mongo_locked::Error>`, or add `or_else = |error| ...`"
-)]
-pub trait CarriesLockError {
-    fn carry(error: Error) -> Self;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T, E: From<Error>> CarriesLockError for Result<T, E> {
-    fn carry(error: Error) -> Self {
-        Err(error.into())
-    }
-}
-
-/// What `or_else` is by default.
-#[must_use]
-pub fn carry<T: CarriesLockError>(error: Error) -> T {
-    T::carry(error)
 }

@@ -45,6 +45,30 @@ impl<T> Returns<T> {
     }
 }
 
+/// A return type that has room for a lock error.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot carry a lock error",
+    label = "a locked function can fail to get its lock",
+    note = "return `Result<T, E>` where `E: From<mongo_locked::Error>`, or add `or_else = |error| ...`"
+)]
+pub trait CarriesLockError {
+    /// The failure as a value.
+    fn carry(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> CarriesLockError for Result<T, E> {
+    fn carry(error: Error) -> Self {
+        Err(error.into())
+    }
+}
+
+/// What `or_else` is by default.
+#[must_use]
+pub fn carry<T: CarriesLockError>(error: Error) -> T {
+    T::carry(error)
+}
+
 /// A `Result` has succeeded if it is `Ok`.
 pub trait Fallible<T>: Sized {
     /// Tells a success from a failure.
@@ -114,7 +138,9 @@ pub trait Deferred: Sized {
     }
 }
 
-impl<T: IntoFuture> Deferred for &Returns<T> {}
+impl<T: IntoFuture> Deferred for &&Returns<T> {}
+
+impl<T: IntoFuture, E> Deferred for &Returns<Result<T, E>> {}
 
 /// Any other value is the end of the work.
 pub trait Immediate: Sized {
@@ -130,8 +156,8 @@ pub struct ReturnedFuture;
 /// The answer of [`Immediate`].
 #[diagnostic::on_unimplemented(
     message = "this future would run after the lock is released",
-    label = "a future",
-    note = "make this an `async fn`, and await the future in its body"
+    label = "returns a future",
+    note = "await the future inside a locked `async fn`"
 )]
 pub trait EndsUnderTheLock {}
 

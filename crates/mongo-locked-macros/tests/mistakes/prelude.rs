@@ -1,0 +1,52 @@
+// trybuild compiles dependencies afresh, which for the core means minutes for the driver. So the cases that
+// get as far as type checking have the core's real probes, and only the signatures of the rest.
+// The `compile_fail` examples in the attribute's manual check the same refusals against the whole core.
+
+#[allow(unused_imports)]
+use {error::Error, mongo_locked_macros::mongo_locked};
+
+mod error {
+    pub struct Error;
+}
+
+#[path = "../../../mongo-locked/src/api/attribute/probes.rs"]
+mod probes;
+
+#[allow(unused)]
+mod stand_in {
+    pub mod __private {
+        use std::time::Duration;
+
+        use crate::error::Error;
+        pub(crate) use crate::probes::{self, Luggage, Returns};
+
+        #[derive(Default)]
+        pub struct Call {
+            pub name: String,
+            pub ttl: Option<Duration>,
+            pub cancel_on_loss: bool,
+        }
+
+        impl Call {
+            pub fn body<B, F: FnOnce(()) -> B>(body: F) -> F {
+                body
+            }
+
+            pub async fn run<T, Packed, F: Future<Output = T>>(
+                self,
+                _: Returns<T>,
+                _: impl FnOnce(()) -> F,
+                _: fn(&T) -> bool,
+                _: Luggage<T, Packed>,
+            ) -> Result<T, Error> {
+                Err(Error)
+            }
+
+            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: fn(&T) -> bool) -> Result<T, Error> {
+                Err(Error)
+            }
+        }
+    }
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+include!("../prelude.rs");
+
+trait Job {
+    #[mongo_locked("job")]
+    fn run(&self) -> Result<(), Error>;
+}

@@ -1,0 +1,56 @@
+//! A web service that works on each order in one place at a time, however many copies of it run.
+//!
+//! ```sh
+//! MONGO_LOCKED_URI=mongodb://localhost cargo run --bin axum 127.0.0.1:3000
+//! curl -X POST localhost:3000/orders/42/capture
+//! ```
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use mongo_locked::{ErrorKind, Locks, mongo_locked};
+use tokio::net::TcpListener;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    // A client would rather hear 503 soon than wait out the default ten seconds.
+    let locks = Locks::builder().timeout(Duration::from_secs(5)).connect().await?;
+    let app = Router::new().route("/orders/{id}/capture", post(capture)).with_state(locks);
+
+    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:3000".to_owned());
+    let listener = TcpListener::bind(address).await?;
+    println!("http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, app).await?)
+}
+
+/// If the client hangs up, axum drops this future, and that releases the lock too.
+#[mongo_locked("order:{id}", locks = locks, lease = lease)]
+async fn capture(State(locks): State<Locks>, Path(id): Path<u64>) -> Result<String, LockFailure> {
+    tokio::time::sleep(Duration::from_millis(200)).await; // The payment provider is slow.
+    Ok(format!("captured order {id} with token {}\n", lease.token()))
+}
+
+struct LockFailure(mongo_locked::Error);
+
+impl From<mongo_locked::Error> for LockFailure {
+    fn from(error: mongo_locked::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for LockFailure {
+    fn into_response(self) -> Response {
+        // The message names hosts, so it goes to the log and not to the client.
+        eprintln!("{}", self.0);
+        match self.0.kind() {
+            ErrorKind::Busy => StatusCode::CONFLICT,
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+        .into_response()
+    }
+}
