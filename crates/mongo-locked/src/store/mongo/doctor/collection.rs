@@ -19,7 +19,7 @@ pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Vec<Findin
         Ok(indexes) => {
             // The index on `_id` has the collection's default collation.
             let (id, others): (Vec<_>, Vec<_>) =
-                indexes.iter().partition(|index| index.get_str("name") == Ok("_id_"));
+                indexes.iter().partition(|index| index.get_str("name").ok() == Some("_id_"));
             findings.push(match id.into_iter().find_map(objection) {
                 Some(objection) => refusal(COLLATION, &objection),
                 None => COLLATION.ok("names are compared exactly"),
@@ -44,7 +44,7 @@ async fn kind(store: &MongoStore) -> Result<Finding> {
     let options = entry.get_document("options").cloned().unwrap_or_default();
     let unfit = |detail: &str| COLLECTION.fail(ErrorKind::Incompatible, detail, MOVE);
     Ok(match entry.get_str("type").unwrap_or("collection") {
-        "collection" if options.get_bool("capped") == Ok(true) => {
+        "collection" if options.get_bool("capped").ok() == Some(true) => {
             unfit("it is capped, and would drop held locks")
         }
         "collection" if options.contains_key("validator") => COLLECTION.warn(

@@ -132,7 +132,7 @@ fn topology(topology: Topology, hello: &Document) -> Finding {
     match topology {
         Topology::Standalone => check.ok("a standalone server, so no lock is granted while it is down"),
         Topology::Sharded => check.ok("a sharded cluster"),
-        Topology::ReplicaSet if hello.get_bool("isWritablePrimary") != Ok(true) => check.fail(
+        Topology::ReplicaSet if hello.get_bool("isWritablePrimary").ok() != Some(true) => check.fail(
             ErrorKind::Unavailable,
             format_args!("{described}, but this member is not its primary"),
             "take directConnection out of the URI",
