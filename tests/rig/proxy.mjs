@@ -91,9 +91,13 @@ class FaultyLink {
     });
   }
 
-  /** Keeps the next matching request back, and gives `{ command, land }` to deliver it. */
+  /** Keeps the next matching request back, and gives `{ command, land, isOpen }` to deliver it. */
   holdNext(match) {
-    return this.#trap(match, ({ command, message, relay }) => ({ command, land: () => relay.land(message) }));
+    return this.#trap(match, ({ command, message, relay }) => ({
+      command,
+      land: () => relay.land(message),
+      isOpen: () => this.#relays.has(relay),
+    }));
   }
 
   /** Lets the next matching request take effect unanswered, and then gives `{ command, reply }`. */
@@ -131,7 +135,7 @@ class FaultyLink {
 
     // A connection carries one request at a time, so a reply always belongs to the latest.
     let latest;
-    const relay = new Relay(socket, host, {
+    const relay = new Relay(socket, this.#target.pastGates?.get(host) ?? host, {
       onRequest: (message) => {
         latest = { command: decodeRequest(message) };
         this.#onRequest(relay, message, latest);

@@ -27,6 +27,8 @@ export async function replicaSet({ members: size = 1, electionTimeout, isolable 
         { replicaSet: 'rs' },
       )),
       members,
+      // A gate never stops a client, so a proxy can save that hop.
+      pastGates: new Map(members.map(({ host, server }) => [host, server.host])),
       primary: () => primaryOf(members),
       healthy: () => untilHealthy(members),
     };

@@ -26,8 +26,22 @@ export function onMessages(socket, handle) {
 
 /** Gives `{ name, database, body }`, with any document sequences folded into the body. */
 export function decodeRequest(message) {
-  const body = decodeBody(message);
-  return { name: Object.keys(body)[0], database: body.$db, body };
+  // The first key follows the document's size and a type byte. The rest is costly, and often never read.
+  const nameStart = bodyOffset(message) + 5;
+  const isBodyFirst = opCode(message) !== OP_MSG || message[HEADER + 4] === 0;
+  let body;
+  return {
+    name: isBodyFirst
+      ? message.toString('utf8', nameStart, message.indexOf(0, nameStart))
+      : Object.keys(decodeBody(message))[0],
+    get database() {
+      return this.body.$db;
+    },
+    get body() {
+      body ??= decodeBody(message);
+      return body;
+    },
+  };
 }
 
 export function decodeBody(message) {

@@ -1,0 +1,100 @@
+// What goes wrong. A fault lasts as long as its function, and gives `false` if it found nothing to strike.
+
+import { setTimeout as pause } from 'node:timers/promises';
+import { LEADERS, TTL } from './jobs.mjs';
+
+export const ELECTION_TIMEOUT = 2000;
+
+const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].includes(name);
+const isForLeader = ({ body }) => LEADERS.includes(body.query?._id);
+
+/** From a blip to well past a TTL. */
+const aWhile = (random) => random.between(TTL / 10, TTL * 1.5);
+
+/** What the trap caught, unless no such request comes. */
+const sprung = (trap) => Promise.race([trap, pause(TTL)]);
+
+/** For a fault that only has to be switched on. The link is healed after every fault. */
+const lasting =
+  (begin) =>
+  async ({ worker, random }) => {
+    begin(worker.link, random);
+    await pause(aWhile(random));
+  };
+
+/** For a fault that catches one write, and sends it some time later. */
+const belated =
+  (trap, send) =>
+  async ({ worker, random }) => {
+    const caught = await sprung(worker.link[trap](isWrite));
+    if (!caught) return false;
+    await pause(aWhile(random));
+    await sprung(caught[send]().catch(() => {}));
+  };
+
+export const CLIENT_FAULTS = {
+  cut: lasting((link) => link.cut()),
+  swallow: lasting((link) => link.swallow()),
+  strand: lasting((link) => link.strand()),
+  'slow-requests': lasting((link, random) => link.delayRequests(random.between(20, TTL))),
+  'slow-replies': lasting((link, random) => link.delayReplies(random.between(20, TTL))),
+  duplicate: belated('duplicateNext', 'replay'),
+  'late-write': belated('holdNext', 'land'),
+
+  async 'lost-reply'({ worker, random }) {
+    return Boolean(
+      await sprung(worker.link.dropNextReply(isWrite, { disconnect: random.pick([true, false]) })),
+    );
+  },
+
+  /** A renewal is confirmed late, and nothing gets through after it: the worst case for a deadline. */
+  async 'last-reply'({ worker: { link }, random }) {
+    if (!(await sprung(link.duplicateNext(isForLeader)))) return false;
+    link.delayReplies(random.between(TTL * 0.3, TTL * 0.45));
+    link.delayRequests(TTL * 1.5);
+    await pause(TTL * 1.5);
+  },
+
+  async kill({ worker }) {
+    worker.env = {};
+    worker.signal('SIGKILL');
+  },
+
+  async stop({ worker, random }) {
+    if (worker.runtime === 'CLI') return false;
+    worker.signal('SIGSTOP');
+    await pause(aWhile(random));
+    worker.signal('SIGCONT');
+  },
+
+  /** Restarts the worker ten minutes fast or slow. It stays so until it is next killed. */
+  async skew({ worker, random, clocks }) {
+    worker.env = random.pick(clocks).env;
+    worker.signal('SIGKILL');
+  },
+
+  async revoke({ operator, random }) {
+    const name = random.pick(LEADERS);
+    try {
+      const [holder] = (await operator.inspect(name)).holders;
+      return holder !== undefined && (await operator.revoke(name, { token: holder.token }));
+    } catch (error) {
+      if (error.code !== 'UNAVAILABLE') throw error;
+      return false;
+    }
+  },
+};
+
+const outage = (begin, end) => async (primary, random) => {
+  await primary[begin]();
+  await pause(random.between(ELECTION_TIMEOUT * 1.5, ELECTION_TIMEOUT * 2.5));
+  await primary[end]();
+};
+
+export const SERVER_FAULTS = {
+  'kill-primary': outage('kill', 'start'),
+  'freeze-primary': outage('freeze', 'thaw'),
+  'isolate-primary': outage('isolate', 'rejoin'),
+  // Refused if no secondary catches up in time.
+  'step-down': (primary) => primary.stepDown({ seconds: 3 }).catch(() => false),
+};

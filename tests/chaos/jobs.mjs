@@ -1,0 +1,89 @@
+// What the workers are asked to do. A job is `{ kind, names, ttl, wait, hold }` with its kind's options,
+// all in milliseconds. `hold` is how long the body lasts, whether or not it keeps its lease.
+
+export const TTL = 3000;
+export const LEADERS = ['leader-1', 'leader-2', 'leader-3'];
+const ORDERS = ['order-1', 'order-2'];
+const ACCOUNTS = ['account-1', 'account-2', 'account-3'];
+const BACKUPS = ['backup-1', 'backup-2', 'backup-3'];
+export const NAMES = [
+  ...ORDERS,
+  ...ACCOUNTS,
+  'catalog',
+  'archive',
+  'pool',
+  'report',
+  'fixed',
+  ...LEADERS,
+  ...BACKUPS,
+];
+
+export function job(kind, names, hold, options) {
+  return { kind, names, hold, ttl: TTL, wait: 2000, ...options };
+}
+
+const brief = (random) => random.between(0, 12);
+
+/** Each lane of a worker does one job or burst after another, from one of these lists. */
+const QUICK = [
+  (random) => job('mutex', [random.pick(ORDERS)], brief(random)),
+  (random) => job('mutex', [random.pick(ORDERS)], brief(random), { fenced: true }),
+  (random) => job('mutex', [random.pick([...ACCOUNTS, 'catalog'])], brief(random), { wait: 0 }),
+  (random) => job('mutex', ['catalog'], brief(random)),
+  (random) => job('shared', ['catalog'], 2 * brief(random)),
+  (random) => job('shared', ['catalog'], 2 * brief(random)),
+  (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
+  (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
+  (random) => job('several', [random.pick(ACCOUNTS), random.pick(ACCOUNTS)], brief(random)),
+  (random) => job('once', ['report'], brief(random), { remember: 300, wait: random.pick([0, 1500]) }),
+  (random) => job('fixed', ['fixed'], 4 * brief(random)),
+];
+
+const LEADING = [
+  (random) => job('mutex', [random.pick(LEADERS)], random.between(300, 4000), { fenced: true }),
+  (random) => job('mutex', [random.pick(LEADERS)], random.between(TTL, TTL * 2)),
+  (random) => job('capped', [random.pick(LEADERS)], random.between(300, 1200), { maxHold: 700 }),
+];
+
+const LASTING = [
+  // Long enough to outlive an election, in which an unreplicated grant would be rolled back.
+  (random) => job('mutex', [random.pick(BACKUPS)], random.between(300, 2500), { ttl: 9000, wait: 4000 }),
+  (random) => job('mutex', [random.pick(BACKUPS)], random.between(300, 2500), { ttl: 9000, wait: 0 }),
+  (random) => job('fixed', ['fixed'], random.between(TTL / 2, TTL * 1.5)),
+];
+
+/** A crowd of readers, whose joins and leaves share writes, or a writer who has to get past them. */
+const CROWDED = [
+  () => Array.from({ length: 24 }, () => job('shared', ['archive'], 20, { wait: 0 })),
+  (random) => Array.from({ length: 16 }, () => job('shared', ['archive'], 4 * brief(random))),
+  (random) => job('mutex', ['archive'], brief(random)),
+];
+
+const TICKETS = 20_000;
+const BURST = 24;
+let bursts = 0;
+
+/**
+ * Names that are mostly new, taken together, which brings out the batched writes and the plain insert. Each
+ * burst shares a name with the next, and a long run comes round to names that have been cleaned up.
+ */
+function burst(random) {
+  const first = bursts++ * (BURST - 1);
+  const hold = random.pick([0, 10, 20, TTL / 2]);
+  return Array.from({ length: BURST }, (_, i) => job('burst', [`ticket-${(first + i) % TICKETS}`], hold));
+}
+
+/** The lanes of a Node or Rust worker. `rest` is the longest pause between two jobs. */
+export const LIBRARY_LANES = [
+  { menu: CROWDED, rest: 500 },
+  { menu: [burst], rest: 4000 },
+  { menu: QUICK, rest: 30 },
+  { menu: QUICK, rest: 30 },
+  { menu: LEADING, rest: 300 },
+  { menu: LASTING, rest: 1500 },
+];
+
+export const COMMAND_LANES = [
+  { menu: QUICK, rest: 1500 },
+  { menu: LEADING, rest: 1500 },
+];

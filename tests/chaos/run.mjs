@@ -1,0 +1,144 @@
+// One chaos run: workers take locks on a replica set while faults strike them and it.
+
+import { setTimeout as pause } from 'node:timers/promises';
+import { connect } from 'mongo-locked';
+import { proxy, replicaSet, skewedClock, standalone, until } from '../rig/index.mjs';
+import { now } from './clock.mjs';
+import { CLIENT_FAULTS, ELECTION_TIMEOUT, SERVER_FAULTS } from './faults.mjs';
+import { History } from './history.mjs';
+import { job, NAMES } from './jobs.mjs';
+import { Random } from './random.mjs';
+import { CommandWorker, LibraryWorker } from './workers.mjs';
+
+const DATABASE = 'chaos';
+const RECOVERY_TIME = 90_000;
+const WINDOW = 30_000;
+
+/** Servers log every connection and slow write, which over a long run would fill their RAM disk. */
+const QUIET = ['--quiet', '--slowms=600000'];
+
+export class Run {
+  #options;
+  #jobsMade = 0;
+  #endsAt = 0;
+
+  /** Takes `{ seed, duration, faults, calm, windowStart, binaries }`. */
+  constructor(options) {
+    this.#options = options;
+  }
+
+  async start() {
+    const { binaries, faults } = this.#options;
+    [this.set, this.application] = await Promise.all([
+      replicaSet({ members: 3, electionTimeout: ELECTION_TIMEOUT, isolable: true, args: QUIET }),
+      // Apart from the locks, so that a fenced update is never in doubt and a stale holder can reach it.
+      standalone({ args: QUIET }),
+    ]);
+    this.counters = this.application.client.db(DATABASE).collection('counters');
+    await this.counters.insertMany(NAMES.map((_id) => ({ _id, value: 0 })));
+    this.operator = await connect(this.set.uri(DATABASE));
+    this.clocks = faults.includes('skew') ? await Promise.all([600, -600].map(skewedClock)) : [];
+
+    const place = { database: DATABASE, binaries, countersUri: this.application.uri(DATABASE) };
+    const runtimes = { 'node-1': 'Node', 'node-2': 'Node', 'rust-1': 'Rust', 'rust-2': 'Rust', cli: 'CLI' };
+    this.workers = await Promise.all(
+      Object.entries(runtimes).map(async ([name, runtime]) => {
+        const Worker = runtime === 'CLI' ? CommandWorker : LibraryWorker;
+        return new Worker({ ...place, name, runtime, link: await proxy(this.set, { record: false }) });
+      }),
+    );
+  }
+
+  /** Fills `history`, which may be read meanwhile. */
+  async play() {
+    const { duration, windowStart } = this.#options;
+    this.startedAt = now();
+    const from = this.startedAt + windowStart;
+    this.history = new History({ from, to: Math.min(from + WINDOW, this.startedAt + duration) });
+    this.#endsAt = this.startedAt + duration;
+
+    const lanes = this.workers.flatMap((worker) =>
+      worker.lanes.map((lane, i) => this.#work(worker, lane, i)),
+    );
+    await Promise.all([this.#harassServers(), ...this.workers.map((worker) => this.#harass(worker))]);
+    await this.#recover(Promise.all(lanes));
+    const counters = await this.counters.find().toArray();
+    this.history.checker.finish(Object.fromEntries(counters.map(({ _id, value }) => [_id, value])));
+  }
+
+  async stop() {
+    this.#endsAt = 0;
+    for (const worker of this.workers ?? []) worker.signal('SIGKILL');
+    await this.operator?.close();
+    await Promise.all(
+      [this.set, this.application, ...(this.workers ?? []).map((w) => w.link)].map((p) => p?.stop()),
+    );
+  }
+
+  /** Whether the run goes on after this pause. */
+  async #rested(ms) {
+    const goesOn = now() + ms < this.#endsAt;
+    await pause(goesOn ? ms : Math.max(this.#endsAt - now(), 0));
+    return goesOn;
+  }
+
+  async #perform(worker, job) {
+    const asked = now();
+    const result = await worker.perform({ ...job, id: ++this.#jobsMade });
+    this.history.addJob(worker, asked, result);
+    return result;
+  }
+
+  async #work(worker, { menu, rest }, lane) {
+    const random = new Random(this.#options.seed, `${worker.name} ${lane}`);
+    while (await this.#rested(random.between(0, rest))) {
+      const jobs = [random.pick(menu)(random)].flat();
+      await Promise.all(jobs.map((each) => this.#perform(worker, each)));
+    }
+  }
+
+  async #harass(worker) {
+    const { operator, clocks } = this;
+    await this.#inflict(worker.name, CLIENT_FAULTS, async (fault, random) => {
+      const struck = await fault({ worker, random, operator, clocks });
+      worker.link.heal();
+      return struck;
+    });
+  }
+
+  async #harassServers() {
+    const strike = async (fault, random) => fault(await this.set.primary(), random);
+    await this.#inflict('servers', SERVER_FAULTS, strike, () => this.set.healthy());
+  }
+
+  async #inflict(target, table, strike, settle) {
+    const { seed, faults, calm } = this.#options;
+    const random = new Random(seed, `faults of ${target}`);
+    for (const kind of random.deal(faults.filter((kind) => kind in table))) {
+      if (!(await this.#rested(random.between(calm / 2, calm * 1.5)))) return;
+      const from = now();
+      if ((await strike(table[kind], random)) !== false)
+        this.history.addFault({ kind, target, from, to: now() });
+      await settle?.();
+    }
+  }
+
+  /** With the faults over, every job must end, and then every worker must get every lock. */
+  async #recover(lanes) {
+    const began = now();
+    const takeAll = async (worker) => {
+      for (const name of NAMES) {
+        const patient = job('mutex', [name], 0, { ttl: 30_000, wait: RECOVERY_TIME });
+        const taken = async () => (await this.#perform(worker, patient)).outcome === 'OK';
+        await until(taken, { timeout: RECOVERY_TIME, what: `${worker.name} to get ${name}` });
+      }
+    };
+    try {
+      await until(() => lanes, { timeout: RECOVERY_TIME, what: 'the last jobs to end' });
+      await Promise.all(this.workers.map(takeAll));
+      this.recoveredIn = now() - began;
+    } catch (error) {
+      this.history.checker.report('recovery', error.message);
+    }
+  }
+}

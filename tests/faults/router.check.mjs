@@ -1,0 +1,54 @@
+// Behind a mongos `$$NOW` is the router's clock, which must play no part.
+
+import assert from 'node:assert/strict';
+import { after, describe, test } from 'node:test';
+import { connect } from 'mongo-locked';
+import { sharded, skewedClock } from '../rig/index.mjs';
+import { remoteClient, scene, survive, TTL } from './scene.mjs';
+
+const cluster = await sharded();
+after(() => cluster.stop());
+
+for (const seconds of [100, -100]) {
+  const router = await cluster.addRouter(await skewedClock(seconds));
+
+  async function skewedScene(t) {
+    const { localTime } = await router.client.db().command({ hello: 1 });
+    assert.ok(Math.abs(localTime - Date.now() - seconds * 1000) < 30_000);
+    const stage = await scene(t, cluster);
+    const skewed = await connect(router.uri(stage.database));
+    t.after(() => skewed.close());
+    return { ...stage, skewed };
+  }
+
+  describe(`a router whose clock is off by ${seconds} s`, () => {
+    test('evicts no live lease, and shows it as held', async (t) => {
+      const { b, skewed } = await skewedScene(t);
+      const lease = await b.acquire('x');
+      assert.equal(await skewed.tryAcquire('x'), null);
+      await assert.rejects(skewed.acquire('x', { wait: '1s' }), { code: 'BUSY' });
+      assert.equal(await skewed.getLockStatus('x'), 'locked by b');
+      assert.deepEqual(
+        (await skewed.inspect('x')).holders.map(({ token }) => token),
+        [lease.token],
+      );
+      await lease.release();
+    });
+
+    test('grants and renews leases that others respect', async (t) => {
+      const { b, skewed } = await skewedScene(t);
+      const leases = await Promise.all(['x', 'y'].map((name) => skewed.acquire(name, { ttl: TTL })));
+      assert.equal(await b.tryAcquire('x'), null);
+      assert.ok(await survive(leases, TTL * 1.5));
+      assert.equal(await b.tryAcquire('y'), null);
+    });
+
+    test("keeps no dead holder's lease past its TTL", async (t) => {
+      const { b, database } = await skewedScene(t);
+      const holder = remoteClient(t, router.uri(database));
+      const token = await holder.call('tryAcquire', 'x', { ttl: TTL });
+      await holder.kill();
+      assert.ok((await b.acquire('x', { wait: '30s' })).token > token);
+    });
+  });
+}
