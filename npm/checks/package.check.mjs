@@ -29,7 +29,7 @@ function runExample(project) {
 }
 
 async function exampleRuns(project) {
-  assert.match(await runExample(project), /available\n.*true\n.*locked by \d+\n.*true\n$/);
+  assert.match(await runExample(project), /^available\ntrue\nlocked by \d+\ntrue\n$/);
   assert.match(await run(project, ['npx', '--no', '--', 'mongo-locked', '--version']), /^mongo-locked \d/);
 }
 

@@ -88,11 +88,13 @@ export class Grant {
 
   /** Stops renewing, and says whether the lease was still held. */
   abandon(lock: string, message: string): boolean {
+    const loss = this.#endingOf(0);
     this.#end();
     const wasHeld = port().abandon(this.id);
     // The signal may have outlived its lease, or feed an AbortSignal.any, which is not a listener.
-    if (wasHeld)
-      this.#alarms[0]?.controller?.abort(new LockError('LOST', message, { lock, reason: 'expired' }));
+    const controller = this.#alarms[0]?.controller;
+    if (wasHeld) controller?.abort(new LockError('LOST', message, { lock, reason: 'expired' }));
+    else this.#raise(0, loss);
     return wasHeld;
   }
 
