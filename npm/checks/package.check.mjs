@@ -1,7 +1,7 @@
 // The release build, installed outside the checkout and used with the tools that applications use.
 
 import assert from 'node:assert/strict';
-import { cpSync, readdirSync, rmSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
 import { standalone, temporaryDirectory } from '../../tests/rig/index.mjs';
@@ -72,8 +72,9 @@ test('strict TypeScript accepts the types, and `await using` releases', async ()
 
 test('Jest, with several files in one process and with threads', async () => {
   cpSync(join(app, 'suite.spec.js'), join(app, 'second.spec.js'));
-  for (const mode of [['--runInBand'], ['--workerThreads', '--maxWorkers=2', '--no-cache']]) {
-    assert.equal(JSON.parse(await tool('jest', '--json', ...mode)).numPassedTests, 2);
+  for (const mode of [['--detectOpenHandles'], ['--workerThreads', '--maxWorkers=2', '--no-cache']]) {
+    const { numPassedTests, openHandles } = JSON.parse(await tool('jest', '--json', ...mode));
+    assert.deepEqual([numPassedTests, openHandles], [2, []]);
   }
 });
 
@@ -112,6 +113,14 @@ test('a current Node passes the whole suite', async () => {
   await works(node, 'main.mjs');
   const report = await run(root, [node, '--test', '--test-reporter=tap', 'npm/test/*.test.mjs']);
   assert.match(report, /^# pass [1-9]\d+\n# fail 0$/m);
+});
+
+test('installing the dependencies of a checkout builds nothing', async () => {
+  const checkout = temporaryDirectory();
+  await run(root, ['git', 'clone', root, checkout]);
+  await run(checkout, ['npm', 'ci', '--no-audit', '--prefer-offline']);
+  await install(checkout);
+  assert.equal(existsSync(join(checkout, 'npm/dist')), false);
 });
 
 test('the example runs from a git URL, which builds the commit at HEAD', async () => {

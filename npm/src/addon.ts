@@ -3,6 +3,8 @@ import type { Id } from './protocol.js';
 
 /** See crates/mongo-locked-node/src/port.rs. */
 export interface Port {
+  open(wake: () => void): void;
+  close(): void;
   send(id: Id, call: string, observed: boolean): void;
   receive(): string;
   discard(id: Id): void;
@@ -14,7 +16,7 @@ export interface Port {
 }
 
 interface Addon {
-  Port: new (wake: () => void) => Port;
+  Port: new () => Port;
   runCommandLine(args: string[]): number;
 }
 

@@ -9,14 +9,35 @@ type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
 type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
 
 const listeners = new Map<Id, (outcome: Outcome<never>) => void>();
-let opened: Port | undefined;
+const clients = new Set<Id>();
+let loaded: Port | undefined;
+let isOpen = false;
 let lastId = 0;
 let pending = 0;
 
 /** The binary is loaded on first use, so an import costs little. */
 export function port(): Port {
-  opened ??= new (loadAddon().Port)(receive);
-  return opened;
+  loaded ??= new (loadAddon().Port)();
+  return loaded;
+}
+
+function openPort(): Port {
+  if (!isOpen) port().open(receive);
+  isOpen = true;
+  return port();
+}
+
+/** Jest would report an open port as a leaked handle, and the port would keep each test file's realm in memory. */
+function closePortIfIdle(): void {
+  if (!isOpen || pending > 0 || listeners.size > 0 || clients.size > 0) return;
+  isOpen = false;
+  port().close();
+}
+
+/** Keeps the port open for a client's events, until the client is discarded. */
+export function addClient(id: Id): void {
+  openPort();
+  clients.add(id);
 }
 
 export function nextId(): Id {
@@ -30,7 +51,7 @@ export function send<Name extends keyof Calls>(
   args: Arguments<Name>,
   listener: (outcome: Outcome<Answer<Name>>) => void,
 ): void {
-  port().send(id, `{"${name}":${JSON.stringify(args)}}`, isObserved());
+  openPort().send(id, `{"${name}":${JSON.stringify(args)}}`, isObserved());
   listeners.set(id, listener);
 }
 
@@ -68,16 +89,19 @@ export async function call<Name extends keyof Calls>(
 /** Cancels a call, or lets go of what it produced. A grant is released. */
 export function discard(id: Id): void {
   listeners.delete(id);
+  clients.delete(id);
   port().discard(id);
+  closePortIfIdle();
 }
 
 export function keepAlive(): void {
-  if (pending === 0) port().keepAlive(true);
+  if (pending === 0) openPort().keepAlive(true);
   pending++;
 }
 
 export function letExit(): void {
   if (--pending === 0) port().keepAlive(false);
+  closePortIfIdle();
 }
 
 function receive(): void {
@@ -90,4 +114,5 @@ function receive(): void {
       listener?.(content as Outcome<never>);
     }
   }
+  closePortIfIdle();
 }

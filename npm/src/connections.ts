@@ -1,7 +1,7 @@
 // Opens clients, and knows which of them is the default.
 
 import * as read from './arguments.js';
-import { call, nextId } from './bridge.js';
+import { addClient, call, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
 import { LockError } from './error.js';
 import type { ConnectOptions, Locks } from './types.js';
@@ -40,6 +40,7 @@ export function defaultClient(): Locks | Promise<Locks> {
 
 function start(uri: string, settings: ConnectOptions): Promise<Locks> {
   const id = nextId();
+  addClient(id);
   const connecting = call('connect', [uri, settings], id).then(
     () => {
       const client: Locks = new Client(id, () => {
@@ -51,6 +52,7 @@ function start(uri: string, settings: ConnectOptions): Promise<Locks> {
     },
     (error) => {
       open.delete(id);
+      discard(id);
       throw error;
     },
   );

@@ -8,7 +8,7 @@ import { describe, test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import * as imported from 'mongo-locked';
 import { until } from '../../tests/rig/index.mjs';
-import { blockEventLoop, failureOf, reportsOf, twoClients } from './support.mjs';
+import { aborted, blockEventLoop, failureOf, reportsOf, twoClients } from './support.mjs';
 
 const isIdle = async (locks, name) => {
   const { holders, waiters } = await locks.inspect(name);
@@ -115,6 +115,15 @@ test('a body does not start on a lease that ended while the event loop was block
   for (const error of await Promise.all(attempts.map(failureOf))) {
     assert.deepEqual([error.code, 'value' in error], ['LOST', false]);
   }
+});
+
+test('a lease can still say what became of it after the last client has closed', async (t) => {
+  const [a, b] = await twoClients(t);
+  const [watched, unwatched] = [await a.acquire('x'), await a.acquire('y')];
+  const signalled = aborted(watched.signal);
+  await Promise.all([a.close(), b.close()]);
+  assert.deepEqual([(await signalled).code, unwatched.signal.reason.code], ['CLOSED', 'CLOSED']);
+  await assert.rejects(unwatched.release(), { code: 'LOST', reason: 'closed' });
 });
 
 test('import and require share one default client and one LockError', async (t) => {

@@ -21,8 +21,9 @@ pub enum Message {
     Event(&'static str, Value),
 }
 
+#[derive(Default)]
 pub struct Mailbox {
-    /// `None` once JavaScript's thread is going away.
+    /// `None` while JavaScript expects nothing, and once its thread is going away.
     open: Mutex<Option<Open>>,
     observed: AtomicBool,
 }
@@ -33,8 +34,8 @@ struct Open {
 }
 
 impl Mailbox {
-    pub fn new(wake: Wake) -> Self {
-        Self { open: Mutex::new(Some(Open { wake, messages: Vec::new() })), observed: AtomicBool::new(false) }
+    pub fn open(&self, wake: Wake) {
+        *self.lock() = Some(Open { wake, messages: Vec::new() });
     }
 
     pub fn post(&self, message: Message) {
@@ -51,7 +52,7 @@ impl Mailbox {
         self.lock().as_mut().map(|open| std::mem::take(&mut open.messages)).unwrap_or_default()
     }
 
-    /// Drops these messages and all later ones, which releases the grants that JavaScript never saw.
+    /// Drops every message until the next `open`, which releases the grants that JavaScript never saw.
     pub fn close(&self) {
         let open = self.lock().take();
         drop(open);

@@ -1,6 +1,6 @@
 //! The object through which JavaScript reaches the core.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use mongo_locked::__private::spawn;
 use mongo_locked::Lease;
-use napi::Env;
+use napi::{CleanupEnvHook, Env};
 use napi_derive::napi;
 use serde::Serialize;
 use serde_json::Value;
@@ -19,9 +19,11 @@ use crate::mailbox::{Mailbox, Message, Wake};
 use crate::resources::{Id, Resource, Resources, ending};
 
 #[napi]
+#[derive(Default)]
 pub struct Port {
     resources: Rc<RefCell<Resources>>,
     mailbox: Arc<Mailbox>,
+    teardown: Cell<Option<CleanupEnvHook<()>>>,
 }
 
 #[derive(Serialize)]
@@ -34,16 +36,28 @@ enum Delivery {
 #[napi]
 #[allow(clippy::needless_pass_by_value, reason = "napi hands over owned strings")]
 impl Port {
-    /// `wake` is called when there is something to `receive`.
-    #[napi(constructor, catch_unwind)]
-    pub fn new(env: Env, wake: Wake) -> napi::Result<Self> {
-        let (resources, mailbox) = (Rc::<RefCell<Resources>>::default(), Arc::new(Mailbox::new(wake)));
+    #[napi(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Until `close`, `wake` is called when there is something to `receive`.
+    #[napi(catch_unwind)]
+    pub fn open(&self, env: Env, wake: Wake) -> napi::Result<()> {
+        let (resources, mailbox) = (self.resources.clone(), self.mailbox.clone());
         // The engine outlives a Worker. Hooks run last in, first out, so this runs before Node frees `wake`.
-        env.add_env_cleanup_hook((resources.clone(), mailbox.clone()), |(resources, mailbox)| {
+        self.teardown.set(Some(env.add_env_cleanup_hook((), move |()| {
             mailbox.close();
             resources.borrow_mut().abandon_all();
-        })?;
-        Ok(Self { resources, mailbox })
+        })?));
+        self.mailbox.open(wake);
+        Ok(())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn close(&self, env: Env) -> napi::Result<()> {
+        self.mailbox.close();
+        self.teardown.take().map_or(Ok(()), |hook| env.remove_env_cleanup_hook(hook))
     }
 
     /// Starts a call. The engine has one thread, so calls reach the core in this order.
