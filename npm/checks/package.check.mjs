@@ -123,10 +123,19 @@ test('installing the dependencies of a checkout builds nothing', async () => {
   assert.equal(existsSync(join(checkout, 'npm/dist')), false);
 });
 
-test('the example runs from a git URL, which builds the commit at HEAD', async () => {
+test('the example runs from a git URL, which builds the commit at HEAD', async (t) => {
   const project = newProject();
   // The dependencies that the tarball's build compiled are used again.
   const env = { CARGO_TARGET_DIR: process.env.CARGO_TARGET_DIR ?? join(root, 'target') };
+  // Cargo would take what the clone built for a build of the checkout, and miss its uncommitted changes.
+  const ours = [
+    'mongo-locked',
+    'mongo-locked-cli',
+    'mongo-locked-duration',
+    'mongo-locked-macros',
+    'mongo-locked-node',
+  ];
+  t.after(() => run(root, ['cargo', 'clean', '--release', ...ours.flatMap((name) => ['-p', name])], env));
   const commit = (await run(root, ['git', 'rev-parse', 'HEAD'])).trim();
   await run(
     project,

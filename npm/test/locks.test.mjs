@@ -21,7 +21,7 @@ async function behindProxy(t, options) {
   return [await connect(link.uri(), options), link];
 }
 
-describe('calls', { concurrency: true }, () => {
+describe('calls', { concurrency: 5 }, () => {
   test('a fixed lease is taken, shown, extended and released by its holder alone', async (t) => {
     const [a, b] = await clients(t);
     assert.equal(await a.getLockStatus('x'), 'available');
@@ -39,7 +39,7 @@ describe('calls', { concurrency: true }, () => {
 
   test('a fixed lease that runs out is reported to the next holder', async (t) => {
     const [a, b] = await clients(t);
-    assert.equal(await a.acquireLock('x', inSeconds(3), 'crashed'), true);
+    assert.equal(await a.acquireLock('x', inSeconds(5), 'crashed'), true);
     const { previous } = await b.acquire('x');
     assert.deepEqual([previous.holder, previous.reason, previous.note], ['crashed', 'expired', null]);
     assert.ok(previous.at instanceof Date);

@@ -4,9 +4,15 @@ import { spawnChild } from '../../tests/rig/index.mjs';
 
 export const root = fileURLToPath(new URL('../..', import.meta.url));
 
+/** A loaded machine can take longer than the default timeout to create a database or to log in. */
+export const PATIENT = { timeout: '2m' };
+
 /** Two clients on one store, which close with the test. */
 export async function twoClients(t, uri = `memory://${crypto.randomUUID()}`) {
-  const clients = [await connect(uri, { holder: 'a' }), await connect(uri, { holder: 'b' })];
+  const clients = [
+    await connect(uri, { ...PATIENT, holder: 'a' }),
+    await connect(uri, { ...PATIENT, holder: 'b' }),
+  ];
   t.after(() => Promise.all(clients.map((client) => client.close())));
   return clients;
 }

@@ -6,7 +6,7 @@ import { inspect } from 'node:util';
 import { connect } from 'mongo-locked';
 import mongoose from 'mongoose';
 import { standalone } from '../../tests/rig/index.mjs';
-import { failureOf, inSeconds, reportsOf } from './support.mjs';
+import { failureOf, inSeconds, PATIENT, reportsOf } from './support.mjs';
 
 const server = await standalone({ auth: true, tls: true });
 after(() => server.stop());
@@ -15,16 +15,16 @@ const as = (user, uri) => uri.replace(/\/\/.*@/, `//${user}@`);
 
 /** Locks through `uri`, and has Mongoose find the lock through the same one. */
 async function worksForBoth(uri) {
-  const [locks, connection] = [await connect(uri), await mongoose.createConnection(uri).asPromise()];
+  const [locks, connection] = [await connect(uri, PATIENT), await mongoose.createConnection(uri).asPromise()];
   try {
-    assert.equal(await locks.acquireLock('x', inSeconds(60), 'me'), true);
+    assert.equal(await locks.acquireLock('x', inSeconds(600), 'me'), true);
     assert.equal(await connection.collection('locks').countDocuments({ _id: 'x' }), 1);
   } finally {
     await Promise.all([locks.close(), connection.close()]);
   }
 }
 
-describe('URIs, with SCRAM and TLS under a private CA', { concurrency: true }, () => {
+describe('URIs, with SCRAM and TLS under a private CA', { concurrency: 3 }, () => {
   for (const query of [
     'retryWrites=true&w=majority&appName=shop',
     'socketTimeoutMS=45000&timeoutMS=60000&compressors=zlib&family=4&autoSelectFamily=true&j=true',
@@ -46,7 +46,7 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: true }, (
   test('a private CA is trusted through NODE_EXTRA_CA_CERTS, and not otherwise', async () => {
     const input = server.uri(undefined, { tlsCAFile: undefined });
     const main = async ({ connect, input, report }) =>
-      report(await (await connect(input)).getLockStatus('x'));
+      report(await (await connect(input, { timeout: '2m' })).getLockStatus('x'));
     const [trusted, untrusted] = await Promise.all([
       reportsOf(main, { input, env: { NODE_EXTRA_CA_CERTS: server.tls.caFile } }),
       failureOf(connect(input, { timeout: '5s' })),
@@ -64,7 +64,12 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: true }, (
 
   test('no error shows a password, even one in the wrong argument', async () => {
     const uri = as('root:hunter2', server.uri());
-    const attempts = [connect(uri), connect({ uri }), connect(new URL(uri)), connect('memory://', uri)];
+    const attempts = [
+      connect(uri, PATIENT),
+      connect({ uri }),
+      connect(new URL(uri)),
+      connect('memory://', uri),
+    ];
     const errors = await Promise.all(attempts.map(failureOf));
     assert.deepEqual(
       errors.map(({ code }) => code),
@@ -82,7 +87,7 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: true }, (
     await admin.command({ createUser: 'narrow', pwd: 'secret', roles: ['narrow'] });
     const main = async ({ connect, withLock, input, report }) => {
       process.on('warning', ({ name, message }) => report(`${name}: ${message}`));
-      await connect(input);
+      await connect(input, { timeout: '2m' });
       report(await withLock('x', () => 'ran'));
     };
     const input = as('narrow:secret', server.uri('narrow'));
