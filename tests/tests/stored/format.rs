@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use mongo_locked::{Error, LossReason, Once, Revoke};
-use mongodb::bson::{Bson, Document, doc};
+use mongodb::bson::{Document, doc};
 
 use crate::Stored;
 
 pub fn fixtures() -> Vec<Document> {
     let json: Vec<serde_json::Value> = serde_json::from_str(include_str!("fixtures/format-1.json")).unwrap();
-    json.into_iter().map(|json| Bson::try_from(json).unwrap().as_document().unwrap().clone()).collect()
+    json.into_iter().map(|json| serde_json::from_value(json).unwrap()).collect()
 }
 
 #[tokio::test]

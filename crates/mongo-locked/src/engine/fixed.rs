@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use lru::LruCache;
 
+use super::telemetry::Event;
 use super::{Engine, Terms};
 use crate::clock;
 use crate::error::{ErrorKind, Result};
@@ -37,6 +38,8 @@ struct Known {
     told_of: Option<i64>,
     /// A copy of the join may still be on its way.
     bar: bool,
+    /// How long it had been held, and when.
+    held: (Duration, Moment),
     trusted_until: Moment,
 }
 
@@ -55,6 +58,7 @@ impl Engine {
             token: hold.token,
             told_of,
             bar: hold.join_repeated,
+            held: (Duration::ZERO, clock::now()),
             trusted_until: hold.deadline(),
         };
         let leases = &mut self.fixed.locked().0;
@@ -120,6 +124,7 @@ impl Engine {
             token: lease.token,
             told_of: record.previous.as_ref().map(|previous| previous.token),
             bar: known.is_some_and(|known| known.bar),
+            held: (record.written_at - lease.locked_at.unwrap_or(record.written_at), clock::now()),
             trusted_until: Moment::ORIGIN,
         }))
     }
@@ -128,6 +133,11 @@ impl Engine {
         let leave = Leave { id: lease.id.clone(), bar: lease.bar, told_of: lease.told_of, remember: None };
         let change = Change { leaves: vec![leave], ..Change::default() };
         let (written, only_copy) = self.write(name, change, uncontended).await?;
-        Ok((written.loss_of(&lease.id, lease.token, only_copy).is_none(), written))
+        let released = written.loss_of(&lease.id, lease.token, only_copy).is_none();
+        if released {
+            let held = lease.held.0 + (clock::now() - lease.held.1);
+            self.telemetry.report(Event::Released { lock: name, token: lease.token, held });
+        }
+        Ok((released, written))
     }
 }

@@ -60,6 +60,7 @@ pub(crate) struct Engine {
     runtime: Handle,
     commands: mpsc::UnboundedSender<Command>,
     timeout: Duration,
+    telemetry: Telemetry,
     next_key: AtomicU64,
     closed: AtomicBool,
     fixed: Mutex<FixedLeases>,
@@ -71,12 +72,13 @@ impl Engine {
     pub fn start(store: Store, client: String, timeout: Duration, telemetry: Telemetry) -> Self {
         let store = Arc::new(store);
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Actor::new(store.clone(), client, timeout, telemetry).run(inbox));
+        tokio::spawn(Actor::new(store.clone(), client, timeout, telemetry.clone()).run(inbox));
         Self {
             store,
             runtime: Handle::current(),
             commands,
             timeout,
+            telemetry,
             next_key: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             fixed: Mutex::default(),

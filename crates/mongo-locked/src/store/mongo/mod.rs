@@ -17,6 +17,7 @@ mod write;
 
 use std::ops::Bound;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::stream::BoxStream;
 use mongodb::bson::{Document, doc};
@@ -34,6 +35,8 @@ pub(crate) struct MongoStore {
     topology: Topology,
     create_indexes: bool,
     freshness: Mutex<Freshness>,
+    /// The last lone join or leave met other leases, where its shortcut misses and wastes a round trip.
+    met_contention: AtomicBool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

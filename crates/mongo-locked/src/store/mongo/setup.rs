@@ -44,7 +44,14 @@ impl MongoStore {
             (_, true) => Topology::ReplicaSet,
             (_, false) => Topology::Standalone,
         };
-        Ok(Self { connection, collection, topology, create_indexes, freshness: Mutex::default() })
+        Ok(Self {
+            connection,
+            collection,
+            topology,
+            create_indexes,
+            freshness: Mutex::default(),
+            met_contention: false.into(),
+        })
     }
 
     /// Refuses a collection that would break locks, and creates the clean-up index. The value is a warning.

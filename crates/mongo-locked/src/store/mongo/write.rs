@@ -1,6 +1,7 @@
 //! The general write: any change to one lock, in one `findAndModify`.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
 
 use futures_util::stream::{self, StreamExt};
 use mongodb::bson::{Bson, DateTime, Document, doc};
@@ -9,7 +10,8 @@ use super::document::{self, FORMAT};
 use super::shortcuts::Shortcut;
 use super::{MongoStore, Topology, failure, pipeline};
 use crate::error::Error;
-use crate::store::{Failure, Outcome, Write, Written};
+use crate::rules::record::LeaseId;
+use crate::store::{Failure, Outcome, Shape, Write, Written};
 
 /// How many writes of one batch go at once when they have to go singly.
 const SINGLE_WRITES: usize = 8;
@@ -21,6 +23,29 @@ pub(super) static SCHEMA: LazyLock<Document> = LazyLock::new(document::schema);
 
 impl MongoStore {
     pub async fn write(&self, writes: &[Write]) -> Vec<Outcome> {
+        match writes {
+            [write] if matches!(write.shape(), Shape::FirstJoin | Shape::LastLeave) => {
+                vec![self.write_lone(write).await]
+            }
+            _ => self.write_batch(writes).await,
+        }
+    }
+
+    async fn write_lone(&self, write: &Write) -> Outcome {
+        let shortcut = if self.met_contention.load(Ordering::Relaxed) {
+            None
+        } else {
+            self.shortcut(std::slice::from_ref(write)).await?.pop()
+        };
+        let written = self.finish(write, shortcut.unwrap_or(Shortcut::Missed)).await?;
+        let is_own = |id: &LeaseId| write.change.joins.iter().any(|join| join.id == *id);
+        let met_others =
+            written.record().is_some_and(|record| !record.leases.iter().map(|lease| &lease.id).all(is_own));
+        self.met_contention.store(met_others, Ordering::Relaxed);
+        Ok(written)
+    }
+
+    async fn write_batch(&self, writes: &[Write]) -> Vec<Outcome> {
         let shortcuts = match self.shortcut(writes).await {
             Ok(shortcuts) => shortcuts,
             Err(failure) => return vec![Err(failure); writes.len()],
