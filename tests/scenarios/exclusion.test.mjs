@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
-import { replicaSet } from '../rig/index.mjs';
+import { proxy, replicaSet } from '../rig/index.mjs';
 import { mixed, startWorkers } from '../workers/index.mjs';
 
 const LONG = 3_600_000;
@@ -28,6 +28,24 @@ describe('exclusion across processes', { concurrency: true }, () => {
       assert.deepEqual(outcomes.sort(), [...Array(9).fill(false), true], `round ${round}`);
     }
   });
+
+  for (const way of ['release', 'revoke']) {
+    test(`a late copy of a join does not undo another process's ${way}`, async (t) => {
+      const link = await proxy(server);
+      t.after(() => link.stop());
+      const [a] = await startWorkers(t, link.uri(`late_${way}`), ['Node']);
+      const [b] = await startWorkers(t, server.uri(`late_${way}`), ['Rust']);
+      const firstCopy = link.holdNext((command) => ['insert', 'findAndModify'].includes(command.name));
+      assert.equal(await a.call('acquireLock', { name, ttl: LONG, owner: 'job' }), true);
+      const [{ token }] = (await b.call('inspect', { name })).holders;
+      assert.equal(
+        await b.call(way === 'release' ? 'releaseLock' : 'revokeNow', { name, owner: 'job', token }),
+        true,
+      );
+      await (await firstCopy).land();
+      assert.deepEqual((await b.call('inspect', { name })).holders, []);
+    });
+  }
 
   for (const languages of [mixed(2), mixed(2).reverse()]) {
     const [first, second] = languages;

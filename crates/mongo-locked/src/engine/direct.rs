@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Engine, runtime};
 use crate::clock;
 use crate::error::{Error, Result};
-use crate::rules::change::{Change, Revoke};
+use crate::rules::change::{Change, Leave, Revoke};
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::ServerTime;
 use crate::store::{NameRange, Snapshot, Store, Write, Written};
@@ -74,7 +74,12 @@ impl Engine {
         if !tokens.any(|token| token == revoke.token) {
             return Ok(false);
         }
-        self.write(name, Change { revoke: Some(revoke), ..Change::default() }, false).await?;
+        // A late copy of the join would bring back a lease that its owner has had no chance to bar.
+        let evicted = record.leases.iter().filter(|lease| revoke.now && lease.token == revoke.token);
+        let leaves = evicted
+            .map(|lease| Leave { id: lease.id.clone(), bar: true, told_of: None, remember: None })
+            .collect();
+        self.write(name, Change { revoke: Some(revoke), leaves, ..Change::default() }, false).await?;
         Ok(true)
     }
 

@@ -123,7 +123,8 @@ impl Engine {
             id: lease.id.clone(),
             token: lease.token,
             told_of: record.previous.as_ref().map(|previous| previous.token),
-            bar: known.is_some_and(|known| known.bar),
+            // Only the client that joined knows whether a copy of the join is still on its way.
+            bar: known.is_none_or(|known| known.bar || known.id != lease.id),
             held: (record.written_at - lease.locked_at.unwrap_or(record.written_at), clock::now()),
             trusted_until: Moment::ORIGIN,
         }))

@@ -35,7 +35,7 @@ pub(crate) struct MongoStore {
     topology: Topology,
     create_indexes: bool,
     freshness: Mutex<Freshness>,
-    /// The last lone join or leave met other leases, where its shortcut misses and wastes a round trip.
+    /// The last lone join or leave found more than its own lease, where a shortcut only wastes a round trip.
     met_contention: AtomicBool,
 }
 

@@ -10,7 +10,7 @@ use super::document::{self, FORMAT};
 use super::shortcuts::Shortcut;
 use super::{MongoStore, Topology, failure, pipeline};
 use crate::error::Error;
-use crate::rules::record::LeaseId;
+use crate::rules::record::{LeaseId, LockRecord};
 use crate::store::{Failure, Outcome, Shape, Write, Written};
 
 /// How many writes of one batch go at once when they have to go singly.
@@ -39,8 +39,9 @@ impl MongoStore {
         };
         let written = self.finish(write, shortcut.unwrap_or(Shortcut::Missed)).await?;
         let is_own = |id: &LeaseId| write.change.joins.iter().any(|join| join.id == *id);
-        let met_others =
-            written.record().is_some_and(|record| !record.leases.iter().map(|lease| &lease.id).all(is_own));
+        let is_alone =
+            |record: &LockRecord| record.is_plain() && record.leases.iter().all(|lease| is_own(&lease.id));
+        let met_others = !written.record().is_none_or(is_alone);
         self.met_contention.store(met_others, Ordering::Relaxed);
         Ok(written)
     }
