@@ -41,7 +41,17 @@ function copySource() {
 /** The summary's line on violations, from the first run that breaks the rule of exclusion. */
 function hunt({ faults, calm }) {
   for (const seed of SEEDS) {
-    const args = ['--seed', seed, '--duration', '20s', '--faults', faults.join(), '--calm', calm];
+    const args = [
+      ...(seed === SEEDS[0] ? [] : ['--no-build']),
+      '--seed',
+      seed,
+      '--duration',
+      '20s',
+      '--faults',
+      faults.join(),
+      '--calm',
+      calm,
+    ];
     const { status, stdout } = spawnSync(process.execPath, ['tests/chaos/main.mjs', ...args], {
       cwd: SCRATCH,
       env: { ...process.env, CARGO_TARGET_DIR: join(SCRATCH, 'target') },

@@ -3,15 +3,15 @@
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
-import { sharded, skewedClock } from '../rig/index.mjs';
+import { sharded, skewedServerClock } from '../rig/index.mjs';
 import { remoteClient, scene, survive, TTL } from './scene.mjs';
 
 const cluster = await sharded();
 after(() => cluster.stop());
 
-for (const seconds of [100, -100]) {
-  const router = await cluster.addRouter(await skewedClock(seconds));
+const addRouter = async (seconds) => [seconds, await cluster.addRouter(await skewedServerClock(seconds))];
 
+for (const [seconds, router] of await Promise.all([100, -100].map(addRouter))) {
   async function skewedScene(t) {
     const { localTime } = await router.client.db().command({ hello: 1 });
     assert.ok(Math.abs(localTime - Date.now() - seconds * 1000) < 30_000);

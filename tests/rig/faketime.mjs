@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { exclusively } from '../../scripts/exclusively.mjs';
 import { runInstaller } from '../../scripts/run-installer.mjs';
 import { temporaryDirectory } from './cleanup.mjs';
@@ -29,6 +30,14 @@ export async function skewedClock(seconds) {
     NO_FAKE_STAT: '1',
   };
   return { env, step };
+}
+
+/** The same for a mongod or mongos, without `step`. It needs the C compiler that Rust links with. */
+export async function skewedServerClock(seconds) {
+  const source = fileURLToPath(new URL('server-clock.c', import.meta.url));
+  const library = join(temporaryDirectory(), 'server-clock.so');
+  await runInstaller('cc', ['-shared', '-fPIC', `-DOFFSET=${seconds}`, '-o', library, source]);
+  return { env: { LD_PRELOAD: library } };
 }
 
 /** `FAKETIME_LIB`, else the system's copy, else a cached one from conda-forge. */

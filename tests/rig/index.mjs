@@ -1,6 +1,6 @@
 export { spawnChild } from './child.mjs';
 export { temporaryDirectory } from './cleanup.mjs';
-export { skewedClock } from './faketime.mjs';
+export { skewedClock, skewedServerClock } from './faketime.mjs';
 export { proxy } from './proxy.mjs';
 export { replicaSet } from './replica-set.mjs';
 export { sharded } from './sharded.mjs';
