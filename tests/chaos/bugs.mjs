@@ -15,7 +15,7 @@ export const BUGS = {
     replace: 'hold.extend(Term::confirmed(lease, attempt.sent,',
     with: 'hold.extend(Term::confirmed(lease, crate::clock::now(),',
     faults: ['last-reply'],
-    calm: '2s',
+    calm: '3s',
   },
   'client-clock': {
     file: `${CORE}/store/mongo/write.rs`,

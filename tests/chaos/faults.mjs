@@ -1,12 +1,12 @@
 // What goes wrong. A fault lasts as long as its function, and gives `false` if it found nothing to strike.
 
 import { setTimeout as pause } from 'node:timers/promises';
+import { isHoldersRenewal, isWrite } from '../rig/commands.mjs';
 import { LEADERS, TTL } from './jobs.mjs';
 
 export const ELECTION_TIMEOUT = 2000;
 
-const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].includes(name);
-const isForLeader = ({ body }) => LEADERS.includes(body.query?._id);
+const renewsLeader = (command) => LEADERS.includes(command.body.query?._id) && isHoldersRenewal(command);
 
 /** From a blip to well past a TTL. */
 const aWhile = (random) => random.between(TTL / 10, TTL * 1.5);
@@ -49,7 +49,7 @@ export const CLIENT_FAULTS = {
 
   /** A renewal is confirmed late, and nothing gets through after it: the worst case for a deadline. */
   async 'last-reply'({ worker: { link }, random }) {
-    if (!(await sprung(link.duplicateNext(isForLeader)))) return false;
+    if (!(await sprung(link.duplicateNext(renewsLeader)))) return false;
     link.delayReplies(random.between(TTL * 0.3, TTL * 0.45));
     link.delayRequests(TTL * 1.5);
     await pause(TTL * 1.5);

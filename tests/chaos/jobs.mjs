@@ -2,7 +2,7 @@
 // all in milliseconds. `hold` is how long the body lasts, whether or not it keeps its lease.
 
 export const TTL = 3000;
-export const LEADERS = ['leader-1', 'leader-2', 'leader-3'];
+export const LEADERS = ['leader-1', 'leader-2'];
 const ORDERS = ['order-1', 'order-2'];
 const ACCOUNTS = ['account-1', 'account-2', 'account-3'];
 const BACKUPS = ['backup-1', 'backup-2', 'backup-3'];
@@ -41,7 +41,7 @@ const QUICK = [
 
 const LEADING = [
   (random) => job('mutex', [random.pick(LEADERS)], random.between(300, 4000), { fenced: true }),
-  (random) => job('mutex', [random.pick(LEADERS)], random.between(TTL, TTL * 2)),
+  (random) => job('mutex', [random.pick(LEADERS)], random.between(TTL * 1.5, TTL * 2.5), { wait: TTL * 3 }),
   (random) => job('capped', [random.pick(LEADERS)], random.between(300, 1200), { maxHold: 700 }),
 ];
 

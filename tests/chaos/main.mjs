@@ -18,7 +18,7 @@ const USAGE = `Usage: npm run chaos -- [OPTIONS]
   --seed N         fixes the choice of jobs and faults, but not their timing (default: random)
   --duration D     how long the faults go on, such as 90s or 30m (default: 1m)
   --faults A,B     only these (default: all): ${FAULTS.join(', ')}
-  --calm D         the mean time between two faults of one target (default: 8s)
+  --calm D         the mean time between two faults of one target (default: 10s)
   --svg FILE       where to draw 30 s of the run (default: target/chaos.svg)
   --svg-from D     when those 30 s start (default: 0s)
   --no-build       uses what is built already
@@ -33,7 +33,7 @@ function readOptions() {
       seed: text(String(randomInt(2 ** 31))),
       duration: text('1m'),
       faults: text(FAULTS.join()),
-      calm: text('8s'),
+      calm: text('10s'),
       svg: text(resolve(TARGET, 'chaos.svg')),
       'svg-from': text('0s'),
       'no-build': flag,

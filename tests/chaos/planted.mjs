@@ -15,7 +15,7 @@ const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
 const SCRATCH = join(TARGET, 'planted');
 
 /** Whether a fault finds a bug is a matter of timing, so each bug gets a few short runs. */
-const SEEDS = [1, 2, 3, 4];
+const SEEDS = [1, 2, 3, 4, 5, 6, 7, 8];
 
 function copySource() {
   const list = ['ls-files', '-z', '--cached', '--others', '--exclude-standard'];

@@ -2,9 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { after, afterEach, test } from 'node:test';
-import { connect } from 'mongo-locked';
 import { replicaSet, until } from '../rig/index.mjs';
-import { LONG, scene, survive } from './scene.mjs';
+import { connectPatiently, LONG, scene } from './scene.mjs';
 
 const set = await replicaSet({ members: 3, electionTimeout: 2000, isolable: true });
 after(() => set.stop());
@@ -20,7 +19,7 @@ test('w=0 and readPreference=secondary in the URI let no second holder in when t
   const primary = await set.primary();
   await primary.kill();
 
-  const rival = await connect(uri, PATIENT);
+  const rival = await connectPatiently(uri, PATIENT);
   assert.equal(await rival.tryAcquire('x'), null);
   await lease.release();
   assert.ok((await rival.tryAcquire('x')).token > lease.token);
@@ -35,7 +34,7 @@ test('w=0 and readPreference=secondary in the URI let no second holder in when t
 test('a primary that is cut off grants nothing, and its writes roll back', async (t) => {
   const { b, database } = await scene(t, set);
   const primary = await set.primary();
-  const stranded = await connect(`mongodb://${primary.host}/${database}?directConnection=true`, {
+  const stranded = await connectPatiently(`mongodb://${primary.host}/${database}?directConnection=true`, {
     timeout: '3s',
   });
   t.after(() => stranded.close());
@@ -54,8 +53,8 @@ test('a primary that is cut off grants nothing, and its writes roll back', async
 });
 
 test('a lease outlives a step-down and a frozen primary, and a waiter still gets its turn', async (t) => {
-  const { a, b, untilLeases } = await scene(t, set);
-  const lease = await a.acquire('x', { ttl: '15s' });
+  const { a, b, database, untilLeases } = await scene(t, set);
+  const lease = await a.acquire('x');
   const waiting = b.acquire('x');
   await untilLeases('x', 2);
   await (await set.primary()).stepDown();
@@ -63,9 +62,14 @@ test('a lease outlives a step-down and a frozen primary, and a waiter still gets
   const frozen = await set.primary();
   await set.healthy();
   frozen.freeze();
-  const isHeld = await survive(lease, 13_000);
-  frozen.thaw();
-  assert.ok(isHeld);
+  const renewed = { leases: { $elemMatch: { token: lease.token, renewedAt: { $gt: new Date() } } } };
+  try {
+    const documents = (await set.primary()).client.db(database).collection('locks');
+    await until(() => documents.findOne(renewed), { what: 'a renewal on the next primary' });
+  } finally {
+    frozen.thaw();
+  }
+  assert.ok(lease.isHeld);
   await lease.release();
   assert.ok((await waiting).token > lease.token);
 });

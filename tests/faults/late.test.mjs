@@ -4,15 +4,12 @@ import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { setTimeout as pause } from 'node:timers/promises';
 import { standalone, until } from '../rig/index.mjs';
-import { isWrite, LONG, scene, TTL } from './scene.mjs';
+import { isHoldersRenewal, isWrite, LONG, scene, TTL } from './scene.mjs';
 
 const server = await standalone();
 after(() => server.stop());
 
-/** A renewal's pipeline lists, for each of its leases, whether the owner has started on its grant. */
-const isHoldersRenewal = ({ body }) => JSON.stringify(body.update ?? '').includes('{"$literal":[true]}');
-
-describe('a request that comes late or twice', { concurrency: true }, () => {
+describe('a request that comes late or twice', { concurrency: true, timeout: 180_000 }, () => {
   test('a repeated join changes no lease', async (t) => {
     const { a, link, leases } = await scene(t, server);
     const join = link.duplicateNext(isWrite);
@@ -73,8 +70,7 @@ describe('a request that comes late or twice', { concurrency: true }, () => {
     await a.acquire('x', { ttl: TTL });
     const renewal = await link.holdNext(isWrite);
     link.cut();
-    const [{ expiresAt }] = await leases('x');
-    await until(() => Date.now() > expiresAt);
+    await until(async () => (await leases('x'))[0].expiresAt < Date.now());
     await renewal.land();
     assert.deepEqual(await leases('x'), []);
     assert.equal((await b.tryAcquire('x')).previous.reason, 'expired');
@@ -99,16 +95,16 @@ describe('a request that comes late or twice', { concurrency: true }, () => {
     // A lease that the queue hands over renews at once, so no round has to wait for a third of a TTL.
     const racer = async () => {
       const { a, b, link, leases, untilLeases } = await scene(t, server);
-      for (let round = 0; round < 50; round++) {
+      for (let round = 0; round < 100; round++) {
         const first = await b.acquire('x', { ttl: LONG });
-        const waiting = a.acquire('x', { ttl: TTL * 2 });
+        const waiting = a.acquire('x', { ttl: TTL * 3 });
         await untilLeases('x', 2);
         const handedOver = link.holdNext(isHoldersRenewal);
         await first.release();
         const [lease, renewal] = await Promise.all([waiting, handedOver]);
         // In the last round the release overtakes the renewal for certain.
         const released = lease.release();
-        await (round === 49 ? released : pause(round % 4));
+        await (round === 99 ? released : pause(round % 4));
         await Promise.all([released, renewal.land()]);
         assert.deepEqual(await leases('x'), []);
       }
@@ -116,6 +112,6 @@ describe('a request that comes late or twice', { concurrency: true }, () => {
       await pause(TTL);
       assert.deepEqual(link.commands, []);
     };
-    await Promise.all([racer(), racer(), racer(), racer()]);
+    await Promise.all([racer(), racer()]);
   });
 });

@@ -1,5 +1,6 @@
 // What every fault test starts from.
 
+import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -11,15 +12,18 @@ export const TTL = 3000;
 /** Long enough that a lock which comes free was released, and did not expire. */
 export const LONG = '10 min';
 
-export const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].includes(name);
+export { isHoldersRenewal, isWrite } from '../rig/commands.mjs';
 
 /** A database of its own, with client `a` behind a faulty `link` and client `b` connected directly. */
 export async function scene(t, deployment, { query, ...options } = {}) {
   const database = `test_${randomUUID().slice(0, 8)}`;
   const link = await proxy(deployment);
   const uri = deployment.uri(database);
-  const a = await connect(link.uri(database, { appName: database, ...query }), { holder: 'a', ...options });
-  const b = await connect(uri, { holder: 'b' });
+  const a = await connectPatiently(link.uri(database, { appName: database, ...query }), {
+    holder: 'a',
+    ...options,
+  });
+  const b = await connectPatiently(uri, { holder: 'b' });
   for (const locks of [a, b]) keepLeases(locks);
   t.after(async () => {
     link.heal();
@@ -33,6 +37,13 @@ export async function scene(t, deployment, { query, ...options } = {}) {
   const untilLeases = (name, count) =>
     until(async () => (await leases(name)).length === count, { what: `${count} leases on ${name}` });
   return { a, b, link, uri, database, documents, leases, untilLeases };
+}
+
+/** A test's short `timeout` is meant for its calls, and a loaded machine may need longer to connect. */
+export function connectPatiently(uri, options) {
+  const attempt = () =>
+    connect(uri, options).catch((error) => assert.equal(error.code, 'UNAVAILABLE', error));
+  return until(attempt, { timeout: 60_000, what: 'a connection' });
 }
 
 /** A lease that is garbage-collected stops renewing, and tests often take one without naming it. */

@@ -1,0 +1,7 @@
+// Matches for the proxy.
+
+export const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].includes(name);
+
+/** A renewal's pipeline lists, for each of its leases, whether the owner has started on its grant. */
+export const isHoldersRenewal = ({ body }) =>
+  JSON.stringify(body.update ?? '').includes('{"$literal":[true]}');
