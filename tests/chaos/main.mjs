@@ -85,7 +85,7 @@ By runtime  ${tally(totals.runtimes)}
 Calls       ${tally(totals.outcomes)}
 Faults      ${tally(totals.faults)}
 Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once
-Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'failed'}
+Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'not shown'}
 Violations  ${tally(checker.counts)}`);
 }
 

@@ -12,6 +12,7 @@ import { CommandWorker, LibraryWorker } from './workers.mjs';
 
 const DATABASE = 'chaos';
 const RECOVERY_TIME = 90_000;
+const SETTLING_TIME = 10_000;
 const WINDOW = 30_000;
 
 /** Servers log every connection and slow write, which over a long run would fill their RAM disk. */
@@ -61,7 +62,9 @@ export class Run {
       worker.lanes.map((lane, i) => this.#work(worker, lane, i)),
     );
     await Promise.all([this.#harassServers(), ...this.workers.map((worker) => this.#harass(worker))]);
-    await this.#recover(Promise.all(lanes));
+    this.history.checker.settle(now() - SETTLING_TIME);
+    // A broken lock may never recover, and the verdict is in.
+    if (this.history.checker.examples.length === 0) await this.#recover(Promise.all(lanes));
     const counters = await this.counters.find().toArray();
     this.history.checker.finish(Object.fromEntries(counters.map(({ _id, value }) => [_id, value])));
   }
