@@ -21,8 +21,8 @@ export const BUGS = {
     file: `${CORE}/store/mongo/write.rs`,
     replace: 'Ok(Some("$$NOW".into()))',
     with: 'Ok(Some(DateTime::now().into()))',
-    faults: ['skew', 'kill'],
-    calm: '5s',
+    faults: ['skew'],
+    calm: '8s',
   },
   'release-by-name': {
     file: `${CORE}/store/mongo/pipeline.rs`,

@@ -46,7 +46,7 @@ function hunt({ faults, calm }) {
       '--seed',
       seed,
       '--duration',
-      '20s',
+      '25s',
       '--faults',
       faults.join(),
       '--calm',

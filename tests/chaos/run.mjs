@@ -12,7 +12,7 @@ import { CommandWorker, LibraryWorker } from './workers.mjs';
 
 const DATABASE = 'chaos';
 const RECOVERY_TIME = 90_000;
-const SETTLING_TIME = 10_000;
+const SETTLING_TIME = 3000;
 const WINDOW = 30_000;
 
 /** Servers log every connection and slow write, which over a long run would fill their RAM disk. */

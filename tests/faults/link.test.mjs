@@ -9,7 +9,7 @@ import { isWrite, LONG, scene, survive, TTL, untilLost } from './scene.mjs';
 const server = await standalone();
 after(() => server.stop());
 
-describe('a bad link', { concurrency: true }, () => {
+describe('a bad link', { concurrency: true, timeout: 120_000 }, () => {
   test('a body does not start on a grant whose reply comes after its TTL', async (t) => {
     const { a, b, link, untilLeases } = await scene(t, server, { timeout: '1 min' });
     link.delayReplies(TTL * 1.5, isWrite);
@@ -17,7 +17,7 @@ describe('a bad link', { concurrency: true }, () => {
     let rival;
     const body = a.withLock('x', { ttl: TTL }, (lease) => [lease.token, rival?.isHeld]);
     await sent;
-    link.delayRequests(TTL * 3, isWrite);
+    link.delayRequests(600_000, isWrite);
     await untilLeases('x', 1);
 
     rival = await b.acquire('x', { ttl: LONG });

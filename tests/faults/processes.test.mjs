@@ -14,7 +14,7 @@ function untilSkewed(client, seconds) {
   return until(async () => Math.abs((await client.call('now')) - Date.now() - seconds * 1000) < 60_000);
 }
 
-describe('a client in trouble', { concurrency: true }, () => {
+describe('a client in trouble', { concurrency: true, timeout: 120_000 }, () => {
   test('a holder that was stopped past its TTL knows at once, and its fenced write fails', async (t) => {
     const { b, uri, database } = await scene(t, server);
     const data = server.client.db(database).collection('data');

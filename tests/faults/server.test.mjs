@@ -56,7 +56,7 @@ describe('an error from the server', () => {
   });
 });
 
-describe('a server in the way', { concurrency: true }, () => {
+describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
   test('a blocked document costs the rest of its batch nothing', async (t) => {
     const { a, link, documents } = await scene(t, set);
     const [blocked, ...others] = await acquireMany(a, 20, TTL * 2);
