@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 
 use crate::rules::record::Name;
 
+/// Batches larger than this mean a crowd of callers.
+const CROWD: usize = 4;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     /// Renewals of which one is a holder's and due.
@@ -23,11 +26,12 @@ impl Lane {
     pub const ALL: [Self; 7] =
         [Self::Renew, Self::Urgent, Self::Leave, Self::Join, Self::Wait, Self::Other, Self::Poll];
 
-    /// How many commands may be in flight.
-    fn width(self) -> usize {
+    /// How many commands may be in flight. Under a crowd, a second one would only make both batches smaller.
+    fn width(self, crowded: bool) -> usize {
         match self {
-            Self::Leave | Self::Join | Self::Poll => 2,
-            Self::Wait => 4,
+            Self::Leave | Self::Join if crowded => 1,
+            Self::Poll => 2,
+            Self::Leave | Self::Join | Self::Wait => 4,
             Self::Renew | Self::Urgent | Self::Other => 16,
         }
     }
@@ -49,6 +53,8 @@ pub(super) struct Lanes([Traffic; Lane::ALL.len()]);
 struct Traffic {
     queue: VecDeque<Name>,
     in_flight: usize,
+    /// The size of the largest recent batch, fading with each later one.
+    recent_batch: usize,
 }
 
 impl Lanes {
@@ -58,11 +64,13 @@ impl Lanes {
 
     pub fn is_ready(&self, lane: Lane) -> bool {
         let traffic = &self.0[lane as usize];
-        traffic.in_flight < lane.width() && !traffic.queue.is_empty()
+        traffic.in_flight < lane.width(traffic.recent_batch > CROWD) && !traffic.queue.is_empty()
     }
 
-    pub fn enter(&mut self, lane: Lane) {
-        self.0[lane as usize].in_flight += 1;
+    pub fn enter(&mut self, lane: Lane, batch_size: usize) {
+        let traffic = &mut self.0[lane as usize];
+        traffic.in_flight += 1;
+        traffic.recent_batch = batch_size.max(traffic.recent_batch * 7 / 8);
     }
 
     pub fn exit(&mut self, lane: Lane) {

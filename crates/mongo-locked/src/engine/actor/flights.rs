@@ -73,10 +73,12 @@ impl Flights {
     }
 
     /// Short enough for several attempts within the shortest lease. It stretches while the server is slow,
-    /// since repeating a write would only add to its load, but always leaves time for a second attempt.
-    fn patience(&self, shortest_term: Duration) -> Duration {
+    /// since repeating a write would only add to its load, but always leaves time for a second attempt,
+    /// and a batch time to be split twice.
+    fn patience(&self, shortest_term: Duration, batch_size: usize) -> Duration {
+        let longest = shortest_term / if batch_size > 1 { 6 } else { 3 };
         let usual = (shortest_term / 8).min(USUAL_PATIENCE);
-        (self.slowness * 2).clamp(usual, shortest_term / 3).max(LEAST_PATIENCE)
+        (self.slowness * 2).clamp(usual, longest).max(LEAST_PATIENCE)
     }
 
     /// Learns from a write that has succeeded.
@@ -165,8 +167,8 @@ impl Actor {
         if names.is_empty() {
             return;
         }
-        let patience = self.flights.patience(shortest_term);
-        self.lanes.enter(lane);
+        let patience = self.flights.patience(shortest_term, names.len());
+        self.lanes.enter(lane, names.len());
         self.flights.awaited.insert(
             attempt.seq,
             Flight { lane, names, sent: attempt.sent, overdue_at: attempt.sent + patience },

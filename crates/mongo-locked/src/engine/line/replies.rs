@@ -17,7 +17,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 
 /// One blocked document stalls its whole batch, so an overdue batch is retried in this many parts.
-const BATCH_SPLIT: usize = 8;
+const BATCH_SPLIT: usize = 32;
 
 impl Line {
     pub fn written(&mut self, attempt: Attempt, written: Written, context: &Context) {

@@ -4,6 +4,7 @@
 
 use mongodb::bson::{Bson, Document, bson, doc};
 
+use super::document::FORMAT;
 use super::strings;
 use crate::rules::change::{Change, Join, Renew, Revoke};
 use crate::rules::record::{BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, room_for};
@@ -42,12 +43,22 @@ pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
     } }]
 }
 
-/// The leave of the only lease in a plain record.
-pub(super) fn of_last_leave() -> Vec<Document> {
-    vec![doc! { "$set": {
-        "leases": [], "left": "$leases.id", "wake": "$$REMOVE", "writtenAt": "$$NOW",
+/// The leave of the only lease in a plain record, if it is one of `ids`. Any other document stays as it is.
+///
+/// The condition is here and not in the filter, because a filter on `_id` alone skips the query planner,
+/// which is a third of this command's cost.
+pub(super) fn of_last_leave(ids: Vec<&str>) -> Vec<Document> {
+    let shape = bson!(["$v", "$leases.revoked", "$previous", "$last", "$barred"]);
+    let plain = bson!({ "$eq": [shape, literal(bson!([FORMAT, [], null, null, null]))] });
+    let alone =
+        bson!({ "$in": ["$leases.id", literal(ids.into_iter().map(|id| bson!([id])).collect::<Vec<_>>())] });
+    let idle = doc! {
+        "leases": [], "left": "$leases.id", "wake": "", "writtenAt": "$$NOW",
         "purgeAt": { "$add": [{ "$max": ["$$NOW", token_time()] }, millis(LINGER)] },
-    } }]
+    };
+    vec![
+        doc! { "$replaceWith": { "$cond": [{ "$and": [plain, alone] }, { "$mergeObjects": ["$$ROOT", idle] }, "$$ROOT"] } },
+    ]
 }
 
 fn revoke(revoke: &Revoke) -> Document {

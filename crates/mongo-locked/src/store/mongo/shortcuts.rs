@@ -1,6 +1,6 @@
 //! Cheaper commands for the three common writes, each of which can serve many locks at once.
 //!
-//! A shortcut's filter matches only where it does just what the general write would. The general write
+//! A shortcut changes a document only where it does just what the general write would. The general write
 //! takes over for every lock that the shortcut missed.
 
 use std::collections::HashMap;
@@ -47,15 +47,14 @@ impl MongoStore {
 
     async fn leave_last(&self, writes: &[Write]) -> Shortcuts {
         let ids = writes.iter().flat_map(|write| &write.change.leaves).map(|leave| &leave.id);
-        let mut filter = plain(any_of(names(writes)), 1);
-        filter.extend(doc! { "leases.id": any_of(strings(ids)), "leases.revoked": { "$exists": false } });
-        let statement = doc! { "q": filter, "u": pipeline::of_last_leave(), "multi": writes.len() > 1 };
+        let (filter, update) = (doc! { "_id": any_of(names(writes)) }, pipeline::of_last_leave(strings(ids)));
+        let statement = doc! { "q": filter, "u": update, "multi": writes.len() > 1 };
         let reply =
             self.connection.write(doc! { "update": &self.collection, "updates": [statement] }).await?;
         if let Some(error) = statement_errors(&reply).into_values().next() {
             return Err(Failure::doubtful(error.error));
         }
-        let shortcut = match reply.get("n").and_then(document::as_integer).map(usize::try_from) {
+        let shortcut = match reply.get("nModified").and_then(document::as_integer).map(usize::try_from) {
             Some(Ok(matched)) if matched == writes.len() => Shortcut::Taken(Ok(Written::Vacated)),
             Some(Ok(0)) => Shortcut::Missed,
             _ => Shortcut::Unclear,
@@ -78,11 +77,8 @@ impl MongoStore {
         if let Some(stamp) = self.stamp_for_insert().await {
             return self.insert(writes, stamp).await;
         }
-        let upsert = |write: &Write, join: &Join| {
-            let mut filter = plain((*write.name).into(), 0);
-            filter.insert("token", doc! { "$type": "long", "$gte": 0, "$lt": document::MAX_INTEGER });
-            (filter, pipeline::of_first_join(join, write.change.seq))
-        };
+        let upsert =
+            |write: &Write, join: &Join| (idle(&write.name), pipeline::of_first_join(join, write.change.seq));
         let mut upserts: Vec<_> = writes
             .iter()
             .flat_map(|write| write.change.joins.iter().map(|join| upsert(write, join)))
@@ -206,11 +202,12 @@ impl Freshness {
     }
 }
 
-/// Matches our documents that have this many leases and nothing else to take care of.
-fn plain(id: Bson, leases: i32) -> Document {
+/// Matches the lock's document if it is whole, and has no leases and nothing else to take care of.
+fn idle(name: &str) -> Document {
     let absent = doc! { "$exists": false };
     doc! {
-        "_id": id, "v": FORMAT, "leases": { "$size": leases },
+        "_id": name, "v": FORMAT, "leases": { "$size": 0 },
+        "token": { "$type": "long", "$gte": 0, "$lt": document::MAX_INTEGER },
         "previous": &absent, "last": &absent, "barred": absent,
     }
 }
