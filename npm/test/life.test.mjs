@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
-import { standalone, until } from '../../tests/rig/index.mjs';
+import { standalone, temporaryDirectory, until } from '../../tests/rig/index.mjs';
 import { program, reportsOf, root, twoClients } from './support.mjs';
 
 const server = await standalone();
@@ -18,13 +18,19 @@ async function place(t) {
 }
 
 describe('process life', { concurrency: true }, () => {
-  test('a lock survives an event loop that is blocked for three TTLs', async (t) => {
+  test('a lock survives an event loop and a libuv pool that are blocked for three TTLs', async (t) => {
     const [locks, options] = await place(t);
-    const child = program(async ({ withLock, report }) => {
+    options.input = join(temporaryDirectory(), 'pipe');
+    assert.equal(spawnSync('mkfifo', [options.input]).status, 0);
+    const child = program(async ({ withLock, report, input: pipe }) => {
+      const { open, openSync } = await import('node:fs');
       await withLock('x', { ttl: '3s' }, (lease) => {
+        // Opening a pipe to read blocks a thread of the pool until someone opens it to write.
+        for (let thread = 0; thread < 8; thread++) open(pipe, 'r', () => {});
         report({ blocking: true });
         Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 9500);
         report({ isHeld: lease.isHeld, until: Date.now() });
+        openSync(pipe, 'w');
       });
     }, options);
     await child.next({ blocking: true });

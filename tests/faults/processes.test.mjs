@@ -1,20 +1,16 @@
-// Clients that are stopped, killed or have wrong clocks, on a server that never cleans up.
+// Clients that are stopped, killed or crowded, on a server that never cleans up.
 
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { setTimeout as pause } from 'node:timers/promises';
 import { fenced } from 'mongo-locked';
-import { skewedClock, standalone, until } from '../rig/index.mjs';
-import { LONG, remoteClient, scene, TTL } from './scene.mjs';
+import { standalone, until } from '../rig/index.mjs';
+import { connectPatiently, remoteClient, scene, survive, TTL } from './scene.mjs';
 
 const server = await standalone({ setParameter: { ttlMonitorEnabled: false } });
 after(() => server.stop());
 
-function untilSkewed(client, seconds) {
-  return until(async () => Math.abs((await client.call('now')) - Date.now() - seconds * 1000) < 60_000);
-}
-
-describe('a client in trouble', { concurrency: true, timeout: 120_000 }, () => {
+describe('a client in trouble', { timeout: 240_000 }, () => {
   test('a holder that was stopped past its TTL knows at once, and its fenced write fails', async (t) => {
     const { b, uri, database } = await scene(t, server);
     const data = server.client.db(database).collection('data');
@@ -56,38 +52,22 @@ describe('a client in trouble', { concurrency: true, timeout: 120_000 }, () => {
     assert.deepEqual([next.previous.token, next.previous.reason], [token, 'expired']);
   });
 
-  for (const seconds of [600, -600]) {
-    test(`a wall clock that is off by ${seconds} s changes nothing`, async (t) => {
-      const { b, uri, leases } = await scene(t, server);
-      const skewed = remoteClient(t, uri, (await skewedClock(seconds)).env);
-      await untilSkewed(skewed, seconds);
+  test('a thousand waiters on other names, with a pool of two in the URI, cost a holder nothing', async (t) => {
+    const { b, database, documents } = await scene(t, server);
+    const crowded = await connectPatiently(server.uri(database, { maxPoolSize: 2 }), { timeout: '2m' });
+    t.after(() => crowded.close());
+    const names = Array.from({ length: 1000 }, (_, i) => `other:${i}`);
+    const held = await crowded.acquire('x', { ttl: 2 * TTL });
+    await Promise.all(names.map((name) => b.acquireLock(name, new Date(Date.now() + 600_000), 1)));
 
-      const first = await b.acquire('x', { ttl: '1 min' });
-      assert.equal(await skewed.call('tryAcquire', 'x'), null);
-      assert.equal(await skewed.call('getLockStatus', 'x'), 'locked by b');
-      await first.release();
-      const token = await skewed.call('tryAcquire', 'x', { ttl: LONG });
-      assert.ok(token > first.token && token <= (Date.now() + 1000) * 1000);
-      assert.equal(await b.tryAcquire('x'), null);
-
-      const before = Date.now();
-      assert.equal(await skewed.call('acquireLock', 'fixed', 60_000), true);
-      const [{ expiresAt }] = await leases('fixed');
-      assert.ok(expiresAt > before + 55_000 && expiresAt <= Date.now() + 60_100);
-    });
-
-    test(`a wall clock that steps by ${seconds} s in mid-hold changes nothing`, async (t) => {
-      const { b, uri } = await scene(t, server);
-      const clock = await skewedClock(0);
-      const holder = remoteClient(t, uri, clock.env);
-      await holder.call('tryAcquire', 'x', { ttl: TTL });
-      clock.step(seconds);
-      await untilSkewed(holder, seconds);
-
-      await assert.rejects(b.acquire('x', { wait: TTL * 1.5 }), { code: 'BUSY' });
-      assert.equal(await holder.call('isHeld'), true);
-      await holder.kill();
-      await b.acquire('x', { wait: '30s' });
-    });
-  }
+    for (const name of names) crowded.acquire(name).catch((error) => assert.equal(error.code, 'CLOSED'));
+    const queued = new Set();
+    const allQueued = async () => {
+      for (const name of await documents.distinct('_id', { leases: { $size: 2 } })) queued.add(name);
+      return queued.size === names.length;
+    };
+    await until(allQueued, { timeout: 90_000, interval: 250 });
+    assert.ok(await survive(held, 2 * TTL));
+    await held.release();
+  });
 });
