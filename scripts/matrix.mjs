@@ -10,11 +10,20 @@ const withoutServer = ['--skip', 'simulation::', '--skip', 'memory::'];
 
 const results = versions.map((version) => {
   console.log(`\nMongoDB ${version}`);
-  const { status } = spawnSync('cargo', ['test', '--workspace', '--no-fail-fast', ...suites, '--', ...withoutServer], {
-    cwd: fileURLToPath(new URL('..', import.meta.url)),
-    env: { RUST_TEST_THREADS: '4', ...process.env, MONGO_LOCKED_TEST_VERSION: version, MONGOD_BIN: undefined },
-    stdio: 'inherit',
-  });
+  const { status } = spawnSync(
+    'cargo',
+    ['test', '--workspace', '--no-fail-fast', ...suites, '--', ...withoutServer],
+    {
+      cwd: fileURLToPath(new URL('..', import.meta.url)),
+      env: {
+        RUST_TEST_THREADS: '4',
+        ...process.env,
+        MONGO_LOCKED_TEST_VERSION: version,
+        MONGOD_BIN: undefined,
+      },
+      stdio: 'inherit',
+    },
+  );
   return { version, passed: status === 0 };
 });
 

@@ -10,7 +10,10 @@ import { build } from './build.mjs';
 import { findMongod } from './mongod.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
-const { values, positionals } = parseArgs({ options: { checks: { type: 'boolean' } }, allowPositionals: true });
+const { values, positionals } = parseArgs({
+  options: { checks: { type: 'boolean' } },
+  allowPositionals: true,
+});
 
 /**
  * @param {string} directory

@@ -4,7 +4,7 @@ name: Release
 
 on:
   push:
-    tags: ['v*']
+    tags: ["v*"]
   workflow_dispatch:
 
 permissions:
@@ -21,10 +21,10 @@ jobs:
       matrix:
         include:
           # A binary needs the glibc that it was linked against, and AlmaLinux 8 has 2.28.
-          - { platform: linux-x64-gnu, runner: ubuntu-24.04, image: 'almalinux:8' }
-          - { platform: linux-arm64-gnu, runner: ubuntu-24.04-arm, image: 'almalinux:8' }
-          - { platform: linux-x64-musl, runner: ubuntu-24.04, image: 'rust:alpine' }
-          - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, image: 'rust:alpine' }
+          - { platform: linux-x64-gnu, runner: ubuntu-24.04, image: "almalinux:8" }
+          - { platform: linux-arm64-gnu, runner: ubuntu-24.04-arm, image: "almalinux:8" }
+          - { platform: linux-x64-musl, runner: ubuntu-24.04, image: "rust:alpine" }
+          - { platform: linux-arm64-musl, runner: ubuntu-24.04-arm, image: "rust:alpine" }
           - { platform: darwin-x64, runner: macos-15-intel }
           - { platform: darwin-arm64, runner: macos-15 }
           - { platform: win32-x64-msvc, runner: windows-2025 }

@@ -42,6 +42,8 @@ fn items() -> String {
     }
     // The other layers have private types with the same names, and add no methods to the public ones.
     let mut files = sources(&source.join("api"));
+    // The macro's probes are hidden, though they implement traits for `Result`.
+    files.retain(|file| !file.ends_with("attribute/probes.rs"));
     files.extend(exports.values().filter(|file| !file.starts_with(source.join("api"))).cloned());
     files.sort();
     files.dedup();
