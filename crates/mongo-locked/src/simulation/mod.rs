@@ -3,6 +3,7 @@
 //! A run depends on its seed alone. `SEEDS=5000` runs more of them, and `SEED=17` replays one with its trace.
 
 mod link;
+mod stories;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -241,25 +242,5 @@ fn the_guarantees_hold_under_every_seed() {
 fn a_seed_replays_exactly() {
     for seed in 0..5 {
         assert_eq!(simulate(seed, World::run), simulate(seed, World::run));
-    }
-}
-
-/// Chance seldom lines this up: an insert stamped before another client's grant lands after that is purged.
-#[test]
-fn a_late_insert_never_brings_an_old_token() {
-    for seed in 0..20 {
-        let (trace, violations) = simulate(seed, async |world| {
-            *world.server.fault_rate.locked() = 0;
-            let ((late, link), (prompt, _)) = (world.connect(0), world.connect(1));
-            link.delay_next_write(SECOND * 90);
-            let cut_off = async {
-                sleep(SECOND / 100).await;
-                link.go_silent(SECOND * 95);
-                sleep(SECOND).await;
-                world.hold(prompt.lock("x"), 1).await
-            };
-            drop(tokio::join!(world.hold(late.lock("x").ttl(SECOND * 600), 1), cut_off));
-        });
-        assert!(!trace.is_empty() && violations.is_empty(), "seed {seed}: {violations:#?}");
     }
 }

@@ -1,9 +1,11 @@
 //! All that one client has going on one lock. A line does no I/O: the actor asks it what to send
-//! ([`plan`]), and tells it what came back ([`replies`]) and what time it is ([`timers`]).
+//! ([`plan`]), and tells it what came back ([`replies`]) and what time it is ([`timers`]). The line
+//! [`answers`] its callers.
 //!
 //! A caller starts in the [`Lobby`], in memory. It becomes a [`Waiter`] when its join is sent, a [`Holder`]
 //! when it is granted, and a [`Leaver`] until the server confirms that its lease is gone.
 
+mod answers;
 mod lobby;
 mod parties;
 mod plan;
@@ -126,6 +128,7 @@ impl Line {
     ) {
         if let Some(holder) = take(&mut self.holders, |holder| holder.key == key) {
             self.leavers.push(holder.leave(remember, context));
+            self.pass_on(context);
         } else if let Some(waiter) = take(&mut self.waiters, |waiter| waiter.caller.key == key) {
             self.withdraw(waiter, context);
         } else {

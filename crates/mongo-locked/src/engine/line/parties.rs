@@ -88,6 +88,12 @@ impl Waiter {
         }
     }
 
+    /// Its place and its lease, if its join is confirmed and the record shows it.
+    pub fn lease_in<'a>(&self, record: &'a LockRecord) -> Option<(Place, &'a LeaseRecord)> {
+        let place = self.place?;
+        Some((place, record.lease(&self.id).filter(|lease| lease.token == place.token)?))
+    }
+
     pub fn joined_too_long_ago(&self, now: Moment) -> bool {
         self.place.is_none() && now > self.first_sent + JOIN_WINDOW
     }
@@ -180,6 +186,11 @@ impl Leaver {
             waiter.caller.terms.ttl,
             context,
         )
+    }
+
+    /// Whether it held to the end and marks no success, so that its successor has nothing to learn of it.
+    pub fn has_nothing_to_tell(&self) -> bool {
+        self.remember.is_none() && self.held.as_ref().is_some_and(|(hold, _)| hold.verdict().is_ok())
     }
 
     pub fn told_of(&self) -> Option<i64> {

@@ -124,10 +124,8 @@ impl Line {
     }
 
     fn leaves_alone(&self, leaver: &Leaver) -> bool {
-        let held_to_the_end = leaver.held.as_ref().is_some_and(|(hold, _)| hold.verdict().is_ok());
-        let plain =
-            leaver.remember.is_none() && leaver.told_of().is_none() && !self.has_loose_join(&leaver.id);
-        self.alone && held_to_the_end && plain && leaver.sent_in.is_none()
+        let plain = leaver.has_nothing_to_tell() && leaver.told_of().is_none();
+        self.alone && plain && !self.has_loose_join(&leaver.id) && leaver.sent_in.is_none()
     }
 
     fn leave(&self, leaver: &Leaver) -> Leave {

@@ -1,11 +1,9 @@
 //! What the server's answers mean for a line. They may come late and in any order.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::parties::{Caller, Holder, Place, Waiter};
+use super::parties::{Place, Waiter};
 use super::{Attempt, Context, Line, Trouble, View};
-use crate::engine::hold::Hold;
 use crate::engine::telemetry::Event;
 use crate::error::{Error, LossReason};
 use crate::rules::record::{LeaseRecord, LockRecord};
@@ -180,53 +178,6 @@ impl Line {
         self.lobby.arrive(caller, self.waiters.len());
     }
 
-    /// Answers every caller that the record has an answer for.
-    fn answer_callers(&mut self, record: &LockRecord, clock: ClockSample, context: &Context) {
-        let is_done = |caller: &Caller| {
-            caller.terms.once
-                && record.last.as_ref().is_some_and(|mark| mark.covers(clock.latest_at(caller.arrived)))
-        };
-        let mut any_done = false;
-        for mut waiter in std::mem::take(&mut self.waiters) {
-            let own =
-                |place: Place| Some((place, record.lease(&waiter.id).filter(|l| l.token == place.token)?));
-            match waiter.place.and_then(own) {
-                _ if is_done(&waiter.caller) => {
-                    any_done = true;
-                    self.withdraw(waiter, context).answer(Ok(None));
-                }
-                Some((_, lease)) if lease.revoked.is_some() => self.refuse(waiter, record, context),
-                Some((place, lease)) if record.is_granted(&waiter.id) => {
-                    if place.term.is_usable(context.now) {
-                        self.grant(waiter.caller, place, lease, record, context);
-                    } else {
-                        // A grant that comes this late is no grant until a renewal has confirmed it.
-                        waiter.write_now();
-                        self.waiters.push(waiter);
-                    }
-                }
-                Some(_) if waiter.caller.is_try => self.refuse(waiter, record, context),
-                _ => self.waiters.push(waiter),
-            }
-        }
-
-        // Looking through the whole lobby pays only when some caller of `once` has just been answered.
-        let first_done = self.lobby.patient().next().is_some_and(is_done);
-        let patient = self.lobby.patient().take_while(|_| any_done || first_done);
-        let done =
-            patient.chain(self.lobby.trying()).filter(|caller| is_done(caller)).map(|caller| caller.key);
-        self.lobby.take(done.collect()).into_iter().for_each(|caller| caller.answer(Ok(None)));
-    }
-
-    /// Only a write has dropped the expired leases, and only one sent since the call can refuse it.
-    fn refuse_tries(&mut self, attempt: Attempt, record: &LockRecord, context: &Context) {
-        let busy =
-            |caller: &&Caller| caller.arrived <= attempt.sent && !record.would_grant(caller.terms.limit);
-        for caller in self.lobby.take(self.lobby.trying().filter(busy).map(|caller| caller.key).collect()) {
-            caller.answer_busy(&self.name, record, context);
-        }
-    }
-
     fn keep_view(&mut self, attempt: Attempt, record: LockRecord, clock: ClockSample, now: Moment) {
         let head = |record: &LockRecord| record.leases.first().map(|lease| lease.token);
         let moved_at = match &self.view {
@@ -236,42 +187,5 @@ impl Line {
             _ => now,
         };
         self.view = Some(Box::new(View { record, seen_by: attempt, clock, moved_at }));
-    }
-
-    fn refuse(&mut self, waiter: Waiter, record: &LockRecord, context: &Context) {
-        self.withdraw(waiter, context).answer_busy(&self.name, record, context);
-    }
-
-    fn grant(
-        &mut self,
-        caller: Caller,
-        place: Place,
-        lease: &LeaseRecord,
-        record: &LockRecord,
-        context: &Context,
-    ) {
-        let (now, terms) = (context.now, &caller.terms);
-        let mut hold = Hold::new(self.name.clone(), lease, record, place.term, now + terms.max_hold);
-        hold.join_repeated = self.has_loose_join(&lease.id);
-        let hold = Arc::new(hold);
-        let mut holder = Holder {
-            key: caller.key,
-            hold: hold.clone(),
-            ttl: terms.ttl,
-            has_body: terms.has_body,
-            granted_at: now,
-            known_after: place.known_after,
-            renew_at: now,
-            is_lost: false,
-        };
-        holder.schedule_renewal(lease);
-        self.holders.reserve_exact(1);
-        self.holders.push(holder);
-        context.telemetry.report(Event::Acquired {
-            lock: &self.name,
-            token: hold.token,
-            waited: now - caller.arrived,
-        });
-        caller.answer(Ok(Some(hold)));
     }
 }

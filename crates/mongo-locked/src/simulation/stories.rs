@@ -1,0 +1,92 @@
+//! Runs with one planned fault each, for what chance seldom lines up.
+
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::{SECOND, World, simulate};
+use crate::sync::Locking;
+use crate::{Error, Lease, LockRequest, Once};
+
+fn tell(story: impl AsyncFn(&World)) {
+    for seed in 0..20 {
+        let (_, violations) = simulate(seed, async |world| {
+            *world.server.fault_rate.locked() = 0;
+            story(world).await;
+        });
+        assert!(violations.is_empty(), "seed {seed}: {violations:#?}");
+    }
+}
+
+/// Returns once the caller's join has been answered.
+async fn queue(request: LockRequest) -> JoinHandle<Lease> {
+    let waiter = tokio::spawn(request.acquire().map(Result::unwrap));
+    sleep(SECOND / 40).await;
+    waiter
+}
+
+#[test]
+fn a_late_insert_never_brings_an_old_token() {
+    tell(async |world| {
+        let ((late, link), (prompt, _)) = (world.connect(0), world.connect(1));
+        link.delay_next_write(SECOND * 90);
+        let cut_off = async {
+            sleep(SECOND / 100).await;
+            link.go_silent(SECOND * 95);
+            sleep(SECOND).await;
+            world.hold(prompt.lock("x"), 1).await
+        };
+        drop(tokio::join!(world.hold(late.lock("x").ttl(SECOND * 600), 1), cut_off));
+        assert!(!world.grants.locked().is_empty());
+    });
+}
+
+#[test]
+fn a_release_starts_the_next_waiter_of_its_client_before_the_leave_lands() {
+    tell(async |world| {
+        let ((a, link), (b, _)) = (world.connect(0), world.connect(1));
+        let holder = a.lock("x").acquire().await.unwrap();
+        let (next, rival) = (queue(a.lock("x")).await, queue(b.lock("x")).await);
+        let last = queue(a.lock("x")).await;
+        link.delay_next_write(SECOND / 2);
+        drop(holder);
+        drop(next.await.unwrap());
+        assert_eq!(world.server.record("x").leases.len(), 4);
+
+        let rival = rival.await.unwrap();
+        assert!(!last.is_finished());
+        drop(rival);
+        assert!(last.await.unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_release_in_an_outage_leaves_the_next_waiter_waiting() {
+    tell(async |world| {
+        let (a, link) = world.connect(0);
+        let holder = a.lock("x").acquire().await.unwrap();
+        let next = queue(a.lock("x")).await;
+        link.go_silent(SECOND * 20);
+        sleep(SECOND / 2).await;
+        drop(holder);
+        sleep(SECOND * 15).await;
+        assert!(!next.is_finished());
+        assert!(next.await.unwrap().is_held());
+    });
+}
+
+#[test]
+fn a_waiting_job_learns_of_a_success_in_its_own_client() {
+    tell(async |world| {
+        let (a, link) = world.connect(0);
+        let job = || {
+            a.lock("x").remember(SECOND * 60).wait_forever().once(|_| async {
+                sleep(SECOND / 20).await;
+                link.delay_next_write(SECOND / 2);
+                Ok::<_, Error>(())
+            })
+        };
+        let (first, second) = tokio::join!(job(), job());
+        assert_eq!((first.unwrap(), second.unwrap()), (Once::Ran(()), Once::Done));
+    });
+}
