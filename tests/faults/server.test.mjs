@@ -115,7 +115,7 @@ describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
     const waiting = Promise.all(names.map((name) => stage.a.acquire(name, { ttl: LONG })));
     await until(() => stage.link.commands.some(({ name }) => name === 'getMore'));
     const handOver = () => Promise.all(held.map((lease) => lease.release())).then(() => waiting);
-    return { ...stage, handOver };
+    return { ...stage, held, waiting, handOver };
   }
 
   test('a client keeps one change stream for all its waiters, and none without', async (t) => {
@@ -123,6 +123,19 @@ describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
     await handOver();
     await until(() => link.commands.some(({ name }) => name === 'killCursors'));
     assert.equal(link.commands.filter(isWatch).length, 1);
+  });
+
+  test('a change event starts a waiter without a read, unless there is more to tell', async (t) => {
+    const { b, link, held, waiting } = await waitingScene(t, ['x', 'y']);
+    const sent = (command) => link.commands.filter(({ name }) => name === command);
+    // By its second heartbeat, the read that follows the opening of the stream is over.
+    await until(() => sent('getMore').length > 2);
+    link.takeCommands();
+    await held[0].release();
+    await b.revoke('y', { token: held[1].token, now: true });
+    const [x, y] = await waiting;
+    assert.deepEqual([x.previous, y.previous?.reason], [null, 'revoked']);
+    assert.ok(sent('find').every(({ body }) => !body.filter._id.$in.includes('x')));
   });
 
   test('a change stream that has gone silent only delays a waiter', async (t) => {

@@ -61,7 +61,7 @@ impl Listener {
         let notice = stream.next().await;
         match notice {
             Some(Notice::Listening) => (self.listening, self.retry_delay) = (true, FIRST_RETRY),
-            Some(Notice::Wake(_)) => {}
+            Some(Notice::Wake(..)) => {}
             None => {
                 self.stop();
                 self.retry_at = crate::clock::now() + self.retry_delay;

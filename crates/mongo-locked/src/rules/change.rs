@@ -92,10 +92,17 @@ impl Change {
         for join in &self.joins {
             join.apply(lock, self.seq, now);
         }
-        let with_news = if self.success().is_some() { &lock.leases[..] } else { lock.holders() };
-        let asleep = with_news.iter().filter(|lease| lease.locked_at.is_none());
-        lock.wake = asleep.flat_map(|lease| [&*lease.id, " "]).collect();
+        lock.wake = self.wake(lock);
         lock.purge_at = purge_time(lock, now);
+    }
+
+    fn wake(&self, lock: &LockRecord) -> String {
+        let succeeded = self.success().is_some();
+        let with_news = if succeeded { &lock.leases[..] } else { lock.holders() };
+        let tells_more = succeeded || lock.previous.is_some() || lock.last.is_some();
+        let asleep = with_news.iter().filter(|lease| lease.locked_at.is_none());
+        let end = |lease: &LeaseRecord| if tells_more || lease.revoked.is_some() { "? " } else { " " };
+        asleep.flat_map(|lease| [&*lease.id, end(lease)]).collect()
     }
 
     /// Takes out the leases that expired or leave, and records what became of them.

@@ -38,8 +38,9 @@ pub(crate) struct LockRecord {
     pub barred: Vec<Bar>,
     /// The leases that the last write released while they were still good.
     pub left: Vec<LeaseId>,
-    /// The ids, each followed by a space, of the waiters that have news. It is one string because a
-    /// change event gives a changed string whole, and a changed array as a diff.
+    /// The ids, each followed by a space, of the waiters that have news. A bare id is a grant and nothing
+    /// more, and one with a `?` has to read the record. It is one string because a change event gives a
+    /// changed string whole, and a changed array as a diff.
     pub wake: String,
     pub written_at: ServerTime,
     pub purge_at: ServerTime,

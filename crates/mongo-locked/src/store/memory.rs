@@ -26,7 +26,7 @@ struct State {
     token_floor: i64,
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
-    watchers: Vec<(String, mpsc::UnboundedSender<Name>)>,
+    watchers: Vec<(String, mpsc::UnboundedSender<Notice>)>,
 }
 
 impl MemoryStore {
@@ -79,7 +79,7 @@ impl MemoryStore {
     pub fn watch(&self, client: &str) -> BoxStream<'static, Notice> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.state.locked().watchers.push((client.to_owned(), sender));
-        let wakes = stream::poll_fn(move |context| receiver.poll_recv(context)).map(Notice::Wake);
+        let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
         stream::iter([Notice::Listening]).chain(wakes).boxed()
     }
 
@@ -114,7 +114,7 @@ impl State {
     fn wake(&mut self, name: &Name, record: &LockRecord) {
         self.watchers.retain(|(client, watcher)| {
             if record.wake.contains(client) {
-                watcher.send(name.clone()).is_ok()
+                watcher.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
             } else {
                 !watcher.is_closed()
             }

@@ -79,8 +79,8 @@ pub(crate) type NameRange = (Bound<String>, Bound<String>);
 pub(crate) enum Notice {
     /// No later change will be missed.
     Listening,
-    /// One of the client's waiters on this lock has news.
-    Wake(Name),
+    /// One of the client's waiters on this lock has news. The text is `wake` in a majority-committed record.
+    Wake(Name, String),
 }
 
 impl Store {

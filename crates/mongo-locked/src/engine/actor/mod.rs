@@ -153,13 +153,12 @@ impl Actor {
     }
 
     fn hear(&mut self, notice: Option<Notice>) {
-        let names = match notice {
-            Some(Notice::Wake(name)) => BTreeSet::from([name]),
-            // Before the stream was up, or since it went down, any waiter may have missed its news.
-            Some(Notice::Listening) | None => self.waiting.clone(),
-        };
-        for name in names {
-            self.update(&name, Line::wake);
+        if let Some(Notice::Wake(name, wake)) = notice {
+            return self.update(&name, |line, context| line.wake(&wake, context));
+        }
+        // Before the stream was up, or since it went down, any waiter may have missed its news.
+        for name in self.waiting.clone() {
+            self.update(&name, |line, context| line.wake("", context));
         }
     }
 

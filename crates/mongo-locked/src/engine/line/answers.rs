@@ -48,6 +48,13 @@ impl Line {
         }
     }
 
+    /// Starts the waiters that a record's `wake` names with a bare id, which saves them a read.
+    pub(super) fn grant_named(&mut self, wake: &str, context: &Context) {
+        let known = self.view.iter().flat_map(|view| &view.record.leases);
+        let leases = known.filter(|lease| wake.split(' ').any(|id| *id == *lease.id)).cloned().collect();
+        self.grant_turns(&LockRecord { leases, ..LockRecord::default() }, context);
+    }
+
     fn answer_done(&mut self, record: &LockRecord, clock: ClockSample, context: &Context) {
         let Some(mark) = &record.last else { return };
         let is_done = |caller: &Caller| caller.terms.once && mark.covers(clock.latest_at(caller.arrived));

@@ -154,7 +154,8 @@ impl Line {
         }
     }
 
-    pub fn wake(&mut self, context: &mut Context) {
+    pub fn wake(&mut self, wake: &str, context: &Context) {
+        self.grant_named(wake, context);
         self.poll_at = context.now;
         self.woken_in_flight = self.awaited.is_some();
     }

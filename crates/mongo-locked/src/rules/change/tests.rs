@@ -64,6 +64,12 @@ fn a_leave_wakes_the_next_in_line() {
 }
 
 #[test]
+fn a_waiter_whose_predecessor_died_is_told_to_read() {
+    let lock = after([(0, join("a", 1)), (29, join("b", 1)), (30, Change::default())]);
+    assert_eq!(lock.wake, "b? ");
+}
+
+#[test]
 fn a_stalled_renewal_never_shortens_a_lease() {
     let lock = after([(0, join("a", 1)), (20, renew("a")), (10, renew("a"))]);
     assert_eq!(lock.leases[0].expires_at, at(50));

@@ -177,11 +177,13 @@ fn join(joins: &[Join], seq: i64) -> Document {
 }
 
 fn finish(change: &Change) -> Document {
-    let with_news = if change.success().is_some() { "$leases".into() } else { holders() };
+    let succeeded = change.success().is_some();
+    let with_news = if succeeded { "$leases".into() } else { holders() };
+    let end = bson!({ "$cond": [{ "$or": [succeeded, "$previous", "$last", "$$this.revoked"] }, "? ", " "] });
     let wake = bson!({ "$reduce": {
         "input": filter(with_news, bson!({ "$not": "$$this.lockedAt" })),
         "initialValue": "",
-        "in": { "$concat": ["$$value", "$$this.id", " "] },
+        "in": { "$concat": ["$$value", "$$this.id", end] },
     } });
     let reports = bson!({ "$max": [{ "$max": "$leases.expiresAt" }, "$previous.at"] });
     let others = bson!({ "$max": [NOW, token_time(), "$last.until", { "$max": "$barred.until" }] });

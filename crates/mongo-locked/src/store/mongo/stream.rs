@@ -22,7 +22,10 @@ pub(super) fn watch(collection: Collection<Document>, client: &str) -> BoxStream
             { "updateDescription.updatedFields.wake": &mentions_us },
             { "fullDocument.wake": mentions_us },
         ] } },
-        doc! { "$project": { "operationType": 1, "documentKey": 1 } },
+        doc! { "$project": {
+            "operationType": 1, "documentKey": 1,
+            "wake": { "$ifNull": ["$updateDescription.updatedFields.wake", "$fullDocument.wake"] },
+        } },
     ];
     let open = async move {
         let opened = timeout(SILENCE, collection.watch().pipeline(pipeline).max_await_time(HEARTBEAT)).await;
@@ -31,10 +34,8 @@ pub(super) fn watch(collection: Collection<Document>, client: &str) -> BoxStream
         let wakes = stream::unfold(events.with_type::<Document>(), |mut events| async move {
             while events.is_alive() {
                 let event = timeout(SILENCE, events.next_if_any()).await.ok()?.ok()?;
-                if let Some(name) =
-                    event.and_then(|event| document::name(event.get_document("documentKey").ok()?))
-                {
-                    return Some((Notice::Wake(name), events));
+                if let Some(notice) = event.as_ref().and_then(notice) {
+                    return Some((notice, events));
                 }
             }
             None
@@ -42,4 +43,9 @@ pub(super) fn watch(collection: Collection<Document>, client: &str) -> BoxStream
         Some(stream::iter([Notice::Listening]).chain(wakes))
     };
     stream::once(open).filter_map(std::future::ready).flatten().boxed()
+}
+
+fn notice(event: &Document) -> Option<Notice> {
+    let name = document::name(event.get_document("documentKey").ok()?)?;
+    Some(Notice::Wake(name, event.get_str("wake").ok()?.to_owned()))
 }
