@@ -105,7 +105,7 @@ describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
     assert.equal(await modest.acquireLock('x', new Date(Date.now() + 60_000), 1), true);
     assert.equal(await modest.releaseLock('x', 1), true);
     assert.equal(warnings.length, 1);
-    assert.match(warnings[0], /TTL index/);
+    assert.match(warnings[0], /TTL index.* to execute createIndexes: "locks" \(code 13\)$/);
   });
 
   /** Client `a` waits on `names`, and its stream is up. */

@@ -75,10 +75,20 @@ pub(super) fn of_server(code: i32, message: &str) -> Failure {
         }
         _ => Failure::certain(Error::new(
             kind,
-            format!("MongoDB refused the command: {message} (code {code})"),
+            format!("MongoDB refused the command: {} (code {code})", without_echo(message)),
         )),
     };
     Failure { code: Some(code), ..failure }
+}
+
+/// A refusal for want of a privilege ends with the whole command, pipeline and all. This keeps its name.
+fn without_echo(message: &str) -> String {
+    match message.split_once(" to execute command { ") {
+        Some((refusal, command)) => {
+            format!("{refusal} to execute {}", command.split_once(',').map_or(command, |(first, _)| first))
+        }
+        None => message.to_owned(),
+    }
 }
 
 pub(super) fn is_duplicate_key(failure: &Failure) -> bool {
