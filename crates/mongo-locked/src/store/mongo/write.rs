@@ -130,7 +130,8 @@ impl MongoStore {
             // Only the reading of the clock matters, and that holds even if the write is rolled back.
             "writeConcern": { "w": 1 },
         };
-        let reply = self.connection.run(command).await.map_err(|failure| Failure::certain(failure.error))?;
+        let reply =
+            self.connection.run(command).await.map_err(|failure| Failure { may_land: false, ..failure })?;
         Ok(image(reply).and_then(|mut document| document.remove("writtenAt")))
     }
 
