@@ -125,3 +125,24 @@ impl Hold {
         update(&mut state)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::change::tests::join;
+    use crate::rules::time::ServerTime;
+
+    /// As in a process that was paused, where a renewal's reply may be read before the timer.
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_that_is_confirmed_after_the_deadline_revives_nothing() {
+        clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
+        let mut record = LockRecord::default();
+        join("a", 1).apply(&mut record, ServerTime(0));
+        let term = || Term::confirmed(&record.leases[0], clock::now(), Duration::MAX);
+        let hold = Hold::new("x".into(), &record.leases[0], &record, term(), Moment::NEVER);
+
+        tokio::time::advance(hold.deadline() - clock::now()).await;
+        hold.extend(term());
+        assert_eq!(hold.ending(), Some(LossReason::Expired));
+    }
+}

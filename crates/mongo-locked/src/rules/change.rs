@@ -223,4 +223,4 @@ fn purge_time(lock: &LockRecord, now: ServerTime) -> ServerTime {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -8,7 +8,7 @@ fn at(seconds: i64) -> ServerTime {
     ServerTime(1_800_000_000_000 + seconds * 1000)
 }
 
-fn join(id: &str, limit: u32) -> Change {
+pub(crate) fn join(id: &str, limit: u32) -> Change {
     let join = Join {
         id: id.into(),
         limit,
