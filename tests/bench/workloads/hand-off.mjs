@@ -5,7 +5,7 @@ import { best, judge, median } from '../statistics.mjs';
 import { race, withGrowth } from './shared.mjs';
 
 const processes = 2;
-const PER_TURN = 6;
+const PER_TURN = 12;
 
 /** Random, so that a release falls anywhere between two polls. */
 const shortWait = () => pause(30 + 20 * Math.random());

@@ -8,6 +8,9 @@ use crate::rules::record::Name;
 /// Batches larger than this mean a crowd of callers.
 const CROWD: usize = 4;
 
+/// Batches larger than this keep one of the server's cores busy for tens of milliseconds.
+const HEAVY: usize = 256;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lane {
     /// Renewals of which one is a holder's and due.
@@ -26,10 +29,13 @@ impl Lane {
     pub const ALL: [Self; 7] =
         [Self::Renew, Self::Urgent, Self::Leave, Self::Join, Self::Wait, Self::Other, Self::Poll];
 
-    /// How many commands may be in flight. Under a crowd, a second one would only make both batches smaller.
-    fn width(self, crowded: bool) -> usize {
+    /// How many commands may be in flight, given the size of the lane's recent batches.
+    fn width(self, batch_size: usize) -> usize {
         match self {
-            Self::Leave | Self::Join if crowded => 1,
+            // A second one would only make both batches smaller.
+            Self::Leave | Self::Join if batch_size > CROWD => 1,
+            // More would slow each other down until all were overdue, and sent again.
+            Self::Renew if batch_size > HEAVY => 3,
             Self::Poll => 2,
             Self::Leave | Self::Join | Self::Wait => 4,
             Self::Renew | Self::Urgent | Self::Other => 16,
@@ -64,7 +70,7 @@ impl Lanes {
 
     pub fn is_ready(&self, lane: Lane) -> bool {
         let traffic = &self.0[lane as usize];
-        traffic.in_flight < lane.width(traffic.recent_batch > CROWD) && !traffic.queue.is_empty()
+        traffic.in_flight < lane.width(traffic.recent_batch) && !traffic.queue.is_empty()
     }
 
     pub fn enter(&mut self, lane: Lane, batch_size: usize) {
