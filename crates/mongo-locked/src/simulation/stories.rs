@@ -8,7 +8,7 @@ use super::{SECOND, World, simulate};
 use crate::sync::Locking;
 use crate::{Error, Lease, LockRequest, Once};
 
-fn tell(story: impl AsyncFn(&World)) {
+fn tell(story: impl AsyncFn(&World) + Copy) {
     for seed in 0..20 {
         let (_, violations) = simulate(seed, async |world| {
             *world.server.fault_rate.locked() = 0;
