@@ -142,6 +142,8 @@ impl<T: IntoFuture> Deferred for &&Returns<T> {}
 
 impl<T: IntoFuture, E> Deferred for &Returns<Result<T, E>> {}
 
+impl<T: IntoFuture> Deferred for &Returns<Option<T>> {}
+
 /// Any other value is the end of the work.
 pub trait Immediate: Sized {
     /// Something that [`refuse_future`] accepts.
