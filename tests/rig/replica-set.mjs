@@ -90,19 +90,33 @@ async function currentPrimary(members) {
     .sort((a, b) => String(b.electionId).localeCompare(String(a.electionId)))[0]?.member;
 }
 
-function untilHealthy(members) {
-  const isHealthy = async () => {
-    const views = await Promise.all(members.map((member) => member.hello()));
-    const primary = views.find((view) => view?.isWritablePrimary);
-    // A member that has yet to roll back also calls itself a secondary, but its last write is of an old term.
-    const term = (view) => String(view.lastWrite?.opTime.t);
-    return (
-      primary && views.every((view) => view === primary || (view?.secondary && term(view) === term(primary)))
-    );
-  };
-  return until(isHealthy, {
-    timeout: PATIENCE,
-    interval: 50,
-    what: 'one primary, with every other member following it',
-  });
+async function untilHealthy(members) {
+  const isHealthy = async () => (await stragglersAmong(members)).length === 0;
+  const waitFor = (timeout) =>
+    until(isHealthy, { timeout, interval: 50, what: 'one primary, with every other member following it' });
+  try {
+    await waitFor(PATIENCE / 3);
+  } catch {
+    // On rare occasions a mongod does not recover from a fault. That says nothing about the lock.
+    const stragglers = await stragglersAmong(members);
+    for (const { server } of stragglers) {
+      console.error(
+        `${server.name} has not rejoined its set, and is restarted. Its log ends:\n${server.logTail}`,
+      );
+      await server.kill();
+      await server.start();
+    }
+    await waitFor(PATIENCE);
+  }
+}
+
+/** The members that are neither the primary nor following it. */
+async function stragglersAmong(members) {
+  const views = await Promise.all(members.map((member) => member.hello()));
+  const primary = views.find((view) => view?.isWritablePrimary);
+  // A member that has yet to roll back also calls itself a secondary, but its last write is of an old term.
+  const term = (view) => String(view.lastWrite?.opTime.t);
+  const isInLine = (view) =>
+    primary && (view === primary || (view?.secondary && term(view) === term(primary)));
+  return members.filter((_, index) => !isInLine(views[index]));
 }

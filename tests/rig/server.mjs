@@ -35,6 +35,10 @@ export class Server {
     return this.isRunning && this.#frozen;
   }
 
+  get logTail() {
+    return this.#log().split('\n').slice(-15).join('\n');
+  }
+
   /** Resolves once the server listens. `env` replaces the extra environment for this run. */
   async start({ env = this.#launch.env } = {}) {
     if (this.isRunning) return;
@@ -44,7 +48,7 @@ export class Server {
       await this.#spawn(env);
       if (this.isRunning) return;
       if (this.#process.exitCode !== EXIT_PORT_TAKEN || attempt === 5) {
-        throw new Error(`${this.name} did not start:\n${this.#log().split('\n').slice(-15).join('\n')}`);
+        throw new Error(`${this.name} did not start:\n${this.logTail}`);
       }
     }
   }
