@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 
 use crate::rules::record::Name;
+use crate::store::Sharing;
 
 /// Batches larger than this mean a crowd of callers.
 const CROWD: usize = 4;
@@ -30,8 +31,10 @@ impl Lane {
         [Self::Renew, Self::Urgent, Self::Leave, Self::Join, Self::Wait, Self::Other, Self::Poll];
 
     /// How many commands may be in flight, given the size of the lane's recent batches.
-    fn width(self, batch_size: usize) -> usize {
+    fn width(self, sharing: Sharing, batch_size: usize) -> usize {
         match self {
+            Self::Renew if sharing == Sharing::LeavesOnly => 48,
+            Self::Join | Self::Wait if sharing == Sharing::LeavesOnly => 16,
             // A second one would only make both batches smaller.
             Self::Leave | Self::Join if batch_size > CROWD => 1,
             // More would slow each other down until all were overdue, and sent again.
@@ -42,9 +45,10 @@ impl Lane {
         }
     }
 
-    /// How many locks may share a command.
-    pub fn batch_size(self) -> usize {
+    fn batch_size(self, sharing: Sharing) -> usize {
         match self {
+            // A batch that the store sends write by write would be overdue before it was through.
+            Self::Join | Self::Renew | Self::Wait if sharing == Sharing::LeavesOnly => 1,
             Self::Urgent | Self::Other => 1,
             Self::Leave | Self::Join => 256,
             Self::Renew | Self::Wait | Self::Poll => 1000,
@@ -52,8 +56,10 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Lanes([Traffic; Lane::ALL.len()]);
+pub(super) struct Lanes {
+    sharing: Sharing,
+    traffic: [Traffic; Lane::ALL.len()],
+}
 
 #[derive(Default)]
 struct Traffic {
@@ -64,22 +70,31 @@ struct Traffic {
 }
 
 impl Lanes {
+    pub fn new(sharing: Sharing) -> Self {
+        Self { sharing, traffic: Default::default() }
+    }
+
+    /// How many locks may share a command.
+    pub fn batch_size(&self, lane: Lane) -> usize {
+        lane.batch_size(self.sharing)
+    }
+
     pub fn queue(&mut self, lane: Lane) -> &mut VecDeque<Name> {
-        &mut self.0[lane as usize].queue
+        &mut self.traffic[lane as usize].queue
     }
 
     pub fn is_ready(&self, lane: Lane) -> bool {
-        let traffic = &self.0[lane as usize];
-        traffic.in_flight < lane.width(traffic.recent_batch) && !traffic.queue.is_empty()
+        let traffic = &self.traffic[lane as usize];
+        traffic.in_flight < lane.width(self.sharing, traffic.recent_batch) && !traffic.queue.is_empty()
     }
 
     pub fn enter(&mut self, lane: Lane, batch_size: usize) {
-        let traffic = &mut self.0[lane as usize];
+        let traffic = &mut self.traffic[lane as usize];
         traffic.in_flight += 1;
         traffic.recent_batch = batch_size.max(traffic.recent_batch * 7 / 8);
     }
 
     pub fn exit(&mut self, lane: Lane) {
-        self.0[lane as usize].in_flight -= 1;
+        self.traffic[lane as usize].in_flight -= 1;
     }
 }

@@ -42,6 +42,13 @@ pub(crate) enum Shape {
     Other,
 }
 
+/// Which shapes of write a store can put into one command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Full,
+    LeavesOnly,
+}
+
 /// A write that a majority has acknowledged.
 #[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
@@ -84,6 +91,10 @@ pub(crate) enum Notice {
 }
 
 impl Store {
+    pub fn sharing(&self) -> Sharing {
+        if let Self::Mongo(store) = self { store.sharing() } else { Sharing::Full }
+    }
+
     /// Applies each write atomically, sharing commands where it can. The names must differ.
     pub async fn write(&self, writes: &[Write]) -> Vec<Outcome> {
         match self {

@@ -115,7 +115,7 @@ impl Actor {
     fn send_writes(&mut self, lane: Lane) {
         let attempt = self.flights.next_attempt();
         let (mut writes, mut room, mut shortest_term) =
-            (Vec::<Write>::new(), lane.batch_size(), Duration::MAX);
+            (Vec::<Write>::new(), self.lanes.batch_size(lane), Duration::MAX);
         while let Some(name) = self.lanes.queue(lane).pop_front() {
             let Some(slot) = self.slots.get(&name).filter(|slot| slot.lane == Some(lane)) else { continue };
             room = room.min(slot.line.batch_limit());
@@ -141,8 +141,9 @@ impl Actor {
 
     fn send_poll(&mut self) {
         let attempt = self.flights.next_attempt();
+        let room = self.lanes.batch_size(Lane::Poll);
         let queue = self.lanes.queue(Lane::Poll);
-        let names: Vec<Name> = queue.drain(..queue.len().min(Lane::Poll.batch_size())).collect();
+        let names: Vec<Name> = queue.drain(..queue.len().min(room)).collect();
         for name in &names {
             if let Some(slot) = self.slots.get_mut(name) {
                 slot.awaits_poll = false;

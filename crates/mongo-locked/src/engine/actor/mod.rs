@@ -75,12 +75,12 @@ struct Slot {
 impl Actor {
     pub fn new(store: Arc<Store>, client: String, timeout: Duration, telemetry: Telemetry) -> Self {
         Self {
+            lanes: Lanes::new(store.sharing()),
             store,
             context: Context::new(client, timeout, telemetry, clock::now()),
             slots: HashMap::new(),
             timers: BTreeSet::new(),
             waiting: BTreeSet::new(),
-            lanes: Lanes::default(),
             flights: Flights::new(),
             listener: Listener::new(),
             closing: None,

@@ -15,7 +15,7 @@ use crate::rules::change::{Change, Join};
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::{ClockSample, ServerTime};
 use crate::rules::timeline::insert_stamp;
-use crate::store::{Failure, Outcome, Shape, Write, Written};
+use crate::store::{Failure, Outcome, Shape, Sharing, Write, Written};
 use crate::sync::Locking;
 
 #[derive(Clone)]
@@ -30,10 +30,14 @@ pub(super) enum Shortcut {
 type Shortcuts = Result<Vec<Shortcut>, Failure>;
 
 impl MongoStore {
+    /// The shortcuts for joins and renewals take times from `$$NOW`, which behind a mongos is the wrong clock.
+    pub fn sharing(&self) -> Sharing {
+        if self.topology == Topology::Sharded { Sharing::LeavesOnly } else { Sharing::Full }
+    }
+
     pub(super) async fn shortcut(&self, writes: &[Write]) -> Shortcuts {
         let all = |shape| writes.iter().all(|write| write.shape() == shape);
-        // The other two take lease times from `$$NOW`, which behind a mongos is the wrong clock.
-        let direct = self.topology != Topology::Sharded;
+        let direct = self.sharing() == Sharing::Full;
         if all(Shape::LastLeave) {
             self.leave_last(writes).await
         } else if direct && all(Shape::FirstJoin) {
