@@ -1,5 +1,6 @@
 // Runs a deployment for another program: prints `{"uri": ...}`, and stops when stdin closes.
 // A sharded one also takes database names on stdin, and answers once it has sharded their locks.
+// It keeps the chunks of the latest one moving.
 
 import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
@@ -7,8 +8,6 @@ import { ensureTools } from '../../scripts/tools.mjs';
 
 const BUILDERS = { standalone: 'standalone', 'replica-set': 'replicaSet', sharded: 'sharded' };
 const REST_BETWEEN_MOVES = 500;
-// Older databases belong to tests that have finished.
-const DATABASES_IN_USE = 4;
 
 const [topology, ...flags] = process.argv.slice(2);
 if (!Object.hasOwn(BUILDERS, topology) || flags.some((flag) => flag !== '--test-commands')) {
@@ -22,29 +21,27 @@ const rig = await import('./index.mjs');
 const deployment = await rig[BUILDERS[topology]]({ testCommands: flags.length > 0 });
 console.log(JSON.stringify({ uri: deployment.uri('') }));
 
-const namespaces = [];
+let inUse;
 if (topology === 'sharded') keepChunksMoving();
 for await (const database of createInterface({ input: process.stdin })) {
   if (topology !== 'sharded') continue;
   const namespace = `${database}.locks`;
   await deployment.shardCollection(namespace);
-  namespaces.push(namespace);
+  inUse = namespace;
   console.log(JSON.stringify({ sharded: namespace }));
 }
-namespaces.length = 0;
+inUse = undefined;
 await deployment.stop();
 process.exit();
 
 async function keepChunksMoving() {
-  for (let turn = 0; ; turn++) {
+  for (;;) {
     await pause(REST_BETWEEN_MOVES);
-    const inUse = namespaces.slice(-DATABASES_IN_USE);
-    if (inUse.length === 0) continue;
-    const namespace = inUse[turn % inUse.length];
+    const namespace = inUse;
+    if (!namespace) continue;
     // A test may drop its collection or build an index at any moment, and either one fails a move.
     await deployment.moveChunk(namespace).catch((error) => {
-      if (namespaces.includes(namespace))
-        console.error(`A chunk of ${namespace} stayed put: ${error.message}`);
+      if (namespace === inUse) console.error(`A chunk of ${namespace} stayed put: ${error.message}`);
     });
   }
 }

@@ -61,8 +61,9 @@ macro_rules! contract {
     ($topology:ident, $file:ident: $($case:ident)*) => {$(
         #[tokio::test]
         async fn $case() {
-            let place = crate::suite::place::Place::new(mongo_locked_rig::Topology::$topology).await;
-            let case = crate::suite::$file::$case(place);
+            let topology = mongo_locked_rig::Topology::$topology;
+            let _turn = crate::suite::place::take_turn(topology).await;
+            let case = crate::suite::$file::$case(crate::suite::place::Place::new(topology).await);
             tokio::time::timeout(std::time::Duration::from_mins(3), case).await.expect("the case hung");
         }
     )*};

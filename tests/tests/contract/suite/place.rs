@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mongo_locked::{Error, ErrorKind, Lease, LockInfo, LockRequest, Locks};
 use mongo_locked_rig::Topology;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -53,6 +54,13 @@ impl Place {
             None => false,
         }
     }
+}
+
+/// Cases take turns on the cluster. A moving chunk stops writes, and under another case's load it does so for
+/// longer than a short lease or a waiter can last.
+pub async fn take_turn(topology: Topology) -> Option<MutexGuard<'static, ()>> {
+    static CLUSTER: Mutex<()> = Mutex::const_new(());
+    if topology == Topology::Sharded { Some(CLUSTER.lock().await) } else { None }
 }
 
 pub fn kind<T>(result: Result<T, Error>) -> Option<ErrorKind> {
