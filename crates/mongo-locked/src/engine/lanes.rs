@@ -33,6 +33,7 @@ impl Lane {
     /// How many commands may be in flight, given the size of the lane's recent batches.
     fn width(self, sharing: Sharing, batch_size: usize) -> usize {
         match self {
+            // Room in place of batches. All lanes together still fit in the connection pool.
             Self::Renew if sharing == Sharing::LeavesOnly => 48,
             Self::Join | Self::Wait if sharing == Sharing::LeavesOnly => 16,
             // A second one would only make both batches smaller.
