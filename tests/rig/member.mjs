@@ -1,3 +1,5 @@
+import { stallJournal } from './journal.mjs';
+
 /** One member of a replica set, and what can go wrong with it. */
 export class Member {
   #network;
@@ -40,6 +42,10 @@ export class Member {
 
   thaw() {
     this.server.thaw();
+  }
+
+  stallJournal() {
+    return stallJournal(this.client);
   }
 
   /** Hands over to a secondary, and stands for no election for `seconds`. `force` needs no successor. */

@@ -9,16 +9,23 @@ const PATIENCE = 120_000;
  * A replica set with a primary. Takes the options of `Site`, and:
  * - `members`: how many
  * - `electionTimeout`: in milliseconds; MongoDB's default unless given
+ * - `config`: further fields of the set's configuration
  * - `isolable`: allows `isolate()`, by passing all traffic through this process; turns test commands on
  */
-export async function replicaSet({ members: size = 1, electionTimeout, isolable = false, ...options } = {}) {
+export async function replicaSet({
+  members: size = 1,
+  electionTimeout,
+  config,
+  isolable = false,
+  ...options
+} = {}) {
   if (isolable && options.tls) throw new Error('An isolable set cannot use TLS, which hides who is calling');
 
   return Site.build({ ...options, testCommands: options.testCommands || isolable }, async (site) => {
     const network = isolable ? new Network() : undefined;
     site.onStop(() => network?.close());
     const names = Array.from({ length: size }, (_, index) => `member-${index}`);
-    const members = await formSet(site, { set: 'rs', names, network, electionTimeout });
+    const members = await formSet(site, { set: 'rs', names, network, electionTimeout, config });
     await site.createRootUser((await primaryOf(members)).server.host);
 
     return {
@@ -36,7 +43,7 @@ export async function replicaSet({ members: size = 1, electionTimeout, isolable 
 }
 
 /** Starts the members of one set, and waits until all have taken their roles. */
-export async function formSet(site, { set, names, args = [], network, electionTimeout }) {
+export async function formSet(site, { set, names, args = [], network, electionTimeout, config }) {
   const members = await Promise.all(
     names.map(async (name) => {
       const server = await site.startMongod(name, [`--replSet=${set}`, '--oplogSize=256', ...args]);
@@ -51,6 +58,7 @@ export async function formSet(site, { set, names, args = [], network, electionTi
       configsvr: args.includes('--configsvr'),
       members: members.map(({ host }, _id) => ({ _id, host })),
       settings: electionTimeout ? timingFor(electionTimeout) : {},
+      ...config,
     },
   });
   if (members.length > 1) await hurryElection(founder, members);

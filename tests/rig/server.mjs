@@ -39,13 +39,13 @@ export class Server {
     return this.#log().split('\n').slice(-15).join('\n');
   }
 
-  /** Resolves once the server listens. `env` replaces the extra environment for this run. */
-  async start({ env = this.#launch.env } = {}) {
+  /** Resolves once the server listens. For this run, `env` replaces the extra environment and `args` are added. */
+  async start({ env = this.#launch.env, args = [] } = {}) {
     if (this.isRunning) return;
     const mayMove = this.port === undefined;
     for (let attempt = 1; ; attempt++) {
       if (mayMove) this.port = await freePort();
-      await this.#spawn(env);
+      await this.#spawn(env, [...this.#launch.args, ...args]);
       if (this.isRunning) return;
       if (this.#process.exitCode !== EXIT_PORT_TAKEN || attempt === 5) {
         throw new Error(`${this.name} did not start:\n${this.logTail}`);
@@ -69,8 +69,8 @@ export class Server {
     this.#frozen = false;
   }
 
-  async #spawn(env) {
-    const { program, args } = this.#launch;
+  async #spawn(env, args) {
+    const { program } = this.#launch;
     // A file, because a pipe would fill up and stall the server while a test blocks its event loop.
     const log = openSync(this.logFile, 'w');
     this.#frozen = false;

@@ -36,16 +36,16 @@ export function sharded(options = {}) {
       ...cluster,
       shards,
       addRouter: async ({ env } = {}) => behind(await startRouter(env)),
-      shardCollection: (namespace) => shardCollection(cluster.client, namespace),
+      shardCollection: (namespace, key) => shardCollection(cluster.client, namespace, key),
       moveChunk: (namespace) => moveChunk(cluster.client, namespace),
     };
   });
 }
 
-/** Hashed, so that any handful of names lands on both shards. */
-async function shardCollection(client, namespace) {
+/** By default hashed, so that any handful of names lands on both shards. */
+async function shardCollection(client, namespace, key = { _id: 'hashed' }) {
   await client.db().command({ enableSharding: namespace.split('.')[0] });
-  await client.db().command({ shardCollection: namespace, key: { _id: 'hashed' } });
+  await client.db().command({ shardCollection: namespace, key });
 }
 
 /** Moves the chunk that has rested longest to the other shard, so that repeated calls reach them all. */

@@ -16,7 +16,7 @@ import { formatUri } from './uri.mjs';
  * - `env`: extra environment, or a function from a process's name to it
  * - `testCommands`: enables failpoints
  * - `auth`: requires SCRAM, and makes a root user
- * - `tls`: requires TLS under a private CA
+ * - `tls`: requires TLS under a private CA; `{ flaw }` spoils the server's certificate
  * - `disk`: keeps the data off the RAM disk
  */
 export class Site {
@@ -69,6 +69,7 @@ export class Site {
     const client = new MongoClient(formatUri(address, 'admin'), {
       heartbeatFrequencyMS: 500,
       minHeartbeatFrequencyMS: 50,
+      tlsAllowInvalidHostnames: this.#options.tls?.flaw && true,
     });
     this.#clients.push(client);
     return client;
@@ -155,7 +156,7 @@ export class Site {
       this.#securityArgs.push(`--keyFile=${keyFile}`);
     }
     if (this.#options.tls) {
-      this.tls = await makeCertificates(this.#directory);
+      this.tls = await makeCertificates(this.#directory, this.#options.tls);
       this.#securityArgs.push(
         '--tlsMode=requireTLS',
         `--tlsCertificateKeyFile=${this.tls.serverFile}`,
