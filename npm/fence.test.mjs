@@ -47,10 +47,16 @@ async function setUp(t, library, name = 'a') {
   const isDriver = library === 'mongodb';
   const session = await (isDriver ? server.client : connection).startSession();
   t.after(() => session.endSession());
-  const fields = { _id: Number, n: Number, _fence: Object };
+  const fields = {
+    _id: Number,
+    n: Number,
+    sku: String,
+    sizes: { type: [Number], default: undefined },
+    _fence: Object,
+  };
   const items = isDriver ? raw : model('items', fields, { versionKey: false });
   const fences = isDriver ? database.collection('fences') : model('fences', {});
-  return { database, raw, locks, stale, current, model, session, items, fences };
+  return { database, raw, locks, stale, current, connection, model, session, items, fences };
 }
 
 for (const library of ['mongodb', 'Mongoose']) {
@@ -89,6 +95,33 @@ for (const library of ['mongodb', 'Mongoose']) {
         await raw.find({}, { useBigInt64: true }).toArray(),
         [1, 2, 3, 4].map((n) => ({ _id: n, n, _fence })),
       );
+    });
+
+    for (const [identity, filter] of Object.entries({
+      _id: { _id: 1, n: 1 },
+      '$eq in $and': { $and: [{ _id: mongoose.trusted({ $eq: 1 }) }, { n: 1 }] },
+      'a unique index': { sku: 'tea', n: 1 },
+    })) {
+      test(`a miss stamps the document that the filter identifies by ${identity}`, async (t) => {
+        for (const miss of [(at) => at.findOne(filter), (at) => at.updateOne(filter, increment)]) {
+          const { raw, stale, current, items } = await setUp(t, library);
+          await raw.updateOne(one, { $set: { sku: 'tea' } });
+          await raw.insertOne({ _id: 0, sku: 'rum', n: 1 });
+          await raw.createIndex({ sku: 1 }, { unique: true });
+          assert.ok(!(await miss(fenced(current, items))));
+          await assert.rejects(fenced(stale, items).updateOne(one, increment), FENCED);
+          await assert.rejects(miss(fenced(stale, items)), FENCED);
+          assert.deepEqual(await raw.distinct('_id', { _fence: { $exists: true }, n: 0 }), [1]);
+        }
+      });
+    }
+
+    test('an update takes arrayFilters', async (t) => {
+      const { raw, current, items } = await setUp(t, library);
+      await raw.updateOne(one, { $set: { sizes: [1, 2] } });
+      const options = { arrayFilters: [{ size: 2 }], runValidators: true };
+      assert.ok(await fenced(current, items).updateOne(one, { $set: { 'sizes.$[size]': 3 } }, options));
+      assert.deepEqual((await raw.findOne()).sizes, [1, 3]);
     });
 
     test('each lock has its own stamp', async (t) => {
@@ -184,6 +217,90 @@ test('an upsert that a later holder overtakes on its way is refused', async (t) 
   await assert.rejects(fenced(current, raw).updateOne({ ...one, n: 7 }, increment, { upsert: true }), {
     code: 11000,
   });
+});
+
+test('a stale write that lands between a miss and its stamp is seen', async (t) => {
+  const { raw, stale, current } = await setUp(t, 'mongodb');
+  const slow = Object.create(raw);
+  slow.updateOne = async (...args) => {
+    await fenced(stale, raw).updateOne(one, increment);
+    return raw.updateOne(...args);
+  };
+  assert.deepEqual(await fenced(current, slow).findOne({ ...one, n: 1 }), { ...one, n: 1 });
+});
+
+/** A model of the items, after `prepare` has had its schema. */
+function itemsWith({ connection }, fields, prepare = () => {}, options = {}) {
+  const schema = new mongoose.Schema({ _id: Number, n: Number, _fence: Object, ...fields }, options);
+  prepare(schema);
+  return connection.model('special', schema, 'items');
+}
+
+for (const [obstacle, fields, prepare] of [
+  ['an immutable stamp', { _fence: { type: Object, immutable: true } }],
+  ['a stamp with a default', { _fence: { type: Object, default: {} } }],
+  [
+    'a hook that rewrites the update',
+    {},
+    (schema) =>
+      schema.pre(['updateOne', 'findOneAndUpdate'], function () {
+        this.setUpdate({ $set: { n: 5 } });
+      }),
+  ],
+]) {
+  test(`a model with ${obstacle} is stamped all the same`, async (t) => {
+    const place = await setUp(t, 'Mongoose');
+    const Item = itemsWith(place, fields, prepare, { strict: true });
+    const [stale, current] = [fenced(place.stale, Item), fenced(place.current, Item)];
+    assert.ok(await current.updateOne(one, increment));
+    assert.ok(await current.updateOne({ _id: 2 }, increment, { upsert: true }));
+    assert.ok(await current.findOne({ _id: 3 }, { upsert: true }));
+    await place.raw.insertMany([{ _id: 4 }, { _id: 5 }]);
+    assert.ok(await current.findOne({ _id: 4 }));
+    assert.ok(await current.updateOne({ _id: 5 }, { $set: { notInSchema: 1 } }));
+    for (const _id of [1, 2, 3, 4, 5]) await assert.rejects(stale.updateOne({ _id }, increment), FENCED);
+  });
+}
+
+test('a hook that answers in place of the server is refused, since nothing was stamped', async (t) => {
+  const place = await setUp(t, 'Mongoose');
+  const Item = itemsWith(place, {}, (schema) =>
+    schema.pre(['findOne', 'updateOne'], () => {
+      throw mongoose.skipMiddlewareFunction({ acknowledged: true, matchedCount: 1, upsertedCount: 0 });
+    }),
+  );
+  const refusal = { ...INVALID, message: /stamp/ };
+  await assert.rejects(fenced(place.current, Item).findOne(one), refusal);
+  await assert.rejects(fenced(place.current, Item).updateOne(one, increment), refusal);
+});
+
+test("a read runs the model's findOne hooks once, and keeps to their filter", async (t) => {
+  const place = await setUp(t, 'Mongoose');
+  const seen = [];
+  const fields = { tenant: { type: String, default: 'nobody' }, unit: { type: String, default: 'kg' } };
+  const Item = itemsWith(place, fields, (schema) => {
+    schema.pre('findOne', function () {
+      this.where({ tenant: 'ours' });
+    });
+    schema.post('findOne', (item) => void seen.push(item?._id));
+  });
+  await place.raw.insertOne({ _id: 2, tenant: 'ours' });
+  const items = fenced(place.current, Item);
+  assert.equal(await items.findOne(one), null);
+  assert.ok((await items.findOne({ _id: '2' })) instanceof Item);
+  assert.equal((await items.findOne({ _id: 3 }, { upsert: true })).tenant, 'ours');
+  assert.deepEqual(seen, [undefined, 2, 3]);
+  assert.deepEqual(await place.raw.findOne(one), { ...one, n: 0 });
+  assert.equal((await place.raw.findOne({ _id: 3 })).unit, 'kg');
+});
+
+test("an update runs the model's validators if it is asked to", async (t) => {
+  const place = await setUp(t, 'Mongoose');
+  const items = fenced(place.current, itemsWith(place, { n: { type: Number, min: 0 } }));
+  const negative = (runValidators) => items.updateOne(one, { $set: { n: -1 } }, { runValidators });
+  await assert.rejects(negative(true), { name: 'ValidationError' });
+  assert.deepEqual(await place.raw.findOne(), { ...one, n: 0 });
+  assert.equal(await negative(false), true);
 });
 
 test('a model keeps its casting, strictness and timestamps, and must declare the stamps', async (t) => {

@@ -18,10 +18,19 @@ export interface Port {
 interface Addon {
   Port: new () => Port;
   runCommandLine(args: string[]): number;
+  doubtAboutDuration(text: string): string | null;
 }
 
-/** Loads the binary that was built here or, failing that, the one in this platform's package. */
+let loaded: Addon | undefined;
+
+/** The binary is loaded on first use, so an import costs little. */
 export function loadAddon(): Addon {
+  loaded ??= findAddon();
+  return loaded;
+}
+
+/** The binary that was built here or, failing that, the one in this platform's package. */
+function findAddon(): Addon {
   const platform = platformName();
   const failures: string[] = [];
   for (const candidate of [`../mongo-locked.${platform}.node`, `mongo-locked-${platform}`]) {

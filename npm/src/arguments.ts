@@ -1,12 +1,17 @@
 // Checks the types of arguments, and coerces nothing. Their ranges are the core's to check.
 
-import { isDate, isProxy } from 'node:util/types';
+import { isDate, isGeneratorFunction, isGeneratorObject, isProxy } from 'node:util/types';
+import { loadAddon } from './addon.js';
 import { LockError } from './error.js';
+import { warnOnce } from './telemetry.js';
 import type { Duration } from './types.js';
 
 type Reader<T> = (value: unknown, argument: string) => T;
 
 const MAX_U32 = 2 ** 32 - 1;
+/** Early in 1973 as milliseconds, and far beyond any date that is meant as seconds. */
+const SMALLEST_DATE = 1e11;
+const NUMBER_AND_UNIT = /^\s*[\d.]+\s*\p{L}/u;
 const ISO_DATE = /^(\d{4}-\d\d-\d\d)T\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)$/;
 
 export const text: Reader<string> = (value, argument) => {
@@ -28,19 +33,43 @@ function integer(max: number, description: string): Reader<number> {
 }
 
 const duration: Reader<Duration> = (value, argument) => {
-  if (typeof value === 'string') return text(value, argument);
   if (typeof value === 'number' && Number.isFinite(value) && value >= 0) return value;
-  throw expected(argument, "a duration: milliseconds, or text such as '30s'", value);
+  if (typeof value !== 'string')
+    throw expected(argument, "a duration: milliseconds, or text such as '30s'", value);
+  const doubt = loadAddon().doubtAboutDuration(value);
+  if (doubt) warnOnce(`${argument} in text`, `${argument}: ${doubt}`);
+  return text(value, argument);
 };
 
+/** What to say of a number that was probably meant as seconds. */
+function slip(value: unknown, argument: string): string | undefined {
+  if (typeof value !== 'number' || !(value > 0 && value < 1000)) return undefined;
+  return `${argument} is in milliseconds, so ${value} looks like a slip: write '${value}s' or '${value}ms'`;
+}
+
 const ttl: Reader<Duration> = (value, argument) => {
-  if (typeof value === 'number' && value > 0 && value < 1000) {
-    throw invalid(
-      `${argument} is in milliseconds, so ${value} looks like a slip: write '${value}s' or '${value}ms'`,
-    );
-  }
+  const message = slip(value, argument);
+  if (message) throw invalid(message);
   return duration(value, argument);
 };
+
+/** Too short a period fails in silence: the job just runs again. */
+const period: Reader<Duration> = (value, argument) => {
+  const message = slip(value, argument);
+  if (message) warnOnce(`${argument} as a number`, message);
+  return duration(value, argument);
+};
+
+const reentrant: Reader<boolean | 'wait'> = (value, argument) => {
+  if (typeof value === 'boolean' || value === 'wait') return value;
+  throw expected(argument, "true, false or 'wait'", value);
+};
+
+const arrayFilters = guarded((value, argument) => {
+  if (Array.isArray(value) && value.every((filter) => typeof filter === 'object' && filter))
+    return value as object[];
+  throw expected(argument, 'an array of filters', value);
+});
 
 const wait: Reader<Duration> = (value, argument) =>
   value === Infinity ? 'forever' : duration(value, argument);
@@ -65,18 +94,40 @@ export const names = guarded((value, argument) => {
   return Array.from(value, (name) => text(name, 'each name'));
 });
 
+export const callback: Reader<(...args: unknown[]) => unknown> = (value, argument) => {
+  if (typeof value !== 'function') throw expected(argument, 'a function', value);
+  return value as (...args: unknown[]) => unknown;
+};
+
 export function body(value: unknown): (leases: unknown) => unknown {
-  if (typeof value !== 'function') throw expected('body', 'a function', value);
-  return value as (leases: unknown) => unknown;
+  const refusal =
+    'body must not be or return a generator, whose code would run after the release; loop over it inside the body';
+  if (isGeneratorFunction(value)) throw invalid(refusal);
+  const work = callback(value, 'body');
+  return (leases) => {
+    // One that is bound or wrapped shows only now.
+    const result = work(leases);
+    if (isGeneratorObject(result)) throw invalid(refusal);
+    return result;
+  };
 }
 
-/** The milliseconds from now until a date. */
-export const timeUntil: Reader<number> = (value, argument) => {
-  const time = isDate(value) ? Date.prototype.getTime.call(value) : parseDate(value);
+/** The time from now until a date. A duration in text is that already. */
+export const timeUntil: Reader<Duration> = (value, argument) => {
+  if (typeof value === 'string' && NUMBER_AND_UNIT.test(value)) return duration(value, argument);
+  if (typeof value === 'number' && value < SMALLEST_DATE) {
+    throw invalid(
+      `${argument} is ${value}, which is too small to be a date. A number counts milliseconds since 1970, not ` +
+        "seconds, and not from now: for a minute, write Date.now() + 60_000, or '60s'",
+    );
+  }
+  const date = typeof value === 'number' ? new Date(value) : value;
+  const time = isDate(date) ? Date.prototype.getTime.call(date) : parseDate(date);
   if (Number.isNaN(time)) {
     throw expected(
       argument,
-      "a valid Date, or ISO 8601 text with a zone such as '2030-01-31T12:00:00Z'",
+      "a valid Date, or ISO 8601 text with a zone such as '2030-01-31T12:00:00Z', or milliseconds since 1970, " +
+        "or a duration such as '60s'",
       value,
     );
   }
@@ -91,13 +142,13 @@ function parseDate(value: unknown): number {
   return day && new Date(day).toJSON()?.startsWith(day) ? Date.parse(value as string) : NaN;
 }
 
-const common = { ttl, wait, signal, maxHold: duration, holder: text };
-const kinds = { shared: flag, limit, reentrant: flag };
+const common = { ttl, wait, signal, maxHold: duration, holder: text, reentrant };
 
-export const lockOptions = options({ ...common, ...kinds });
-export const onceOptions = options({ every: duration, remember: duration, ...common });
+export const lockOptions = options({ ...common, shared: flag, limit });
+export const onceOptions = options({ every: period, remember: period, ...common });
 export const listOptions = options({ prefix: text });
-export const fenceOptions = options({ upsert: flag });
+export const fencedReadOptions = options({ upsert: flag });
+export const fencedUpdateOptions = options({ upsert: flag, runValidators: flag, arrayFilters });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
   database: text,

@@ -15,7 +15,6 @@ let isOpen = false;
 let lastId = 0;
 let pending = 0;
 
-/** The binary is loaded on first use, so an import costs little. */
 export function port(): Port {
   loaded ??= new (loadAddon().Port)();
   return loaded;

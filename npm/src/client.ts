@@ -5,7 +5,7 @@ import { Grant } from './grant.js';
 import { Lease } from './lease.js';
 import { type Failure, type Granted, type Id, toError, toLockInfo } from './protocol.js';
 import { enclosingTurns, takeTurn } from './turn.js';
-import type { LockInfo, LockStatus, Locks, OnceResult } from './types.js';
+import type { Duration, LockInfo, LockOptions, LockStatus, Locks, OnceResult } from './types.js';
 
 /** Frees the cursor of a list whose reader walked away without ending it. */
 const unfinishedLists = new FinalizationRegistry(discard);
@@ -31,7 +31,7 @@ export class Client implements Locks {
 
     const id = nextId();
     const granted = await call('begin', [this.#id, names, terms, enclosingGrants()], id, signal);
-    return (await this.#run(id, granted, (leases) => body(isSingle ? leases[0] : leases))) as T;
+    return (await this.#run(id, granted, terms, (leases) => body(isSingle ? leases[0] : leases))) as T;
   }
 
   async once<T>(name: unknown, options: unknown, work: unknown): Promise<OnceResult<T>> {
@@ -49,7 +49,7 @@ export class Client implements Locks {
       throw error;
     }
     if (!granted) return { ran: false, reason: 'done' };
-    return { ran: true, value: (await this.#run(id, granted, ([lease]) => body(lease))) as T };
+    return { ran: true, value: (await this.#run(id, granted, terms, ([lease]) => body(lease))) as T };
   }
 
   acquire(name: unknown, options?: unknown): Promise<Lease> {
@@ -131,18 +131,24 @@ export class Client implements Locks {
     const id = nextId();
     const granted = (await call(how, [this.#id, lock, terms, enclosingGrants()], id, signal))?.[0];
     if (!granted) return null;
-    const grant = new Grant(id, 1);
+    const grant = new Grant(id, 1, { isBare: true });
     const ending = grant.ending();
     return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
   }
 
-  #run(id: Id, granted: Granted[], body: (leases: Lease[]) => unknown): Promise<unknown> {
+  #run(
+    id: Id,
+    granted: Granted[],
+    { reentrant }: LockOptions,
+    body: (leases: Lease[]) => unknown,
+  ): Promise<unknown> {
     const grant = new Grant(id, granted.length);
     const leases = granted.map((lease, index) => new Lease(grant, index, lease));
-    return takeTurn({ client: this.#id, grant }, () => body(leases));
+    const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
+    return takeTurn({ client: this.#id, grant }, enclosing, () => body(leases));
   }
 
-  #fixed(name: unknown, expireAt: unknown, processId: unknown): [Id, string, number, string | number] {
+  #fixed(name: unknown, expireAt: unknown, processId: unknown): [Id, string, Duration, string | number] {
     return [
       this.#id,
       read.text(name, 'name'),

@@ -1,6 +1,6 @@
 // The methods of the default client, as functions.
 
-import { defaultClient, existingDefault } from './connections.js';
+import { clientToClose, defaultClient } from './connections.js';
 import type { Locks } from './types.js';
 
 function onDefault<Name extends Exclude<keyof Locks, 'list' | 'close'>>(name: Name): Locks[Name] {
@@ -49,6 +49,6 @@ export const list: Locks['list'] = async function* list(options) {
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */
 export const close: Locks['close'] = async () => {
-  const client = existingDefault();
+  const client = clientToClose();
   await (client instanceof Promise ? await client.catch(() => undefined) : client)?.close();
 };

@@ -14,12 +14,15 @@ interface Alarm {
 
 export class Grant {
   readonly #alarms: Alarm[];
+  readonly #isBare: boolean;
   #finished = false;
 
   constructor(
     readonly id: Id,
     leases: number,
+    { isBare = false } = {},
   ) {
+    this.#isBare = isBare;
     this.#alarms = Array.from({ length: leases }, () => ({}));
   }
 
@@ -110,7 +113,9 @@ export class Grant {
 
   #raise(index: number, ending: Failure | null | undefined): void {
     const alarm = this.#alarms[index];
-    if (!alarm || !ending || ending.reason === 'released') return;
+    // A release is no loss, unless it was another's: that of the bodies with which a bare lease was shared.
+    const isOwnRelease = ending?.reason === 'released' && (this.#finished || !this.#isBare);
+    if (!alarm || !ending || isOwnRelease) return;
     alarm.loss = ending;
     if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(ending));
   }

@@ -15,4 +15,5 @@ export {
 } from './default.js';
 export { LockError, type LockErrorCode } from './error.js';
 export { type CollectionLike, type Fenced, fenced, fenceTransaction } from './fence.js';
+export { outside } from './outside.js';
 export type * from './types.js';

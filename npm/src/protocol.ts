@@ -1,16 +1,25 @@
 // The JSON that crosses to and from the addon, whose side is crates/mongo-locked-node/src/call.rs.
 
 import { LockError, type LockErrorCode } from './error.js';
-import type { ConnectOptions, LeaseInfo, LockInfo, LockStatus, LossReason, Previous } from './types.js';
+import type {
+  ConnectOptions,
+  Duration,
+  LeaseInfo,
+  LockInfo,
+  LockStatus,
+  LossReason,
+  Previous,
+} from './types.js';
 
 /** Names a call, and afterwards the client, list or grant that the call produced. */
 export type Id = number;
 
 type Take<Names> = [client: Id, names: Names, options: object, enclosing: Id[]];
-type Fixed = [client: Id, name: string, ttl: number, processId: string | number];
+type Fixed = [client: Id, name: string, ttl: Duration, processId: string | number];
 
 export interface Calls {
-  connect(call: [uri: string, options: ConnectOptions]): null;
+  /** Gives the place, as text for people. */
+  connect(call: [uri: string, options: ConnectOptions]): string;
   close(client: Id): null;
 
   acquireLock(call: Fixed): boolean;

@@ -24,3 +24,11 @@ export function publish(event: string, fields: EventFields): void {
 export function warn(message: string): void {
   process.emitWarning(message, 'MongoLockedWarning');
 }
+
+const warned = new Set<string>();
+
+/** For a slip in code that may run a thousand times a second. */
+export function warnOnce(topic: string, message: string): void {
+  if (!warned.has(topic)) warn(message);
+  warned.add(topic);
+}

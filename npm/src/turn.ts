@@ -17,8 +17,12 @@ export function enclosingTurns(): Turn[] {
   return turns.getStore()?.filter(({ grant }) => !grant.isFinished) ?? [];
 }
 
-/** Runs `body`, unless the grant has ended by now, and then releases. */
-export async function takeTurn<T>(turn: Turn, body: () => T): Promise<Awaited<T>> {
+export function inNoTurn<T>(work: () => T): T {
+  return turns.run([], work);
+}
+
+/** Runs `body` inside the `enclosing` turns, unless the grant has ended by now, and then releases. */
+export async function takeTurn<T>(turn: Turn, enclosing: Turn[], body: () => T): Promise<Awaited<T>> {
   const { grant } = turn;
   const ending = grant.ending();
   if (ending) return await grant.refuse(ending);
@@ -27,7 +31,7 @@ export async function takeTurn<T>(turn: Turn, body: () => T): Promise<Awaited<T>
   // A body may have nothing to wait for but its lease's signal.
   keepAlive();
   try {
-    value = await turns.run([...enclosingTurns(), turn], body);
+    value = await turns.run([...enclosing, turn], body);
   } catch (error) {
     await grant.finish(false);
     throw error;

@@ -41,16 +41,23 @@ export interface LockOptions {
   shared?: boolean | undefined;
   /** Makes the lock a semaphore for 1 to 200 holders. Callers that give different limits take turns. */
   limit?: number | undefined;
-  /** Loses the lease this long after the grant, so that a hung holder cannot block others for ever. */
+  /**
+   * Loses the lease this long after the grant, so that a hung holder cannot block others for ever. For several
+   * names, it starts when all are granted.
+   */
   maxHold?: Duration | undefined;
-  /** Inside a body that already holds this lock, shares its lease instead of failing with `REENTERED`. */
-  reentrant?: boolean | undefined;
+  /**
+   * What to do inside a body that already holds this lock, instead of failing with `REENTERED`. `true` shares its
+   * lease, which is then kept until the last body ends. `'wait'` queues like a stranger, whatever context this
+   * call has inherited.
+   */
+  reentrant?: boolean | 'wait' | undefined;
   /** The label that others see on this lease, by default the client's. */
   holder?: string | undefined;
 }
 
-/** How to run a job once. Give either `every` or `remember`. */
-export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'reentrant'> &
+/** How to run a job once. Give either `every` or `remember`. It runs alone, so `reentrant` cannot be `true`. */
+export type OnceOptions = Omit<LockOptions, 'shared' | 'limit'> &
   (
     | {
         /**
@@ -103,6 +110,9 @@ export interface Lease extends AsyncDisposable {
    *
    * Rejects with `LOST` if the lease had been lost, and with `UNAVAILABLE` if MongoDB did not answer in time.
    * The release is then retried in the background.
+   *
+   * The lock is kept while another body shares it through `reentrant`. So it is in the body of `once`, until that
+   * ends: the release is what marks the job as done.
    */
   release(): Promise<void>;
 }
@@ -147,6 +157,10 @@ export interface LeaseInfo {
   renewedAt: Date;
   /** When it expires unless it renews. */
   expiresAt: Date;
+  /** Whether it was taken with `shared`. */
+  shared: boolean;
+  /** The `limit` that it gave, which is 1 for a mutex. A shared lease has none. */
+  limit: number | null;
   /** Whether it came from `acquireLock`, and so does not renew. */
   fixed: boolean;
   /** Set if it has been revoked and has not yet let go. */
@@ -207,16 +221,17 @@ export interface Locks {
    * Tries once to take a fixed lease, which is not renewed and stays when the process exits. `false` always
    * means that the lock is busy.
    *
-   * @param expireAt A `Date`, or ISO 8601 text with a zone, from 100 ms to 30 days ahead.
+   * @param expireAt From 100 ms to 30 days ahead: a `Date`, milliseconds since 1970, ISO 8601 text with a zone,
+   * or a duration in text such as `'60s'`.
    * @param processId A string is an identity that any process may use. A number counts only in this process.
    */
-  acquireLock(name: string, expireAt: Date | string, processId: string | number): Promise<boolean>;
+  acquireLock(name: string, expireAt: Date | string | number, processId: string | number): Promise<boolean>;
 
   /** Releases the fixed lease of `processId`, and says whether it still had one. */
   releaseLock(name: string, processId: string | number): Promise<boolean>;
 
   /** Makes the fixed lease of `processId` last at least until `expireAt`, and says whether it still had one. */
-  extendLock(name: string, expireAt: Date | string, processId: string | number): Promise<boolean>;
+  extendLock(name: string, expireAt: Date | string | number, processId: string | number): Promise<boolean>;
 
   /** Says who holds the lock, by a lease of any kind. It clears a lease that has run out. */
   getLockStatus(name: string): Promise<LockStatus>;

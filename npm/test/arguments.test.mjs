@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { connect, LockError } from 'mongo-locked';
-import { inSeconds, twoClients } from './support.mjs';
+import { inSeconds, reportsOf, twoClients } from './support.mjs';
 
 const seed = Number(process.env.SEED ?? 20_261_225);
 
@@ -41,7 +41,7 @@ const isText = (value) => typeof value === 'string' && value.isWellFormed();
 const isFlag = (value) => typeof value === 'boolean';
 const isCount = (value) => Number.isSafeInteger(value) && value >= 0;
 const isDuration = (value) => isText(value) || (typeof value === 'number' && value >= 0);
-const isDate = (value) => value instanceof Date || isText(value);
+const isDate = (value) => value instanceof Date || isText(value) || typeof value === 'number';
 const isObject = (value) => Object.prototype.toString.call(value) === '[object Object]';
 const isHolder = (value) => isText(value) || isCount(value);
 const optional = (fits) => (value) => value === undefined || fits(value);
@@ -85,7 +85,7 @@ const ARGUMENTS = [
     signal: (value) => value instanceof AbortSignal,
     shared: isFlag,
     limit: isCount,
-    reentrant: isFlag,
+    reentrant: (value) => isFlag(value) || value === 'wait',
     holder: isText,
   }),
   ...option((locks, options) => locks.once('job', options, nothing), {
@@ -150,14 +150,16 @@ test('a likely mistake gets a message that says what to write', async (t) => {
     [() => locks.releaseLock('x', 2 ** 32), /processId must be/],
     [at(new Date(0)), /expireAt must be in the future, not 1970/],
     [() => at(inSeconds(0.05))(), /expireAt must be (at least 100ms|in the future)/],
+    ...[60, 60_000].map((number) => [at(number), /too small to be a date.*Date.now\(\) \+ 60_000, or '60s'/]),
+    [at(Math.round(Date.now() / 1000) + 60), /too small to be a date.*not seconds/],
+    [at('60'), /expireAt must be .*a duration such as '60s'/],
+    [taking({ reentrant: 'yes' }), /reentrant must be true, false or 'wait'/],
+    [() => locks.once('x', { every: '1h', reentrant: true }, nothing), /once cannot be reentrant/],
     [at(inSeconds(31 * 86_400)), /expireAt must be at most 30 days/],
-    ...[
-      Date.now() + 60_000,
-      '2999-01-01',
-      '2999-01-01T00:00:00',
-      '2999-02-30T00:00:00Z',
-      'May 1, 2999 UTC',
-    ].map((expireAt) => [at(expireAt), /expireAt must be a valid Date, or ISO 8601 text with a zone/]),
+    ...['2999-01-01', '2999-01-01T00:00:00', '2999-02-30T00:00:00Z', 'May 1, 2999 UTC'].map((expireAt) => [
+      at(expireAt),
+      /expireAt must be a valid Date, or ISO 8601 text with a zone/,
+    ]),
   ]) {
     await assert.rejects(attempt, { code: 'INVALID_ARGUMENT', message });
   }
@@ -175,4 +177,61 @@ test("a date's zone counts", async (t) => {
   );
   const { now, holders } = await locks.inspect('x');
   assert.equal(Math.round((holders[0].expiresAt - now) / 3_600_000), 1);
+});
+
+test('expireAt may be a count of milliseconds since 1970, or a duration', async (t) => {
+  const [locks] = await twoClients(t);
+  for (const [name, inHours] of Object.entries({
+    number: (hours) => Date.now() + hours * 3_600_000 + 0.5,
+    duration: (hours) => `${hours * 60} min`,
+  })) {
+    const hoursLeft = async () => {
+      const { now, holders } = await locks.inspect(name);
+      return Math.round((holders[0].expiresAt - now) / 3_600_000);
+    };
+    assert.deepEqual([await locks.acquireLock(name, inHours(1), 1), await hoursLeft()], [true, 1]);
+    assert.deepEqual([await locks.extendLock(name, inHours(2), 1), await hoursLeft()], [true, 2]);
+  }
+});
+
+test('a generator is no body, since it would run after the release', async (t) => {
+  const [locks] = await twoClients(t);
+  function* plain() {
+    yield assert.fail();
+  }
+  async function* asynchronous() {
+    yield assert.fail();
+  }
+  for (const body of [plain, asynchronous, asynchronous.bind(null), () => asynchronous()]) {
+    const refusal = { code: 'INVALID_ARGUMENT', message: /body .*generator/ };
+    await assert.rejects(locks.withLock('x', body), refusal);
+    await assert.rejects(locks.once('x', { every: '1h' }, body), refusal);
+  }
+  const { holders, last } = await locks.inspect('x');
+  assert.deepEqual([holders, last], [[], null]);
+});
+
+test('a duration that may be a slip keeps its meaning, with one warning', async () => {
+  const main = async ({ connect, report }) => {
+    process.on('warning', ({ name, message }) => report(`${name}: ${message}`));
+    const locks = await connect('memory://');
+    const given = [
+      { every: 60 },
+      { every: 60 },
+      { remember: '1M' },
+      { every: '60ms' },
+      { remember: '1H30M' },
+    ];
+    const remembered = [];
+    for (const [name, options] of given.entries()) {
+      await locks.once(String(name), options, () => {});
+      const { last } = await locks.inspect(String(name));
+      remembered.push(last.until - last.startedAt);
+    }
+    report(remembered);
+  };
+  const [number, month, ...rest] = await reportsOf(main, { flags: ['--no-warnings'] });
+  assert.match(number, /^MongoLockedWarning: every is in milliseconds.*'60s'/);
+  assert.match(month, /^MongoLockedWarning: remember: "1M" means minutes, not months/);
+  assert.deepEqual(rest, [[30, 30, 60_000, 30, 5_400_000]]);
 });

@@ -7,8 +7,8 @@ import { createRequire } from 'node:module';
 import { describe, test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import * as imported from 'mongo-locked';
-import { until } from '../../tests/rig/index.mjs';
-import { aborted, blockEventLoop, failureOf, reportsOf, twoClients } from './support.mjs';
+import { standalone, until } from '../../tests/rig/index.mjs';
+import { aborted, blockEventLoop, failureOf, program, reportsOf, twoClients } from './support.mjs';
 
 const isIdle = async (locks, name) => {
   const { holders, waiters } = await locks.inspect(name);
@@ -157,6 +157,64 @@ describe('the default client', { concurrency: true }, () => {
       report((await Promise.all([tryAcquire('x'), tryAcquire('x')])).map(Boolean));
     };
     assert.deepEqual(await reportsOf(main, { env: { MONGO_LOCKED_URI: 'memory://' } }), [[true, false]]);
+  });
+
+  test('is never the one in the environment after a connect has failed', async () => {
+    const main = async ({ connect, getLockStatus, report }) => {
+      await connect('memory://', { colection: 'mine' }).catch(() => {});
+      report(await getLockStatus('x').catch((error) => error.message));
+    };
+    const [outcome] = await reportsOf(main, { env: { MONGO_LOCKED_URI: 'memory://' } });
+    assert.match(outcome, /unknown option "colection"/);
+  });
+
+  test('tries a failed connect again, with its options', async (t) => {
+    const server = await standalone();
+    t.after(() => server.stop());
+    await server.server.kill();
+    const main = async ({ connect, acquireLock, input, report }) => {
+      const take = () => acquireLock('x', new Date(Date.now() + 600_000), 1).catch((error) => error.code);
+      const options = { collection: 'mine', timeout: '3s' };
+      await connect(input, options).catch(() => {});
+      options.collection = 'changed';
+      report({ early: await take() });
+      let taken;
+      do taken = await take();
+      while (taken === 'UNAVAILABLE');
+      report({ taken });
+    };
+    const child = program(main, { input: server.uri('app'), env: { MONGO_LOCKED_URI: 'memory://' } });
+    t.after(() => child.kill());
+    assert.deepEqual(await child.next(), { early: 'UNAVAILABLE' });
+    await server.crash();
+    assert.deepEqual(await child.next(), { taken: true });
+    assert.equal(await server.client.db('app').collection('mine').countDocuments({ _id: 'x' }), 1);
+  });
+
+  test('is a connect that follows a failed one, with a warning if its place is another', async () => {
+    const main = async ({ connect, withLock, getLockStatus, report }) => {
+      process.on('warning', ({ message }) => report(message));
+      await connect('memory://', { database: 'no good' }).catch(() => {});
+      await connect('memory://', { holder: 'fallback' });
+      report(await withLock('x', () => getLockStatus('x')));
+    };
+    const [warning, ...rest] = await reportsOf(main, { flags: ['--no-warnings'] });
+    assert.match(warning, /first connect\(\) failed, so the named exports use mongo_locked\.locks on memory/);
+    assert.deepEqual(rest, ['locked by fallback']);
+  });
+
+  test('stays where it connected by itself, and warns of a later connect to another place', async () => {
+    const main = async ({ connect, acquireLock, getLockStatus, report }) => {
+      process.on('warning', ({ message }) => report(message));
+      await acquireLock('x', new Date(Date.now() + 600_000), 'early');
+      await connect('memory://shared');
+      await connect('memory://shared', { database: 'app' });
+      report(await getLockStatus('x'));
+    };
+    const options = { env: { MONGO_LOCKED_URI: 'memory://shared' }, flags: ['--no-warnings'] };
+    const [warning, ...rest] = await reportsOf(main, options);
+    assert.match(warning, /mongo_locked\.locks on memory:\/\/shared.*app\.locks on memory:\/\/shared/);
+    assert.deepEqual(rest, ['locked by early']);
   });
 
   test('is NOT_CONFIGURED without a URI, and a failure to connect is not kept', async () => {

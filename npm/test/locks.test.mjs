@@ -188,6 +188,44 @@ describe('calls', { concurrency: 5 }, () => {
     assert.deepEqual(await b.once('job', { remember: 60_000 }, () => 1), { ran: true, value: 1 });
   });
 
+  test('a body of once that releases its lease keeps others out, and its outcome counts', async (t) => {
+    const [a, b] = await clients(t);
+    const daily = (locks, body) => locks.once('job', { every: '1d' }, body);
+    const releasing = (ending) => async (lease) => {
+      await lease.release();
+      assert.deepEqual(await daily(b, assert.fail), { ran: false, reason: 'busy' });
+      return ending();
+    };
+    const failing = releasing(() => Promise.reject(new RangeError()));
+    await assert.rejects(daily(a, failing), RangeError);
+    const sending = releasing(() => 'sent');
+    assert.deepEqual(await daily(a, sending), { ran: true, value: 'sent' });
+    assert.deepEqual(await daily(b, assert.fail), { ran: false, reason: 'done' });
+  });
+
+  test('maxHold starts when every name is granted, however slow the link', async (t) => {
+    const [locks, link] = await behindProxy(t);
+    link.delayReplies(60);
+    const names = Array.from({ length: 50 }, (_, n) => `free-${n}`);
+    const options = { maxHold: '2s', wait: 0, signal: AbortSignal.timeout(30_000) };
+    const { reason, value } = await failureOf(
+      locks.withLock(names, options, ([{ signal }]) => aborted(signal)),
+    );
+    assert.deepEqual([reason, value.reason], ['maxHold', 'maxHold']);
+  });
+
+  test('a busy semaphore shows both limits when they differ', async (t) => {
+    const [a, b] = await clients(t);
+    await a.withLock('x', { limit: 5 }, async () => {
+      await assert.rejects(b.acquire('x', { limit: 10, wait: 0 }), {
+        code: 'BUSY',
+        message: /this caller has limit 10 and "a" has limit 5/,
+      });
+      const [{ limit, shared }] = (await b.inspect('x')).holders;
+      assert.deepEqual({ limit, shared }, { limit: 5, shared: false });
+    });
+  });
+
   test('inspect shows holders and waiters', async (t) => {
     const [a, b] = await clients(t);
     const lease = await a.acquire('x');
@@ -200,6 +238,8 @@ describe('calls', { concurrency: 5 }, () => {
       holder: 'a',
       pid: process.pid,
       token: lease.token,
+      shared: false,
+      limit: 1,
       fixed: false,
       revoked: null,
     });

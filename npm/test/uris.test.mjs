@@ -30,9 +30,32 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: 3 }, () =
     'socketTimeoutMS=45000&timeoutMS=60000&compressors=zlib&family=4&autoSelectFamily=true&j=true',
     'authMechanism=DEFAULT&maxPoolSize=2&minPoolSize=1&readPreference=secondaryPreferred',
     'authMechanism=SCRAM-SHA-1&ssl=true&connectTimeoutMS=30000&maxIdleTimeMS=60000',
+    'authMechanism=scram-sha-256&writeConcern=majority&heartbeatFrequencyMS=100',
+    'authMechanism=default&minInternalBufferSize=1024&mongodbLogMaxDocumentLength=9',
+    'tlsAllowInvalidCertificates=true&tlsAllowInvalidHostnames=true',
+    'dbName=ignored_beside_a_path',
   ]) {
     test(query, () => worksForBoth(`${server.uri(undefined, query)}&`));
   }
+
+  test('dbName is the database, and that of the user too', async () => {
+    await server.client.db('named').command({ createUser: 'named', pwd: 'secret', roles: ['readWrite'] });
+    const uri = as('named:secret', server.uri('', { dbName: 'named', authSource: undefined }));
+    await worksForBoth(uri);
+    await server.client.db('named').collection('locks').deleteMany({});
+    await worksForBoth(uri.replace('/?', '?'));
+  });
+
+  test('a stray character before the URI is shown', async () => {
+    for (const [uri, shown] of [
+      [`"${server.uri()}"`, `'"'`],
+      [`'${server.uri()}'`, `'\\''`],
+      [`\ufeff${server.uri()}`, `'\\u{feff}'`],
+    ]) {
+      const { code, message } = await failureOf(connect(uri));
+      assert.deepEqual([code, message.endsWith(shown)], ['INVALID_ARGUMENT', true], message);
+    }
+  });
 
   test('a client certificate', () =>
     worksForBoth(server.uri(undefined, { tlsCertificateKeyFile: server.tls.clientFile })));

@@ -47,6 +47,30 @@ for (const [name, program] of Object.entries(PROGRAMS)) {
       assert.equal((await child.exit()).code, 137);
     });
 
+    it('has not done its job if it exits with 0 after being asked to end', async (t) => {
+      const cli = open(t);
+      const { child } = await cli.hold('job', ['--every', '1h'], `trap 'exit 0' TERM; ${READY}; ${SPIN}`);
+      assert.equal((await child.kill('SIGTERM')).code, 0);
+      const { holders, previous, last } = await cli.inspect('job');
+      assert.deepEqual([holders, previous, last], [[], null, null]);
+    });
+
+    it('gets an argument that is not UTF-8 byte for byte', async (t) => {
+      const line = `CLI run job -- sh -c 'printf %s "$0" | od -An -tx1' $'a\\xe9'`;
+      assert.equal((await open(t).shell(line).result()).stdout.trim(), '61 e9');
+    });
+
+    // The manual names these two as what Node makes impossible.
+    it(`${name === 'npm' ? 'loses' : 'inherits'} descriptor 3 and an ignored SIGHUP`, async (t) => {
+      const lines = [
+        `CLI run a -- sh -c 'echo kept >&3' 3>&1`,
+        `nohup CLI run b -- sh -c 'kill -HUP $$; echo kept'`,
+      ];
+      for (const line of lines) {
+        assert.equal((await open(t).shell(line).result()).stdout, name === 'npm' ? '' : 'kept\n');
+      }
+    });
+
     it('takes its descendants along when a signal ends it', async (t) => {
       const cli = open(t);
       const { child, pid } = await cli.hold('job', [], `sh -c '${READY}; exec sleep 60'; echo next step`);
@@ -146,6 +170,27 @@ describe('run', { concurrency: 6 }, () => {
     );
     assert.equal((await cli('run', 'read', '--', 'true')).code, 75);
     assert.equal((await cli('run', 'pool', '--limit', 2, '--', 'true')).code, 75);
+  });
+
+  it('shows both limits when callers disagree', async (t) => {
+    const cli = open(t);
+    await cli.hold('pool', ['--limit', 5, '--holder', 'old']);
+    assert.match((await cli('status', 'pool')).stdout, /holders have limit 5/);
+    const busy = await cli('run', 'pool', '--limit', 10, '--', 'true');
+    assert.equal(busy.code, 75);
+    assert.match(busy.stderr, /this caller has limit 10 and "old" has limit 5/);
+    cli.run('pool', ['--limit', 10, '--holder', 'new', '--wait', 'forever'], HOLD);
+    await cli.queued('pool');
+    assert.match((await cli('status', 'pool')).stdout, /holders have limit 5.*new waits with limit 10/s);
+  });
+
+  it('takes 1M for a minute, and warns that it is not a month', async (t) => {
+    const cli = open(t);
+    const { code, stderr } = await cli('run', 'job', '--remember', '1M', '--', 'true');
+    assert.equal(code, 0);
+    assert.match(stderr, /^mongo-locked: warning: "1M" means minutes, not months[^\n]*\n$/);
+    const { last } = await cli.inspect('job');
+    assert.equal(Date.parse(last.until) - Date.parse(last.startedAt), 60_000);
   });
 
   it('leaves the queue when it is interrupted', async (t) => {

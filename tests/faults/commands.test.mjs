@@ -18,8 +18,8 @@ for (const [topology, deployment] of Object.entries({
       const oneTrip = async (call) => {
         const result = await call;
         assert.deepEqual(
-          link.takeCommands().map(({ body }) => body.writeConcern.w),
-          ['majority'],
+          link.takeCommands().map(({ body }) => [body.writeConcern.w, body.writeConcern.j]),
+          [[deployment === set ? 'majority' : 1, true]],
         );
         return result;
       };

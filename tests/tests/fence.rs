@@ -9,6 +9,9 @@ use mongo_locked::{ErrorKind, FenceError, Lease, Locks, LossReason, Revoke};
 use mongo_locked_rig::Topology;
 use mongodb::bson::{Document, doc};
 use mongodb::error::TRANSIENT_TRANSACTION_ERROR;
+use mongodb::event::EventHandler;
+use mongodb::event::command::CommandEvent;
+use mongodb::options::ClientOptions;
 use mongodb::{Client, ClientSession, Collection};
 
 struct Shop {
@@ -122,6 +125,63 @@ async fn a_stale_upsert_makes_no_second_document() {
     assert!(current.fenced(&shop.items).upsert().find_one(key()).await.unwrap().is_some());
     assert_eq!(refusal(stale.fenced(&shop.items).upsert().update_one(key(), increment()).await), FENCED);
     assert_eq!(shop.items.count_documents(key()).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_miss_stamps_the_document_that_the_filter_identifies() {
+    for filter in [
+        doc! { "_id": 1, "n": 1 },
+        doc! { "$and": [{ "_id": { "$eq": 1 } }, { "n": { "$gt": 0 } }] },
+        doc! { "sku": "tea", "n": 1 },
+    ] {
+        let shop = Shop::open().await;
+        shop.items.update_one(one(), doc! { "$set": { "sku": "tea" } }).await.unwrap();
+        let index = doc! { "name": "sku", "key": { "sku": 1 }, "unique": true };
+        let create = doc! { "createIndexes": "items", "indexes": [index] };
+        shop.client.default_database().unwrap().run_command(create).await.unwrap();
+
+        let (stale, current) = shop.stale_and_current("a").await;
+        let (stale, current) = (stale.fenced(&shop.items), current.fenced(&shop.items));
+        assert_eq!(current.find_one(filter.clone()).await.unwrap(), None);
+        assert_eq!(refusal(stale.update_one(one(), increment()).await), FENCED);
+        assert_eq!(refusal(stale.find_one(filter).await), FENCED);
+        assert_eq!(shop.n().await, 0);
+    }
+}
+
+#[tokio::test]
+async fn an_update_takes_array_filters() {
+    let shop = Shop::open().await;
+    shop.items.update_one(one(), doc! { "$set": { "sizes": [1, 2] } }).await.unwrap();
+    let lease = shop.lease("a").await;
+    let items = lease.fenced(&shop.items).array_filters([doc! { "size": 2 }]);
+    assert!(items.update_one(one(), doc! { "$set": { "sizes.$[size]": 3 } }).await.unwrap());
+    assert_eq!(items.find_one(one()).await.unwrap(), Some(doc! { "_id": 1, "n": 0, "sizes": [1, 3] }));
+}
+
+/// `tests/faults/journal.test.mjs` shows that these write concerns wait for the disk, and the others do not.
+#[tokio::test]
+async fn every_stamp_waits_for_the_journal() {
+    for (topology, expected) in [
+        (Topology::Standalone, doc! { "w": 1, "j": true }),
+        (Topology::ReplicaSet, doc! { "w": "majority", "j": true }),
+    ] {
+        let uri = topology.fresh_uri();
+        let (sender, concerns) = std::sync::mpsc::channel();
+        let mut options = ClientOptions::parse(&uri).await.unwrap();
+        options.command_event_handler = Some(EventHandler::callback(move |event| {
+            if let CommandEvent::Started(started) = event
+                && ["update", "findAndModify"].contains(&&*started.command_name)
+            {
+                sender.send(started.command.get_document("writeConcern").ok().cloned()).unwrap();
+            }
+        }));
+        let items = Client::with_options(options).unwrap().default_database().unwrap().collection("items");
+        let lease = Locks::connect(&uri).await.unwrap().lock("a").acquire().await.unwrap();
+        assert!(lease.fenced(&items).upsert().update_one(one(), increment()).await.unwrap());
+        assert_eq!(lease.fenced(&items).find_one(doc! { "_id": 1, "n": 9 }).await.unwrap(), None::<Document>);
+        assert_eq!(concerns.try_iter().collect::<Vec<_>>(), vec![Some(expected); 5]);
+    }
 }
 
 #[tokio::test]

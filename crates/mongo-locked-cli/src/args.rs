@@ -8,7 +8,7 @@ use clap::{Parser, Subcommand, ValueHint};
 
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
-use crate::show::without_credentials;
+use crate::show::{say, without_credentials};
 
 pub const PROGRAM: &str = "mongo-locked";
 
@@ -165,6 +165,9 @@ pub fn parse(args: impl IntoIterator<Item = OsString>) -> Outcome<Args> {
 const DURATIONS: &str = "write whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days'";
 
 pub fn duration(text: &str) -> Result<Duration, String> {
+    if let Some(doubt) = mongo_locked::__private::doubt_about_duration(text) {
+        say(format_args!("warning: {doubt}"));
+    }
     let seconds = text.trim().parse().map(Duration::from_secs);
     seconds.or_else(|_| mongo_locked::parse_duration(text)).map_err(|_| DURATIONS.to_owned())
 }

@@ -25,11 +25,7 @@ pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
     };
     out.flush()?;
     // On stderr, so that every line of stdout is a row.
-    show::say(format_args!(
-        "{count} lock{} in {}",
-        if count == 1 { "" } else { "s" },
-        place.describe(&locks)
-    ));
+    show::say(format_args!("{count} lock{} in {}", if count == 1 { "" } else { "s" }, locks.place()));
     Ok(code)
 }
 
@@ -72,9 +68,9 @@ pub async fn status(place: &Place, name: &str, format: Format) -> Outcome {
     let mut out = show::stdout();
     if format.json {
         show::json_line(&mut out, &lock)?;
-        show::say(format_args!("looked in {}", place.describe(&locks)));
+        show::say(format_args!("looked in {}", locks.place()));
     } else {
-        write_status(&mut out, &lock, &place.describe(&locks))?;
+        write_status(&mut out, &lock, &locks.place())?;
     }
     out.flush()?;
     Ok(exit::OK)
@@ -96,11 +92,31 @@ fn write_status(out: &mut impl Write, lock: &LockInfo, place: &str) -> io::Resul
     let notes = notable.map(|(state, holder)| advice(lock, state, holder));
     let history =
         lock.previous.iter().map(|p| fate(lock, p)).chain(lock.last.iter().map(|m| success(lock, m)));
-    for paragraph in notes.chain(history) {
+    for paragraph in limits(lock).into_iter().chain(notes).chain(history) {
         writeln!(out)?;
         paragraph.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     }
     Ok(())
+}
+
+/// The limit of a semaphore, and who waits because of another.
+fn limits(lock: &LockInfo) -> Option<Vec<String>> {
+    let first = lock.holders.first()?;
+    let is_semaphore = |lease: &LeaseInfo| lease.limit > Some(1);
+    let other = lease::live_waiters(lock)
+        .find(|waiter| waiter.limit != first.limit && (is_semaphore(first) || is_semaphore(waiter)));
+    let limit = |lease: &LeaseInfo| {
+        lease.limit.map_or_else(|| "no limit (shared)".to_owned(), |n| format!("limit {n}"))
+    };
+    let clash = other.map(|waiter| {
+        format!(
+            "{} waits with {}, since callers with different limits take turns.",
+            waiter.holder,
+            limit(waiter)
+        )
+    });
+    (is_semaphore(first) || clash.is_some())
+        .then(|| [format!("The holders have {}.", limit(first))].into_iter().chain(clash).collect())
 }
 
 /// What a holder's state means for someone who wants the lock to move on.

@@ -42,21 +42,7 @@ impl Place {
 
     /// An operator who looks in the wrong place must not leave a collection there.
     pub fn visitor(&self) -> Outcome<Builder> {
-        Ok(self.builder()?.create_indexes(false))
-    }
-
-    /// Such as `app.locks on db1:27017,db2:27017`. That `locks` connected shows the URI to be well formed,
-    /// so that no part of a password can pass for a host.
-    pub fn describe(&self, locks: &Locks) -> String {
-        let uri = self.uri().unwrap_or_default();
-        let hosts = match uri.trim().split_once("://") {
-            Some((scheme, rest)) if scheme != "memory" => {
-                let authority = rest.split(['/', '?']).next().unwrap_or_default();
-                authority.rsplit('@').next().unwrap_or_default()
-            }
-            _ => "memory://",
-        };
-        format!("{}.{} on {hosts}", locks.database(), locks.collection())
+        Ok(self.builder()?.only_looking())
     }
 
     fn uri(&self) -> Option<String> {

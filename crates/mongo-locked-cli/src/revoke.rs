@@ -21,7 +21,7 @@ pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args
     // Read first, since the lease may be gone a moment after the write.
     let before = locks.inspect(&name).await?;
     if !locks.revoke(&name, request).await? {
-        let place = place.describe(&locks);
+        let place = locks.place();
         let message = format!("lock {name:?} in {place} has no live token {token}, so nothing was revoked");
         return Err(Exit::new(exit::NO_SUCH_TOKEN, message));
     }

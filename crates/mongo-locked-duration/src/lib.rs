@@ -36,6 +36,14 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     })
 }
 
+/// A warning for a duration that may not mean what it says: elsewhere, `1M` is often a month.
+#[must_use]
+pub fn doubt(text: &str) -> Option<String> {
+    let number = text.trim().strip_suffix('M')?.trim_end();
+    number.parse::<f64>().ok()?;
+    Some(format!("{text:?} means minutes, not months; write \"{number} min\", or a number of days"))
+}
+
 /// Checks that `value` is in `range`.
 ///
 /// # Errors

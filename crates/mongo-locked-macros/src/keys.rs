@@ -9,8 +9,11 @@ use syn::{Error, Expr, LitStr, Path, Result, Token, parse_quote};
 
 use crate::values;
 
+/// The one key whose name includes its value.
+const REENTRANT_WAIT: &str = "reentrant = wait";
+
 /// Every key, with an example of its use.
-const KEYS: [(&str, &str); 12] = [
+const KEYS: [(&str, &str); 13] = [
     ("ttl", "ttl = 60"),
     ("wait", "wait = 5"),
     ("max_hold", "max_hold = \"10 min\""),
@@ -18,6 +21,7 @@ const KEYS: [(&str, &str); 12] = [
     ("shared", "shared"),
     ("limit", "limit = 3"),
     ("reentrant", "reentrant"),
+    (REENTRANT_WAIT, "reentrant = wait"),
     ("locks", "locks = self.locks"),
     ("lease", "lease = lease"),
     ("on_lost", "on_lost = cancel"),
@@ -25,8 +29,13 @@ const KEYS: [(&str, &str); 12] = [
     ("crate", "crate = path"),
 ];
 
-const CONFLICTS: [[&str; 2]; 4] =
-    [["shared", "limit"], ["every", "shared"], ["every", "limit"], ["every", "reentrant"]];
+const CONFLICTS: [[&str; 2]; 5] = [
+    ["shared", "limit"],
+    ["every", "shared"],
+    ["every", "limit"],
+    ["every", "reentrant"],
+    ["reentrant", REENTRANT_WAIT],
+];
 
 pub struct Keys {
     pub name: Expr,
@@ -57,9 +66,13 @@ impl Parse for Keys {
             if input.is_empty() {
                 break;
             }
-            let key = key(input)?;
-            check_against(&key, &seen)?;
-            keys.set(&key, input)?;
+            let (word, key) = key(input)?;
+            check_against(&word, key, &seen)?;
+            if key == REENTRANT_WAIT {
+                keys.fields.push(quote!(reentrant_wait: true));
+            } else {
+                keys.set(&word, input)?;
+            }
             seen.push(key);
         }
         Ok(keys)
@@ -109,8 +122,8 @@ fn name(input: ParseStream) -> Result<Expr> {
     input.parse()
 }
 
-/// Reads a key, and its `=` if it takes a value.
-fn key(input: ParseStream) -> Result<Ident> {
+/// Reads a key, and its `=` if it takes a value. Gives its word, and its name in `KEYS`.
+fn key(input: ParseStream) -> Result<(Ident, &'static str)> {
     let span = input.span();
     let word = input.call(Ident::parse_any).ok();
     let known = word.and_then(|word| KEYS.iter().find(|(key, _)| word == key).map(|entry| (word, entry)));
@@ -120,21 +133,25 @@ fn key(input: ParseStream) -> Result<Ident> {
     };
     let has_sign = input.parse::<Option<Token![=]>>()?.is_some();
     let has_value = has_sign && !input.is_empty() && !input.peek(Token![,]);
+    if word == "reentrant" && has_sign {
+        return match input.parse() {
+            Ok(value) if values::is_word(&value, "wait") => Ok((word, REENTRANT_WAIT)),
+            _ => Err(Error::new(span, format!("write just `reentrant`, or `{REENTRANT_WAIT}`"))),
+        };
+    }
     match key == example {
         true if has_sign => Err(Error::new(span, format!("`{key}` takes no value; write just `{key}`"))),
         false if !has_value => Err(Error::new(span, format!("`{key}` needs a value, as in `{example}`"))),
-        _ => Ok(word),
+        _ => Ok((word, key)),
     }
 }
 
-fn check_against(key: &Ident, seen: &[Ident]) -> Result<()> {
-    let conflict = |other: &&Ident| {
-        CONFLICTS.iter().any(|[a, b]| (key == a && *other == b) || (key == b && *other == a))
-    };
+fn check_against(word: &Ident, key: &str, seen: &[&str]) -> Result<()> {
+    let conflict = |other: &&&str| CONFLICTS.contains(&[key, other]) || CONFLICTS.contains(&[other, key]);
     let message = match seen.iter().find(conflict) {
-        _ if seen.contains(key) => format!("`{key}` is given twice; remove one"),
+        _ if seen.contains(&key) => format!("`{key}` is given twice; remove one"),
         Some(other) => format!("`{key}` cannot be used with `{other}`; remove one"),
         None => return Ok(()),
     };
-    Err(Error::new(key.span(), message))
+    Err(Error::new(word.span(), message))
 }

@@ -34,7 +34,15 @@ pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> R
     let duration = seconds.or_else(|_| mongo_locked_duration::parse(&text)).map_err(refused)?;
     mongo_locked_duration::check(&key.to_string(), duration, range).map_err(refused)?;
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
-    Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
+    let duration = quote!(::core::time::Duration::new(#seconds, #nanoseconds));
+    Ok(match mongo_locked_duration::doubt(&text) {
+        // A deprecated item is the only way for a macro to warn on stable Rust.
+        Some(doubt) => {
+            let name = Ident::new("MINUTES", syn::spanned::Spanned::span(value));
+            quote!({ #[deprecated(note = #doubt)] const #name: ::core::time::Duration = #duration; #name })
+        }
+        None => duration,
+    })
 }
 
 pub fn wait(key: &Ident, value: &Expr) -> Result<TokenStream> {
@@ -72,7 +80,7 @@ pub fn cancel(value: &Expr) -> Result<Option<Ident>> {
     }
 }
 
-fn is_word(value: &Expr, word: &str) -> bool {
+pub fn is_word(value: &Expr, word: &str) -> bool {
     match ungrouped(value) {
         Expr::Path(path) => path.path.is_ident(word),
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.value().trim().eq_ignore_ascii_case(word),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use mongo_locked::__private::Turn;
-use mongo_locked::{Error, Lease, LockRequest, LossReason, Revoke};
+use mongo_locked::{Error, Lease, LockRequest, Locks, LossReason, Revoke};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ impl Call {
         Ok(match self {
             Self::Connect(uri, options) => {
                 let builder = options.builder()?.uri(uri).observer(mailbox.observer());
-                async move { Ok(Answer::keeping(Resource::Client(builder.connect().await?))) }.boxed()
+                async move { connected(builder.connect().await?) }.boxed()
             }
             Self::Close(client) => {
                 let locks = resources.client(client)?;
@@ -144,6 +144,10 @@ impl Answer {
     fn keeping(resource: Resource) -> Self {
         Self { value: Value::Null, resource: Some(resource) }
     }
+}
+
+fn connected(locks: Locks) -> Result<Answer> {
+    Ok(Answer { value: Answer::new(locks.place())?.value, resource: Some(Resource::Client(locks)) })
 }
 
 fn fixed(outcome: std::result::Result<bool, Error>) -> Result<Answer> {

@@ -11,9 +11,29 @@ mod options;
 mod port;
 mod resources;
 
+use std::ffi::OsString;
+
 /// The `mongo-locked` command. It blocks, and returns the exit code.
 #[napi_derive::napi(catch_unwind)]
 #[must_use]
 pub fn run_command_line(args: Vec<String>) -> u8 {
-    mongo_locked_cli::run(args.into_iter().map(Into::into))
+    mongo_locked_cli::run(with_original_bytes(args))
+}
+
+/// Node replaces the bytes of an argument that are not UTF-8. The process still has them, at the end of its own.
+fn with_original_bytes(args: Vec<String>) -> Vec<OsString> {
+    let mut originals = std::env::args_os().rev();
+    let restore =
+        |arg: String| originals.next().filter(|raw| raw.to_string_lossy() == arg).unwrap_or(arg.into());
+    let mut args: Vec<OsString> = args.into_iter().rev().map(restore).collect();
+    args.reverse();
+    args
+}
+
+/// A warning about a duration in text, if there is one.
+#[napi_derive::napi(catch_unwind)]
+#[must_use]
+#[allow(clippy::needless_pass_by_value, reason = "napi hands over owned strings")]
+pub fn doubt_about_duration(text: String) -> Option<String> {
+    mongo_locked::__private::doubt_about_duration(&text)
 }

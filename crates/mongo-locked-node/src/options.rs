@@ -64,6 +64,14 @@ impl ConnectOptions {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Reentrant {
+    Wait,
+    #[serde(untagged)]
+    Share(bool),
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LockOptions {
@@ -72,7 +80,7 @@ pub struct LockOptions {
     max_hold: Option<Span>,
     shared: bool,
     limit: Option<u32>,
-    reentrant: bool,
+    reentrant: Option<Reentrant>,
     holder: Option<String>,
     every: Option<Span>,
     remember: Option<Span>,
@@ -90,7 +98,8 @@ impl LockOptions {
             .with(self.limit, LockRequest::limit)
             .with(self.holder, LockRequest::holder)
             .when(self.shared, LockRequest::shared)
-            .when(self.reentrant, LockRequest::reentrant))
+            .when(matches!(self.reentrant, Some(Reentrant::Share(true))), LockRequest::reentrant)
+            .when(matches!(self.reentrant, Some(Reentrant::Wait)), LockRequest::reentrant_wait))
     }
 
     pub fn apply_to_once(mut self, request: LockRequest) -> Result<LockRequest> {

@@ -35,6 +35,7 @@ struct Details {
     lock: Option<String>,
     holder: Option<String>,
     reason: Option<LossReason>,
+    is_lasting: bool,
 }
 
 /// The class of an [`Error`].
@@ -55,7 +56,7 @@ pub enum ErrorKind {
     NotConfigured,
     /// The server, the collection or the lock's document cannot be used for locking.
     Incompatible,
-    /// The caller already holds this lock, and would wait for itself.
+    /// The caller is inside a body that holds this lock, and would wait for itself.
     Reentered,
     /// The client is closed.
     Closed,
@@ -78,7 +79,8 @@ pub enum LossReason {
     Fenced,
     /// The client was closed.
     Closed,
-    /// The holder let go. Only a fence reports this as an error.
+    /// The holder let go. This is an error only for a fence, and for a [re-entrant](crate::LockRequest::reentrant)
+    /// lease that has outlived the bodies that it was shared with.
     Released,
 }
 
@@ -108,7 +110,14 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), lock: None, holder: None, reason: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            lock: None,
+            holder: None,
+            reason: None,
+            is_lasting: false,
+        }))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -156,6 +165,23 @@ impl Error {
     /// Whether trying again could help.
     pub(crate) fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
+    }
+
+    /// Marks an outage that only a person can end, so that a call need not wait out its timeout. Leases keep
+    /// trying all the same.
+    pub(crate) fn lasting(mut self) -> Self {
+        self.0.is_lasting = true;
+        self
+    }
+
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.0.is_lasting
+    }
+
+    /// Adds a clause to the message.
+    pub(crate) fn noting(mut self, note: impl fmt::Display) -> Self {
+        self.0.message = format!("{}; {note}", self.0.message);
+        self
     }
 }
 

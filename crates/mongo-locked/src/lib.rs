@@ -49,12 +49,15 @@ pub use self::api::locks::Locks;
 pub use self::api::once::Once;
 pub use self::api::operate::{List, Revoke};
 pub use self::api::request::LockRequest;
+pub use self::api::scope::{outside, outside_blocking};
 pub use self::error::{Error, ErrorKind, LossReason, Result};
 pub use self::rules::duration::parse_duration;
 
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use mongo_locked_duration::doubt as doubt_about_duration;
+
     pub use crate::api::attribute::{Call, Returns, probes};
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::{Event, Observer};

@@ -125,6 +125,19 @@ async fn taking_the_lock_again_fails_unless_it_is_reentrant() {
     assert!(!scene.is_held("job"));
 }
 
+#[test]
+fn reentrant_wait_queues_like_a_stranger() {
+    #[mongo_locked("job", locks = scene.locks, reentrant = wait, every = "1h")]
+    fn stranger(scene: &Scene) -> Result<(), Error> {
+        Ok(())
+    }
+
+    let scene = Scene::new();
+    let inside = scene.locks.lock("job").run_blocking(|_| stranger(&scene));
+    assert_eq!(kind(inside), Some(ErrorKind::Busy));
+    stranger(&scene).unwrap();
+}
+
 #[tokio::test]
 async fn every_skips_the_tick_after_a_success_and_not_after_an_error() {
     type Outcome = anyhow::Result<()>;

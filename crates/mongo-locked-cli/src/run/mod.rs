@@ -125,6 +125,8 @@ async fn work(turn: Turn, command: &[OsString], signals: &mut Signals) -> Outcom
         let patience = show::span(KILL_PATIENCE);
         say(format_args!("warning: part of the command still runs {patience} after it was killed"));
     }
+    // A command that was asked to end may exit with 0 and leave its job half done.
+    let turn = if interrupted { turn.unmarked() } else { turn };
     release(turn, ending.as_ref().is_ok_and(|ending| ending.code == exit::OK)).await?;
     Ok(ending.map_err(|error| Exit::new(exit::LOST, format_args!("{error}; the command was stopped")))?.code)
 }

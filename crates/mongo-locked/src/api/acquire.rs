@@ -7,7 +7,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sync::block_on;
 
 impl LockRequest {
-    /// Acquires the lock, runs `body`, and releases on every way out. On return the lock is free.
+    /// Acquires the lock, runs `body`, and releases on every way out. On return the lock is free, unless a
+    /// [`reentrant`](Self::reentrant) body still shares it.
     ///
     /// # Errors
     ///
@@ -101,11 +102,13 @@ impl LockRequest {
 
 impl LockRequest<Vec<String>> {
     /// Acquires every lock, runs `body` with the leases in the order of the names, and releases them all.
-    /// The [`wait`](Self::wait) is for all of them together.
+    /// The [`wait`](Self::wait) is for all of them together, and [`max_hold`](Self::max_hold) starts when all are
+    /// granted.
     ///
     /// # Errors
     ///
-    /// As for one lock. After a failure to acquire, none is held.
+    /// As for one lock. After a failure to acquire, none is held. If a lease is lost while a later one is
+    /// awaited, the call starts again, and once the wait is over it fails with [`Lost`](ErrorKind::Lost).
     ///
     /// # Cancel safety
     ///

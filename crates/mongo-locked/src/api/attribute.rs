@@ -19,7 +19,7 @@ use crate::sync::block_on;
 
 /// One call of a locked function, with the attribute's keys evaluated.
 #[derive(Default)]
-#[expect(missing_docs, reason = "the fields are the attribute's keys")]
+#[expect(missing_docs, clippy::struct_excessive_bools, reason = "the fields are the attribute's keys")]
 pub struct Call {
     pub name: String,
     pub locks: Option<Locks>,
@@ -30,6 +30,7 @@ pub struct Call {
     pub limit: Option<u32>,
     pub shared: bool,
     pub reentrant: bool,
+    pub reentrant_wait: bool,
     pub cancel_on_loss: bool,
 }
 
@@ -108,6 +109,9 @@ impl Call {
         }
         if self.reentrant {
             request = request.reentrant();
+        }
+        if self.reentrant_wait {
+            request = request.reentrant_wait();
         }
         let Some(period) = self.every else { return request.begin().await };
         let name = request.names.clone();

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::rules::limits::{self, DEFAULT_TIMEOUT};
 use crate::store::Store;
 use crate::store::memory::MemoryStore;
-use crate::store::mongo::{MongoStore, Settings, uri};
+use crate::store::mongo::{MongoStore, Settings, doctor, uri};
 use crate::sync::block_on;
 
 const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
@@ -39,6 +39,7 @@ pub struct Builder {
     holder: Option<String>,
     timeout: Duration,
     create_indexes: bool,
+    only_looks: bool,
     telemetry: Telemetry,
 }
 
@@ -51,7 +52,7 @@ enum Source {
 /// Where the settings point.
 pub(super) enum Target {
     Memory { name: String, database: String },
-    Mongo(Box<Settings>),
+    Mongo { settings: Box<Settings>, hosts: String },
 }
 
 impl Default for Builder {
@@ -63,6 +64,7 @@ impl Default for Builder {
             holder: None,
             timeout: DEFAULT_TIMEOUT,
             create_indexes: true,
+            only_looks: false,
             telemetry: Telemetry::default(),
         }
     }
@@ -70,7 +72,7 @@ impl Default for Builder {
 
 impl Builder {
     /// A MongoDB connection string, by default the one in `MONGO_LOCKED_URI`. Whatever it says, writes wait
-    /// for a majority and reads go to the primary.
+    /// until they are on the disks of a majority, and reads go to the primary.
     ///
     /// For tests, `memory://` is a fresh store in this process, and `memory://NAME` is one that every client
     /// in this process with that name shares.
@@ -116,6 +118,12 @@ impl Builder {
         self
     }
 
+    /// For an operator: creates nothing, and connects even while the servers are in no state to grant a lock.
+    #[doc(hidden)]
+    pub fn only_looking(self) -> Self {
+        Self { only_looks: true, create_indexes: false, ..self }
+    }
+
     #[doc(hidden)]
     pub fn observer(mut self, observer: Observer) -> Self {
         self.telemetry = Telemetry(Some(observer));
@@ -128,8 +136,8 @@ impl Builder {
     ///
     /// [`NotConfigured`](ErrorKind::NotConfigured) without a URI, [`InvalidArgument`](ErrorKind::InvalidArgument)
     /// for a bad setting, [`Unavailable`](ErrorKind::Unavailable) after the timeout,
-    /// [`Unauthorized`](ErrorKind::Unauthorized), and [`Incompatible`](ErrorKind::Incompatible) for a server
-    /// older than 5.0 or a collection whose collation or indexes would break locks.
+    /// [`Unauthorized`](ErrorKind::Unauthorized), and [`Incompatible`](ErrorKind::Incompatible) for a place
+    /// that cannot keep the guarantees, such as a capped collection. The message gives the cause.
     pub async fn connect(self) -> Result<Locks> {
         runtime::run(&runtime::handle()?, self.start()).await
     }
@@ -141,23 +149,26 @@ impl Builder {
     }
 
     async fn start(self) -> Result<Locks> {
-        let (store, database) = match self.target().await? {
+        let (store, database, hosts) = match self.target().await? {
             Target::Memory { name, database } => {
-                (Store::Memory(MemoryStore::open(&name, &database, &self.collection)), database)
+                let store = MemoryStore::open(&name, &database, &self.collection);
+                (Store::Memory(store), database, format!("memory://{name}"))
             }
-            Target::Mongo(settings) => {
+            Target::Mongo { settings, hosts } => {
                 let store = retrying(self.timeout, || (), || Box::pin(self.open(&settings))).await?;
-                (Store::Mongo(Box::new(store)), settings.database)
+                (Store::Mongo(Box::new(store)), settings.database, hosts)
             }
         };
         let holder = self.holder.unwrap_or_else(|| format!("{}:{}", *HOST, std::process::id())).into();
         let engine = Engine::start(store, random_id(), self.timeout, self.telemetry);
-        Ok(Locks(Arc::new(Client { engine, holder, database, collection: self.collection })))
+        Ok(Locks(Arc::new(Client { engine, holder, hosts, database, collection: self.collection })))
     }
 
     async fn open(&self, settings: &Settings) -> Result<MongoStore> {
         let store = MongoStore::connect(settings.clone()).await?;
-        if let Some(message) = store.prepare().await? {
+        if !doctor::admit(&store, settings).await?.has_clean_up_index
+            && let Some(message) = store.create_clean_up_index().await
+        {
             self.telemetry.report(Event::Warning { message: &message });
         }
         Ok(store)
@@ -172,23 +183,33 @@ impl Builder {
             let database = self.database.as_ref().or(in_uri).map_or(DEFAULT_DATABASE, String::as_str);
             limits::check_database(database).map(|()| database.to_owned())
         };
-        let options = match self.source.clone().map_or_else(source_in_environment, Ok)? {
-            Source::Options(options) => *options,
-            Source::Uri(uri) => {
-                if let Some(name) = uri.trim().strip_prefix("memory://") {
-                    return Ok(Target::Memory { name: name.to_owned(), database: database(None)? });
+        let (options, hosts, tls_implied_by) =
+            match self.source.clone().map_or_else(source_in_environment, Ok)? {
+                Source::Options(options) => {
+                    let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+                    (*options, hosts, None)
                 }
-                let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri.trim()))).await;
-                parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??
-            }
-        };
-        Ok(Target::Mongo(Box::new(Settings {
+                Source::Uri(uri) => {
+                    let uri = uri.trim();
+                    if let Some(name) = uri.strip_prefix("memory://") {
+                        return Ok(Target::Memory { name: name.to_owned(), database: database(None)? });
+                    }
+                    let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri))).await;
+                    let options =
+                        parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??;
+                    (options, uri::hosts(uri).to_owned(), uri::tls_implied_by(uri))
+                }
+            };
+        let settings = Box::new(Settings {
             database: database(options.default_database.as_ref())?,
             options,
             collection: self.collection.clone(),
             timeout: self.timeout,
             create_indexes: self.create_indexes,
-        })))
+            only_looks: self.only_looks,
+            tls_implied_by,
+        });
+        Ok(Target::Mongo { settings, hosts })
     }
 }
 

@@ -12,7 +12,7 @@ impl Builder {
     #[doc(hidden)]
     pub async fn doctor(self) -> Result<Checkup> {
         runtime::run(&runtime::handle()?, async move {
-            let Target::Mongo(settings) = self.target().await? else {
+            let Target::Mongo { settings, .. } = self.target().await? else {
                 return Err(Error::invalid("memory:// lives in one process, and has no server to examine"));
             };
             let connect = || Box::pin(MongoStore::connect((*settings).clone()));

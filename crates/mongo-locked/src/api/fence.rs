@@ -2,14 +2,20 @@
 //!
 //! `npm/src/fence.ts` stores the same fields, so that either language fences out the other.
 
+mod identity;
+
+use std::sync::OnceLock;
+
 use mongodb::bson::{Bson, Document, doc};
 use mongodb::error::{Error as DriverError, ErrorKind as DriverErrorKind, WriteFailure};
-use mongodb::options::{ReadPreference, ReturnDocument, UpdateModifications, WriteConcern};
+use mongodb::options::{ReadPreference, ReturnDocument, UpdateModifications, UpdateOptions, WriteConcern};
 use mongodb::{ClientSession, Collection};
 use serde::de::DeserializeOwned;
 
+use self::identity::identity;
 use super::lease::Lease;
 use crate::error::{Error, LossReason};
+use crate::store::mongo::Topology;
 
 /// The field in which a document keeps, for each lock, the highest token that has touched it.
 const STAMPS: &str = "_fence";
@@ -33,7 +39,8 @@ pub enum FenceError {
 
 /// A collection as one lease may use it. Made by [`Lease::fenced`].
 ///
-/// A filter must pick out one document, by `_id` or by the fields of a unique index. The calls use the
+/// A filter must pick out one document, by `_id` or by the fields of a unique index. If it asks for more,
+/// such as a state, and the document does not match, the document is stamped all the same. The calls use the
 /// application's driver, so they need its tokio runtime, and are as cancel safe as its own.
 #[derive(Debug)]
 #[must_use = "this does nothing until you call find_one or update_one"]
@@ -41,6 +48,9 @@ pub struct Fenced<'a, T: Send + Sync> {
     lease: &'a Lease,
     collection: &'a Collection<T>,
     upsert: bool,
+    array_filters: Option<Vec<Document>>,
+    /// Known once the server has said that it is not a standalone one.
+    replicated: OnceLock<Topology>,
 }
 
 impl Lease {
@@ -57,7 +67,7 @@ impl Lease {
     /// # Ok(()) }
     /// ```
     pub fn fenced<'a, T: Send + Sync>(&'a self, collection: &'a Collection<T>) -> Fenced<'a, T> {
-        Fenced { lease: self, collection, upsert: false }
+        Fenced { lease: self, collection, upsert: false, array_filters: None, replicated: OnceLock::new() }
     }
 
     /// Keeps the transaction on `session` from committing after one that a later holder of this lock has fenced.
@@ -118,6 +128,12 @@ impl<T: Send + Sync> Fenced<'_, T> {
         self
     }
 
+    /// For [`update_one`](Self::update_one): which elements of an array the update's `$[name]` stands for.
+    pub fn array_filters(mut self, filters: impl IntoIterator<Item = Document>) -> Self {
+        self.array_filters = Some(filters.into_iter().collect());
+        self
+    }
+
     /// Reads a document and stamps it in one step, so that no earlier holder can change it afterwards. After a
     /// plain read one still could, until your first write.
     ///
@@ -129,13 +145,13 @@ impl<T: Send + Sync> Fenced<'_, T> {
     where
         T: DeserializeOwned,
     {
-        self.guard(filter, |filter, upsert| {
+        self.guard(filter, |filter, upsert, durable| {
             self.collection
                 .find_one_and_update(filter, doc! { "$set": self.stamp() })
                 .upsert(upsert)
                 .projection(doc! { STAMPS: 0 })
                 .return_document(ReturnDocument::After)
-                .write_concern(WriteConcern::majority())
+                .write_concern(durable)
                 .into_future()
         })
         .await
@@ -156,22 +172,24 @@ impl<T: Send + Sync> Fenced<'_, T> {
             self.lease
                 .misuse("update must be operators such as $set, or a pipeline of $set, $addFields and $unset")
         })?;
-        let updated = self.guard(filter, |filter, upsert| {
-            let call = self.collection.update_one(filter, update.clone()).upsert(upsert);
+        let updated = self.guard(filter, |filter, upsert, durable| {
+            let options = UpdateOptions::builder().array_filters(self.array_filters.clone()).upsert(upsert);
+            let call = self.collection.update_one(filter, update.clone());
+            let call = call.with_options(options.write_concern(durable).build());
             async move {
-                let result = call.write_concern(WriteConcern::majority()).await?;
+                let result = call.await?;
                 Ok((result.matched_count > 0 || result.upserted_id.is_some()).then_some(()))
             }
         });
         Ok(updated.await?.is_some())
     }
 
-    /// Runs `write` on the document unless it has a later stamp. The write must ask for a majority: a stamp
-    /// that rolled back would let an earlier holder in again.
+    /// Runs `write` on the document unless it has a later stamp. It is given the filter, whether to upsert, and
+    /// the write concern: a stamp that a crash or a failover undid would let an earlier holder in again.
     async fn guard<R, F>(
         &self,
         filter: Document,
-        write: impl Fn(Document, bool) -> F,
+        write: impl Fn(Document, bool, WriteConcern) -> F,
     ) -> Result<Option<R>, FenceError>
     where
         F: Future<Output = Result<Option<R>, DriverError>>,
@@ -180,29 +198,63 @@ impl<T: Send + Sync> Fenced<'_, T> {
         if let Some(reason) = self.lease.hold().ending() {
             return Err(self.lease.lost_for(reason));
         }
-        let later = doc! { "$gt": self.lease.token() };
-        let (mut open, mut overtaken) = (filter.clone(), filter);
-        open.insert(self.path(), doc! { "$not": &later });
-        overtaken.insert(self.path(), later);
+        let durable = self.topology().await?.write_concern();
+        let attempt = |upsert| write(self.unless_overtaken(&filter), upsert, durable.clone());
 
         // Not an upsert yet: to that, a document with a later stamp looks like none at all.
-        if let Some(found) = write(open.clone(), false).await? {
+        if let Some(found) = attempt(false).await? {
             return Ok(Some(found));
         }
-        self.refuse_if_any(&overtaken).await?;
+        // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One
+        // may have done so just before the stamp, hence the second attempt.
+        let identity = identity(&self.collection.clone_with_type(), &filter).await?;
+        if let Some(identity) = &identity {
+            let stamp =
+                self.collection.update_one(self.unless_overtaken(identity), doc! { "$set": self.stamp() });
+            if stamp.write_concern(durable.clone()).await?.matched_count > 0
+                && let Some(found) = attempt(false).await?
+            {
+                return Ok(Some(found));
+            }
+        }
+        let document = identity.as_ref().unwrap_or(&filter);
+        self.refuse_if_overtaken(document).await?;
         if !self.upsert {
             return Ok(None);
         }
-        let created = write(open, true).await;
+        let created = attempt(true).await;
         if created.as_ref().is_err_and(is_duplicate) {
-            self.refuse_if_any(&overtaken).await?;
+            self.refuse_if_overtaken(document).await?;
         }
         Ok(created?)
     }
 
-    async fn refuse_if_any(&self, overtaken: &Document) -> Result<(), FenceError> {
+    /// The data need not be on the same servers as the locks. A standalone server is asked each time, since it
+    /// may have been restarted as a replica set.
+    async fn topology(&self) -> Result<Topology, DriverError> {
+        if let Some(topology) = self.replicated.get() {
+            return Ok(*topology);
+        }
+        let database = self.collection.client().database(&self.collection.namespace().db);
+        let hello =
+            database.run_command(doc! { "hello": 1 }).selection_criteria(ReadPreference::Primary.into());
+        Ok(match Topology::of(&hello.await?) {
+            Topology::Standalone => Topology::Standalone,
+            replicated => *self.replicated.get_or_init(|| replicated),
+        })
+    }
+
+    fn unless_overtaken(&self, filter: &Document) -> Document {
+        let mut filter = filter.clone();
+        filter.insert(self.path(), doc! { "$not": { "$gt": self.lease.token() } });
+        filter
+    }
+
+    async fn refuse_if_overtaken(&self, filter: &Document) -> Result<(), FenceError> {
+        let mut overtaken = filter.clone();
+        overtaken.insert(self.path(), doc! { "$gt": self.lease.token() });
         let documents = self.collection.clone_with_type::<Document>();
-        let find = documents.find_one(overtaken.clone()).projection(doc! { "_id": 1 });
+        let find = documents.find_one(overtaken).projection(doc! { "_id": 1 });
         match find.selection_criteria(ReadPreference::Primary.into()).await? {
             Some(_) => Err(self.lease.lost_for(LossReason::Fenced)),
             None => Ok(()),

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Serialize, Serializer};
 
 use crate::error::LossReason;
-use crate::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord};
+use crate::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord, SHARED};
 use crate::rules::time::ServerTime;
 
 /// A lock as [`Locks::inspect`](crate::Locks::inspect) found it. It serializes as the command line's JSON.
@@ -49,6 +49,10 @@ pub struct LeaseInfo {
     /// When it expires unless it renews.
     #[serde(serialize_with = "rfc3339")]
     pub expires_at: SystemTime,
+    /// Whether it is [shared](crate::LockRequest::shared).
+    pub shared: bool,
+    /// The [`limit`](crate::LockRequest::limit) that it gave, which is 1 for a mutex. A shared lease has none.
+    pub limit: Option<u32>,
     /// Whether it is a [fixed lease](crate::Locks::acquire_lock), which does not renew.
     pub fixed: bool,
     /// Set if it has been revoked and has not yet let go.
@@ -130,6 +134,8 @@ impl LeaseInfo {
             locked_at: lease.locked_at.map(Into::into),
             renewed_at: lease.renewed_at.into(),
             expires_at: lease.expires_at.into(),
+            shared: lease.limit == SHARED,
+            limit: (lease.limit != SHARED).then_some(lease.limit),
             fixed: lease.owner.is_some(),
             revoked: lease.revoked.as_ref().map(|revoked| Revocation {
                 at: revoked.at.into(),

@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::Either;
+
 use super::info::Previous;
 use super::locks::Locks;
-use crate::engine::Ticket;
+use super::share::{Role, Share};
 use crate::engine::hold::Hold;
 use crate::error::{LossReason, Result};
 use crate::sync::block_on;
@@ -18,55 +20,39 @@ use crate::sync::block_on;
 /// [`release`](Self::release). The lease that a body is given is released when the body ends.
 #[must_use = "dropping a lease releases the lock"]
 pub struct Lease {
-    grant: Arc<Grant>,
-    role: Role,
-}
-
-struct Grant {
-    locks: Locks,
-    ticket: Ticket,
-    hold: Arc<Hold>,
-    limit: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    /// Releases when dropped.
-    Owner,
-    /// Given to a body, which may release early.
-    Body,
-    /// Shared with an inner caller, which releases nothing.
-    Reentered,
+    share: Arc<Share>,
+    /// Ends the share when dropped. A view, such as the lease that a body is given, does not.
+    is_owner: bool,
 }
 
 impl Lease {
-    pub(super) fn new(locks: Locks, ticket: Ticket, hold: Arc<Hold>, limit: u32) -> Self {
-        Self { grant: Arc::new(Grant { locks, ticket, hold, limit }), role: Role::Owner }
+    pub(super) fn new(share: Share) -> Self {
+        Self { share: Arc::new(share), is_owner: true }
     }
 
     /// The name of the lock.
     #[must_use]
     pub fn name(&self) -> &str {
-        &self.grant.hold.name
+        &self.hold().name
     }
 
     /// The fencing token: higher than that of every earlier lease on this name, and below 2⁵³.
     #[must_use]
     pub fn token(&self) -> i64 {
-        self.grant.hold.token
+        self.hold().token
     }
 
     /// Whether the lease is held right now. This turns false before anyone else can enter, and stays false.
     /// It asks only the local clock, so it is cheap enough to check before every side effect.
     #[must_use]
     pub fn is_held(&self) -> bool {
-        self.grant.hold.ending().is_none()
+        self.hold().ending().is_none()
     }
 
     /// The last holder, if it died or was revoked instead of releasing, and so may have left work half done.
     #[must_use]
     pub fn previous(&self) -> Option<Previous> {
-        self.grant.hold.previous.as_deref().map(Previous::new)
+        self.hold().previous.as_deref().map(Previous::new)
     }
 
     /// Waits until the work under this lease should stop: the lease is lost or released, or the client is
@@ -88,7 +74,7 @@ impl Lease {
     ///
     /// Dropping the future changes nothing.
     pub fn lost(&self) -> impl Future<Output = LossReason> + Send + use<> {
-        let hold = self.grant.hold.clone();
+        let hold = self.share.grant.hold.clone();
         async move { hold.ended(true).await }
     }
 
@@ -98,8 +84,11 @@ impl Lease {
         block_on(self.lost())
     }
 
-    /// Releases the lock, starting at the call, and waits until it is free. A lease that was shared through
-    /// [`reentrant`](crate::LockRequest::reentrant) leaves that to its first holder.
+    /// Releases the lock, starting at the call, and waits until it is free.
+    ///
+    /// The lock is kept, and this returns at once, while another body shares it through
+    /// [`reentrant`](crate::LockRequest::reentrant). So it is in the body of [`once`](crate::LockRequest::once),
+    /// until that ends: the release is what marks the job as done.
     ///
     /// # Errors
     ///
@@ -111,7 +100,10 @@ impl Lease {
     ///
     /// The release goes on if the future is dropped.
     pub fn release(self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.end(None, Duration::MAX)
+        if self.share.role == Role::Job && !self.share.has_ended() {
+            return Either::Left(std::future::ready(self.hold().verdict()));
+        }
+        Either::Right(self.end(None, Duration::MAX))
     }
 
     /// The blocking form of [`release`](Self::release).
@@ -123,51 +115,46 @@ impl Lease {
     /// Another handle on the same lease, which does not release it when dropped.
     #[doc(hidden)]
     pub fn view(&self) -> Self {
-        Self {
-            grant: self.grant.clone(),
-            role: if self.role == Role::Owner { Role::Body } else { self.role },
-        }
+        Self { share: self.share.clone(), is_owner: false }
     }
 
     /// Stops renewing without releasing, for a holder that may still be at work. Returns whether it was held.
     #[doc(hidden)]
     #[must_use]
     pub fn abandon(self) -> bool {
-        let abandoned = self.role != Role::Reentered && self.is_held();
-        if self.role != Role::Reentered {
-            self.grant.ticket.forget();
+        if self.share.role == Role::Guest {
+            return false;
         }
-        abandoned
+        let was_held = self.is_held();
+        self.share.grant.ticket.forget();
+        was_held
     }
 
     /// How long the work under a lost lease has to stop before the lock may pass on.
     #[doc(hidden)]
     #[must_use]
     pub fn time_to_stop(&self) -> Duration {
-        self.grant.hold.time_to_stop()
+        self.hold().time_to_stop()
     }
 
     /// Whether no other lease can hold together with this one.
     #[doc(hidden)]
     #[must_use]
     pub fn is_exclusive(&self) -> bool {
-        self.grant.limit == 1
+        self.share.grant.limit == 1
     }
 
     pub(super) fn hold(&self) -> &Hold {
-        &self.grant.hold
+        &self.share.grant.hold
+    }
+
+    pub(super) fn share(&self) -> &Share {
+        &self.share
     }
 
     /// Whether a body that has this lease would wait for itself if it asked `locks` for `name`.
     pub(super) fn blocks(&self, locks: &Locks, name: &str) -> bool {
-        let released = self.hold().ending() == Some(LossReason::Released);
-        Arc::ptr_eq(&self.grant.locks.0, &locks.0) && self.name() == name && !released
-    }
-
-    /// This lease for an inner caller, if it excludes at least as many as that caller asks for.
-    pub(super) fn reenter(&self, limit: u32) -> Option<Self> {
-        (self.grant.limit == 1 || self.grant.limit == limit)
-            .then(|| Self { grant: self.grant.clone(), role: Role::Reentered })
+        Arc::ptr_eq(&self.share.grant.locks.0, &locks.0) && self.name() == name && !self.share.has_ended()
     }
 
     pub(super) fn end(
@@ -175,27 +162,14 @@ impl Lease {
         remember: Option<Duration>,
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        /// There is little to gain from waiting to release what is already lost.
-        const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
-
-        let Grant { ticket, hold, .. } = &*self.grant;
-        let verdict = hold.verdict();
-        let patience = if verdict.is_ok() { patience } else { patience.min(PATIENCE_WHEN_LOST) };
-        let release = (self.role != Role::Reentered).then(|| ticket.release(hold, remember, patience));
-        async move {
-            match release {
-                Some(release) => release.await,
-                None => verdict,
-            }
-        }
+        self.share.end(remember, patience)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.role == Role::Owner {
-            self.grant.hold.end(LossReason::Released);
-            self.grant.ticket.give_up();
+        if self.is_owner {
+            self.share.give_up();
         }
     }
 }

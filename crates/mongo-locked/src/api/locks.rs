@@ -3,13 +3,19 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::OnceCell;
+
 use super::builder::Builder;
 use super::request::LockRequest;
 use crate::engine::Engine;
+use crate::engine::telemetry::{Event, Telemetry};
 use crate::error::Result;
 use crate::sync::{Locking, block_on};
 
 static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
+
+/// Connected by one caller at a time, or on `memory://` the first callers would each get a store of their own.
+static FROM_ENVIRONMENT: OnceCell<Locks> = OnceCell::const_new();
 
 /// A client for the locks in one collection. Clones are cheap and share one connection.
 ///
@@ -28,6 +34,7 @@ pub struct Locks(pub(crate) Arc<Client>);
 pub(crate) struct Client {
     pub engine: Engine,
     pub holder: Arc<str>,
+    pub hosts: String,
     pub database: String,
     pub collection: String,
 }
@@ -55,20 +62,30 @@ impl Locks {
 
     /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
     /// no other. Without a default, the first such call connects to `MONGO_LOCKED_URI`.
+    ///
+    /// Call this before any such function runs, and do not let one run if connecting has failed. If one has
+    /// already locked in another place, `tracing` gets a warning that names both.
     pub fn set_default(&self) {
-        DEFAULT.locked().replace(self.clone());
+        let is_first = DEFAULT.locked().replace(self.clone()).is_none();
+        let earlier =
+            FROM_ENVIRONMENT.get().map(Self::place).filter(|place| is_first && *place != self.place());
+        if let Some(earlier) = earlier {
+            let message = format!(
+                "locked functions have used {earlier}, from MONGO_LOCKED_URI, and will now use {}. Locks in the \
+                 two places do not exclude each other, so call set_default first",
+                self.place()
+            );
+            Telemetry::default().report(Event::Warning { message: &message });
+        }
     }
 
     /// The default client, connected from the environment if there is none.
     #[doc(hidden)]
     pub async fn get_default() -> Result<Self> {
-        // One at a time, or on `memory://` the first callers would each get a store of their own.
-        static CONNECTING: tokio::sync::OnceCell<Locks> = tokio::sync::OnceCell::const_new();
-
         let set = DEFAULT.locked().clone();
         match set {
             Some(locks) => Ok(locks),
-            None => CONNECTING.get_or_try_init(|| Self::builder().connect()).await.cloned(),
+            None => FROM_ENVIRONMENT.get_or_try_init(|| Self::builder().connect()).await.cloned(),
         }
     }
 
@@ -106,6 +123,13 @@ impl Locks {
     #[must_use]
     pub fn collection(&self) -> &str {
         &self.0.collection
+    }
+
+    /// Such as `app.locks on db1:27017,db2:27017`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn place(&self) -> String {
+        format!("{}.{} on {}", self.database(), self.collection(), self.0.hosts)
     }
 
     /// Shuts down this client and its clones, starting at the call.

@@ -12,5 +12,6 @@ pub(crate) mod locks;
 pub(crate) mod once;
 pub(crate) mod operate;
 pub(crate) mod request;
-mod scope;
+pub(crate) mod scope;
+mod share;
 pub(crate) mod turn;

@@ -41,8 +41,18 @@ pub(super) struct Options {
     holder: Option<String>,
     every: Option<Duration>,
     remember: Option<Duration>,
-    pub reentrant: bool,
+    pub reentry: Reentry,
+    /// Innermost last.
     pub enclosing: Vec<Arc<Lease>>,
+}
+
+/// What a call does inside a body that holds the same lock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Reentry {
+    #[default]
+    Refuse,
+    Share,
+    Wait,
 }
 
 /// The call that ends a request.
@@ -79,7 +89,7 @@ impl<Names> LockRequest<Names> {
     }
 
     /// Loses the lease this long after the grant, so that a hung holder cannot block others for ever. At
-    /// least 100 ms; by default there is no limit.
+    /// least 100 ms; by default there is no limit. For several locks, it starts when all are granted.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.options.max_hold = Some(max_hold);
         self
@@ -100,8 +110,19 @@ impl<Names> LockRequest<Names> {
 
     /// Inside a body that already holds this lock, shares its lease instead of failing with
     /// [`Reentered`](crate::ErrorKind::Reentered).
+    ///
+    /// The lock is kept until the last body that shares it ends, and the outer call does not wait for that.
+    /// Bodies that share a lease do not exclude each other. A lease from [`acquire`](LockRequest::acquire) has
+    /// no body, so it keeps nothing: it is lost when the bodies end.
     pub fn reentrant(mut self) -> Self {
-        self.options.reentrant = true;
+        self.options.reentry = Reentry::Share;
+        self
+    }
+
+    /// Queues like a stranger, whatever body the caller is inside, and runs its own body [outside](crate::outside)
+    /// that one. A body that awaits such a call for its own lock waits for itself.
+    pub fn reentrant_wait(mut self) -> Self {
+        self.options.reentry = Reentry::Wait;
         self
     }
 
@@ -153,6 +174,7 @@ impl Options {
             ttl,
             wait: self.wait.unwrap_or(if waits { Duration::MAX } else { Duration::ZERO }),
             max_hold,
+            defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
             holder: self.holder.as_deref().map_or_else(|| locks.0.holder.clone(), Into::into),
             owner: None,
@@ -177,7 +199,7 @@ impl Options {
                 once && (self.shared || self.limit > Some(1)),
                 "once runs alone, so it takes neither shared nor limit",
             ),
-            (once && self.reentrant, "once cannot be reentrant"),
+            (once && self.reentry == Reentry::Share, "once cannot be reentrant"),
         ];
         conflicts.into_iter().find_map(|(applies, message)| applies.then_some(message))
     }

@@ -6,11 +6,12 @@ use futures_util::future::{join_all, select_all};
 
 use super::lease::Lease;
 use super::locks::Locks;
-use super::request::{Call, Options};
+use super::request::{Call, Options, Reentry};
 use super::scope::Scope;
+use super::share::{Grant, Role, Share};
 use crate::clock;
 use crate::engine::Terms;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, LossReason, Result};
 use crate::rules::limits;
 
 /// How long a caller that already has an error to report waits for its release.
@@ -22,6 +23,8 @@ pub struct Turn {
     leases: Vec<Lease>,
     /// For `once`.
     remember: Option<Duration>,
+    /// Whether the body is inside the bodies that its caller is inside.
+    inherits: bool,
 }
 
 impl Turn {
@@ -32,7 +35,7 @@ impl Turn {
         options: &Options,
         call: Call,
     ) -> Result<Option<Self>> {
-        let terms = options.terms(call, locks)?;
+        let terms = Terms { defers_max_hold: names.len() > 1, ..options.terms(call, locks)? };
         if names.is_empty() {
             return Err(Error::invalid("names must not be empty"));
         }
@@ -42,8 +45,10 @@ impl Turn {
         order.sort_by_key(|index| &names[*index]);
 
         let wait_until = clock::now() + terms.wait;
+        let (remember, inherits) = (options.memory(), options.reentry != Reentry::Wait);
+        let mut is_retry = false;
         loop {
-            let mut turn = Self { leases: Vec::with_capacity(names.len()), remember: options.memory() };
+            let mut turn = Self { leases: Vec::with_capacity(names.len()), remember, inherits };
             for name in order.iter().map(|index| &names[*index]) {
                 let terms = Terms { wait: terms.wait.min(wait_until - clock::now()), ..terms.clone() };
                 let lease = match turn.leases.last() {
@@ -56,15 +61,30 @@ impl Turn {
                 }
             }
             // The first may have been lost while the last was awaited, or the process may have been paused.
-            if turn.leases.iter().all(Lease::is_held) {
-                let mut placed: Vec<_> = order.iter().zip(turn.leases).collect();
-                placed.sort_by_key(|(index, _)| **index);
-                return Ok(Some(Self {
-                    leases: placed.into_iter().map(|(_, lease)| lease).collect(),
-                    ..turn
-                }));
+            let Some(lost) = turn.leases.iter().find(|lease| !lease.is_held()) else {
+                return Ok(Some(turn.start(&order)));
+            };
+            // Even a caller that will not wait gets a second try, since one pause says nothing about the next.
+            if std::mem::replace(&mut is_retry, true) && clock::now() >= wait_until {
+                let error = Error::lost(lost.name(), lost.hold().ending().unwrap_or(LossReason::Expired));
+                return turn.finish(false).await.and(Err(error));
             }
         }
+    }
+
+    /// Puts the leases, which were taken in `order`, back in the caller's, and starts their `max_hold` together.
+    fn start(self, order: &[usize]) -> Self {
+        for Grant { ticket, hold, .. } in self.leases.iter().map(|lease| &*lease.share().grant) {
+            ticket.start_max_hold(hold);
+        }
+        let mut placed: Vec<_> = order.iter().zip(self.leases).collect();
+        placed.sort_by_key(|(index, _)| **index);
+        Self { leases: placed.into_iter().map(|(_, lease)| lease).collect(), ..self }
+    }
+
+    /// Keeps a success from being marked, for a job of `once` that was cut short.
+    pub fn unmarked(self) -> Self {
+        Self { remember: None, ..self }
     }
 
     /// The first lease, for the body.
@@ -84,12 +104,12 @@ impl Turn {
 
     /// Runs `body` where taking one of these locks again is noticed. This does not release.
     pub async fn enclose<T>(&self, body: impl Future<Output = T>) -> T {
-        Scope::nested(self.leases()).around(body).await
+        Scope::new(self.leases(), self.inherits).around(body).await
     }
 
     /// As [`enclose`](Self::enclose), for a closure.
     pub fn enclose_blocking<T>(&self, body: impl FnOnce() -> T) -> T {
-        Scope::nested(self.leases()).around_blocking(body)
+        Scope::new(self.leases(), self.inherits).around_blocking(body)
     }
 
     /// Waits until one of the leases is really lost, which the client's closing is not.
@@ -137,20 +157,30 @@ impl Turn {
 }
 
 async fn take(locks: &Locks, name: &str, terms: Terms, options: &Options) -> Result<Option<Lease>> {
-    let blocks = |lease: &Lease| lease.blocks(locks, name);
-    let enclosing = options.enclosing.iter().find(|lease| blocks(lease)).map(|lease| lease.view());
-    let Some(outer) = enclosing.or_else(|| Scope::find(blocks)) else {
-        let limit = terms.limit;
-        let grant = locks.0.engine.acquire(name.into(), terms).await?;
-        return Ok(grant.map(|(ticket, hold)| Lease::new(locks.clone(), ticket, hold, limit)));
-    };
-    let reentered = |message| Error::new(ErrorKind::Reentered, message).about(name);
-    if !options.reentrant {
-        return Err(reentered("the caller holds it already; use reentrant to share the lease"));
+    if let Some(share) = reenter(locks, name, &terms, options)? {
+        return Ok(Some(Lease::new(share)));
+    }
+    let (limit, role) = (terms.limit, if terms.once { Role::Job } else { Role::Keeper });
+    let grant = locks.0.engine.acquire(name.into(), terms).await?;
+    Ok(grant.map(|(ticket, hold)| Lease::new(Share::first(locks.clone(), ticket, hold, limit, role))))
+}
+
+/// A share in the lease of the innermost body that holds this lock, or `None` if the caller must queue.
+fn reenter(locks: &Locks, name: &str, terms: &Terms, options: &Options) -> Result<Option<Share>> {
+    const INSIDE: &str = "the caller is inside a body that holds it, or has inherited that body's context through \
+        a queue, a pool, a listener or a timer. If this call is part of that body's work, use reentrant to share \
+        the lease. If it is not, use reentrant: 'wait' (reentrant_wait in Rust) or outside, and it will queue";
+
+    let blocks = |lease: &Lease| options.reentry != Reentry::Wait && lease.blocks(locks, name);
+    let enclosing = options.enclosing.iter().rfind(|lease| blocks(lease)).map(|lease| lease.view());
+    let Some(outer) = enclosing.or_else(|| Scope::find(blocks)) else { return Ok(None) };
+    let reentered = |message| Err(Error::new(ErrorKind::Reentered, message).about(name));
+    if options.reentry == Reentry::Refuse {
+        return reentered(INSIDE);
     }
     outer.hold().verdict()?;
-    let lease = outer.reenter(terms.limit);
-    lease
-        .map(Some)
-        .ok_or_else(|| reentered("the caller holds it with others, and cannot change how it is shared"))
+    if !outer.is_exclusive() && outer.share().grant.limit != terms.limit {
+        return reentered("the caller holds it with others, and cannot change how it is shared");
+    }
+    Ok(outer.share().another(if terms.has_body { Role::Keeper } else { Role::Guest }))
 }

@@ -26,7 +26,7 @@ pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
     let mut cause = Error::unanswered();
     loop {
         match tokio::time::timeout(patience.min(give_up_at - clock::now()), attempt()).await {
-            Ok(Err(error)) if error.is_transient() => cause = error,
+            Ok(Err(error)) if error.is_transient() && !error.is_lasting() => cause = error,
             Ok(result) => return result,
             Err(_) => stalled(),
         }

@@ -17,8 +17,8 @@ pub(crate) struct Hold {
     pub id: LeaseId,
     pub token: i64,
     pub previous: Option<Box<PreviousRecord>>,
-    /// When `max_hold` is up.
-    pub ends_at: Moment,
+    /// The caller's `max_hold`.
+    longest: Duration,
     /// More than one copy of the join was sent, and not all were answered.
     pub join_repeated: bool,
     state: Mutex<State>,
@@ -27,20 +27,22 @@ pub(crate) struct Hold {
 
 struct State {
     term: Term,
+    /// When `max_hold` is up, once it has started.
+    ends_at: Moment,
     ending: Option<LossReason>,
     closing: bool,
 }
 
 impl Hold {
-    pub fn new(name: Name, lease: &LeaseRecord, record: &LockRecord, term: Term, ends_at: Moment) -> Self {
+    pub fn new(name: Name, lease: &LeaseRecord, record: &LockRecord, term: Term, max_hold: Duration) -> Self {
         Self {
             name,
             id: lease.id.clone(),
             token: lease.token,
             previous: record.previous.clone().map(Box::new),
-            ends_at,
+            longest: max_hold,
             join_repeated: false,
-            state: Mutex::new(State { term, ending: None, closing: false }),
+            state: Mutex::new(State { term, ends_at: Moment::NEVER, ending: None, closing: false }),
             changed: Notify::new(),
         }
     }
@@ -64,7 +66,21 @@ impl Hold {
     }
 
     pub fn deadline(&self) -> Moment {
-        self.term().trusted_until().min(self.ends_at)
+        let state = self.state.locked();
+        state.term.trusted_until().min(state.ends_at)
+    }
+
+    /// Returns whether that has set an end. It has not if there is no `max_hold`, or if it had started already.
+    pub fn start_max_hold(&self) -> bool {
+        self.update(|state| {
+            let ends_at = state.ends_at.min(clock::now() + self.longest);
+            std::mem::replace(&mut state.ends_at, ends_at) != ends_at
+        })
+    }
+
+    /// How much of `max_hold` is left.
+    pub fn time_left(&self, now: Moment) -> Duration {
+        (self.state.locked().ends_at - now).min(self.longest)
     }
 
     /// How long the work under a lost lease has to stop: until halfway through the margin.
@@ -118,9 +134,9 @@ impl Hold {
         let mut state = self.state.locked();
         let trusted_until = state.term.trusted_until();
         // Read under the lock, or a renewal could slip in between one reader's "lost" and the next's "held".
-        if state.ending.is_none() && clock::now() >= trusted_until.min(self.ends_at) {
+        if state.ending.is_none() && clock::now() >= trusted_until.min(state.ends_at) {
             state.ending =
-                Some(if self.ends_at <= trusted_until { LossReason::MaxHold } else { LossReason::Expired });
+                Some(if state.ends_at <= trusted_until { LossReason::MaxHold } else { LossReason::Expired });
         }
         update(&mut state)
     }
@@ -139,7 +155,7 @@ mod tests {
         let mut record = LockRecord::default();
         join("a", 1).apply(&mut record, ServerTime(0));
         let term = || Term::confirmed(&record.leases[0], clock::now(), Duration::MAX);
-        let hold = Hold::new("x".into(), &record.leases[0], &record, term(), Moment::NEVER);
+        let hold = Hold::new("x".into(), &record.leases[0], &record, term(), Duration::MAX);
 
         tokio::time::advance(hold.deadline() - clock::now()).await;
         hold.extend(term());

@@ -40,6 +40,8 @@ pub(crate) struct Terms {
     /// Zero tries once, and `Duration::MAX` waits for ever.
     pub wait: Duration,
     pub max_hold: Duration,
+    /// The caller needs other locks too, and will start `max_hold` when it has them all.
+    pub defers_max_hold: bool,
     pub limit: u32,
     pub holder: Arc<str>,
     /// Who may release a fixed lease.
@@ -156,14 +158,16 @@ impl Ticket {
         self.send(Command::Forget { name: self.name.clone(), key: self.key });
     }
 
-    pub fn give_up(&self) {
+    pub fn give_up(&self, remember: Option<Duration>) {
         if !self.spend() {
-            self.send(Command::Release {
-                name: self.name.clone(),
-                key: self.key,
-                remember: None,
-                reply: None,
-            });
+            self.send(Command::Release { name: self.name.clone(), key: self.key, remember, reply: None });
+        }
+    }
+
+    /// Starts a `max_hold` that was deferred.
+    pub fn start_max_hold(&self, hold: &Hold) {
+        if hold.start_max_hold() {
+            self.send(Command::Reschedule { name: self.name.clone() });
         }
     }
 
@@ -180,6 +184,6 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.give_up();
+        self.give_up(None);
     }
 }

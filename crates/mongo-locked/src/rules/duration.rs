@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 
 /// Reads a duration as every part of mongo-locked does: `500ms`, `1.5s`, `5 min`, `1h30m`, `2 days`, in
-/// any letter case.
+/// any letter case. So `1M` is a minute, and `tracing` gets a warning that it is not a month.
 ///
 /// ```
 /// assert_eq!(mongo_locked::parse_duration("1h30m")?.as_secs(), 5400);
@@ -16,7 +16,11 @@ use crate::error::{Error, Result};
 ///
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for anything else, such as a number with no unit.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    mongo_locked_duration::parse(text).map_err(Error::invalid)
+    let duration = mongo_locked_duration::parse(text).map_err(Error::invalid)?;
+    if let Some(doubt) = mongo_locked_duration::doubt(text) {
+        tracing::warn!(target: "mongo_locked", "{doubt}");
+    }
+    Ok(duration)
 }
 
 #[cfg(test)]

@@ -35,19 +35,50 @@ pub(crate) fn check_limit(limit: u32) -> Result<()> {
 }
 
 pub(crate) fn check_database(name: &str) -> Result<()> {
-    if (1..64).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$', '\0']) {
+    check_typing("database", name)?;
+    if (1..64).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$']) {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "database must be 1 to 63 bytes without spaces or any of / \\ . \" $, not {name:?}"
+        "database must be 1 to 63 bytes without spaces or any of / \\ . \" $, not {}",
+        quoted(name)
     )))
 }
 
 pub(crate) fn check_collection(name: &str) -> Result<()> {
-    if (1..=120).contains(&name.len()) && !name.contains(['$', '\0']) && !name.starts_with("system.") {
+    check_typing("collection", name)?;
+    if (1..=120).contains(&name.len()) && !name.contains('$') && !name.starts_with("system.") {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "collection must be 1 to 120 bytes without $ or the prefix system., not {name:?}"
+        "collection must be 1 to 120 bytes without $ or the prefix system., not {}",
+        quoted(name)
     )))
+}
+
+/// Refuses what an env file or a paste leaves in a name. MongoDB would take it for another place, where the
+/// process would exclude nobody.
+fn check_typing(argument: &str, name: &str) -> Result<()> {
+    let is_quote = |c: &char| ['"', '\''].contains(c);
+    let is_stray_at_an_end = |c: &char| *c == ' ' || is_quote(c);
+    // A combining mark is escaped only at the start of a string, hence the letter before it.
+    let is_invisible = |c: &char| !is_quote(c) && *c != '\\' && format!("a{c}").escape_debug().count() > 2;
+    let mut ends = name.chars().take(1).chain(name.chars().next_back());
+    match name.chars().take(MAX_TEXT_BYTES).find(is_invisible).or_else(|| ends.find(is_stray_at_an_end)) {
+        Some(stray) => Err(Error::invalid(format!(
+            "{argument} {} has the stray character {stray:?}; remove it",
+            quoted(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A user's text for a message: in quotes, with what is invisible spelt out, and cut short if it is long.
+pub(crate) fn quoted(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
+
+    match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
 }

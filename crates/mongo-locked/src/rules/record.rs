@@ -128,6 +128,22 @@ impl LockRecord {
             && self.leases.iter().all(|lease| lease.limit == limit)
     }
 
+    /// Explains a semaphore that is busy although it may have free slots.
+    pub fn clash_of_limits(&self, limit: u32) -> Option<String> {
+        let is_semaphore = |limit| limit != 1 && limit != SHARED;
+        let clashes =
+            |lease: &&LeaseRecord| lease.limit != limit && (is_semaphore(limit) || is_semaphore(lease.limit));
+        let other = self.leases.iter().find(clashes)?;
+        let asks =
+            |limit| if limit == SHARED { "is shared".to_owned() } else { format!("has limit {limit}") };
+        Some(format!(
+            "this caller {} and {:?} {}, and callers with different limits take turns",
+            asks(limit),
+            other.holder,
+            asks(other.limit)
+        ))
+    }
+
     pub fn has_room_for(&self, limit: u32) -> bool {
         self.leases.len() < room_for(limit) as usize
     }

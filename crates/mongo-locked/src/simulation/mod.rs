@@ -182,7 +182,13 @@ impl World {
         let (link, id) = (Link::new(self.server.clone()), format!("client{number}"));
         let timeout = SECOND * self.server.dice.pick(&[10, 300]);
         let engine = Engine::start(Store::Simulated(link.clone()), id.clone(), timeout, Telemetry::default());
-        let client = Client { engine, holder: id.into(), database: String::new(), collection: String::new() };
+        let client = Client {
+            hosts: String::new(),
+            engine,
+            holder: id.into(),
+            database: String::new(),
+            collection: String::new(),
+        };
         (Locks(Arc::new(client)), link)
     }
 

@@ -5,6 +5,7 @@ pub mod fixed;
 pub mod once;
 pub mod operating;
 pub mod place;
+pub mod reentry;
 pub mod renewal;
 pub mod waiting;
 
@@ -37,11 +38,19 @@ macro_rules! contract {
                 callers_wait_outside_a_full_document
                 a_semaphore_admits_its_limit_and_other_limits_take_turns
                 several_names_in_any_order_do_not_deadlock
+                max_hold_starts_when_every_name_is_granted
+            );
+            contract!($topology, reentry:
                 taking_a_lock_inside_itself_fails_or_shares
+                the_lock_is_kept_until_the_last_body_ends
+                dropping_the_last_body_releases
+                a_shared_lease_without_a_body_is_lost_when_the_bodies_end
+                a_caller_inside_a_body_can_queue_like_a_stranger
             );
             contract!($topology, once:
                 a_success_is_remembered_and_a_failure_is_not
                 a_job_runs_again_when_it_is_no_longer_remembered
+                a_body_that_releases_its_lease_is_still_marked
                 those_who_wait_for_a_job_are_done_with_it
             );
             contract!($topology, fixed:

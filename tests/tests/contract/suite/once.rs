@@ -42,3 +42,12 @@ pub async fn those_who_wait_for_a_job_are_done_with_it(place: Place) {
         assert_eq!(outcome.unwrap().unwrap(), Once::Done);
     }
 }
+
+pub async fn a_body_that_releases_its_lease_is_still_marked(place: Place) {
+    let job = place.a.lock("x").every(HOUR).once(|lease| async {
+        lease.release().await?;
+        place.b.lock("x").every(HOUR).once(token).await
+    });
+    assert_eq!(job.await.unwrap(), Once::Ran(Once::Busy));
+    assert_eq!(place.b.lock("x").every(HOUR).once(token).await.unwrap(), Once::Done);
+}

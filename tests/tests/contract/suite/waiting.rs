@@ -1,5 +1,5 @@
 use futures_util::future::join_all;
-use mongo_locked::{Error, ErrorKind};
+use mongo_locked::{Error, ErrorKind, Lease};
 
 use super::place::{HOUR, Place, SECOND, SHORT_TTL, kind, token};
 
@@ -122,18 +122,17 @@ pub async fn several_names_in_any_order_do_not_deadlock(place: Place) {
     place.until("x", |lock| lock.holders.is_empty()).await;
 }
 
-pub async fn taking_a_lock_inside_itself_fails_or_shares(place: Place) {
-    let (place, lock) = (&place, || place.a.lock("x"));
-    let outer = lock().run(|outer| async move {
-        assert_eq!(kind(lock().acquire().await), Some(ErrorKind::Reentered));
-        let through_another = place.a.lock("y").run(|_| lock().run(token));
-        assert_eq!(kind(through_another.await), Some(ErrorKind::Reentered));
-        assert_eq!(lock().reentrant().shared().run(token).await?, outer.token());
-        lock().reentrant().acquire().await?.release().await?;
-        assert!(outer.is_held() && !place.is_free("x").await);
-        Ok::<_, Error>(())
-    });
-    outer.await.unwrap();
-    let upgrade = lock().shared().run(|_| lock().reentrant().run(token));
-    assert_eq!(kind(upgrade.await), Some(ErrorKind::Reentered));
+pub async fn max_hold_starts_when_every_name_is_granted(place: Place) {
+    let blocker = place.b.lock("y").acquire().await.unwrap();
+    let both = place.a.lock_all(["x", "y"]).max_hold(SECOND);
+    let both = tokio::spawn(both.run(|leases| async move {
+        assert!(leases.iter().all(Lease::is_held));
+        Err::<(), _>(anyhow::anyhow!("{} {}", leases[0].token(), leases[0].lost().await.code()))
+    }));
+    let first = place.until("x", |lock| !lock.holders.is_empty()).await.holders.remove(0);
+    // Should its process hang now, the short term still frees the lock soon.
+    assert!(first.expires_at <= first.renewed_at + SECOND * 6);
+    place.until("x", |lock| lock.now > first.renewed_at + SECOND * 2).await;
+    blocker.release().await.unwrap();
+    assert_eq!(both.await.unwrap().unwrap_err().to_string(), format!("{} maxHold", first.token));
 }

@@ -45,6 +45,10 @@ pub(super) enum Command {
         name: Name,
         key: Key,
     },
+    /// A holder has brought its deadline forward.
+    Reschedule {
+        name: Name,
+    },
     Close {
         reply: oneshot::Sender<()>,
     },
@@ -142,6 +146,7 @@ impl Actor {
                 self.update(&name, |line, context| line.release(key, remember, reply, context));
             }
             Command::Forget { name, key } => self.update(&name, |line, _| line.forget(key)),
+            Command::Reschedule { name } => self.update(&name, |_, _| {}),
             Command::Close { reply } => {
                 self.closing.get_or_insert_default().push(reply);
                 let names: BTreeSet<Name> = self.slots.keys().cloned().collect();

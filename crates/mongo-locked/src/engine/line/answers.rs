@@ -112,7 +112,10 @@ impl Line {
         context: &Context,
     ) {
         let (now, terms) = (context.now, &caller.terms);
-        let mut hold = Hold::new(self.name.clone(), lease, record, place.term, now + terms.max_hold);
+        let mut hold = Hold::new(self.name.clone(), lease, record, place.term, terms.max_hold);
+        if !terms.defers_max_hold {
+            hold.start_max_hold();
+        }
         hold.join_repeated = self.has_loose_join(&lease.id);
         let hold = Arc::new(hold);
         let mut holder = Holder {

@@ -54,7 +54,11 @@ impl Caller {
     pub fn answer_busy(self, lock: &str, record: &LockRecord, context: &Context) {
         let holder = record.holders().first().map(|lease| &*lease.holder);
         context.telemetry.report(Event::Busy { lock, holder, waited: context.now - self.arrived });
-        self.answer(Err(Error::busy(lock, holder)));
+        let error = record
+            .clash_of_limits(self.terms.limit)
+            .into_iter()
+            .fold(Error::busy(lock, holder), Error::noting);
+        self.answer(Err(error));
     }
 }
 
@@ -114,7 +118,7 @@ pub(super) struct Holder {
 
 impl Holder {
     pub fn term(&self, now: Moment) -> Duration {
-        timeline::holding_term(self.ttl, self.hold.ends_at - now)
+        timeline::holding_term(self.ttl, self.hold.time_left(now))
     }
 
     pub fn schedule_renewal(&mut self, lease: &LeaseRecord) {

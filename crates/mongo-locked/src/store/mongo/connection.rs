@@ -8,7 +8,7 @@ use mongodb::bson::{Document, doc};
 use mongodb::options::{ClientOptions, ReadPreference, ServerAddress};
 use mongodb::{Client, Database};
 
-use super::failure;
+use super::{Topology, failure};
 use crate::error::Error;
 use crate::rules::time::millis;
 use crate::store::Failure;
@@ -23,6 +23,8 @@ pub(super) struct Connection {
     /// How long one command may take. The driver has no such limit.
     deadline: Duration,
     current: Mutex<Option<Database>>,
+    /// As of the last `hello`.
+    topology: Mutex<Topology>,
 }
 
 impl Connection {
@@ -41,7 +43,26 @@ impl Connection {
         options.server_selection_timeout = Some((timeout / 2).min(Duration::from_secs(2)));
         options.app_name.get_or_insert_with(|| "mongo-locked".to_owned());
         let deadline = timeout.clamp(Duration::from_secs(2), Duration::from_mins(1));
-        Self { options, database, deadline, current: Mutex::default() }
+        Self {
+            options,
+            database,
+            deadline,
+            current: Mutex::default(),
+            topology: Mutex::new(Topology::ReplicaSet),
+        }
+    }
+
+    pub fn topology(&self) -> Topology {
+        *self.topology.locked()
+    }
+
+    /// Asks the server what it is, and remembers.
+    pub async fn hello(&self) -> Result<Document, Failure> {
+        // A mongos refuses even this on `local`.
+        let admin = self.database()?.client().database("admin");
+        let hello = self.bounded(admin.run_command(doc! { "hello": 1 }).into_future()).await?;
+        *self.topology.locked() = Topology::of(&hello);
+        Ok(hello)
     }
 
     /// Lets a later client find the set even if the members that the URI names are down by then.
@@ -73,16 +94,31 @@ impl Connection {
         self.bounded(database.run_command(command).into_future()).await
     }
 
-    /// Runs a write and waits for a majority to have it. Errors of single statements are left in the reply.
+    /// Runs a write and waits until it would survive a crash or a failover. Errors of single statements are left
+    /// in the reply.
     pub async fn write(&self, mut command: Document) -> Result<Document, Failure> {
-        command.insert("writeConcern", doc! { "w": "majority", "wtimeout": millis(self.deadline / 2) });
+        let topology = self.topology();
+        if let Some(objection) = topology.objection_to(&self.database) {
+            return Err(Failure::certain(Error::incompatible(objection)));
+        }
+        let mut concern = topology.durable();
+        concern.insert("wtimeout", millis(self.deadline / 2));
+        command.insert("writeConcern", concern);
         command.insert("maxTimeMS", millis(self.deadline));
         let reply = self.run(command).await?;
         // The reply still says `ok: 1`, and shows a result that may yet be rolled back.
-        match reply.get_document("writeConcernError") {
-            Ok(error) => Err(failure::of_write_concern(error)),
-            Err(_) => Ok(reply),
+        if let Ok(error) = reply.get_document("writeConcernError") {
+            return Err(failure::of_write_concern(error));
         }
+        // A standalone server can be restarted as a replica set, or the reverse. The write has then waited for
+        // the wrong thing, and its repeat will wait for the right one.
+        if !topology.fits(&reply) {
+            self.hello().await.map_err(|failure| Failure::doubtful(failure.error))?;
+            if self.topology() != topology {
+                return Err(Failure::doubtful(Error::unavailable("the kind of deployment has changed")));
+            }
+        }
+        Ok(reply)
     }
 
     /// Runs a query on majority-committed data.
@@ -93,8 +129,18 @@ impl Connection {
     }
 
     pub async fn collect(&self, command: Document) -> Result<Vec<Document>, Failure> {
-        let database = self.database()?;
+        self.collect_in(&self.database, command).await
+    }
+
+    pub async fn collect_in(&self, database: &str, command: Document) -> Result<Vec<Document>, Failure> {
+        let database = self.database()?.client().database(database);
         self.bounded(async { database.run_cursor_command(command).await?.try_collect().await }).await
+    }
+
+    /// Shows whether the server accepts a query, without reading its results.
+    pub async fn open_cursor(&self, command: Document) -> Result<(), Failure> {
+        let database = self.database()?;
+        self.bounded(database.run_cursor_command(command).into_future()).await.map(drop)
     }
 
     /// Dropping the driver's future closes its connection. The command may still take effect.

@@ -3,6 +3,7 @@
 use mongodb::bson::Document;
 use mongodb::error::ErrorKind as Driver;
 
+use super::tls;
 use crate::error::{Error, ErrorKind};
 use crate::store::Failure;
 
@@ -29,7 +30,7 @@ pub(super) fn of_driver(error: &mongodb::error::Error) -> Failure {
         Driver::IncompatibleServer { message, .. } => {
             certain(ErrorKind::Incompatible, format!("locking needs MongoDB 5.0 or later: {message}"))
         }
-        Driver::ServerSelection { message, .. } => Failure::certain(Error::unavailable(no_primary(message))),
+        Driver::ServerSelection { message, .. } => Failure::certain(no_primary(message)),
         Driver::DnsResolve { message, .. } => Failure::certain(Error::unavailable(message)),
         other => Failure::doubtful(Error::unavailable(other)),
     }
@@ -41,7 +42,7 @@ fn cause_of(error: &mongodb::error::Error) -> Option<&mongodb::error::Error> {
 }
 
 /// The driver's account runs to a screenful. This keeps each server's address with its state or its error.
-fn no_primary(account: &str) -> String {
+fn no_primary(account: &str) -> Error {
     let after = |text: &str, label: &str, ends: &[&str]| {
         let rest = text.split_once(label)?.1;
         let end = ends.iter().filter_map(|end| rest.find(end)).min()?;
@@ -50,11 +51,20 @@ fn no_primary(account: &str) -> String {
     let server = |text: &str| {
         let state =
             after(text, "Error: ", &[", labels:", " }"]).or_else(|| after(text, "Type: ", &[",", " }"]));
-        Some(format!("{} ({})", text.split_once(',')?.0, state?))
+        Some((text.split_once(',')?.0.to_owned(), state?))
     };
-    let servers: Vec<String> = account.split("Address: ").skip(1).filter_map(server).collect();
-    let seen = if servers.is_empty() { account.to_owned() } else { servers.join(", ") };
-    format!("found no server that takes writes, which in a replica set needs a majority: {seen}")
+    let servers: Vec<(String, String)> = account.split("Address: ").skip(1).filter_map(server).collect();
+    let refusals: Vec<Error> =
+        servers.iter().filter_map(|(address, state)| tls::refusal(address, state)).collect();
+    if let Some(refusal) = refusals.first().cloned() {
+        // While some server has another reason, it may yet become the primary.
+        return if refusals.len() == servers.len() { refusal.lasting() } else { refusal };
+    }
+    let states: Vec<String> = servers.iter().map(|(address, state)| format!("{address} ({state})")).collect();
+    let seen = if states.is_empty() { account.to_owned() } else { states.join(", ") };
+    Error::unavailable(format_args!(
+        "found no server that takes writes, which in a replica set needs a majority: {seen}"
+    ))
 }
 
 pub(super) fn of_server(code: i32, message: &str) -> Failure {
@@ -102,7 +112,9 @@ pub(super) fn of_statement(error: &Document) -> Failure {
 
 pub(super) fn of_write_concern(error: &Document) -> Failure {
     let cause = error.get_str("errmsg").unwrap_or_default();
-    Failure::doubtful(Error::unavailable(format_args!("a majority did not acknowledge the write: {cause}")))
+    Failure::doubtful(Error::unavailable(format_args!(
+        "the write did not reach the disks of a majority: {cause}"
+    )))
 }
 
 pub(super) fn unexpected(command: &str) -> Failure {

@@ -12,6 +12,8 @@ mod shortcuts;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tls;
+mod topology;
 pub(crate) mod uri;
 mod write;
 
@@ -25,6 +27,7 @@ use mongodb::bson::{Document, doc};
 use self::connection::Connection;
 pub(crate) use self::setup::Settings;
 use self::shortcuts::Freshness;
+pub(crate) use self::topology::Topology;
 use super::{Failure, NameRange, Notice, Snapshot};
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::ServerTime;
@@ -32,18 +35,12 @@ use crate::rules::time::ServerTime;
 pub(crate) struct MongoStore {
     connection: Connection,
     collection: String,
-    topology: Topology,
+    /// What the server said of itself at connect.
+    hello: Document,
     create_indexes: bool,
     freshness: Mutex<Freshness>,
     /// The last lone join or leave found more than its own lease, where a shortcut only wastes a round trip.
     met_contention: AtomicBool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Topology {
-    Standalone,
-    ReplicaSet,
-    Sharded,
 }
 
 impl MongoStore {
@@ -82,19 +79,24 @@ impl MongoStore {
     }
 
     pub async fn now(&self) -> Result<ServerTime, Failure> {
-        let hello = self.connection.run(doc! { "hello": 1 }).await?;
+        let hello = self.connection.hello().await?;
         document::time(&hello, "localTime").ok_or_else(|| failure::unexpected("hello"))
     }
 
     /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and
     /// events take seconds to pass a mongos.
     pub fn watch(&self, client: &str) -> Option<BoxStream<'static, Notice>> {
-        let database = (self.topology == Topology::ReplicaSet).then(|| self.connection.database().ok())??;
+        let database =
+            (self.topology() == Topology::ReplicaSet).then(|| self.connection.database().ok())??;
         Some(stream::watch(database.collection(&self.collection), client))
     }
 
     pub fn disconnect(&self) {
         self.connection.disconnect();
+    }
+
+    fn topology(&self) -> Topology {
+        self.connection.topology()
     }
 
     async fn find(&self, filter: Document) -> Result<Vec<Document>, Failure> {

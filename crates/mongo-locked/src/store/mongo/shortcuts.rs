@@ -32,7 +32,7 @@ type Shortcuts = Result<Vec<Shortcut>, Failure>;
 impl MongoStore {
     /// The shortcuts for joins and renewals take times from `$$NOW`, which behind a mongos is the wrong clock.
     pub fn sharing(&self) -> Sharing {
-        if self.topology == Topology::Sharded { Sharing::LeavesOnly } else { Sharing::Full }
+        if self.topology() == Topology::Sharded { Sharing::LeavesOnly } else { Sharing::Full }
     }
 
     pub(super) async fn shortcut(&self, writes: &[Write]) -> Shortcuts {
@@ -168,7 +168,8 @@ impl MongoStore {
         stamp
     }
 
-    /// A batched update reports only counts. A write is confirmed by an image that shows its `seq`.
+    /// A batched update reports only counts. A write is confirmed by an image that shows exactly its `seq`.
+    /// A higher one comes from a later write, which a read can show before it is on disk.
     async fn read_back(&self, writes: &[Write]) -> Shortcuts {
         let names: Vec<Name> = writes.iter().map(|write| write.name.clone()).collect();
         let records = self.read(&names).await.map_err(|failure| Failure::doubtful(failure.error))?;
@@ -177,7 +178,7 @@ impl MongoStore {
             let mut ids =
                 change.joins.iter().map(|join| &join.id).chain(change.renewals.iter().map(|r| &r.id));
             let shows =
-                |record: &LockRecord| ids.all(|id| record.lease(id).is_some_and(|l| l.seq >= change.seq));
+                |record: &LockRecord| ids.all(|id| record.lease(id).is_some_and(|l| l.seq == change.seq));
             let record = records.remove(name).filter(shows);
             record.map_or(Shortcut::Missed, |record| Shortcut::Taken(Ok(Written::Record(record))))
         };

@@ -11,6 +11,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::runtime::Runtime;
 
+use super::shortcuts::Shortcut;
 use super::*;
 use crate::rules::change::{Change, Join, Leave, Renew, Revoke};
 use crate::rules::record::{LeaseId, SHARED};
@@ -70,7 +71,10 @@ fn connect() -> (Runtime, MongoStore) {
         let options = uri::parse(&Server::Standalone.fresh_uri()).await.unwrap();
         let (database, collection) = (options.default_database.clone().unwrap(), "locks".to_owned());
         let timeout = Duration::from_mins(1);
-        MongoStore::connect(Settings { options, database, collection, timeout, create_indexes: false }).await
+        let (create_indexes, only_looks, tls_implied_by) = (false, false, None);
+        let settings =
+            Settings { options, database, collection, timeout, create_indexes, only_looks, tls_implied_by };
+        MongoStore::connect(settings).await
     });
     (runtime, store.unwrap())
 }
@@ -194,5 +198,22 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
             }
         }
         panic!("no join was an insert");
+    });
+}
+
+/// A read also shows writes that are not yet on disk, and only the batch itself is known to be.
+#[test]
+fn a_later_copy_of_a_join_does_not_confirm_a_batch() {
+    let (runtime, store) = connect();
+    let (names, change) = ([new_name(), new_name()], crate::rules::change::tests::join("a", 1));
+    let write = |name: &Name, seq| Write {
+        name: name.clone(),
+        change: Change { seq, ..change.clone() },
+        uncontended: true,
+    };
+    runtime.block_on(async {
+        store.write(&[write(&names[0], 2)]).await.remove(0).unwrap();
+        let shortcuts = store.shortcut(&names.map(|name| write(&name, 1))).await.unwrap();
+        assert!(matches!(shortcuts[..], [Shortcut::Missed, Shortcut::Taken(Ok(_))]));
     });
 }

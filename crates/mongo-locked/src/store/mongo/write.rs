@@ -76,7 +76,7 @@ impl MongoStore {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let now = match self.topology {
+            let now = match self.topology() {
                 Topology::Sharded => self.shard_time(write).await,
                 Topology::Standalone | Topology::ReplicaSet => Ok(Some("$$NOW".into())),
             };

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use mongodb::bson::{Document, doc};
+use mongodb::bson::doc;
 use mongodb::options::ServerAddress;
 
-use super::{Check, Finding, MongoStore, Settings, Topology, connect_with, documents, members};
+use super::{Check, Finding, MongoStore, Settings, Topology, connect_with, documents, texts};
 use crate::clock;
 use crate::error::{ErrorKind, Result};
 use crate::rules::limits::DEFAULT_TTL;
@@ -14,30 +14,34 @@ use crate::rules::time::{Moment, millis};
 use crate::rules::timeline::{margin, waiting_term};
 
 const CHECK: Check = Check("clocks");
+const FIX: &str = "synchronise the servers' clocks with NTP";
 const SAMPLES: usize = 5;
 
 /// A server's clock minus our monotonic one, in milliseconds. A round trip leaves it uncertain.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Offset {
     host: String,
     least: i64,
     most: i64,
 }
 
-pub(super) async fn check(store: &MongoStore, settings: &Settings, hello: &Document) -> Vec<Finding> {
-    let hosts = match store.topology {
-        Topology::Standalone => Vec::new(),
-        Topology::ReplicaSet => members(hello).map(str::to_owned).collect(),
-        Topology::Sharded => match cluster_hosts(settings).await {
-            Ok(hosts) => hosts,
+pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Vec<Finding> {
+    let listed = |role| texts(&store.hello, role).map(str::to_owned).collect::<Vec<_>>();
+    // A router, or a member that cannot become the primary, never judges a lease.
+    let (judges, bystanders) = match store.topology() {
+        Topology::Standalone | Topology::ReplicaSet => (listed("hosts"), listed("passives")),
+        Topology::Sharded => match shard_members(settings).await {
+            Ok(members) => (members, settings.options.hosts.iter().map(ToString::to_string).collect()),
             Err(error) => return vec![CHECK.unknown(&error, "listShards")],
         },
     };
+    let hosts = [&judges[..], &bystanders[..]].concat();
     if hosts.len() < 2 {
         return vec![CHECK.ok("one server, so one clock")];
     }
     let (mut offsets, mut findings) = (Vec::new(), Vec::new());
-    for (host, offset) in hosts.iter().zip(join_all(hosts.iter().map(|host| measure(settings, host))).await) {
+    let measured = join_all(hosts.iter().map(|host| measure(settings, host, SAMPLES))).await;
+    for (host, offset) in hosts.iter().zip(measured) {
         match offset {
             Ok(offset) => offsets.push(offset),
             Err(error) => findings.push(CHECK.warn(
@@ -46,21 +50,33 @@ pub(super) async fn check(store: &MongoStore, settings: &Settings, hello: &Docum
             )),
         }
     }
-    judge(&offsets).into_iter().chain(findings).collect()
+    let of_judges: Vec<_> = offsets.iter().filter(|offset| judges.contains(&offset.host)).cloned().collect();
+    failure(&of_judges).or_else(|| advice(&offsets)).into_iter().chain(findings).collect()
 }
 
-/// The routers, by whose clocks `status` reads, and the members of every shard.
-async fn cluster_hosts(settings: &Settings) -> Result<Vec<String>> {
+/// The failure that `check` would find on a replica set, at the price of one short visit to each member. One
+/// that is down must not hold up a connect, and a direct connection is to reach no other.
+pub(super) async fn check_briefly(store: &MongoStore, settings: &Settings) -> Option<Finding> {
+    const PATIENCE: Duration = Duration::from_secs(1);
+
+    let members: Vec<&str> = texts(&store.hello, "hosts").collect();
+    if members.len() < 2 || settings.options.direct_connection == Some(true) {
+        return None;
+    }
+    let visits = members.iter().map(|host| tokio::time::timeout(PATIENCE, measure(settings, host, 1)));
+    failure(&join_all(visits).await.into_iter().flatten().flatten().collect::<Vec<_>>())
+}
+
+async fn shard_members(settings: &Settings) -> Result<Vec<String>> {
     let admin = connect_with(settings, |settings| settings.database = "admin".into()).await?;
     let reply = admin.connection.run(doc! { "listShards": 1 }).await?;
     // Each reads "set/host,host".
     let shards =
         documents(&reply, "shards").filter_map(|shard| shard.get_str("host").ok()?.rsplit('/').next());
-    let routers = settings.options.hosts.iter().map(ToString::to_string);
-    Ok(routers.chain(shards.flat_map(|hosts| hosts.split(',').map(str::to_owned))).collect())
+    Ok(shards.flat_map(|hosts| hosts.split(',').map(str::to_owned)).collect())
 }
 
-async fn measure(settings: &Settings, host: &str) -> Result<Offset> {
+async fn measure(settings: &Settings, host: &str, samples: usize) -> Result<Offset> {
     let address = ServerAddress::parse(host).map_err(|error| super::super::failure::of_driver(&error))?;
     let server = connect_with(settings, |Settings { options, .. }| {
         options.hosts = vec![address];
@@ -73,7 +89,7 @@ async fn measure(settings: &Settings, host: &str) -> Result<Offset> {
     .await?;
     let now = || millis(clock::now() - Moment::ORIGIN);
     let mut offset = Offset { host: host.to_owned(), least: i64::MIN, most: i64::MAX };
-    for _ in 0..SAMPLES {
+    for _ in 0..samples {
         let (sent, time, received) = (now(), server.now().await?.0, now());
         // Both clocks are cut to whole milliseconds.
         offset.least = offset.least.max(time.saturating_sub(received + 1));
@@ -82,29 +98,36 @@ async fn measure(settings: &Settings, host: &str) -> Result<Offset> {
     Ok(offset)
 }
 
-/// Only skew that the round trips cannot explain counts against the servers.
-fn judge(offsets: &[Offset]) -> Option<Finding> {
-    let ahead = offsets.get(1).and(offsets.iter().max_by_key(|offset| offset.least))?;
-    let behind = offsets.iter().min_by_key(|offset| offset.most)?;
-    let gap = |high: i64, low| Duration::from_millis(high.saturating_sub(low).try_into().unwrap_or_default());
-    let skew = gap(ahead.least, behind.most);
-    let detail = format!("{} is {skew:.1?} ahead of {}", ahead.host, behind.host);
-    let fix = "synchronise the servers' clocks with NTP";
-    let (widest, after_waiting) = (margin(Duration::MAX), margin(waiting_term(DEFAULT_TTL)));
-    Some(if skew > widest {
-        let detail =
-            format!("{detail}, beyond the widest margin of {widest:?}; a failover can give two holders");
-        CHECK.fail(ErrorKind::Incompatible, detail, fix)
-    } else if skew > after_waiting {
+fn failure(offsets: &[Offset]) -> Option<Finding> {
+    let widest = margin(Duration::MAX);
+    let (_, detail) = skew(offsets).filter(|(skew, _)| *skew > widest)?;
+    let detail =
+        format!("{detail}, beyond the widest margin of {widest:?}, so a failover can give two holders");
+    Some(CHECK.fail(ErrorKind::Incompatible, detail, FIX))
+}
+
+fn advice(offsets: &[Offset]) -> Option<Finding> {
+    let ((skew, detail), after_waiting) = (skew(offsets)?, margin(waiting_term(DEFAULT_TTL)));
+    if skew > after_waiting {
         let detail =
             format!("{detail}, beyond the {after_waiting:?} margin of a lease that has just left the queue");
-        CHECK.warn(detail, fix)
-    } else {
-        let (highest, lowest) =
-            (offsets.iter().map(|o| o.most).max()?, offsets.iter().map(|o| o.least).min()?);
-        let (count, bound) = (offsets.len(), gap(highest, lowest));
-        CHECK.ok(format_args!("{count} servers agree within {bound:?}; the margin is a fifth of the TTL"))
-    })
+        return Some(CHECK.warn(detail, FIX));
+    }
+    let (highest, lowest) = (offsets.iter().map(|o| o.most).max()?, offsets.iter().map(|o| o.least).min()?);
+    let (count, bound) = (offsets.len(), gap(highest, lowest));
+    Some(CHECK.ok(format_args!("{count} servers agree within {bound:?}; the margin is a fifth of the TTL")))
+}
+
+/// The skew that the round trips cannot explain, and between which servers it is.
+fn skew(offsets: &[Offset]) -> Option<(Duration, String)> {
+    let ahead = offsets.get(1).and(offsets.iter().max_by_key(|offset| offset.least))?;
+    let behind = offsets.iter().min_by_key(|offset| offset.most)?;
+    let skew = gap(ahead.least, behind.most);
+    Some((skew, format!("{} is {skew:.1?} ahead of {}", ahead.host, behind.host)))
+}
+
+fn gap(high: i64, low: i64) -> Duration {
+    Duration::from_millis(high.saturating_sub(low).try_into().unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -114,7 +137,8 @@ mod tests {
 
     fn verdict(spans: &[(i64, i64)]) -> Option<Verdict> {
         let offset = |&(least, most)| Offset { host: String::new(), least, most };
-        judge(&spans.iter().map(offset).collect::<Vec<_>>()).map(|finding| finding.verdict)
+        let offsets: Vec<_> = spans.iter().map(offset).collect();
+        failure(&offsets).or_else(|| advice(&offsets)).map(|finding| finding.verdict)
     }
 
     #[test]

@@ -1,80 +1,95 @@
-//! Can locks live in this collection?
+//! Is the collection an ordinary one, in an ordinary database? The answer must not depend on more than `find`,
+//! since that is all that an application's user may have.
 
 use mongodb::bson::{Document, doc};
 
-use super::super::setup::{is_clean_up_index, objection};
-use super::{Check, Finding, MongoStore, Settings};
+use super::{Check, Finding, MongoStore, Settings, Topology, documents, find_nothing};
 use crate::error::{ErrorKind, Result};
+use crate::store::Failure;
 
-const COLLECTION: Check = Check("collection");
-const COLLATION: Check = Check("collation");
-const INDEXES: Check = Check("indexes");
+const CHECK: Check = Check("collection");
 
-const MOVE: &str = "give every process another collection";
+pub(super) const MOVE: &str = "give every process another collection";
 
-pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Vec<Finding> {
-    let kind = kind(store).await.unwrap_or_else(|error| COLLECTION.unknown(&error, "listCollections"));
-    let mut findings = vec![kind];
-    match store.indexes().await {
-        Ok(indexes) => {
-            // The index on `_id` has the collection's default collation.
-            let (id, others): (Vec<_>, Vec<_>) =
-                indexes.iter().partition(|index| index.get_str("name").ok() == Some("_id_"));
-            findings.push(match id.into_iter().find_map(objection) {
-                Some(objection) => refusal(COLLATION, &objection),
-                None => COLLATION.ok("names are compared exactly"),
-            });
-            let refusals: Vec<_> = others.into_iter().filter_map(objection).collect();
-            findings.extend(refusals.iter().map(|objection| refusal(INDEXES, objection)));
-            findings.extend(refusals.is_empty().then(|| clean_up(&indexes, settings)));
-        }
-        Err(error) => findings.extend([COLLATION, INDEXES].map(|check| check.unknown(&error, "listIndexes"))),
+pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Finding {
+    if let Some(objection) = store.topology().objection_to(&settings.database) {
+        return CHECK.fail(ErrorKind::Incompatible, objection, "give every process another database");
     }
-    findings
+    examine(store, settings).await.unwrap_or_else(|error| CHECK.unknown(&error, "find"))
 }
 
-async fn kind(store: &MongoStore) -> Result<Finding> {
-    let list = doc! { "listCollections": 1, "filter": { "name": &store.collection } };
-    let Some(entry) = store.connection.collect(list).await?.pop() else {
-        return Ok(COLLECTION.warn(
+async fn examine(store: &MongoStore, settings: &Settings) -> Result<Finding> {
+    let Some(entry) = entry(store).await? else {
+        return Ok(CHECK.warn(
             "it does not exist, so nobody has locked here",
             "if you expected locks, check the database and collection; otherwise the first lock creates it",
         ));
     };
-    let options = entry.get_document("options").cloned().unwrap_or_default();
-    let unfit = |detail: &str| COLLECTION.fail(ErrorKind::Incompatible, detail, MOVE);
-    Ok(match entry.get_str("type").unwrap_or("collection") {
-        "collection" if options.get_bool("capped").ok() == Some(true) => {
-            unfit("it is capped, and would drop held locks")
-        }
-        "collection" if options.contains_key("validator") => COLLECTION.warn(
-            "it has a validator, which may refuse lock documents",
-            format_args!("remove it, or {MOVE}"),
-        ),
-        "collection" => COLLECTION.ok("an ordinary collection"),
-        other => unfit(&format!("it is a {other}")),
+    let options = entry.get_document("options").ok();
+    let unfit = |detail: &str| CHECK.fail(ErrorKind::Incompatible, detail, MOVE);
+    let kind = entry.get_str("type").unwrap_or("collection");
+    Ok(if kind != "collection" {
+        unfit(&format!("it is a {kind}, and not an ordinary collection"))
+    } else if is_capped(store, options).await? {
+        unfit("it is capped, and would drop held locks")
+    } else if store.topology() == Topology::Sharded && has_another_shard_key(store, settings).await? {
+        unfit("it is sharded by something other than _id, so two shards could each grant a lock")
+    } else if options.is_some_and(|options| options.contains_key("validator")) {
+        CHECK
+            .warn("it has a validator, which may refuse lock documents", format_args!("remove it, or {MOVE}"))
+    } else {
+        CHECK.ok("an ordinary collection")
     })
 }
 
-/// An objection reads "has this fault; do that".
-fn refusal(check: Check, objection: &str) -> Finding {
-    let (fault, fix) = objection.rsplit_once("; ").unwrap_or((objection, MOVE));
-    check.fail(ErrorKind::Incompatible, format_args!("the collection {fault}"), fix)
+/// What `listCollections` says of it. A user without that privilege gets only its name and its type.
+async fn entry(store: &MongoStore) -> Result<Option<Document>> {
+    let mut list = doc! { "listCollections": 1, "filter": { "name": &store.collection } };
+    let mut entries = store.connection.collect(list.clone()).await;
+    if entries.as_ref().is_err_and(is_unauthorized) {
+        list.extend(doc! { "nameOnly": true, "authorizedCollections": true });
+        entries = store.connection.collect(list).await;
+    }
+    Ok(entries?.pop())
 }
 
-fn clean_up(indexes: &[Document], Settings { database, collection, .. }: &Settings) -> Finding {
-    if indexes.is_empty() {
-        INDEXES.ok("none yet; the first client creates the TTL index")
-    } else if indexes.iter().any(is_clean_up_index) {
-        INDEXES.ok("the TTL index on purgeAt removes idle documents")
-    } else {
-        INDEXES.warn(
-            "there is no TTL index on purgeAt, so idle documents are never removed",
-            format_args!(
-                "db.getSiblingDB({database:?}).getCollection({collection:?}).createIndex({{ purgeAt: 1 }}, \
-                 {{ expireAfterSeconds: 0, partialFilterExpression: {{ v: {} }} }})",
-                super::super::document::FORMAT
-            ),
-        )
+async fn is_capped(store: &MongoStore, options: Option<&Document>) -> Result<bool> {
+    if let Some(options) = options {
+        return Ok(options.get_bool("capped").ok() == Some(true));
     }
+    // Only a capped collection can be tailed.
+    let mut tail = find_nothing(store);
+    tail.insert("tailable", true);
+    match store.connection.open_cursor(tail).await {
+        Ok(()) => Ok(true),
+        Err(failure) if failure.error.kind() == ErrorKind::Incompatible => Ok(false),
+        Err(failure) => Err(failure.error),
+    }
+}
+
+/// MongoDB keeps `_id` unique only within a shard.
+async fn has_another_shard_key(
+    store: &MongoStore,
+    Settings { database, collection, .. }: &Settings,
+) -> Result<bool> {
+    let find = doc! { "find": "collections", "filter": { "_id": format!("{database}.{collection}") } };
+    match store.connection.collect_in("config", find).await {
+        Ok(entries) => {
+            let keys = entries.iter().filter_map(|entry| entry.get_document("key").ok());
+            Ok(keys.flat_map(Document::keys).any(|key| key != "_id"))
+        }
+        // Without the cluster's catalogue, the key still shows in a query by `_id` that goes to several shards.
+        Err(failure) if is_unauthorized(&failure) => {
+            let explain = doc! { "explain": find_nothing(store), "verbosity": "queryPlanner" };
+            let reply = store.connection.run(explain).await?;
+            let plan =
+                reply.get_document("queryPlanner").and_then(|planner| planner.get_document("winningPlan"));
+            Ok(plan.is_ok_and(|plan| documents(plan, "shards").count() > 1))
+        }
+        Err(failure) => Err(failure.error),
+    }
+}
+
+fn is_unauthorized(failure: &Failure) -> bool {
+    failure.error.kind() == ErrorKind::Unauthorized
 }

@@ -1,15 +1,19 @@
-//! What `mongo-locked doctor` checks. Nothing here writes.
+//! Can locks live here? `mongo-locked doctor` shows every check, and `connect` refuses a place that fails one,
+//! so the two cannot disagree. Nothing here changes anything.
 
 mod clocks;
 mod collection;
+mod finding;
+mod indexes;
 mod privileges;
-
-use std::fmt::Display;
+mod topology;
 
 use futures_util::StreamExt;
 use mongodb::bson::{Bson, Document, doc};
 use serde::Serialize;
 
+use self::finding::Check;
+pub use self::finding::{Finding, Verdict};
 use super::{MongoStore, Settings, Topology};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::Notice;
@@ -24,63 +28,6 @@ pub struct Checkup {
     pub findings: Vec<Finding>,
 }
 
-/// The result of one check.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "for the command line only")]
-pub struct Finding {
-    pub check: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-    pub fix: Option<String>,
-}
-
-/// How much a finding matters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    /// Nothing to do.
-    Ok,
-    /// Locks work, at some cost or risk.
-    Warn,
-    /// Locks do not work, or are not safe.
-    #[serde(untagged, serialize_with = "fail")]
-    Fail(ErrorKind),
-}
-
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes the field by reference")]
-fn fail<S: serde::Serializer>(_: &ErrorKind, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str("fail")
-}
-
-/// The name of a check, and the ways that it can come out.
-#[derive(Clone, Copy)]
-struct Check(&'static str);
-
-impl Check {
-    fn ok(self, detail: impl Display) -> Finding {
-        Finding { check: self.0, verdict: Verdict::Ok, detail: detail.to_string(), fix: None }
-    }
-
-    fn warn(self, detail: impl Display, fix: impl Display) -> Finding {
-        Finding { verdict: Verdict::Warn, fix: Some(fix.to_string()), ..self.ok(detail) }
-    }
-
-    fn fail(self, kind: ErrorKind, detail: impl Display, fix: impl Display) -> Finding {
-        Finding { verdict: Verdict::Fail(kind), ..self.warn(detail, fix) }
-    }
-
-    /// The check could not be made. `action` is the privilege that it takes.
-    fn unknown(self, error: &Error, action: &str) -> Finding {
-        match error.kind() {
-            ErrorKind::Unauthorized => self.warn(
-                format_args!("not checked, since the user lacks {action}"),
-                format_args!("run doctor as a user who has {action}"),
-            ),
-            kind => self.fail(kind, error, "deal with that cause, and run doctor again"),
-        }
-    }
-}
-
 impl Checkup {
     pub(crate) async fn of(settings: &Settings, store: Result<MongoStore>) -> Self {
         let findings = examine(settings, store).await.unwrap_or_else(|error| vec![unreachable(&error)]);
@@ -93,20 +40,59 @@ impl Checkup {
     }
 }
 
+/// A place that `connect` accepts.
+pub(crate) struct Admitted {
+    pub has_clean_up_index: bool,
+}
+
+/// Refuses a place that cannot keep the guarantees, with the cause.
+///
+/// The checks that can only warn are left out. So is the right to write, since a client may only want to read.
+pub(crate) async fn admit(store: &MongoStore, settings: &Settings) -> Result<Admitted> {
+    let refuse = |finding: Finding| match finding {
+        Finding { verdict: Verdict::Fail(kind), detail, fix, .. } => {
+            let message = format!("cannot lock in {}.{}: {detail}", settings.database, settings.collection);
+            Err(fix.into_iter().fold(Error::new(kind, message), Error::noting))
+        }
+        _ => Ok(()),
+    };
+    // One command after another, so that they need only one connection.
+    let place = async {
+        if !settings.only_looks {
+            refuse(topology::check(store).await)?;
+        }
+        refuse(collection::check(store, settings).await)?;
+        let listed = indexes::list(store).await;
+        if listed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unauthorized) {
+            // Listing is a privilege of its own. A user who may not even read cannot lock.
+            store.connection.collect(find_nothing(store)).await?;
+        }
+        indexes::check(&listed, settings).into_iter().try_for_each(refuse)?;
+        Ok(Admitted { has_clean_up_index: listed.iter().flatten().any(indexes::is_clean_up_index) })
+    };
+    let clocks = async {
+        let finding = if settings.only_looks { None } else { clocks::check_briefly(store, settings).await };
+        finding.map_or(Ok(()), refuse)
+    };
+    Ok(tokio::try_join!(place, clocks)?.0)
+}
+
 async fn examine(settings: &Settings, store: Result<MongoStore>) -> Result<Vec<Finding>> {
     let store = store?;
     let start = std::time::Instant::now();
-    let hello = store.connection.run(doc! { "hello": 1 }).await?;
+    store.now().await?;
     let connection = Check("connection").ok(format_args!("a round trip takes {:.1?}", start.elapsed()));
-    let (version, privileges, collection, waiting, clocks) = tokio::join!(
+    let (version, topology, privileges, collection, listed, waiting, clocks) = tokio::join!(
         version(&store),
+        topology::check(&store),
         privileges::check(&store, settings),
         collection::check(&store, settings),
+        indexes::list(&store),
         waiting(&store),
-        clocks::check(&store, settings, &hello),
+        clocks::check(&store, settings),
     );
-    let first = [connection, version, topology(store.topology, &hello), privileges];
-    Ok(first.into_iter().chain(collection).chain([waiting]).chain(clocks).collect())
+    let first = [connection, version, topology, privileges, collection];
+    Ok(first.into_iter().chain(indexes::check(&listed, settings)).chain([waiting]).chain(clocks).collect())
 }
 
 fn unreachable(error: &Error) -> Finding {
@@ -125,26 +111,6 @@ async fn version(store: &MongoStore) -> Finding {
     Check("version").ok(format_args!("MongoDB {}", build.get_str("version").unwrap_or("5.0 or later")))
 }
 
-fn topology(topology: Topology, hello: &Document) -> Finding {
-    let check = Check("topology");
-    let (set, members) = (hello.get_str("setName").unwrap_or_default(), members(hello).count());
-    let described = format!("replica set {set:?} with {members} data member{}", plural(members));
-    match topology {
-        Topology::Standalone => check.ok("a standalone server, so no lock is granted while it is down"),
-        Topology::Sharded => check.ok("a sharded cluster"),
-        Topology::ReplicaSet if hello.get_bool("isWritablePrimary").ok() != Some(true) => check.fail(
-            ErrorKind::Unavailable,
-            format_args!("{described}, but this member is not its primary"),
-            "take directConnection out of the URI",
-        ),
-        Topology::ReplicaSet if texts(hello, "arbiters").next().is_some() => check.warn(
-            format_args!("{described} and an arbiter, which cannot acknowledge a majority write"),
-            "replace the arbiter with a data member, so that locks survive the loss of one",
-        ),
-        Topology::ReplicaSet => check.ok(described),
-    }
-}
-
 async fn waiting(store: &MongoStore) -> Finding {
     let check = Check("waiting");
     let Some(mut notices) = store.watch("doctor") else {
@@ -159,9 +125,9 @@ async fn waiting(store: &MongoStore) -> Finding {
     }
 }
 
-/// The members of a replica set that hold data and are not hidden.
-fn members(hello: &Document) -> impl Iterator<Item = &str> {
-    texts(hello, "hosts").chain(texts(hello, "passives"))
+/// No lock has the empty name.
+fn find_nothing(store: &MongoStore) -> Document {
+    doc! { "find": &store.collection, "filter": { "_id": "" } }
 }
 
 fn texts<'a>(document: &'a Document, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -172,27 +138,9 @@ fn documents<'a>(document: &'a Document, key: &str) -> impl Iterator<Item = &'a 
     document.get_array(key).into_iter().flatten().filter_map(Bson::as_document)
 }
 
-fn plural(count: usize) -> &'static str {
-    if count == 1 { "" } else { "s" }
-}
-
 /// A connection like ours, to another database or server.
 async fn connect_with(settings: &Settings, change: impl FnOnce(&mut Settings)) -> Result<MongoStore> {
     let mut settings = settings.clone();
     change(&mut settings);
     Box::pin(MongoStore::connect(settings)).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_arbiter_is_a_warning() {
-        let hello =
-            doc! { "setName": "rs", "isWritablePrimary": true, "hosts": ["a", "b"], "arbiters": ["c"] };
-        let finding = topology(Topology::ReplicaSet, &hello);
-        assert_eq!(finding.verdict, Verdict::Warn);
-        assert!(finding.detail.contains("2 data members and an arbiter"), "{finding:?}");
-    }
 }

@@ -2,7 +2,7 @@
 
 use mongodb::bson::{Document, doc};
 
-use super::{Check, Finding, MongoStore, Settings, documents, texts};
+use super::{Check, Finding, MongoStore, Settings, documents, find_nothing, texts};
 use crate::error::ErrorKind;
 
 const CHECK: Check = Check("privileges");
@@ -39,7 +39,7 @@ pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Finding {
 }
 
 async fn anonymous(store: &MongoStore) -> Finding {
-    match store.connection.collect(doc! { "find": &store.collection, "filter": { "_id": "" } }).await {
+    match store.connection.collect(find_nothing(store)).await {
         Ok(_) => CHECK.ok("the server asks for no credentials"),
         Err(failure) if failure.error.kind() == ErrorKind::Unauthorized => CHECK.fail(
             ErrorKind::Unauthorized,

@@ -1,0 +1,112 @@
+//! One grant, shared by the callers that have entered it. The lock is released when the last body lets go.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::locks::Locks;
+use crate::engine::Ticket;
+use crate::engine::hold::Hold;
+use crate::error::{Error, LossReason, Result};
+use crate::sync::Locking;
+
+pub(super) struct Grant {
+    pub locks: Locks,
+    pub ticket: Ticket,
+    pub hold: Arc<Hold>,
+    pub limit: u32,
+    keepers: Mutex<Keepers>,
+}
+
+/// The shares that keep the lock.
+struct Keepers {
+    count: usize,
+    /// A success of `once`, which the release will mark whenever it comes.
+    remember: Option<Duration>,
+}
+
+/// One caller's part in a grant.
+pub(super) struct Share {
+    pub grant: Arc<Grant>,
+    pub role: Role,
+    has_ended: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Keeps the lock until it ends: the caller that was granted it, or a re-entrant body.
+    Keeper,
+    /// A keeper for the body of `once`. Only the release can mark its success, so it cannot let go early.
+    Job,
+    /// A re-entrant lease with no body. Its caller need not release it, so it cannot keep the lock, and is
+    /// lost if it outlives the keepers.
+    Guest,
+}
+
+impl Share {
+    pub fn first(locks: Locks, ticket: Ticket, hold: Arc<Hold>, limit: u32, role: Role) -> Self {
+        let keepers = Mutex::new(Keepers { count: 1, remember: None });
+        let grant = Arc::new(Grant { locks, ticket, hold, limit, keepers });
+        Self { grant, role, has_ended: false.into() }
+    }
+
+    /// A share for an inner caller, unless the last keeper has just let go.
+    pub fn another(&self, role: Role) -> Option<Self> {
+        let mut keepers = self.grant.keepers.locked();
+        (keepers.count > 0).then(|| {
+            keepers.count += usize::from(role != Role::Guest);
+            Self { grant: self.grant.clone(), role, has_ended: false.into() }
+        })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
+
+    /// Ends this share at the call. If no keeper is left, the future waits for the release, at most `patience`.
+    pub fn end(
+        &self,
+        remember: Option<Duration>,
+        patience: Duration,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        /// There is little to gain from waiting to release what is already lost.
+        const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
+
+        let Grant { ticket, hold, .. } = &*self.grant;
+        let verdict = match hold.ending() {
+            Some(reason) if self.role == Role::Guest && !self.has_ended() => {
+                Err(Error::lost(&hold.name, reason))
+            }
+            _ => hold.verdict(),
+        };
+        let patience = if verdict.is_ok() { patience } else { patience.min(PATIENCE_WHEN_LOST) };
+        let release = self.leave(remember, |remember| ticket.release(hold, remember, patience));
+        async move {
+            match release {
+                Some(release) => release.await,
+                None => verdict,
+            }
+        }
+    }
+
+    /// As `end`, with nobody to wait for the release.
+    pub fn give_up(&self) {
+        self.leave(None, |remember| {
+            self.grant.hold.end(LossReason::Released);
+            self.grant.ticket.give_up(remember);
+        });
+    }
+
+    /// Counts this share out, once, and calls `release` if no keeper is left.
+    fn leave<T>(&self, remember: Option<Duration>, release: impl FnOnce(Option<Duration>) -> T) -> Option<T> {
+        let mut keepers = self.grant.keepers.locked();
+        let had_ended = self.has_ended.swap(true, Ordering::Relaxed);
+        if self.role == Role::Guest {
+            return None;
+        }
+        keepers.count -= usize::from(!had_ended);
+        keepers.remember = keepers.remember.or(remember);
+        // Under the lock, so that of two keepers that end together only the last sends the first release.
+        (keepers.count == 0).then(|| release(keepers.remember))
+    }
+}
