@@ -1,5 +1,6 @@
 // `npm run matrix [-- VERSION...]` runs the contract, and the tests of the pipelines and the stored format, on
-// each version of MongoDB: standalone, as a replica set, and on two shards with chunks moving.
+// each version of MongoDB: standalone, as a replica set, and on two shards with chunks moving. It also crashes
+// each version and stalls its journal, and tries the places that must be refused.
 
 import { spawnSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
@@ -7,24 +8,27 @@ import { fileURLToPath } from 'node:url';
 const versions = process.argv.length > 2 ? process.argv.slice(2) : ['5.0', '7.0', '8.0', '8.3'];
 const suites = ['--lib', '--test', 'contract', '--test', 'contract-sharded', '--test', 'stored'];
 const withoutServer = ['--skip', 'simulation::', '--skip', 'memory::'];
+const nodeTests = ['faults/journal', 'cli/places'];
+
+const commands = [
+  ['cargo', 'test', '--workspace', '--no-fail-fast', ...suites, '--', ...withoutServer],
+  [process.execPath, 'scripts/test.mjs', ...nodeTests],
+  [process.execPath, 'scripts/test.mjs', '--checks', ...nodeTests],
+];
 
 const results = versions.map((version) => {
   console.log(`\nMongoDB ${version}`);
-  const { status } = spawnSync(
-    'cargo',
-    ['test', '--workspace', '--no-fail-fast', ...suites, '--', ...withoutServer],
-    {
-      cwd: fileURLToPath(new URL('..', import.meta.url)),
-      env: {
-        RUST_TEST_THREADS: '4',
-        ...process.env,
-        MONGO_LOCKED_TEST_VERSION: version,
-        MONGOD_BIN: undefined,
-      },
-      stdio: 'inherit',
-    },
+  const cwd = fileURLToPath(new URL('..', import.meta.url));
+  const env = {
+    RUST_TEST_THREADS: '4',
+    ...process.env,
+    MONGO_LOCKED_TEST_VERSION: version,
+    MONGOD_BIN: undefined,
+  };
+  const outcomes = commands.map(([program = '', ...args]) =>
+    spawnSync(program, args, { cwd, env, stdio: 'inherit' }),
   );
-  return { version, passed: status === 0 };
+  return { version, passed: outcomes.every(({ status }) => status === 0) };
 });
 
 for (const { version, passed } of results) console.log(`MongoDB ${version}: ${passed ? 'passed' : 'FAILED'}`);

@@ -4,11 +4,19 @@ const CORE = 'crates/mongo-locked/src';
 
 export const BUGS = {
   'w-1': {
-    file: `${CORE}/store/mongo/connection.rs`,
-    replace: '"w": "majority"',
-    with: '"w": 1',
+    file: `${CORE}/store/mongo/topology.rs`,
+    replace: 'doc! { "w": "majority", "j": true }',
+    with: 'doc! { "w": 1, "j": true }',
     faults: ['isolate-primary'],
     calm: '2s',
+  },
+  unjournaled: {
+    file: `${CORE}/store/mongo/topology.rs`,
+    replace: 'doc! { "w": 1, "j": true }',
+    with: 'doc! { "w": "majority" }',
+    topology: 'standalone',
+    faults: ['crash', 'stall-and-crash'],
+    calm: '1s',
   },
   'deadline-from-reply': {
     file: `${CORE}/engine/line/replies.rs`,

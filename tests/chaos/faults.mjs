@@ -91,10 +91,30 @@ const outage = (begin, end) => async (primary, random) => {
   await primary[end]();
 };
 
-export const SERVER_FAULTS = {
+const PRIMARY_FAULTS = {
   'kill-primary': outage('kill', 'start'),
   'freeze-primary': outage('freeze', 'thaw'),
   'isolate-primary': outage('isolate', 'rejoin'),
   // Refused if no secondary catches up in time.
   'step-down': (primary) => primary.stepDown({ seconds: 3 }).catch(() => false),
 };
+
+/** A crash with writes that were made and not yet flushed. Any that was acknowledged is then forgotten. */
+async function crashWithStalledJournal(server, random) {
+  await server.stallJournal();
+  await pause(random.between(20, 400));
+  await server.crash();
+}
+
+const STANDALONE_FAULTS = {
+  crash: (server) => server.crash(),
+  'stall-and-crash': crashWithStalledJournal,
+  async 'stall-journal'(server, random) {
+    const resume = await server.stallJournal();
+    await pause(aWhile(random));
+    await resume();
+  },
+};
+
+/** By topology. Each is given the primary, or the only server. */
+export const SERVER_FAULTS = { 'replica-set': PRIMARY_FAULTS, standalone: STANDALONE_FAULTS };

@@ -11,13 +11,15 @@ import { drawTimeline } from './timeline.mjs';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
-const FAULTS = Object.keys({ ...CLIENT_FAULTS, ...SERVER_FAULTS });
+const TOPOLOGIES = Object.keys(SERVER_FAULTS);
+const faultsOn = (topology) => Object.keys({ ...CLIENT_FAULTS, ...SERVER_FAULTS[topology] });
 
 const USAGE = `Usage: npm run chaos -- [OPTIONS]
 
   --seed N         fixes the choice of jobs and faults, but not their timing (default: random)
   --duration D     how long the faults go on, such as 90s or 30m (default: 1m)
-  --faults A,B     only these (default: all): ${FAULTS.join(', ')}
+  --topology T     where the locks are: ${TOPOLOGIES.join(' or ')} (default: ${TOPOLOGIES[0]})
+  --faults A,B     only these (default: all): ${[...new Set(TOPOLOGIES.flatMap(faultsOn))].join(', ')}
   --calm D         the mean time between two faults of one target (default: 10s)
   --svg FILE       where to draw 30 s of the run (default: target/chaos.svg)
   --svg-from D     when those 30 s start (default: 0s)
@@ -32,7 +34,8 @@ function readOptions() {
     options: {
       seed: text(String(randomInt(2 ** 31))),
       duration: text('1m'),
-      faults: text(FAULTS.join()),
+      topology: text(TOPOLOGIES[0]),
+      faults: { type: 'string' },
       calm: text('10s'),
       svg: text(resolve(TARGET, 'chaos.svg')),
       'svg-from': text('0s'),
@@ -45,9 +48,11 @@ function readOptions() {
     if (!number) throw new Error(`--${option} takes a duration such as 90s or 30m, not ${values[option]}`);
     return Math.round(number * { '': 1, s: 1, m: 60, min: 60, h: 3600 }[unit] * 1000);
   };
-  const faults = values.faults.split(',').filter(Boolean);
-  const unknown = faults.find((fault) => !FAULTS.includes(fault));
-  if (unknown) throw new Error(`There is no fault called ${unknown}`);
+  const { topology } = values;
+  if (!TOPOLOGIES.includes(topology)) throw new Error(`There is no topology called ${topology}`);
+  const faults = values.faults?.split(',').filter(Boolean) ?? faultsOn(topology);
+  const unknown = faults.find((fault) => !faultsOn(topology).includes(fault));
+  if (unknown) throw new Error(`There is no fault called ${unknown} for --topology ${topology}`);
   const [duration, calm, windowStart] = ['duration', 'calm', 'svg-from'].map(milliseconds);
   if (windowStart >= duration) throw new Error('--duration must be longer than --svg-from');
   const binaries = resolve(TARGET, 'debug');
@@ -94,7 +99,9 @@ async function main(options) {
   if (!options['no-build']) await build({ debug: true });
   const { Run } = await import('./run.mjs');
   const run = new Run(options);
-  console.log(`Chaos for ${options.duration / 1000} s with --seed ${options.seed}`);
+  console.log(
+    `Chaos for ${options.duration / 1000} s with --seed ${options.seed} --topology ${options.topology}`,
+  );
   try {
     await run.start();
     setInterval(showProgress, Math.max(options.duration / 30, 15_000), run).unref();

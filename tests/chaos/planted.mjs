@@ -39,7 +39,7 @@ function copySource() {
 }
 
 /** The summary's line on violations, from the first run that breaks the rule of exclusion. */
-function hunt({ faults, calm }) {
+function hunt({ topology = 'replica-set', faults, calm }) {
   for (const seed of SEEDS) {
     const args = [
       ...(seed === SEEDS[0] ? [] : ['--no-build']),
@@ -47,6 +47,8 @@ function hunt({ faults, calm }) {
       seed,
       '--duration',
       '25s',
+      '--topology',
+      topology,
       '--faults',
       faults.join(),
       '--calm',

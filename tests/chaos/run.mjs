@@ -1,4 +1,4 @@
-// One chaos run: workers take locks on a replica set while faults strike them and it.
+// One chaos run: workers take locks on a replica set or a standalone server while faults strike them and it.
 
 import { setTimeout as pause } from 'node:timers/promises';
 import { connect } from 'mongo-locked';
@@ -18,26 +18,32 @@ const WINDOW = 30_000;
 /** Servers log every connection and slow write, which over a long run would fill their RAM disk. */
 const QUIET = ['--quiet', '--slowms=600000'];
 
+const DEPLOYMENTS = {
+  'replica-set': () =>
+    replicaSet({ members: 3, electionTimeout: ELECTION_TIMEOUT, isolable: true, args: QUIET }),
+  standalone: () => standalone({ testCommands: true, args: QUIET }),
+};
+
 export class Run {
   #options;
   #jobsMade = 0;
   #endsAt = 0;
 
-  /** Takes `{ seed, duration, faults, calm, windowStart, binaries }`. */
+  /** Takes `{ seed, topology, duration, faults, calm, windowStart, binaries }`. */
   constructor(options) {
     this.#options = options;
   }
 
   async start() {
-    const { binaries, faults } = this.#options;
-    [this.set, this.application] = await Promise.all([
-      replicaSet({ members: 3, electionTimeout: ELECTION_TIMEOUT, isolable: true, args: QUIET }),
+    const { binaries, faults, topology } = this.#options;
+    [this.servers, this.application] = await Promise.all([
+      DEPLOYMENTS[topology](),
       // Apart from the locks, so that a fenced update is never in doubt and a stale holder can reach it.
       standalone({ args: QUIET }),
     ]);
     this.counters = this.application.client.db(DATABASE).collection('counters');
     await this.counters.insertMany(NAMES.map((_id) => ({ _id, value: 0 })));
-    this.operator = await connect(this.set.uri(DATABASE));
+    this.operator = await connect(this.servers.uri(DATABASE));
     this.clocks = faults.includes('skew') ? await Promise.all([600, -600].map(skewedClock)) : [];
 
     const place = { database: DATABASE, binaries, countersUri: this.application.uri(DATABASE) };
@@ -45,7 +51,7 @@ export class Run {
     this.workers = await Promise.all(
       Object.entries(runtimes).map(async ([name, runtime]) => {
         const Worker = runtime === 'CLI' ? CommandWorker : LibraryWorker;
-        return new Worker({ ...place, name, runtime, link: await proxy(this.set, { record: false }) });
+        return new Worker({ ...place, name, runtime, link: await proxy(this.servers, { record: false }) });
       }),
     );
   }
@@ -74,7 +80,7 @@ export class Run {
     for (const worker of this.workers ?? []) worker.signal('SIGKILL');
     await this.operator?.close();
     await Promise.all(
-      [this.set, this.application, ...(this.workers ?? []).map((w) => w.link)].map((p) => p?.stop()),
+      [this.servers, this.application, ...(this.workers ?? []).map((w) => w.link)].map((p) => p?.stop()),
     );
   }
 
@@ -110,8 +116,9 @@ export class Run {
   }
 
   async #harassServers() {
-    const strike = async (fault, random) => fault(await this.set.primary(), random);
-    await this.#inflict('servers', SERVER_FAULTS, strike, () => this.set.healthy());
+    const { servers } = this;
+    const strike = async (fault, random) => fault((await servers.primary?.()) ?? servers, random);
+    await this.#inflict('servers', SERVER_FAULTS[this.#options.topology], strike, servers.healthy);
   }
 
   async #inflict(target, table, strike, settle) {
