@@ -17,7 +17,7 @@ export async function run(workloads, options) {
     const deployment = await deploy();
     try {
       mongodb = (await deployment.client.db().command({ buildInfo: 1 })).version;
-      if (outcomes.size === 0) await requireMajority(deployment);
+      await requireDurability(deployment);
       for (const workload of due) outcomes.set(workload, await attempt(workload, deployment, options));
     } finally {
       await deployment.stop();
@@ -35,9 +35,9 @@ export async function run(workloads, options) {
   return isComplete && !results.some(({ scaled }) => scaled?.some(({ large }) => large.failed));
 }
 
-function requireMajority(deployment) {
+function requireDurability(deployment) {
   return Stage.use(deployment, async (stage) => {
-    for (const contender of contenders) await stage.requireMajority(contender);
+    for (const contender of contenders) await stage.requireDurability(contender);
   });
 }
 

@@ -7,8 +7,8 @@ import { sum } from './statistics.mjs';
 const WRITES = ['insert', 'update', 'delete', 'findAndModify'];
 const MONITORING = ['hello', 'isMaster', 'serverStatus'];
 
-/** The pool is the Node driver's default. The Rust driver's own, 10, would hold its peer back. */
-const URI_OPTIONS = { w: 'majority', maxPoolSize: 100 };
+/** The Node driver's default. The Rust driver's own, 10, would hold its peer back. */
+const POOL_SIZE = 100;
 
 export const topologies = {
   standalone: () => standalone({ disk: true }),
@@ -36,11 +36,18 @@ export class Stage {
     this.#deployment = deployment;
   }
 
+  /** With the journal, this is what mongo-locked waits for. A standalone server would skip it for a majority. */
+  get #acknowledgers() {
+    return this.#deployment.members ? 'majority' : 1;
+  }
+
   /** Starts workers that share a new database, or a store in memory each. */
   async start(contender, { processes = 1, memory = false, via = this.#deployment } = {}) {
     const database = `bench_${freshName()}`;
     this.#databases.push(database);
-    const uri = memory ? 'memory://' : via.uri(database, URI_OPTIONS);
+    const uri = memory
+      ? 'memory://'
+      : via.uri(database, { w: this.#acknowledgers, journal: true, maxPoolSize: POOL_SIZE });
     for (let started = 0; started < processes; started++) {
       this.#remotes.push(await Remote.start(contender, uri));
     }
@@ -72,7 +79,7 @@ export class Stage {
   }
 
   /** Reads a contender's writes off the wire, since a library may ignore the URI's write concern. */
-  async requireMajority(contender) {
+  async requireDurability(contender) {
     const wire = await proxy(this.#deployment, { record: true });
     try {
       const [remote] = await this.start(contender, { via: wire });
@@ -80,8 +87,10 @@ export class Stage {
         await remote.call('cycles', { name: freshName(), extent: { callers, count: 2 * callers } });
       }
       const writes = wire.commands.filter(({ name }) => WRITES.includes(name));
-      if (writes.length === 0 || writes.some(({ body }) => body.writeConcern?.w !== 'majority')) {
-        throw new Error(`${contender.label} does not ask for a majority on every write`);
+      const isDurable = ({ body }) =>
+        body.writeConcern?.w === this.#acknowledgers && body.writeConcern.j === true;
+      if (writes.length === 0 || !writes.every(isDurable)) {
+        throw new Error(`${contender.label} does not wait for the journal on every write`);
       }
     } finally {
       await wire.stop();

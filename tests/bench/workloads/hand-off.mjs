@@ -44,7 +44,7 @@ export function handOff({ id, topology }) {
     ...contenders.filter(({ waits }) => waits),
     ...contenders
       .filter(({ kind }) => kind === 'floor')
-      .map((floor) => ({ ...floor, label: floor.label.replace('bare driver', 'one majority write') })),
+      .map((floor) => ({ ...floor, label: floor.label.replace('bare driver', 'one durable write') })),
   ];
 
   return {
@@ -65,7 +65,7 @@ export function handOff({ id, topology }) {
       const target =
         topology === 'standalone'
           ? judge(rows, 'median', ({ value }) => value, ['under', 15, ' ms'])
-          : judge(rows, 'median against one majority write', ({ value }) => value / write, [
+          : judge(rows, 'median against one durable write', ({ value }) => value / write, [
               'at most',
               2,
               '×',
