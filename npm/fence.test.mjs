@@ -101,12 +101,14 @@ for (const library of ['mongodb', 'Mongoose']) {
       _id: { _id: 1, n: 1 },
       '$eq in $and': { $and: [{ _id: mongoose.trusted({ $eq: 1 }) }, { n: 1 }] },
       'a unique index': { sku: 'tea', n: 1 },
+      'the second of two unique indexes': { n: 7, sku: 'tea' },
     })) {
       test(`a miss stamps the document that the filter identifies by ${identity}`, async (t) => {
         for (const miss of [(at) => at.findOne(filter), (at) => at.updateOne(filter, increment)]) {
           const { raw, stale, current, items } = await setUp(t, library);
           await raw.updateOne(one, { $set: { sku: 'tea' } });
           await raw.insertOne({ _id: 0, sku: 'rum', n: 1 });
+          if (filter.n === 7) await raw.createIndex({ n: 1 }, { unique: true });
           await raw.createIndex({ sku: 1 }, { unique: true });
           assert.ok(!(await miss(fenced(current, items))));
           await assert.rejects(fenced(stale, items).updateOne(one, increment), FENCED);
@@ -290,8 +292,50 @@ test("a read runs the model's findOne hooks once, and keeps to their filter", as
   assert.ok((await items.findOne({ _id: '2' })) instanceof Item);
   assert.equal((await items.findOne({ _id: 3 }, { upsert: true })).tenant, 'ours');
   assert.deepEqual(seen, [undefined, 2, 3]);
-  assert.deepEqual(await place.raw.findOne(one), { ...one, n: 0 });
   assert.equal((await place.raw.findOne({ _id: 3 })).unit, 'kg');
+  // An earlier holder must not bring the hidden document into view either.
+  await assert.rejects(fenced(place.stale, Item).updateOne(one, { $set: { tenant: 'ours' } }), FENCED);
+});
+
+test('a read also keeps to the filter of a findOneAndUpdate hook, and to a hook that selects', async (t) => {
+  const place = await setUp(t, 'Mongoose');
+  const Item = itemsWith(place, { tenant: String }, (schema) => {
+    schema.pre('findOne', function () {
+      this.and([{ n: 0 }]).select('n');
+    });
+    schema.pre('findOneAndUpdate', function () {
+      this.and([{ tenant: 'ours' }]);
+    });
+  });
+  await place.raw.insertMany([
+    { _id: 2, n: 0, tenant: 'ours' },
+    { _id: 3, n: 1, tenant: 'ours' },
+  ]);
+  const found = await Promise.all([1, 2, 3].map((_id) => fenced(place.current, Item).findOne({ _id })));
+  assert.equal(JSON.stringify(found), '[null,{"_id":2,"n":0},null]');
+});
+
+test('a read that creates runs a setter once, and saving its result keeps the stamps', async (t) => {
+  const place = await setUp(t, 'Mongoose');
+  const _id = { type: Number, set: (id) => id * 10 };
+  const Item = itemsWith(place, { _id, _fence: { type: Object, default: {} } });
+  const item = await fenced(place.current, Item).findOne({ _id: 2 }, { upsert: true });
+  assert.equal(item._id, 20);
+  assert.deepEqual(item.getChanges(), {});
+  await assert.rejects(fenced(place.stale, Item).updateOne({ _id: 2 }, increment), FENCED);
+});
+
+test("a model's calls join the transaction that Mongoose has in its context", async (t) => {
+  const { connection, raw, current, items } = await setUp(t, 'Mongoose');
+  mongoose.set('transactionAsyncLocalStorage', true);
+  t.after(() => mongoose.set('transactionAsyncLocalStorage', false));
+  const failing = connection.transaction(async () => {
+    await fenced(current, items).updateOne(one, increment);
+    assert.equal((await fenced(current, items).findOne(one)).n, 1);
+    throw new RangeError();
+  });
+  await assert.rejects(failing, RangeError);
+  assert.deepEqual(await raw.findOne(), { ...one, n: 0 });
 });
 
 test("an update runs the model's validators if it is asked to", async (t) => {

@@ -11,13 +11,13 @@ import {
   type Updated,
 } from './fence-basics.js';
 import { durableOn } from './fence-durability.js';
-import { identityIn } from './fence-identity.js';
+import { identitiesIn } from './fence-identity.js';
 import type { Lease } from './types.js';
 
 /** The driver's options. Those named here also apply to the commands that follow a miss. */
 export interface Options {
   upsert?: boolean | undefined;
-  session?: unknown;
+  session?: { inTransaction(): boolean } | null | undefined;
   collation?: unknown;
   maxTimeMS?: unknown;
 }
@@ -33,15 +33,12 @@ const NOT_UPDATED = {
 export class Guard {
   readonly #lease: Lease;
   readonly #collection: Collection;
-  readonly #bounds: Fields;
   readonly #path: string;
   readonly #token: bigint;
 
-  /** `bounds` are conditions outside which no document is touched, not even to stamp it after a miss. */
-  constructor(lease: Lease, collection: Collection, bounds: Fields = {}) {
+  constructor(lease: Lease, collection: Collection) {
     this.#lease = lease;
     this.#collection = collection;
-    this.#bounds = bounds;
     this.#path = stampPath(lease.name);
     this.#token = BigInt(lease.token);
   }
@@ -50,23 +47,39 @@ export class Guard {
     return this.findOneAndUpdate(filter, { $set: {} }, { projection: { [STAMPS]: 0 }, ...options });
   }
 
-  findOneAndUpdate(filter: object, update: object, options: Options & Fields): Promise<unknown> {
-    const [stamped, after] = [
-      this.#stamped(update),
-      { returnDocument: 'after', includeResultMetadata: false },
-    ];
+  findOneAndUpdate(
+    filter: object,
+    update: object,
+    options: Options & { projection?: Fields },
+  ): Promise<unknown> {
+    const stamped = this.stamped(update);
+    const after = { returnDocument: 'after', includeResultMetadata: false };
     return this.#guard(filter, options, (filter, options) =>
       this.#collection.findOneAndUpdate(filter, stamped, { ...options, ...after }),
     );
   }
 
   async updateOne(filter: object, update: object, options: Options): Promise<Updated> {
-    const stamped = this.#stamped(update);
+    const stamped = this.stamped(update);
     const updated = await this.#guard(filter, options, async (filter, options) => {
       const result = await this.#collection.updateOne(filter, stamped, options);
       return result.matchedCount + result.upsertedCount > 0 ? result : null;
     });
     return updated ?? { ...NOT_UPDATED };
+  }
+
+  /** `update`, with this lease's stamp in it. */
+  stamped(update: object): object {
+    checkUpdate(this.#lease, update);
+    const stamp = { [this.#path]: this.#token };
+    if (Array.isArray(update)) return [...update, { $set: stamp }];
+    const stamped: Fields = { ...update, $set: { ...(update.$set as object), ...stamp } };
+    if (isObject(update.$setOnInsert)) {
+      // Mongoose puts a default or an immutable stamp here, where it would conflict with the stamp itself.
+      const { [STAMPS]: _default, [this.#path]: _immutable, ...others } = update.$setOnInsert;
+      stamped.$setOnInsert = others;
+    }
+    return stamped;
   }
 
   /** Runs `write` on the document unless it has a later stamp. */
@@ -75,27 +88,28 @@ export class Guard {
     options: Options,
     write: (filter: object, options: object) => Promise<R>,
   ): Promise<R | null> {
-    const writeConcern = await durableOn(this.#collection);
-    const attempt = (upsert: boolean) =>
-      write(this.#unlessOvertaken(filter), { ...options, upsert, writeConcern });
     const { session, collation, maxTimeMS } = options;
     const inherited = Object.fromEntries(
       Object.entries({ session, collation, maxTimeMS }).filter(([, value]) => value),
     );
+    // In a transaction, only the commit may have a write concern.
+    const durable = session?.inTransaction() ? {} : { writeConcern: await durableOn(this.#collection) };
+    const attempt = (upsert: boolean) =>
+      write(this.#unlessOvertaken(filter), { ...options, ...durable, upsert });
 
     // Not an upsert yet: to that, a document with a later stamp looks like none at all.
     const found = await attempt(false);
     if (found) return found;
     // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One may
     // have done so just before the stamp, hence the second attempt.
-    const identity = await identityIn(filter as Fields, this.#collection);
-    const document = identity ? { ...identity, ...this.#bounds } : filter;
-    if (identity) {
-      const stamping = [this.#unlessOvertaken(document), this.#stamped({ $set: {} })] as const;
-      const { matchedCount } = await this.#collection.updateOne(...stamping, { ...inherited, writeConcern });
+    const identities = await identitiesIn(filter as Fields, this.#collection);
+    for (const identity of identities) {
+      const stamping = [this.#unlessOvertaken(identity), this.stamped({ $set: {} })] as const;
+      const { matchedCount } = await this.#collection.updateOne(...stamping, { ...inherited, ...durable });
       const foundNow = matchedCount > 0 && (await attempt(false));
       if (foundNow) return foundNow;
     }
+    const document = identities.length > 0 ? { $or: identities } : filter;
     await this.#refuseIfOvertaken(document, inherited);
     if (!options.upsert) return null;
     return attempt(true).catch(async (error) => {
@@ -112,19 +126,6 @@ export class Guard {
 
   #unlessOvertaken(filter: object): object {
     return { ...filter, [this.#path]: { $not: { $gt: this.#token } } };
-  }
-
-  #stamped(update: object): object {
-    checkUpdate(this.#lease, update);
-    const stamp = { [this.#path]: this.#token };
-    if (Array.isArray(update)) return [...update, { $set: stamp }];
-    const stamped: Fields = { ...update, $set: { ...(update.$set as object), ...stamp } };
-    if (isObject(update.$setOnInsert)) {
-      // A schema's default for the stamps would conflict with the stamp itself.
-      const { [STAMPS]: _, ...others } = update.$setOnInsert;
-      stamped.$setOnInsert = others;
-    }
-    return stamped;
   }
 }
 

@@ -9,20 +9,25 @@ const NO_INDEXES = [13, 26];
 type Condition = [field: string, condition: unknown];
 
 /**
- * The part of `filter` that identifies a document, by `_id` or by a unique index. There is none to give if there
- * is no such part, or if the filter has nothing else.
+ * The parts of `filter` that identify a document, by `_id` or by a unique index. Each may pick out another
+ * document, or none. A filter that has nothing but such a part gives none.
  */
-export async function identityIn(filter: Fields, collection: Collection): Promise<Fields | undefined> {
+export async function identitiesIn(filter: Fields, collection: Collection): Promise<Fields[]> {
   const conditions = conditionsOf(filter);
-  if (conditions.length < 2) return undefined;
+  if (conditions.length < 2) return [];
   const byId = narrow(conditions, { key: { _id: 1 } });
-  if (byId) return byId;
+  if (byId) return [byId];
   const indexes = await collection.indexes().catch((error) => {
     if (NO_INDEXES.includes(error?.code)) return [];
     throw error;
   });
   const narrower = indexes.filter(({ unique, key }) => unique && Object.keys(key).length < conditions.length);
-  return narrower.map((index) => narrow(conditions, index)).find(Boolean);
+  return narrower.map((index) => narrow(conditions, index)).filter((identity) => identity !== undefined);
+}
+
+/** Whether `filter` allows only one value of `field`. */
+export function pins(filter: Fields, field: string): boolean {
+  return narrow(conditionsOf(filter), { key: { [field]: 1 } }) !== undefined;
 }
 
 function narrow(

@@ -133,11 +133,13 @@ async fn a_miss_stamps_the_document_that_the_filter_identifies() {
         doc! { "_id": 1, "n": 1 },
         doc! { "$and": [{ "_id": { "$eq": 1 } }, { "n": { "$gt": 0 } }] },
         doc! { "sku": "tea", "n": 1 },
+        doc! { "receipt": 7, "sku": "tea" },
     ] {
         let shop = Shop::open().await;
         shop.items.update_one(one(), doc! { "$set": { "sku": "tea" } }).await.unwrap();
-        let index = doc! { "name": "sku", "key": { "sku": 1 }, "unique": true };
-        let create = doc! { "createIndexes": "items", "indexes": [index] };
+        let indexes =
+            ["receipt", "sku"].map(|field| doc! { "name": field, "key": { field: 1 }, "unique": true });
+        let create = doc! { "createIndexes": "items", "indexes": indexes.to_vec() };
         shop.client.default_database().unwrap().run_command(create).await.unwrap();
 
         let (stale, current) = shop.stale_and_current("a").await;

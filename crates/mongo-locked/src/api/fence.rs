@@ -12,7 +12,7 @@ use mongodb::options::{ReadPreference, ReturnDocument, UpdateModifications, Upda
 use mongodb::{ClientSession, Collection};
 use serde::de::DeserializeOwned;
 
-use self::identity::identity;
+use self::identity::identities;
 use super::lease::Lease;
 use crate::error::{Error, LossReason};
 use crate::store::mongo::Topology;
@@ -207,8 +207,8 @@ impl<T: Send + Sync> Fenced<'_, T> {
         }
         // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One
         // may have done so just before the stamp, hence the second attempt.
-        let identity = identity(&self.collection.clone_with_type(), &filter).await?;
-        if let Some(identity) = &identity {
+        let identities = identities(&self.collection.clone_with_type(), &filter).await?;
+        for identity in &identities {
             let stamp =
                 self.collection.update_one(self.unless_overtaken(identity), doc! { "$set": self.stamp() });
             if stamp.write_concern(durable.clone()).await?.matched_count > 0
@@ -217,7 +217,11 @@ impl<T: Send + Sync> Fenced<'_, T> {
                 return Ok(Some(found));
             }
         }
-        let document = identity.as_ref().unwrap_or(&filter);
+        let document = &if identities.is_empty() {
+            filter.clone()
+        } else {
+            doc! { "$or": identities }
+        };
         self.refuse_if_overtaken(document).await?;
         if !self.upsert {
             return Ok(None);

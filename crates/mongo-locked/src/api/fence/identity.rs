@@ -1,52 +1,50 @@
 //! Which document a filter is about, apart from the state that it wants that document to be in.
 
 use futures_util::TryStreamExt;
-use mongodb::Collection;
 use mongodb::bson::{Bson, Document, doc};
-use mongodb::error::{ErrorKind, Result};
+use mongodb::error::{Error, ErrorKind, Result};
+use mongodb::{Collection, IndexModel};
 
-/// Unauthorized and `NamespaceNotFound`: there are no indexes that this user can know of.
-const NO_INDEXES: [i32; 2] = [13, 26];
-
-/// The part of `filter` that identifies a document, by `_id` or by a unique index. `None` if there is no such
-/// part, or if the filter has nothing else.
-pub(super) async fn identity(
+/// The parts of `filter` that identify a document, by `_id` or by a unique index. Each may pick out another
+/// document, or none. A filter that has nothing but such a part gives none.
+pub(super) async fn identities(
     collection: &Collection<Document>,
     filter: &Document,
-) -> Result<Option<Document>> {
+) -> Result<Vec<Document>> {
     let conditions = conditions(filter);
-    let narrow = |key: &Document| -> Option<Document> {
-        let equality = |field: &String| {
-            let mut values = conditions.iter().filter(|(name, _)| *name == field);
-            Some((
-                field.clone(),
-                doc! { "$eq": values.find_map(|(_, condition)| equal_to(condition))? }.into(),
-            ))
-        };
-        key.keys().map(equality).collect()
-    };
-    if let Some(id) = narrow(&doc! { "_id": 1 }) {
-        return Ok((conditions.len() > 1).then_some(id));
-    }
     if conditions.len() < 2 {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let indexes: Vec<_> = match collection.list_indexes().await {
-        Err(error) if matches!(&*error.kind, ErrorKind::Command(refusal) if NO_INDEXES.contains(&refusal.code)) =>
-        {
-            return Ok(None);
-        }
+    let equality = |field: &String| {
+        let mut on_field = conditions.iter().filter(|(name, _)| *name == field);
+        let value = on_field.find_map(|(_, condition)| equal_to(condition))?;
+        Some((field.clone(), Bson::from(doc! { "$eq": value })))
+    };
+    if let Some(id) = equality(&"_id".to_owned()) {
+        return Ok(vec![Document::from_iter([id])]);
+    }
+    let indexes: Vec<IndexModel> = match collection.list_indexes().await {
+        Err(error) if shows_no_indexes(&error) => Vec::new(),
         indexes => indexes?.try_collect().await?,
     };
-    Ok(indexes.into_iter().find_map(|index| {
-        let options = index.options.filter(|options| options.unique == Some(true))?;
-        let mut identity = narrow(&index.keys).filter(|identity| identity.len() < conditions.len())?;
+    let identity = |IndexModel { keys, options, .. }| {
+        let options =
+            options.filter(|options| options.unique == Some(true) && keys.len() < conditions.len())?;
+        let mut identity: Document = keys.keys().map(equality).collect::<Option<_>>()?;
         // A partial index is unique only among the documents that it covers.
-        identity.extend(
-            options.partial_filter_expression.map(|covered| ("$and".to_owned(), vec![covered].into())),
-        );
+        if let Some(covered) = options.partial_filter_expression {
+            identity.insert("$and", vec![covered]);
+        }
         Some(identity)
-    }))
+    };
+    Ok(indexes.into_iter().filter_map(identity).collect())
+}
+
+fn shows_no_indexes(error: &Error) -> bool {
+    const UNAUTHORIZED: i32 = 13;
+    const NAMESPACE_NOT_FOUND: i32 = 26;
+
+    matches!(&*error.kind, ErrorKind::Command(refusal) if [UNAUTHORIZED, NAMESPACE_NOT_FOUND].contains(&refusal.code))
 }
 
 /// All that a document must satisfy, with `$and` opened up.
