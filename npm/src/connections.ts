@@ -1,29 +1,18 @@
 // Opens clients, and knows which of them is the default.
 
-import * as read from './arguments.js';
-import { addClient, call, discard, nextId } from './bridge.js';
+import { nextId } from './bridge.js';
 import { Client } from './client.js';
-import { LockError } from './error.js';
+import { Connection } from './connection.js';
 import { warn } from './telemetry.js';
 import type { ConnectOptions, Locks } from './types.js';
 
-const LOCALHOST = 'mongodb://localhost:27017';
-
-/** The key of the client that a named export connects by itself. The calls to `connect` count from 1. */
-const IMPLICIT = 0;
-
-/** A `connect` that has failed. It stays the default, since any other place would exclude nobody. */
-class Failed {
-  constructor(readonly target: Target) {}
-}
-
-/** Gives what to connect to, or throws what is wrong with it. */
-type Target = () => [uri: string, settings: ConnectOptions];
-
 /** In the order of the calls, so the default does not depend on which server answers first. */
-const connections = new Map<number, Locks | Promise<Locks> | Failed>();
-const places = new WeakMap<Locks, string>();
-let calls = 0;
+let connections: Connection[] = [];
+/** The one that a named export made by itself, from the environment. */
+let implicit: Connection | undefined;
+/** The first `connect`, if its caller got an error. It stays the default: another place would exclude nobody. */
+let failed: Connection | undefined;
+/** The last client to close stays the default, so a straggler gets `CLOSED` and does not reconnect. */
 let lastClosed: Locks | undefined;
 
 /**
@@ -35,111 +24,87 @@ let lastClosed: Locks | undefined;
  */
 export function connect(uri?: string, options?: ConnectOptions): Promise<Locks>;
 export async function connect(...args: unknown[]): Promise<Locks> {
-  const [key, target] = [++calls, targetOf(args)];
-  const [failedKey, failed] = [...connections].find(([, connection]) => connection instanceof Failed) ?? [];
-  const client = await start(key, target);
-  // Whoever connects again after a failure means the new client to take its place.
-  if (failedKey && failed instanceof Failed && connections.get(failedKey) instanceof Failed) {
-    connections.delete(failedKey);
-    if ([...connections.keys()][0] === key && namesAnotherPlace(failed.target, target)) {
+  const [asked, earlier] = [new Connection(args, forget), failed];
+  // Whoever connects again after a failure gets the same client as the named exports, or puts another in its place.
+  const connection = earlier?.asksTheSameAs(asked) ? earlier : asked;
+  const replaced = connection === earlier || !earlier?.client ? earlier : undefined;
+  if (replaced) failed = undefined;
+  put(connection, replaced);
+  try {
+    const client = await connection.open();
+    if (replaced?.namesAnotherPlaceThan(connection) && connections[0] === connection) {
       warn(
-        `the first connect() failed, so the named exports use ${places.get(client)}, which is another place`,
+        `the first connect() failed, so the named exports use ${connection.place}, which is another place`,
       );
     }
-  }
-  void warnIfImplicitDiffers(client);
-  return client;
-}
-
-/** @internal The last client to close stays the default, so a straggler gets `CLOSED` and does not reconnect. */
-export function defaultClient(): Locks | Promise<Locks> {
-  const [first] = connections;
-  if (!first) return lastClosed ?? start(IMPLICIT, () => [configuredUri(), {}]);
-  const [key, connection] = first;
-  return connection instanceof Failed ? start(key, connection.target) : connection;
-}
-
-/** @internal The first client that is open or opening, or else the last to close. */
-export function clientToClose(): Locks | Promise<Locks> | undefined {
-  for (const connection of connections.values()) if (!(connection instanceof Failed)) return connection;
-  return lastClosed;
-}
-
-function targetOf(args: unknown[]): Target {
-  try {
-    const settings = read.connectOptions(args[1], 'options');
-    const uri = args[0] === undefined ? undefined : read.text(args[0], 'uri');
-    // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
-    return () => [uri ?? configuredUri(args.length === 0 ? LOCALHOST : undefined), settings];
-  } catch (error) {
-    return () => {
-      throw error;
-    };
-  }
-}
-
-function start(key: number, target: Target): Promise<Locks> {
-  const connecting = open(target, (client) => {
-    connections.delete(key);
-    lastClosed = client;
-  }).then(
-    (client) => {
-      connections.set(key, client);
-      return client;
-    },
-    (error) => {
-      const isFirstCall = key === [...connections.keys()].find((other) => other !== IMPLICIT);
-      if (isFirstCall) connections.set(key, new Failed(target));
-      else connections.delete(key);
-      throw error;
-    },
-  );
-  connections.set(key, connecting);
-  return connecting;
-}
-
-async function open(target: Target, onClose: (client: Locks) => void): Promise<Locks> {
-  const [request, id] = [target(), nextId()];
-  addClient(id);
-  try {
-    const place = await call('connect', request, id);
-    const client: Locks = new Client(id, () => onClose(client));
-    places.set(client, place);
     return client;
   } catch (error) {
-    discard(id);
+    if (connection === connections.find((other) => other !== implicit)) {
+      failed = replaced ?? connection;
+      put(failed, connection);
+    } else {
+      forget(connection);
+    }
     throw error;
+  } finally {
+    void warnIfImplicitDiffers(connection);
   }
 }
 
-function namesAnotherPlace(...targets: Target[]): boolean {
-  try {
-    const named = targets
-      .map((target) => target())
-      .map(([uri, o]) => JSON.stringify([uri, o.database, o.collection]));
-    return named[0] !== named[1];
-  } catch {
-    // A call that was refused for its arguments named no place at all.
-    return false;
+/** @internal */
+export function defaultClient(): Locks | Promise<Locks> {
+  if (connections.length === 0 && lastClosed) return lastClosed;
+  const connection = connections[0] ?? connectImplicitly();
+  if (connection.client) return connection.client;
+  // A call must not use a client that has stopped being the default while it connected.
+  return connection.open().then((client) => {
+    if (connections.includes(connection)) return client;
+    void client.close();
+    return defaultClient();
+  });
+}
+
+/** @internal Closes the default client, if there is one. */
+export async function closeDefault(): Promise<void> {
+  if (failed && failed === connections[0] && !failed.client) {
+    forget(failed);
+    // The addon has no client under a new id, and answers as for one that has closed.
+    lastClosed = new Client(nextId(), () => {});
   }
+  const [first] = connections;
+  const client = first ? (first.client ?? (await first.open().catch(() => undefined))) : lastClosed;
+  await client?.close();
+}
+
+function connectImplicitly(): Connection {
+  const connection = new Connection([undefined], forget);
+  implicit = connection;
+  put(connection);
+  connection.open().catch(() => forget(connection));
+  return connection;
+}
+
+/** Adds `connection` at the end, or in the place of `old`. */
+function put(connection: Connection, old?: Connection): void {
+  connections = old
+    ? connections.map((other) => (other === old ? connection : other))
+    : [...connections, connection];
+}
+
+function forget(connection: Connection): void {
+  connections = connections.filter((other) => other !== connection);
+  lastClosed = connection.client ?? lastClosed;
+  if (failed === connection) failed = undefined;
+  if (implicit === connection) implicit = undefined;
 }
 
 /** To move the named exports would let one of them in beside a body that holds its lock in the first place. */
-async function warnIfImplicitDiffers(client: Locks): Promise<void> {
-  const implicit = await Promise.resolve(connections.get(IMPLICIT)).catch(() => undefined);
-  if (!implicit || implicit instanceof Failed || places.get(implicit) === places.get(client)) return;
+async function warnIfImplicitDiffers(connection: Connection): Promise<void> {
+  const first = implicit;
+  if (!first || !(await first.open().catch(() => undefined))) return;
+  if (connection.place ? connection.place === first.place : !connection.namesAnotherPlaceThan(first)) return;
   warn(
-    `the named exports stay in ${places.get(implicit)}, from MONGO_LOCKED_URI, because one was called before ` +
-      `connect(). They do not exclude this client's locks in ${places.get(client)}; call connect() first`,
-  );
-}
-
-// Read here and not in the core, since a Worker and a Jest test each have a `process.env` of their own.
-function configuredUri(fallback?: string): string {
-  const uri = process.env.MONGO_LOCKED_URI?.trim() || fallback;
-  if (uri) return uri;
-  throw new LockError(
-    'NOT_CONFIGURED',
-    'there is no MongoDB URI: pass one to connect(), or set MONGO_LOCKED_URI',
+    `the named exports stay in ${first.place}, from MONGO_LOCKED_URI, because one was called before connect(). ` +
+      `They do not exclude the locks in ${connection.place ?? 'the place that it names'}; call connect() first`,
   );
 }

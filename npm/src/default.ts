@@ -1,6 +1,6 @@
 // The methods of the default client, as functions.
 
-import { clientToClose, defaultClient } from './connections.js';
+import { closeDefault, defaultClient } from './connections.js';
 import type { Locks } from './types.js';
 
 function onDefault<Name extends Exclude<keyof Locks, 'list' | 'close'>>(name: Name): Locks[Name] {
@@ -48,7 +48,4 @@ export const list: Locks['list'] = async function* list(options) {
 };
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */
-export const close: Locks['close'] = async () => {
-  const client = clientToClose();
-  await (client instanceof Promise ? await client.catch(() => undefined) : client)?.close();
-};
+export const close: Locks['close'] = () => closeDefault();

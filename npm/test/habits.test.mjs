@@ -7,7 +7,7 @@ import { createRequire } from 'node:module';
 import { describe, test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import * as imported from 'mongo-locked';
-import { standalone, until } from '../../tests/rig/index.mjs';
+import { proxy, standalone, until } from '../../tests/rig/index.mjs';
 import { aborted, blockEventLoop, failureOf, program, reportsOf, twoClients } from './support.mjs';
 
 const isIdle = async (locks, name) => {
@@ -201,6 +201,76 @@ describe('the default client', { concurrency: true }, () => {
     const [warning, ...rest] = await reportsOf(main, { flags: ['--no-warnings'] });
     assert.match(warning, /first connect\(\) failed, so the named exports use mongo_locked\.locks on memory/);
     assert.deepEqual(rest, ['locked by fallback']);
+  });
+
+  describe('after the first connect has failed for an outage', { concurrency: 2 }, () => {
+    /** Runs `main`, whose `recover` ends the outage, and gives what it returns. */
+    async function outcomeOf(t, main) {
+      const server = await standalone();
+      const link = await proxy(server);
+      t.after(() => Promise.all([link.stop(), server.stop()]));
+      link.cut();
+      const source = `async ({ input, report, ...locks }) => {
+        const first = () => locks.connect(input, { timeout: '3s', holder: 'first' });
+        const holder = () => locks.withLock('x', () => locks.getLockStatus('x')).catch((error) => error.code);
+        const recover = async () => {
+          report('recover');
+          await new Promise((resolve) => process.stdin.on('end', resolve).resume());
+        };
+        report({ outcome: await (${main})({ ...locks, first, holder, recover }) });
+      }`;
+      const child = program(source, { input: link.uri(), flags: ['--no-warnings'] });
+      t.after(() => child.kill());
+      const event = await child.next();
+      if (event !== 'recover') return event.outcome;
+      link.heal();
+      child.closeStdin();
+      return (await child.next()).outcome;
+    }
+
+    test('is not a connect that began beside it, and is the client of the same connect again', async (t) => {
+      const outcome = await outcomeOf(t, async ({ connect, withLock, first, holder, recover }) => {
+        await Promise.allSettled([first(), connect('memory://', { holder: 'side' })]);
+        await recover();
+        const before = await holder();
+        const locks = await first();
+        const nested = await locks.withLock('y', () =>
+          withLock('y', { reentrant: true, wait: 0 }, () => 'shared'),
+        );
+        return [before, await holder(), nested];
+      });
+      assert.deepEqual(outcome, ['locked by first', 'locked by first', 'shared']);
+    });
+
+    test('is the next connect from its call on, though a named export is trying the first', async (t) => {
+      const outcome = await outcomeOf(t, async ({ connect, first, holder }) => {
+        await first().catch(() => {});
+        const early = holder();
+        connect('memory://', { holder: 'second' });
+        return [await holder(), await early, await holder()];
+      });
+      assert.deepEqual(outcome, ['locked by second', 'UNAVAILABLE', 'locked by second']);
+    });
+
+    test('is still the first if the next fails too', async (t) => {
+      const outcome = await outcomeOf(t, async ({ connect, first, holder, recover }) => {
+        await first().catch(() => {});
+        await connect('nonsense').catch(() => {});
+        await recover();
+        return holder();
+      });
+      assert.equal(outcome, 'locked by first');
+    });
+
+    test('does not connect after close', async (t) => {
+      const outcome = await outcomeOf(t, async ({ close, first, holder, recover }) => {
+        await first().catch(() => {});
+        await close();
+        await recover();
+        return holder();
+      });
+      assert.equal(outcome, 'CLOSED');
+    });
   });
 
   test('stays where it connected by itself, and warns of a later connect to another place', async () => {
