@@ -15,7 +15,7 @@ export const BUGS = {
     replace: 'doc! { "w": 1, "j": true }',
     with: 'doc! { "w": "majority" }',
     topology: 'standalone',
-    faults: ['crash', 'stall-and-crash'],
+    faults: ['crash-after-grant'],
     calm: '1s',
   },
   'deadline-from-reply': {

@@ -1,8 +1,10 @@
 // What goes wrong. A fault lasts as long as its function, and gives `false` if it found nothing to strike.
 
+import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { isHoldersRenewal, isWrite } from '../rig/commands.mjs';
-import { LEADERS, TTL } from './jobs.mjs';
+import { until } from '../rig/until.mjs';
+import { DATABASE, job, LEADERS, TTL } from './jobs.mjs';
 
 export const ELECTION_TIMEOUT = 2000;
 
@@ -106,8 +108,25 @@ async function crashWithStalledJournal(server, random) {
   await server.crash();
 }
 
+/** The worst moment: a worker has just been granted a lock, and is still at work when a rival asks for it. */
+async function crashAfterGrant(server, random, { perform }) {
+  const name = `vault-${randomUUID()}`;
+  // No renewal falls due meanwhile, which would tell the holder.
+  const take = () => perform(job('mutex', [name], TTL * 1.5, { ttl: 60_000, wait: 0 }));
+  let hasEnded = false;
+  const holding = take().finally(() => {
+    hasEnded = true;
+  });
+  const locks = server.client.db(DATABASE).collection('locks');
+  await until(async () => hasEnded || (await locks.findOne({ _id: name })), { interval: 1, timeout: 90_000 });
+  await pause(random.between(0, 10));
+  await server.crash();
+  await Promise.all([holding, take()]);
+}
+
 const STANDALONE_FAULTS = {
   crash: (server) => server.crash(),
+  'crash-after-grant': crashAfterGrant,
   'stall-and-crash': crashWithStalledJournal,
   async 'stall-journal'(server, random) {
     const resume = await server.stallJournal();
@@ -116,5 +135,5 @@ const STANDALONE_FAULTS = {
   },
 };
 
-/** By topology. Each is given the primary, or the only server. */
+/** By topology. Each is given the primary, or the only server, and a way to have a worker do a job. */
 export const SERVER_FAULTS = { 'replica-set': PRIMARY_FAULTS, standalone: STANDALONE_FAULTS };

@@ -1,6 +1,7 @@
 // What the workers are asked to do. A job is `{ kind, names, ttl, wait, hold }` with its kind's options,
 // all in milliseconds. `hold` is how long the body lasts, whether or not it keeps its lease.
 
+export const DATABASE = 'chaos';
 export const TTL = 3000;
 export const LEADERS = ['leader-1', 'leader-2'];
 const ORDERS = ['order-1', 'order-2'];

@@ -6,11 +6,10 @@ import { proxy, replicaSet, skewedClock, standalone, until } from '../rig/index.
 import { now } from './clock.mjs';
 import { CLIENT_FAULTS, ELECTION_TIMEOUT, SERVER_FAULTS } from './faults.mjs';
 import { History } from './history.mjs';
-import { job, NAMES } from './jobs.mjs';
+import { DATABASE, job, NAMES } from './jobs.mjs';
 import { Random } from './random.mjs';
 import { CommandWorker, LibraryWorker } from './workers.mjs';
 
-const DATABASE = 'chaos';
 const RECOVERY_TIME = 90_000;
 const SETTLING_TIME = 3000;
 const WINDOW = 30_000;
@@ -117,7 +116,11 @@ export class Run {
 
   async #harassServers() {
     const { servers } = this;
-    const strike = async (fault, random) => fault((await servers.primary?.()) ?? servers, random);
+    const libraries = this.workers.filter((worker) => worker instanceof LibraryWorker);
+    const strike = async (fault, random) => {
+      const perform = (job) => this.#perform(random.pick(libraries), job);
+      return fault((await servers.primary?.()) ?? servers, random, { perform });
+    };
     await this.#inflict('servers', SERVER_FAULTS[this.#options.topology], strike, servers.healthy);
   }
 
