@@ -35,6 +35,23 @@ describe('places', { concurrency: 3 }, () => {
     assert.deepEqual(await set.client.db('local').listCollections({ name: 'locks' }).toArray(), []);
   });
 
+  it('refuses a database that differs from another only in case', async (t) => {
+    await assertAccepted(t, set.uri('shop'));
+    await assertRefused(t, set.uri('Shop'), /"shop" differs only in case/);
+  });
+
+  it('refuses a collation that only a clustered index shows', async (t) => {
+    const { versionArray } = await server.client.db().command({ buildInfo: 1 });
+    // Before 6.0 there are no clustered collections, and the index on _id shows it.
+    const clustered = versionArray[0] >= 6 && {
+      clusteredIndex: { key: { _id: 1 }, unique: true, name: 'named' },
+    };
+    await server.client
+      .db('clustered')
+      .createCollection('locks', { ...clustered, collation: { locale: 'en' } });
+    await assertRefused(t, server.uri('clustered'), /default collation/);
+  });
+
   it('accepts the system databases in which locks are safe', async (t) => {
     for (const uri of [set.uri('admin'), server.uri('local')]) await assertAccepted(t, uri);
   });
@@ -67,6 +84,7 @@ describe('places', { concurrency: 3 }, () => {
       ['\ufeffapp', '"\\u{feff}app"'],
       ['app\u00a0', '"app\\u{a0}"'],
       ['a\u200bpp', '"a\\u{200b}pp"'],
+      ['“app”', '"“app”"'],
       ["'app'", `"'app'"`],
     ]) {
       const shows = ({ code, message }) => code === 'INVALID_ARGUMENT' && message.includes(shown);

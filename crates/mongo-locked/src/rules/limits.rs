@@ -60,7 +60,7 @@ pub(crate) fn check_collection(name: &str) -> Result<()> {
 /// process would exclude nobody.
 fn check_typing(argument: &str, name: &str) -> Result<()> {
     let is_quote = |c: &char| ['"', '\''].contains(c);
-    let is_stray_at_an_end = |c: &char| *c == ' ' || is_quote(c);
+    let is_stray_at_an_end = |c: &char| is_quote(c) || [' ', '`', '‘', '’', '“', '”'].contains(c);
     // A combining mark is escaped only at the start of a string, hence the letter before it.
     let is_invisible = |c: &char| !is_quote(c) && *c != '\\' && format!("a{c}").escape_debug().count() > 2;
     let mut ends = name.chars().take(1).chain(name.chars().next_back());

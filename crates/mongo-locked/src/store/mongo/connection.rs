@@ -59,8 +59,7 @@ impl Connection {
     /// Asks the server what it is, and remembers.
     pub async fn hello(&self) -> Result<Document, Failure> {
         // A mongos refuses even this on `local`.
-        let admin = self.database()?.client().database("admin");
-        let hello = self.bounded(admin.run_command(doc! { "hello": 1 }).into_future()).await?;
+        let hello = self.run_in("admin", doc! { "hello": 1 }).await?;
         *self.topology.locked() = Topology::of(&hello);
         Ok(hello)
     }
@@ -91,6 +90,11 @@ impl Connection {
 
     pub async fn run(&self, command: Document) -> Result<Document, Failure> {
         let database = self.database()?;
+        self.bounded(database.run_command(command).into_future()).await
+    }
+
+    pub async fn run_in(&self, database: &str, command: Document) -> Result<Document, Failure> {
+        let database = self.database()?.client().database(database);
         self.bounded(database.run_command(command).into_future()).await
     }
 

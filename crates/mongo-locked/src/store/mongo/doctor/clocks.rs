@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use mongodb::bson::doc;
 use mongodb::options::ServerAddress;
 
-use super::{Check, Finding, MongoStore, Settings, Topology, connect_with, documents, texts};
+use super::{Check, Finding, MongoStore, Settings, Topology, documents, texts};
 use crate::clock;
 use crate::error::{ErrorKind, Result};
 use crate::rules::limits::DEFAULT_TTL;
@@ -30,7 +30,7 @@ pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Vec<Findin
     // A router, or a member that cannot become the primary, never judges a lease.
     let (judges, bystanders) = match store.topology() {
         Topology::Standalone | Topology::ReplicaSet => (listed("hosts"), listed("passives")),
-        Topology::Sharded => match shard_members(settings).await {
+        Topology::Sharded => match shard_members(store).await {
             Ok(members) => (members, settings.options.hosts.iter().map(ToString::to_string).collect()),
             Err(error) => return vec![CHECK.unknown(&error, "listShards")],
         },
@@ -67,9 +67,8 @@ pub(super) async fn check_briefly(store: &MongoStore, settings: &Settings) -> Op
     failure(&join_all(visits).await.into_iter().flatten().flatten().collect::<Vec<_>>())
 }
 
-async fn shard_members(settings: &Settings) -> Result<Vec<String>> {
-    let admin = connect_with(settings, |settings| settings.database = "admin".into()).await?;
-    let reply = admin.connection.run(doc! { "listShards": 1 }).await?;
+async fn shard_members(store: &MongoStore) -> Result<Vec<String>> {
+    let reply = store.connection.run_in("admin", doc! { "listShards": 1 }).await?;
     // Each reads "set/host,host".
     let shards =
         documents(&reply, "shards").filter_map(|shard| shard.get_str("host").ok()?.rsplit('/').next());
@@ -78,15 +77,14 @@ async fn shard_members(settings: &Settings) -> Result<Vec<String>> {
 
 async fn measure(settings: &Settings, host: &str, samples: usize) -> Result<Offset> {
     let address = ServerAddress::parse(host).map_err(|error| super::super::failure::of_driver(&error))?;
-    let server = connect_with(settings, |Settings { options, .. }| {
-        options.hosts = vec![address];
-        options.direct_connection = Some(true);
-        options.load_balanced = None;
-        options.srv_max_hosts = None;
-        // `hello` needs none, and a shard does not know the cluster's users.
-        options.credential = None;
-    })
-    .await?;
+    let mut settings = settings.clone();
+    settings.options.hosts = vec![address];
+    settings.options.direct_connection = Some(true);
+    settings.options.load_balanced = None;
+    settings.options.srv_max_hosts = None;
+    // `hello` needs none, and a shard does not know the cluster's users.
+    settings.options.credential = None;
+    let server = Box::pin(MongoStore::connect(settings)).await?;
     let now = || millis(clock::now() - Moment::ORIGIN);
     let mut offset = Offset { host: host.to_owned(), least: i64::MIN, most: i64::MAX };
     for _ in 0..samples {

@@ -20,6 +20,11 @@ pub(super) async fn check(store: &MongoStore, settings: &Settings) -> Finding {
 
 async fn examine(store: &MongoStore, settings: &Settings) -> Result<Finding> {
     let Some(entry) = entry(store).await? else {
+        if let Some(twin) = twin_of(store, &settings.database).await {
+            let fault =
+                format!("the database {twin:?} differs only in case, so MongoDB will not create this one");
+            return Ok(CHECK.fail(ErrorKind::Incompatible, fault, "spell it the same way in every process"));
+        }
         return Ok(CHECK.warn(
             "it does not exist, so nobody has locked here",
             "if you expected locks, check the database and collection; otherwise the first lock creates it",
@@ -51,6 +56,14 @@ async fn entry(store: &MongoStore) -> Result<Option<Document>> {
         entries = store.connection.collect(list).await;
     }
     Ok(entries?.pop())
+}
+
+/// Another database with the same name in another case, among those that the user may know of.
+async fn twin_of(store: &MongoStore, database: &str) -> Option<String> {
+    let list = doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true };
+    let reply = store.connection.run_in("admin", list).await.ok()?;
+    let mut names = documents(&reply, "databases").filter_map(|entry| entry.get_str("name").ok());
+    names.find(|name| *name != database && name.eq_ignore_ascii_case(database)).map(str::to_owned)
 }
 
 async fn is_capped(store: &MongoStore, options: Option<&Document>) -> Result<bool> {

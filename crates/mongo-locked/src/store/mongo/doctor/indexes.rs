@@ -26,9 +26,10 @@ pub(super) fn check(listed: &Result<Vec<Document>>, settings: &Settings) -> Vec<
         Ok(indexes) => indexes,
         Err(error) => return [COLLATION, INDEXES].map(|check| check.unknown(error, "listIndexes")).into(),
     };
-    // The index on `_id` has the collection's default collation.
-    let (id, others): (Vec<_>, Vec<_>) =
-        indexes.iter().partition(|index| index.get_str("name").ok() == Some("_id_"));
+    // The index on `_id`, which a clustered collection may name, has the collection's default collation.
+    let (id, others): (Vec<_>, Vec<_>) = indexes
+        .iter()
+        .partition(|index| index.get_str("name").ok() == Some("_id_") || has(index, "clustered"));
     let collation = if id.iter().any(|index| has(index, "collation")) {
         let fault = "the collection has a default collation, which merges lock names";
         COLLATION.fail(ErrorKind::Incompatible, fault, "use a collection without one")

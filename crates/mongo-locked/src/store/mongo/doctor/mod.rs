@@ -137,10 +137,3 @@ fn texts<'a>(document: &'a Document, key: &str) -> impl Iterator<Item = &'a str>
 fn documents<'a>(document: &'a Document, key: &str) -> impl Iterator<Item = &'a Document> + use<'a> {
     document.get_array(key).into_iter().flatten().filter_map(Bson::as_document)
 }
-
-/// A connection like ours, to another database or server.
-async fn connect_with(settings: &Settings, change: impl FnOnce(&mut Settings)) -> Result<MongoStore> {
-    let mut settings = settings.clone();
-    change(&mut settings);
-    Box::pin(MongoStore::connect(settings)).await
-}
