@@ -108,11 +108,13 @@ async function crashWithStalledJournal(server, random) {
   await server.crash();
 }
 
-/** The worst moment: a worker has just been granted a lock, and is still at work when a rival asks for it. */
+/** The worst moment: a grant has just been written. A worker that was told of it is still at work afterwards. */
 async function crashAfterGrant(server, random, { perform }) {
   const name = `vault-${randomUUID()}`;
   // No renewal falls due meanwhile, which would tell the holder.
   const take = () => perform(job('mutex', [name], TTL * 1.5, { ttl: 60_000, wait: 0 }));
+  // Otherwise the other workers' writes flush the grant before the kill can arrive.
+  await server.stallJournal();
   let hasEnded = false;
   const holding = take().finally(() => {
     hasEnded = true;
