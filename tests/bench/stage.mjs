@@ -83,6 +83,8 @@ export class Stage {
     const wire = await proxy(this.#deployment, { record: true });
     try {
       const [remote] = await this.start(contender, { via: wire });
+      // Connecting sends a write that matches nothing, to see whether the server has a journal.
+      wire.takeCommands();
       for (const callers of [1, 8]) {
         await remote.call('cycles', { name: freshName(), extent: { callers, count: 2 * callers } });
       }
