@@ -34,7 +34,7 @@ async function exampleRuns(project) {
 }
 
 test('the tarball holds the build and nothing else', () => {
-  const others = files.filter((file) => !/^npm\/dist\/\w+\.(js|d\.ts)$/.test(file));
+  const others = files.filter((file) => !/^npm\/dist\/[\w-]+\.(js|d\.ts)$/.test(file));
   assert.deepEqual(others.sort(), ['LICENSE', 'README.md', binary, 'package.json']);
 });
 
