@@ -1,5 +1,6 @@
 // `npm test` runs every Rust test and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow
-// *.check.mjs instead. Either way, further arguments pick the Node files whose paths contain one of them.
+// *.check.mjs instead, and `--installs` the *.install.mjs, which build the last commit from source.
+// Further arguments pick the Node files whose paths contain one of them.
 
 import { spawnSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
@@ -11,9 +12,10 @@ import { findMongod } from './mongod.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const { values, positionals } = parseArgs({
-  options: { checks: { type: 'boolean' } },
+  options: { checks: { type: 'boolean' }, installs: { type: 'boolean' } },
   allowPositionals: true,
 });
+const slowKind = (values.installs && 'install') || (values.checks && 'check');
 
 /**
  * @param {string} directory
@@ -42,13 +44,13 @@ await findMongod();
 
 const files = ['npm', 'examples', 'tests']
   .flatMap(filesIn)
-  .filter((file) => file.endsWith(values.checks ? '.check.mjs' : '.test.mjs'))
+  .filter((file) => file.endsWith(`.${slowKind || 'test'}.mjs`))
   .filter((file) => positionals.length === 0 || positionals.some((part) => file.includes(part)));
 if (files.length === 0) throw new Error(`No test file has ${positionals.join(' or ')} in its path.`);
 
-const skipsRust = values.checks || positionals.length > 0;
+const skipsRust = slowKind || positionals.length > 0;
 const rust = skipsRust || passes('cargo', ['test', '--workspace', '--no-fail-fast']);
-const concurrency = `--test-concurrency=${values.checks ? 1 : 2}`;
+const concurrency = `--test-concurrency=${slowKind ? 1 : 2}`;
 const node = passes(process.execPath, ['--test', '--test-reporter=spec', concurrency, ...files]);
 if (!rust) console.error('Some Rust tests failed; see above.');
 process.exitCode = rust && node ? 0 : 1;

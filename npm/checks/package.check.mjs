@@ -6,7 +6,7 @@ import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
 import { standalone, temporaryDirectory } from '../../tests/rig/index.mjs';
 import { platformName } from '../dist/platform.js';
-import { fromCondaForge, install, newProject, pack, root, run } from './support.mjs';
+import { exampleRuns, fromCondaForge, install, newProject, pack, root, run, runExample } from './support.mjs';
 
 const binary = `npm/mongo-locked.${platformName()}.node`;
 const { tarball, files } = await pack(root);
@@ -22,17 +22,6 @@ const inApp = (...command) => run(app, command, { MONGO_LOCKED_URI: server.uri()
 const tool = (name, ...args) => inApp(join(app, 'node_modules/.bin', name), ...args);
 const works = async (...command) => assert.equal(await inApp(...command), 'works\n');
 
-/** With nothing on the PATH, so without Rust. */
-function runExample(project) {
-  cpSync(join(root, 'examples/node/three-functions.mjs'), join(project, 'example.mjs'));
-  return run(project, [process.execPath, 'example.mjs'], { MONGO_LOCKED_URI: server.uri(), PATH: '' });
-}
-
-async function exampleRuns(project) {
-  assert.match(await runExample(project), /^available\ntrue\nlocked by \d+\ntrue\n$/);
-  assert.match(await run(project, ['npx', '--no', '--', 'mongo-locked', '--version']), /^mongo-locked \d/);
-}
-
 test('the tarball holds the build and nothing else', () => {
   const others = files.filter((file) => !/^npm\/dist\/[\w-]+\.(js|d\.ts)$/.test(file));
   assert.deepEqual(others.sort(), ['LICENSE', 'README.md', binary, 'package.json']);
@@ -46,9 +35,12 @@ test('publint and are-the-types-wrong find nothing', async () => {
 test('the example runs from the tarball, and without the binary says what to do', async () => {
   const project = newProject();
   await install(project, tarball);
-  await exampleRuns(project);
+  await exampleRuns(project, server);
   rmSync(join(project, 'node_modules/mongo-locked', binary));
-  await assert.rejects(runExample(project), new RegExp(`binary for ${platformName()}.*npm install`, 's'));
+  await assert.rejects(
+    runExample(project, server),
+    new RegExp(`binary for ${platformName()}.*npm install`, 's'),
+  );
 });
 
 test('the example runs from the packages of a release', async () => {
@@ -61,7 +53,7 @@ test('the example runs from the packages of a release', async () => {
     [[], [basename(binary)]],
   );
   await install(project, '--offline', ...packages.map(({ tarball }) => tarball));
-  await exampleRuns(project);
+  await exampleRuns(project, server);
 });
 
 test('strict TypeScript accepts the types, and `await using` releases', async () => {
@@ -121,26 +113,4 @@ test('installing the dependencies of a checkout builds nothing', async () => {
   await run(checkout, ['npm', 'ci', '--no-audit', '--prefer-offline']);
   await install(checkout);
   assert.equal(existsSync(join(checkout, 'npm/dist')), false);
-});
-
-test('the example runs from a git URL, which builds the commit at HEAD', async (t) => {
-  const project = newProject();
-  // The dependencies that the tarball's build compiled are used again.
-  const env = { CARGO_TARGET_DIR: process.env.CARGO_TARGET_DIR ?? join(root, 'target') };
-  // Cargo would take what the clone built for a build of the checkout, and miss its uncommitted changes.
-  const ours = [
-    'mongo-locked',
-    'mongo-locked-cli',
-    'mongo-locked-duration',
-    'mongo-locked-macros',
-    'mongo-locked-node',
-  ];
-  t.after(() => run(root, ['cargo', 'clean', '--release', ...ours.flatMap((name) => ['-p', name])], env));
-  const commit = (await run(root, ['git', 'rev-parse', 'HEAD'])).trim();
-  await run(
-    project,
-    ['npm', 'install', '--no-audit', '--allow-git=root', `git+file://${root}#${commit}`],
-    env,
-  );
-  await exampleRuns(project);
 });

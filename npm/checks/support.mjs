@@ -1,10 +1,12 @@
+import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { writeFileSync } from 'node:fs';
+import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { temporaryDirectory } from '../../tests/rig/index.mjs';
+import { root } from '../test/support.mjs';
 
-export { root } from '../test/support.mjs';
+export { root };
 
 // A user's shell has neither the settings of the npm that started us nor the mark of node:test's children.
 const shell = Object.fromEntries(
@@ -40,6 +42,17 @@ export async function pack(directory) {
 
 export function install(project, ...args) {
   return run(project, ['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args]);
+}
+
+/** With nothing on the PATH, so without Rust. */
+export function runExample(project, server) {
+  cpSync(join(root, 'examples/node/three-functions.mjs'), join(project, 'example.mjs'));
+  return run(project, [process.execPath, 'example.mjs'], { MONGO_LOCKED_URI: server.uri(), PATH: '' });
+}
+
+export async function exampleRuns(project, server) {
+  assert.match(await runExample(project, server), /^available\ntrue\nlocked by \d+\ntrue\n$/);
+  assert.match(await run(project, ['npx', '--no', '--', 'mongo-locked', '--version']), /^mongo-locked \d/);
 }
 
 /** The path of a program from conda-forge, in a directory that goes when this process ends. */

@@ -88,7 +88,3 @@ test('cargo package verifies every published crate', () => {
     assert.match(readFileSync(manifest, 'utf8'), /^license = "MIT"$/m);
   }
 });
-
-test('type errors in a locked function keep their recorded messages', () => {
-  execFileSync('cargo', ['test', '--workspace', '--test', 'type-mistakes'], { cwd: root, stdio: 'inherit' });
-});
