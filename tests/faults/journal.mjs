@@ -19,10 +19,10 @@ export async function nothingCountsWhileTheJournalStalls(t, deployment, servers)
   const job = patient.once('job', { every: '1d', ttl: LONG }, () => started.resolve() ?? stalled.promise);
   await started.promise;
 
-  const resumes = await Promise.all(servers.map((server) => server.stallJournal()));
+  // The job ends even if the stall fails, or closing its client would wait for it forever.
+  const resumes = await Promise.all(servers.map((server) => server.stallJournal())).finally(stalled.resolve);
   const resume = () => Promise.all(resumes.map((resume) => resume()));
   t.after(resume);
-  stalled.resolve();
   const pending = {
     mark: job,
     read: fence.findOne({ _id: 1 }),

@@ -45,7 +45,7 @@ export class Member {
   }
 
   stallJournal() {
-    return stallJournal(this.client);
+    return stallJournal(this.server, this.client);
   }
 
   /** Hands over to a secondary, and stands for no election for `seconds`. `force` needs no successor. */

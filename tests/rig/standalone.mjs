@@ -17,7 +17,7 @@ export function standalone(options = {}) {
     return {
       ...deployment,
       server,
-      stallJournal: () => stallJournal(deployment.client),
+      stallJournal: () => stallJournal(server, deployment.client),
       /** Kills the server at the call, and starts it on the same data. Takes the options of `Server.start`. */
       async crash(options) {
         await server.kill();
