@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use mongo_locked::__private::{Event, Observer};
+use mongo_locked::__private::{Observer, Report};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue};
 use napi::{Env, Status};
 use serde_json::{Value, json};
@@ -74,11 +74,11 @@ impl Mailbox {
 
     pub fn observer(self: &Arc<Self>) -> Observer {
         let mailbox = self.clone();
-        Arc::new(move |event| {
+        Arc::new(move |report| {
             let routine =
-                matches!(event, Event::Acquired { .. } | Event::Busy { .. } | Event::Released { .. });
+                matches!(report, Report::Acquired { .. } | Report::Busy { .. } | Report::Released { .. });
             if !routine || mailbox.observed.load(Ordering::Relaxed) {
-                mailbox.post(describe(event));
+                describe(report).into_iter().for_each(|event| mailbox.post(event));
             }
         })
     }
@@ -88,25 +88,26 @@ impl Mailbox {
     }
 }
 
-fn describe(event: Event<'_>) -> Message {
-    let ms = |duration: Duration| duration.as_secs_f64() * 1000.0;
-    let (name, fields) = match event {
-        Event::Acquired { lock, token, waited } => {
-            ("acquired", json!({ "lock": lock, "token": token, "waited": ms(waited) }))
+fn describe(report: &Report) -> Option<Message> {
+    let ms = |duration: &Duration| duration.as_secs_f64() * 1000.0;
+    let (name, fields) = match report {
+        Report::Acquired { lock, token, waited } => {
+            ("acquired", json!({ "lock": **lock, "token": token, "waited": ms(waited) }))
         }
-        Event::Busy { lock, holder, waited } => {
-            ("busy", json!({ "lock": lock, "holder": holder, "waited": ms(waited) }))
+        Report::Busy { lock, holder, waited } => {
+            ("busy", json!({ "lock": **lock, "holder": holder.as_deref(), "waited": ms(waited) }))
         }
-        Event::Released { lock, token, held } => {
-            ("released", json!({ "lock": lock, "token": token, "held": ms(held) }))
+        Report::Released { lock, token, held } => {
+            ("released", json!({ "lock": **lock, "token": token, "held": ms(held) }))
         }
-        Event::Lost { lock, token, held, reason } => {
-            ("lost", json!({ "lock": lock, "token": token, "held": ms(held), "reason": reason }))
+        Report::Lost { lock, token, held, reason } => {
+            ("lost", json!({ "lock": **lock, "token": token, "held": ms(held), "reason": reason }))
         }
-        Event::RenewalFailed { lock, token, error } => {
-            ("renewalFailed", json!({ "lock": lock, "token": token, "error": Failure::from(error) }))
+        Report::RenewalFailed { lock, token, error } => {
+            ("renewalFailed", json!({ "lock": **lock, "token": token, "error": Failure::from(error) }))
         }
-        Event::Warning { message } => ("warning", json!({ "message": message })),
+        Report::Warning { message } => ("warning", json!({ "message": message })),
+        Report::Transition { .. } => return None,
     };
-    Message::Event(name, fields)
+    Some(Message::Event(name, fields))
 }

@@ -28,30 +28,29 @@
 #![deny(missing_docs)]
 
 mod api;
-mod clock;
 mod engine;
-mod error;
-mod rules;
+mod recipes;
+mod runtime;
 #[cfg(test)]
 mod simulation;
-mod store;
 mod sync;
+mod transport;
 
 #[doc = include_str!("api/attribute/manual.md")]
 pub use mongo_locked_macros::mongo_locked;
 
 pub use self::api::builder::Builder;
+pub use self::api::duration::parse_duration;
 pub use self::api::fence::{FenceError, Fenced};
 pub use self::api::fixed::{Holder, LockStatus};
 pub use self::api::info::{LeaseInfo, LockInfo, Mark, Previous, Revocation};
 pub use self::api::lease::Lease;
 pub use self::api::locks::Locks;
-pub use self::api::once::Once;
 pub use self::api::operate::{List, Revoke};
 pub use self::api::request::LockRequest;
 pub use self::api::scope::{outside, outside_blocking};
-pub use self::error::{Error, ErrorKind, LossReason, Result};
-pub use self::rules::duration::parse_duration;
+pub use self::recipes::once::Once;
+pub use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
 
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
@@ -60,9 +59,10 @@ pub mod __private {
 
     pub use crate::api::attribute::{Call, Returns, probes};
     pub use crate::api::turn::Turn;
-    pub use crate::engine::telemetry::{Event, Observer};
-    pub use crate::store::mongo::doctor::{Checkup, Finding, Verdict};
+    pub use crate::engine::telemetry::Observer;
     pub use crate::sync::block_on;
+    pub use crate::transport::mongo::doctor::{Checkup, Finding, Verdict};
+    pub use mongo_locked_core::call::Report;
 
     /// An error of kind `InvalidArgument`.
     pub fn invalid_argument(message: impl Into<String>) -> crate::Error {
@@ -71,6 +71,6 @@ pub mod __private {
 
     /// Runs `task` on the engine's runtime. It must not block.
     pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> crate::Result<tokio::task::AbortHandle> {
-        Ok(crate::engine::runtime::handle()?.spawn(task).abort_handle())
+        Ok(crate::runtime::handle()?.spawn(task).abort_handle())
     }
 }

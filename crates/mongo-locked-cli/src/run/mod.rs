@@ -13,7 +13,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::__private::{Event, Turn};
+use mongo_locked::__private::{Report, Turn};
 use mongo_locked::{ErrorKind, LockRequest, Locks};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -40,8 +40,8 @@ struct Ending {
 
 pub async fn run(place: &Place, args: Run) -> Outcome {
     let mut signals = Signals::catch()?;
-    let builder = place.builder()?.observer(Arc::new(|event| {
-        if let Event::Warning { message } = event {
+    let builder = place.builder()?.observer(Arc::new(|report| {
+        if let Report::Warning { message } = report {
             say(format_args!("warning: {message}"));
         }
     }));

@@ -1,10 +1,13 @@
 //! The calls that end a request.
 
+use futures_util::FutureExt;
+
 use super::lease::Lease;
-use super::request::{Call, LockRequest};
+use super::request::{Ending, LockRequest};
 use super::turn::Turn;
-use crate::error::{Error, ErrorKind, Result};
+use crate::recipes::several::take_all;
 use crate::sync::block_on;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 
 impl LockRequest {
     /// Acquires the lock, runs `body`, and releases on every way out. On return the lock is free, unless a
@@ -24,7 +27,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let turn = self.take(Call::Run).await?;
+        let turn = self.take(Ending::Run).await?;
         let lease = turn.lease();
         turn.run(async move { body(lease).await }).await
     }
@@ -32,7 +35,7 @@ impl LockRequest {
     /// The blocking form of [`run`](Self::run).
     #[expect(clippy::missing_errors_doc, reason = "as the async form")]
     pub fn run_blocking<T, E: From<Error>>(self, body: impl FnOnce(Lease) -> Result<T, E>) -> Result<T, E> {
-        let turn = block_on(self.take(Call::Run))?;
+        let turn = block_on(self.take(Ending::Run))?;
         let lease = turn.lease();
         turn.run_blocking(|| body(lease))
     }
@@ -51,7 +54,7 @@ impl LockRequest {
     ///
     /// Dropping the future leaves the queue, and releases a grant that was on its way. The place is lost.
     pub async fn acquire(self) -> Result<Lease> {
-        Ok(only(self.take(Call::Acquire).await?))
+        Ok(only(self.take(Ending::Acquire).await?))
     }
 
     /// The blocking form of [`acquire`](Self::acquire).
@@ -70,7 +73,7 @@ impl LockRequest {
     ///
     /// As [`acquire`](Self::acquire).
     pub async fn try_acquire(self) -> Result<Option<Lease>> {
-        match self.take(Call::TryAcquire).await {
+        match self.take(Ending::TryAcquire).await {
             Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
             turn => Ok(Some(only(turn?))),
         }
@@ -84,19 +87,12 @@ impl LockRequest {
 
     /// The first half of `run`, for a body that Rust does not call.
     #[doc(hidden)]
-    pub async fn begin(self) -> Result<Turn> {
-        self.take(Call::Run).await
+    pub fn begin(self) -> impl Future<Output = Result<Turn>> {
+        self.take(Ending::Run)
     }
 
-    /// The first half of `once`. `None` means done, and busy is an error.
-    #[doc(hidden)]
-    pub async fn begin_once(self) -> Result<Option<Turn>> {
-        Turn::begin(&self.locks, std::slice::from_ref(&self.names), &self.options, Call::Once).await
-    }
-
-    async fn take(self, call: Call) -> Result<Turn> {
-        let Self { locks, names, options } = self;
-        LockRequest { locks, names: vec![names], options }.take(call).await
+    fn take(self, ending: Ending) -> impl Future<Output = Result<Turn>> {
+        self.into_list().take(ending)
     }
 }
 
@@ -118,7 +114,7 @@ impl LockRequest<Vec<String>> {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let turn = self.take(Call::Run).await?;
+        let turn = self.take(Ending::Run).await?;
         let leases = turn.leases();
         turn.run(async move { body(leases).await }).await
     }
@@ -129,20 +125,20 @@ impl LockRequest<Vec<String>> {
         self,
         body: impl FnOnce(Vec<Lease>) -> Result<T, E>,
     ) -> Result<T, E> {
-        let turn = block_on(self.take(Call::Run))?;
+        let turn = block_on(self.take(Ending::Run))?;
         let leases = turn.leases();
         turn.run_blocking(|| body(leases))
     }
 
     /// The first half of `run`, for a body that Rust does not call.
     #[doc(hidden)]
-    pub async fn begin(self) -> Result<Turn> {
-        self.take(Call::Run).await
+    pub fn begin(self) -> impl Future<Output = Result<Turn>> {
+        self.take(Ending::Run)
     }
 
-    async fn take(self, call: Call) -> Result<Turn> {
-        let turn = Turn::begin(&self.locks, &self.names, &self.options, call).await?;
-        turn.ok_or_else(|| Error::invalid("every and remember are only for once"))
+    fn take(self, ending: Ending) -> impl Future<Output = Result<Turn>> {
+        take_all(self, ending)
+            .map(|turn| turn?.ok_or_else(|| Error::invalid("every and remember are only for once")))
     }
 }
 

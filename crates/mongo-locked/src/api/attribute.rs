@@ -14,8 +14,8 @@ use super::lease::Lease;
 use super::locks::Locks;
 use super::request::LockRequest;
 use super::turn::Turn;
-use crate::error::{Error, ErrorKind, Result};
 use crate::sync::block_on;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 
 /// One call of a locked function, with the attribute's keys evaluated.
 #[derive(Default)]

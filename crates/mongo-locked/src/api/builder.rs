@@ -7,14 +7,18 @@ use std::time::Duration;
 use mongodb::options::ClientOptions;
 
 use super::locks::{Client, Locks};
-use crate::engine::telemetry::{Event, Observer, Telemetry};
-use crate::engine::{Engine, HOST, retrying, runtime};
-use crate::error::{Error, ErrorKind, Result};
-use crate::rules::limits::{self, DEFAULT_TIMEOUT};
-use crate::store::Store;
-use crate::store::memory::MemoryStore;
-use crate::store::mongo::{MongoStore, Settings, doctor, uri};
+use crate::engine::telemetry::{Observer, Pending};
+use crate::engine::{Engine, HOST};
+use crate::runtime;
 use crate::sync::block_on;
+use crate::transport::Transport;
+use crate::transport::memory::MemoryStore;
+use crate::transport::mongo::{Mongo, Settings, uri};
+use mongo_locked_core::Config;
+use mongo_locked_core::call::Report;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::limits::{self, DEFAULT_TIMEOUT};
+use mongo_locked_core::wire::Topology;
 
 const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
 const DEFAULT_DATABASE: &str = "mongo_locked";
@@ -40,7 +44,7 @@ pub struct Builder {
     timeout: Duration,
     create_indexes: bool,
     only_looks: bool,
-    telemetry: Telemetry,
+    observer: Option<Observer>,
 }
 
 #[derive(Clone)]
@@ -65,7 +69,7 @@ impl Default for Builder {
             timeout: DEFAULT_TIMEOUT,
             create_indexes: true,
             only_looks: false,
-            telemetry: Telemetry::default(),
+            observer: None,
         }
     }
 }
@@ -126,7 +130,7 @@ impl Builder {
 
     #[doc(hidden)]
     pub fn observer(mut self, observer: Observer) -> Self {
-        self.telemetry = Telemetry(Some(observer));
+        self.observer = Some(observer);
         self
     }
 
@@ -139,7 +143,9 @@ impl Builder {
     /// [`Unauthorized`](ErrorKind::Unauthorized), and [`Incompatible`](ErrorKind::Incompatible) for a place
     /// that cannot keep the guarantees, such as a capped collection. The message gives the cause.
     pub async fn connect(self) -> Result<Locks> {
-        runtime::run(&runtime::handle()?, self.start()).await
+        let (locks, warning) = runtime::run(self.start()).await?;
+        warning.emit();
+        Ok(locks)
     }
 
     /// The blocking form of [`connect`](Self::connect).
@@ -148,30 +154,36 @@ impl Builder {
         block_on(self.connect())
     }
 
-    async fn start(self) -> Result<Locks> {
-        let (store, database, hosts) = match self.target().await? {
+    /// Also gives a warning, if there is one.
+    async fn start(self) -> Result<(Locks, Pending)> {
+        let mut config = Config {
+            id: random_id(),
+            host: HOST.clone(),
+            pid: std::process::id(),
+            timeout: self.timeout,
+            round_trip: Duration::ZERO,
+            is_sharded: false,
+            seed: uuid::Uuid::new_v4().as_u64_pair().1,
+        };
+        let (transport, database, hosts, warning): (Arc<dyn Transport>, _, _, _) = match self.target().await?
+        {
             Target::Memory { name, database } => {
                 let store = MemoryStore::open(&name, &database, &self.collection);
-                (Store::Memory(store), database, format!("memory://{name}"))
+                (Arc::new(store), database, format!("memory://{name}"), None)
             }
             Target::Mongo { settings, hosts } => {
-                let store = retrying(self.timeout, || (), || Box::pin(self.open(&settings))).await?;
-                (Store::Mongo(Box::new(store)), settings.database, hosts)
+                let (mongo, warning) = settings.retrying(|| Box::pin(Mongo::open(&settings))).await?;
+                config.round_trip = mongo.round_trip;
+                config.is_sharded = mongo.locks.topology() == Topology::Sharded;
+                (Arc::new(mongo), settings.database, hosts, warning)
             }
         };
+        let warning = warning.map(|message| Report::Warning { message });
+        self.observer.iter().zip(&warning).for_each(|(observer, warning)| observer(warning));
         let holder = self.holder.unwrap_or_else(|| format!("{}:{}", *HOST, std::process::id())).into();
-        let engine = Engine::start(store, random_id(), self.timeout, self.telemetry);
-        Ok(Locks(Arc::new(Client { engine, holder, hosts, database, collection: self.collection })))
-    }
-
-    async fn open(&self, settings: &Settings) -> Result<MongoStore> {
-        let store = MongoStore::connect(settings.clone()).await?;
-        if !doctor::admit(&store, settings).await?.has_clean_up_index
-            && let Some(message) = store.create_clean_up_index().await
-        {
-            self.telemetry.report(Event::Warning { message: &message });
-        }
-        Ok(store)
+        let engine = Engine::start(transport, config, self.observer);
+        let client = Client { engine, holder, hosts, database, collection: self.collection };
+        Ok((Locks(Arc::new(client)), Pending::new(warning)))
     }
 
     /// Validates the settings. This must run on the engine's runtime, since it may look up DNS records.
@@ -192,6 +204,9 @@ impl Builder {
                 Source::Uri(uri) => {
                     let uri = uri.trim();
                     if let Some(name) = uri.strip_prefix("memory://") {
+                        if !name.is_empty() {
+                            limits::check_text("the name after memory://", name)?;
+                        }
                         return Ok(Target::Memory { name: name.to_owned(), database: database(None)? });
                     }
                     let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri))).await;

@@ -8,14 +8,16 @@ use std::sync::OnceLock;
 
 use mongodb::bson::{Bson, Document, doc};
 use mongodb::error::{Error as DriverError, ErrorKind as DriverErrorKind, WriteFailure};
-use mongodb::options::{ReadPreference, ReturnDocument, UpdateModifications, UpdateOptions, WriteConcern};
+use mongodb::options::{
+    Acknowledgment, ReadPreference, ReturnDocument, UpdateModifications, UpdateOptions, WriteConcern,
+};
 use mongodb::{ClientSession, Collection};
 use serde::de::DeserializeOwned;
 
 use self::identity::identities;
 use super::lease::Lease;
-use crate::error::{Error, LossReason};
-use crate::store::mongo::Topology;
+use mongo_locked_core::error::{Error, LossReason};
+use mongo_locked_core::wire::{self, Topology};
 
 /// The field in which a document keeps, for each lock, the highest token that has touched it.
 const STAMPS: &str = "_fence";
@@ -198,7 +200,7 @@ impl<T: Send + Sync> Fenced<'_, T> {
         if let Some(reason) = self.lease.hold().ending() {
             return Err(self.lease.lost_for(reason));
         }
-        let durable = self.topology().await?.write_concern();
+        let durable = durable_on(self.topology().await?);
         let attempt = |upsert| write(self.unless_overtaken(&filter), upsert, durable.clone());
 
         // Not an upsert yet: to that, a document with a later stamp looks like none at all.
@@ -242,7 +244,9 @@ impl<T: Send + Sync> Fenced<'_, T> {
         let database = self.collection.client().database(&self.collection.namespace().db);
         let hello =
             database.run_command(doc! { "hello": 1 }).selection_criteria(ReadPreference::Primary.into());
-        Ok(match Topology::of(&hello.await?) {
+        let hello = wire::decode(hello.as_raw().await?.as_bytes())
+            .map_err(|failure| DriverError::custom(failure.error))?;
+        Ok(match Topology::of(&hello) {
             Topology::Standalone => Topology::Standalone,
             replicated => *self.replicated.get_or_init(|| replicated),
         })
@@ -306,6 +310,13 @@ async fn in_transaction(session: &mut ClientSession) -> Result<bool, DriverError
             _ => Err(error),
         },
     }
+}
+
+/// [`Topology::durable`] in the driver's terms.
+fn durable_on(topology: Topology) -> WriteConcern {
+    let nodes =
+        if topology == Topology::Standalone { Acknowledgment::Nodes(1) } else { Acknowledgment::Majority };
+    WriteConcern::builder().w(nodes).journal(true).build()
 }
 
 fn is_duplicate(error: &DriverError) -> bool {

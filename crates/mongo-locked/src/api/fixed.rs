@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use super::builder::random_id;
 use super::locks::Locks;
-use super::request::Call;
-use crate::error::Result;
-use crate::rules::limits;
-use crate::rules::record::Name;
+use super::request::Ending;
+use crate::engine::mismatch;
+use crate::recipes::status::status;
 use crate::sync::block_on;
+use mongo_locked_core::call::{Answer, LeaseKind, Operation, Terms};
+use mongo_locked_core::error::{ErrorKind, Result};
+use mongo_locked_core::rules::limits;
+use mongo_locked_core::rules::record::Name;
 
 /// Who holds a fixed lease. A string or a process id converts into one.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,8 +61,12 @@ impl Locks {
     pub async fn acquire_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
         let holder = holder.into();
         let terms =
-            self.lock(name).ttl(ttl).holder(holder.to_string()).options.terms(Call::TryAcquire, self)?;
-        self.0.engine.acquire_fixed(checked_name(name)?, holder.owner()?, terms).await
+            self.lock(name).ttl(ttl).holder(holder.to_string()).options.terms(Ending::TryAcquire, self)?;
+        let (name, owner) = (checked_name(name)?, holder.owner()?);
+        match self.0.engine.acquire(name, Terms { kind: LeaseKind::Fixed { owner }, ..terms }).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
+            acquired => acquired.map(|_| true),
+        }
     }
 
     /// Releases the fixed lease that `holder` has on `name`, and returns whether it still had one. A client
@@ -69,7 +76,7 @@ impl Locks {
     ///
     /// A bad argument or a failure of MongoDB.
     pub async fn release_lock(&self, name: &str, holder: impl Into<Holder>) -> Result<bool> {
-        self.0.engine.release_fixed(checked_name(name)?, holder.into().owner()?).await
+        self.operate(&checked_name(name)?, Operation::Release { owner: holder.into().owner()? }).await
     }
 
     /// Makes the fixed lease that `holder` has on `name` last at least `ttl` from now, and returns whether it
@@ -80,7 +87,7 @@ impl Locks {
     /// A bad argument or a failure of MongoDB.
     pub async fn extend_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
         limits::check_duration("ttl", ttl, limits::TTL)?;
-        self.0.engine.extend_fixed(checked_name(name)?, holder.into().owner()?, ttl).await
+        self.operate(&checked_name(name)?, Operation::Extend { owner: holder.into().owner()?, ttl }).await
     }
 
     /// Says who holds `name`, by a lease of any kind. It clears a lease that has run out.
@@ -89,19 +96,15 @@ impl Locks {
     ///
     /// A bad name or a failure of MongoDB, which is never reported as available.
     pub async fn get_lock_status(&self, name: &str) -> Result<LockStatus> {
-        let name = checked_name(name)?;
-        let (mut record, now) = self.0.engine.read(&name).await?;
-        let expired = || record.leases.iter().filter(|lease| lease.expires_at <= now);
-        let any_expired = expired().next().is_some();
-        let holder_expired = expired().any(|lease| lease.locked_at.is_some());
-        if any_expired {
-            record = self.0.engine.sweep(&name).await?;
+        status(&self.0.engine, &checked_name(name)?).await
+    }
+
+    /// Gives whether the lease was there to act on.
+    pub(super) async fn operate(&self, name: &Name, operation: Operation) -> Result<bool> {
+        match self.0.engine.operate(name, operation).await? {
+            Answer::Done(was_there) => Ok(was_there),
+            other => Err(mismatch(&other)),
         }
-        Ok(match record.holders().first() {
-            Some(lease) => LockStatus::LockedBy(lease.holder.to_string()),
-            None if holder_expired => LockStatus::Expired,
-            None => LockStatus::Available,
-        })
     }
 }
 

@@ -4,9 +4,9 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use crate::error::LossReason;
-use crate::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord, SHARED};
-use crate::rules::time::ServerTime;
+use mongo_locked_core::error::LossReason;
+use mongo_locked_core::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord, SHARED};
+use mongo_locked_core::rules::time::ServerTime;
 
 /// A lock as [`Locks::inspect`](crate::Locks::inspect) found it. It serializes as the command line's JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

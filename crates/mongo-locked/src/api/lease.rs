@@ -10,8 +10,8 @@ use super::info::Previous;
 use super::locks::Locks;
 use super::share::{Role, Share};
 use crate::engine::hold::Hold;
-use crate::error::{LossReason, Result};
 use crate::sync::block_on;
+use mongo_locked_core::error::{LossReason, Result};
 
 /// A granted lock, renewed in the background for as long as this value lives.
 ///
@@ -126,7 +126,7 @@ impl Lease {
             return false;
         }
         let was_held = self.is_held();
-        self.share.grant.ticket.forget();
+        self.share.grant.ticket.abandon();
         was_held
     }
 
@@ -144,8 +144,15 @@ impl Lease {
         self.share.grant.limit == 1
     }
 
-    pub(super) fn hold(&self) -> &Hold {
+    pub(crate) fn hold(&self) -> &Hold {
         &self.share.grant.hold
+    }
+
+    /// Starts a `max_hold` that was deferred. A re-entrant share has no say in that of its lease.
+    pub(crate) fn start_max_hold(&self, max_hold: Duration) {
+        if self.share.is_first {
+            self.share.grant.ticket.start_max_hold(self.hold(), max_hold);
+        }
     }
 
     pub(super) fn share(&self) -> &Share {

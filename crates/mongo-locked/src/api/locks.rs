@@ -8,14 +8,16 @@ use tokio::sync::OnceCell;
 use super::builder::Builder;
 use super::request::LockRequest;
 use crate::engine::Engine;
-use crate::engine::telemetry::{Event, Telemetry};
-use crate::error::Result;
+use crate::engine::telemetry::Pending;
+use crate::runtime::process::PerProcess;
 use crate::sync::{Locking, block_on};
+use mongo_locked_core::call::Report;
+use mongo_locked_core::error::Result;
 
 static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
 
 /// Connected by one caller at a time, or on `memory://` the first callers would each get a store of their own.
-static FROM_ENVIRONMENT: OnceCell<Locks> = OnceCell::const_new();
+static FROM_ENVIRONMENT: PerProcess<Arc<OnceCell<Locks>>> = PerProcess::new();
 
 /// A client for the locks in one collection. Clones are cheap and share one connection.
 ///
@@ -67,15 +69,18 @@ impl Locks {
     /// already locked in another place, `tracing` gets a warning that names both.
     pub fn set_default(&self) {
         let is_first = DEFAULT.locked().replace(self.clone()).is_none();
-        let earlier =
-            FROM_ENVIRONMENT.get().map(Self::place).filter(|place| is_first && *place != self.place());
+        let earlier = FROM_ENVIRONMENT
+            .get_or_default()
+            .get()
+            .map(Self::place)
+            .filter(|place| is_first && *place != self.place());
         if let Some(earlier) = earlier {
             let message = format!(
                 "locked functions have used {earlier}, from MONGO_LOCKED_URI, and will now use {}. Locks in the \
                  two places do not exclude each other, so call set_default first",
                 self.place()
             );
-            Telemetry::default().report(Event::Warning { message: &message });
+            Pending::new(Some(Report::Warning { message })).emit();
         }
     }
 
@@ -85,7 +90,9 @@ impl Locks {
         let set = DEFAULT.locked().clone();
         match set {
             Some(locks) => Ok(locks),
-            None => FROM_ENVIRONMENT.get_or_try_init(|| Self::builder().connect()).await.cloned(),
+            None => {
+                FROM_ENVIRONMENT.get_or_default().get_or_try_init(|| Self::builder().connect()).await.cloned()
+            }
         }
     }
 

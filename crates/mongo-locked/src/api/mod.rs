@@ -1,16 +1,17 @@
-//! What callers hold. These types validate and convert, and leave the locking to the engine.
+//! What callers hold. These types validate and convert, and leave the locking to the core.
 
 mod acquire;
 pub(crate) mod attribute;
 pub(crate) mod builder;
 mod doctor;
+pub(crate) mod duration;
 pub(crate) mod fence;
 pub(crate) mod fixed;
 pub(crate) mod info;
 pub(crate) mod lease;
 pub(crate) mod locks;
-pub(crate) mod once;
 pub(crate) mod operate;
+pub(crate) mod reentry;
 pub(crate) mod request;
 pub(crate) mod scope;
 mod share;

@@ -10,10 +10,13 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use super::fixed::checked_name;
 use super::info::LockInfo;
 use super::locks::Locks;
-use crate::error::Result;
-use crate::rules::{change, limits};
-use crate::store::Snapshot;
+use crate::engine::mismatch;
+use crate::recipes::status;
 use crate::sync::block_on;
+use mongo_locked_core::call::{Answer, Operation, Query};
+use mongo_locked_core::error::Result;
+use mongo_locked_core::request::Snapshot;
+use mongo_locked_core::rules::{change, limits};
 
 const PAGE: u32 = 500;
 
@@ -25,7 +28,7 @@ impl Locks {
     /// A bad name, a failure of MongoDB, or [`Incompatible`](crate::ErrorKind::Incompatible) for a document
     /// that is damaged or not ours.
     pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
-        let (record, now) = self.0.engine.read(&checked_name(name)?).await?;
+        let (record, now) = status::read(&self.0.engine, &checked_name(name)?).await?;
         Ok(LockInfo::new(name, &record, now))
     }
 
@@ -52,12 +55,13 @@ impl Locks {
         let pages = stream::unfold(Some(Bound::Included(prefix.to_owned())), move |start| {
             let (locks, end) = (locks.clone(), end.clone());
             async move {
-                Some(match locks.0.engine.scan((start?, end), PAGE).await {
-                    Ok(page) => {
+                Some(match locks.0.engine.query(Query::Scan((start?, end), PAGE)).await {
+                    Ok(Answer::Scanned(page)) => {
                         let next =
                             page.get(PAGE as usize - 1).map(|last| Bound::Excluded(last.name.to_string()));
                         (page.into_iter().filter_map(listed).collect(), next)
                     }
+                    Ok(other) => (vec![Err(mismatch(&other))], None),
                     Err(error) => (vec![Err(error)], None),
                 })
             }
@@ -91,7 +95,7 @@ impl Locks {
     pub async fn revoke(&self, name: &str, Revoke { token, now, note }: Revoke) -> Result<bool> {
         note.iter().try_for_each(|note| limits::check_text("note", note))?;
         let revoke = change::Revoke { token, now, by: self.0.holder.clone(), note: note.map(Into::into) };
-        self.0.engine.revoke(&checked_name(name)?, revoke).await
+        self.operate(&checked_name(name)?, Operation::Revoke(revoke)).await
     }
 
     /// The blocking form of [`revoke`](Self::revoke).

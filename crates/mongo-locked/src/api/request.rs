@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::lease::Lease;
 use super::locks::Locks;
-use crate::engine::Terms;
-use crate::error::{Error, Result};
-use crate::rules::limits::{self, DEFAULT_TTL};
-use crate::rules::record::SHARED;
+use mongo_locked_core::call::{LeaseKind, Terms};
+use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::limits::{self, DEFAULT_TTL};
+use mongo_locked_core::rules::record::SHARED;
 
 /// A request for a lock, made by [`Locks::lock`], or for several, made by [`Locks::lock_all`].
 ///
@@ -26,13 +26,13 @@ use crate::rules::record::SHARED;
 #[derive(Debug, Clone)]
 #[must_use = "a request does nothing until you call run, acquire, try_acquire or once"]
 pub struct LockRequest<Names = String> {
-    pub(super) locks: Locks,
-    pub(super) names: Names,
-    pub(super) options: Options,
+    pub(crate) locks: Locks,
+    pub(crate) names: Names,
+    pub(crate) options: Box<Options>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Options {
+pub(crate) struct Options {
     ttl: Option<Duration>,
     wait: Option<Duration>,
     max_hold: Option<Duration>,
@@ -48,7 +48,7 @@ pub(super) struct Options {
 
 /// What a call does inside a body that holds the same lock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Reentry {
+pub(crate) enum Reentry {
     #[default]
     Refuse,
     Share,
@@ -57,7 +57,7 @@ pub(super) enum Reentry {
 
 /// The call that ends a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Call {
+pub(crate) enum Ending {
     Acquire,
     TryAcquire,
     Run,
@@ -66,7 +66,7 @@ pub(super) enum Call {
 
 impl<Names> LockRequest<Names> {
     pub(super) fn new(locks: Locks, names: Names) -> Self {
-        Self { locks, names, options: Options::default() }
+        Self { locks, names, options: Box::default() }
     }
 
     /// How long a crashed holder blocks others: 100 ms to 30 days, by default 30 s. A live holder renews
@@ -153,10 +153,15 @@ impl LockRequest {
         self.options.remember = Some(remember);
         self
     }
+
+    /// One name is the simplest case of several.
+    pub(crate) fn into_list(self) -> LockRequest<Vec<String>> {
+        LockRequest { locks: self.locks, names: vec![self.names], options: self.options }
+    }
 }
 
 impl Options {
-    pub fn terms(&self, call: Call, locks: &Locks) -> Result<Terms> {
+    pub fn terms(&self, ending: Ending, locks: &Locks) -> Result<Terms> {
         let (ttl, max_hold) = (self.ttl.unwrap_or(DEFAULT_TTL), self.max_hold.unwrap_or(Duration::MAX));
         limits::check_duration("ttl", ttl, limits::TTL)?;
         limits::check_duration("max hold", max_hold, limits::MAX_HOLD)?;
@@ -166,10 +171,10 @@ impl Options {
         self.remember
             .into_iter()
             .try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
-        if let Some(conflict) = self.conflict(call) {
+        if let Some(conflict) = self.conflict(ending) {
             return Err(Error::invalid(conflict));
         }
-        let waits = matches!(call, Call::Acquire | Call::Run);
+        let waits = matches!(ending, Ending::Acquire | Ending::Run);
         Ok(Terms {
             ttl,
             wait: self.wait.unwrap_or(if waits { Duration::MAX } else { Duration::ZERO }),
@@ -177,9 +182,12 @@ impl Options {
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
             holder: self.holder.as_deref().map_or_else(|| locks.0.holder.clone(), Into::into),
-            owner: None,
-            once: call == Call::Once,
-            has_body: matches!(call, Call::Run | Call::Once),
+            yields_to_mark: ending == Ending::Once,
+            kind: if matches!(ending, Ending::Run | Ending::Once) {
+                LeaseKind::Body
+            } else {
+                LeaseKind::Bare
+            },
         })
     }
 
@@ -188,8 +196,8 @@ impl Options {
         self.remember.or(self.every.map(|period| period / 2))
     }
 
-    fn conflict(&self, call: Call) -> Option<&'static str> {
-        let once = call == Call::Once;
+    fn conflict(&self, ending: Ending) -> Option<&'static str> {
+        let once = ending == Ending::Once;
         let conflicts = [
             (self.shared && self.limit.is_some(), "shared and limit cannot be used together"),
             (self.every.is_some() && self.remember.is_some(), "every and remember cannot be used together"),

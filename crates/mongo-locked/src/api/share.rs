@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::locks::Locks;
 use crate::engine::Ticket;
 use crate::engine::hold::Hold;
-use crate::error::{Error, LossReason, Result};
 use crate::sync::Locking;
+use mongo_locked_core::error::{Error, Result};
 
 pub(super) struct Grant {
     pub locks: Locks,
@@ -29,6 +29,8 @@ struct Keepers {
 pub(super) struct Share {
     pub grant: Arc<Grant>,
     pub role: Role,
+    /// It belongs to the caller that was granted the lock.
+    pub is_first: bool,
     has_ended: AtomicBool,
 }
 
@@ -47,7 +49,7 @@ impl Share {
     pub fn first(locks: Locks, ticket: Ticket, hold: Arc<Hold>, limit: u32, role: Role) -> Self {
         let keepers = Mutex::new(Keepers { count: 1, remember: None });
         let grant = Arc::new(Grant { locks, ticket, hold, limit, keepers });
-        Self { grant, role, has_ended: false.into() }
+        Self { grant, role, is_first: true, has_ended: false.into() }
     }
 
     /// A share for an inner caller, unless the last keeper has just let go.
@@ -55,7 +57,7 @@ impl Share {
         let mut keepers = self.grant.keepers.locked();
         (keepers.count > 0).then(|| {
             keepers.count += usize::from(role != Role::Guest);
-            Self { grant: self.grant.clone(), role, has_ended: false.into() }
+            Self { grant: self.grant.clone(), role, is_first: false, has_ended: false.into() }
         })
     }
 
@@ -91,10 +93,7 @@ impl Share {
 
     /// As `end`, with nobody to wait for the release.
     pub fn give_up(&self) {
-        self.leave(None, |remember| {
-            self.grant.hold.end(LossReason::Released);
-            self.grant.ticket.give_up(remember);
-        });
+        self.leave(None, |remember| self.grant.ticket.release_in_background(&self.grant.hold, remember));
     }
 
     /// Counts this share out, once, and calls `release` if no keeper is left.

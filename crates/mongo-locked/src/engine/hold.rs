@@ -3,48 +3,36 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use mongo_locked_core::call::Grant;
+use mongo_locked_core::error::{Error, LossReason, Result};
+use mongo_locked_core::rules::record::{Name, PreviousRecord};
+use mongo_locked_core::rules::time::Moment;
+use mongo_locked_core::rules::timeline::{Deadline, Term};
 use tokio::sync::Notify;
 
-use crate::clock;
-use crate::error::{Error, LossReason, Result};
-use crate::rules::record::{LeaseId, LeaseRecord, LockRecord, Name, PreviousRecord};
-use crate::rules::time::Moment;
-use crate::rules::timeline::Term;
+use crate::runtime::clock;
+use crate::runtime::process::Process;
 use crate::sync::Locking;
 
 pub(crate) struct Hold {
     pub name: Name,
-    pub id: LeaseId,
     pub token: i64,
     pub previous: Option<Box<PreviousRecord>>,
-    /// The caller's `max_hold`.
-    longest: Duration,
-    /// More than one copy of the join was sent, and not all were answered.
-    pub join_repeated: bool,
+    process: Process,
     state: Mutex<State>,
     changed: Notify,
 }
 
 struct State {
-    term: Term,
-    /// When `max_hold` is up, once it has started.
-    ends_at: Moment,
+    deadline: Deadline,
     ending: Option<LossReason>,
-    closing: bool,
+    is_closing: bool,
 }
 
 impl Hold {
-    pub fn new(name: Name, lease: &LeaseRecord, record: &LockRecord, term: Term, max_hold: Duration) -> Self {
-        Self {
-            name,
-            id: lease.id.clone(),
-            token: lease.token,
-            previous: record.previous.clone().map(Box::new),
-            longest: max_hold,
-            join_repeated: false,
-            state: Mutex::new(State { term, ends_at: Moment::NEVER, ending: None, closing: false }),
-            changed: Notify::new(),
-        }
+    pub fn new(name: Name, Grant { token, previous, deadline }: Grant) -> Self {
+        let state = Mutex::new(State { deadline, ending: None, is_closing: false });
+        Self { name, token, previous, process: Process::current(), state, changed: Notify::new() }
     }
 
     /// Why the lease is not held, if it is not. This comes from the deadline, not from a timer, so it is
@@ -61,60 +49,50 @@ impl Hold {
         }
     }
 
-    pub fn term(&self) -> Term {
-        self.state.locked().term
-    }
-
-    pub fn deadline(&self) -> Moment {
-        let state = self.state.locked();
-        state.term.trusted_until().min(state.ends_at)
-    }
-
-    /// Returns whether that has set an end. It has not if there is no `max_hold`, or if it had started already.
-    pub fn start_max_hold(&self) -> bool {
+    /// Gives the end of the hold, unless it has none or had one already.
+    pub fn start_max_hold(&self, max_hold: Duration) -> Option<Moment> {
+        let end = clock::now() + max_hold;
         self.update(|state| {
-            let ends_at = state.ends_at.min(clock::now() + self.longest);
-            std::mem::replace(&mut state.ends_at, ends_at) != ends_at
+            let hold_ends = &mut state.deadline.hold_ends;
+            (hold_ends.is_none() && end != Moment::NEVER).then(|| *hold_ends.insert(end))
         })
-    }
-
-    /// How much of `max_hold` is left.
-    pub fn time_left(&self, now: Moment) -> Duration {
-        (self.state.locked().ends_at - now).min(self.longest)
     }
 
     /// How long the work under a lost lease has to stop: until halfway through the margin.
     pub fn time_to_stop(&self) -> Duration {
-        let term = self.term();
+        let term = self.state.locked().deadline.term;
         (term.trusted_until() + term.margin() / 2) - clock::now()
     }
 
-    /// Does nothing once the deadline has passed: lost stays lost.
-    pub fn extend(&self, term: Term) {
+    /// Gives the ending instead if there has been one: lost stays lost.
+    pub fn extend(&self, term: Term) -> Option<LossReason> {
         self.update(|state| {
             if state.ending.is_none() {
-                state.term = state.term.or_later(term);
+                state.deadline.term = term;
+            }
+            state.ending
+        })
+    }
+
+    /// Gives the first ending, which stands.
+    pub fn end(&self, reason: LossReason) -> LossReason {
+        let ending = self.update(|state| *state.ending.get_or_insert(reason));
+        self.changed.notify_waiters();
+        ending
+    }
+
+    /// The release found that the lease had been lost without the holder's knowing.
+    pub fn found_lost(&self, reason: LossReason) {
+        self.update(|state| {
+            if state.ending == Some(LossReason::Released) {
+                state.ending = Some(reason);
             }
         });
     }
 
-    /// The first ending stands.
-    pub fn end(&self, reason: LossReason) {
-        self.update(|state| *state.ending.get_or_insert(reason));
-        self.changed.notify_waiters();
-    }
-
-    /// The release found that the lease had been lost without the holder's knowing.
-    pub fn found_lost(&self, reason: LossReason) -> bool {
-        self.update(|state| {
-            state.ending.as_mut().filter(|r| **r == LossReason::Released).map(|r| *r = reason)
-        })
-        .is_some()
-    }
-
     /// Asks a running body to finish. The lease stays held.
     pub fn signal_closing(&self) {
-        self.update(|state| state.closing = true);
+        self.update(|state| state.is_closing = true);
         self.changed.notify_waiters();
     }
 
@@ -122,7 +100,7 @@ impl Hold {
     pub async fn ended(&self, or_closing: bool) -> LossReason {
         loop {
             let changed = self.changed.notified();
-            let closing = |state: &State| (or_closing && state.closing).then_some(LossReason::Closed);
+            let closing = |state: &State| (or_closing && state.is_closing).then_some(LossReason::Closed);
             if let Some(reason) = self.update(|state| state.ending.or(closing(state))) {
                 return reason;
             }
@@ -132,11 +110,11 @@ impl Hold {
 
     fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.locked();
-        let trusted_until = state.term.trusted_until();
-        // Read under the lock, or a renewal could slip in between one reader's "lost" and the next's "held".
-        if state.ending.is_none() && clock::now() >= trusted_until.min(state.ends_at) {
-            state.ending =
-                Some(if state.ends_at <= trusted_until { LossReason::MaxHold } else { LossReason::Expired });
+        if state.ending.is_none() {
+            // A forked process has a copy of its parent's leases, and no engine to renew them.
+            let inherited = (!self.process.is_current()).then_some(LossReason::Closed);
+            // Read under the lock, or a renewal could slip in between one reader's "lost" and the next's "held".
+            state.ending = inherited.or(state.deadline.loss(clock::now()));
         }
         update(&mut state)
     }
@@ -145,20 +123,17 @@ impl Hold {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::change::tests::join;
-    use crate::rules::time::ServerTime;
 
-    /// As in a process that was paused, where a renewal's reply may be read before the timer.
+    /// As in a process that was paused, where the engine may have read the clock before the pause.
     #[tokio::test(start_paused = true)]
     async fn a_renewal_that_is_confirmed_after_the_deadline_revives_nothing() {
         clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
-        let mut record = LockRecord::default();
-        join("a", 1).apply(&mut record, ServerTime(0));
-        let term = || Term::confirmed(&record.leases[0], clock::now(), Duration::MAX);
-        let hold = Hold::new("x".into(), &record.leases[0], &record, term(), Duration::MAX);
+        let term = || Term::new(clock::now(), Duration::from_secs(30));
+        let deadline = Deadline { term: term(), hold_ends: None };
+        let hold = Hold::new("x".into(), Grant { token: 1, previous: None, deadline });
 
-        tokio::time::advance(hold.deadline() - clock::now()).await;
-        hold.extend(term());
+        tokio::time::advance(deadline.at() - clock::now()).await;
+        assert_eq!(hold.extend(term()), Some(LossReason::Expired));
         assert_eq!(hold.ending(), Some(LossReason::Expired));
     }
 }

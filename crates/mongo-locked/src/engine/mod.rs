@@ -1,189 +1,139 @@
-//! The engine: it waits, renews and batches on a thread of its own, so a lease stays alive however busy
-//! or blocked its holder's executor is.
-//!
-//! Each client is one [`actor`] task. It keeps a [`line`] for every lock that the client is busy with,
-//! and sends the lines' writes to the store through [`lanes`].
+//! The engine runs a core [`Client`](mongo_locked_core::Client) on a thread of its own, so a lease stays alive
+//! however busy or blocked its holder's executor is. It decides nothing: calls go to the [`actor`] through a
+//! channel, and their answers come back the same way.
 
 mod actor;
-mod direct;
-mod fixed;
 pub(crate) mod hold;
-mod lanes;
-mod line;
-mod listener;
-pub(crate) mod runtime;
 pub(crate) mod telemetry;
+mod ticket;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
+use mongo_locked_core::Config;
+use mongo_locked_core::call::{Answer, CallId, Operation, Query, Terms};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::record::Name;
 use tokio::sync::{mpsc, oneshot};
 
-use self::actor::{Actor, Command};
-pub(crate) use self::direct::retrying;
-use self::fixed::FixedLeases;
+use self::actor::{Actor, Command, Delivery, Reply};
 use self::hold::Hold;
-use self::telemetry::Telemetry;
-use crate::error::{Error, LossReason, Result};
-use crate::rules::record::Name;
-use crate::store::Store;
+use self::telemetry::Observer;
+pub(crate) use self::ticket::Ticket;
+use crate::runtime::process::Process;
+use crate::transport::Transport;
 
 pub(crate) static HOST: LazyLock<Arc<str>> =
     LazyLock::new(|| gethostname::gethostname().to_string_lossy().into());
 
-/// What a caller asks for, already validated.
-#[derive(Debug, Clone)]
-pub(crate) struct Terms {
-    pub ttl: Duration,
-    /// Zero tries once, and `Duration::MAX` waits for ever.
-    pub wait: Duration,
-    pub max_hold: Duration,
-    /// The caller needs other locks too, and will start `max_hold` when it has them all.
-    pub defers_max_hold: bool,
-    pub limit: u32,
-    pub holder: Arc<str>,
-    /// Who may release a fixed lease.
-    pub owner: Option<Arc<str>>,
-    pub once: bool,
-    /// A body runs under the lease, and closing waits for it.
-    pub has_body: bool,
+/// A handle on one client's actor.
+#[derive(Clone)]
+pub(crate) struct Engine(Arc<Shared>);
+
+struct Shared {
+    commands: mpsc::UnboundedSender<Command>,
+    calls_made: AtomicU64,
+    timeout: Duration,
+    process: Process,
 }
 
-/// Tells a client's callers apart, and orders them by arrival.
-type Key = u64;
-
-/// A grant, or `None` for a caller of `once` whose job is done.
-type Answer = Result<Option<Arc<Hold>>>;
-
-pub(crate) struct Engine {
-    store: Arc<Store>,
-    runtime: Handle,
-    commands: mpsc::UnboundedSender<Command>,
-    timeout: Duration,
-    telemetry: Telemetry,
-    next_key: AtomicU64,
-    closed: AtomicBool,
-    fixed: Mutex<FixedLeases>,
+/// The end of a call that asks for a lock, unless that is an error.
+pub(crate) enum Acquired {
+    Lease(Ticket, Arc<Hold>),
+    /// A fixed lease, which stands by itself.
+    Fixed,
+    Marked,
 }
 
 impl Engine {
-    /// Starts a client on the current runtime. It runs until its handle and all its tickets are gone.
-    /// `client` must be unique among all clients ever, since lease ids start with it.
-    pub fn start(store: Store, client: String, timeout: Duration, telemetry: Telemetry) -> Self {
-        let store = Arc::new(store);
+    /// Starts a client on the current runtime. It runs until this handle and all its tickets are gone.
+    pub fn start(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Actor::new(store.clone(), client, timeout, telemetry.clone()).run(inbox));
-        Self {
-            store,
-            runtime: Handle::current(),
+        let timeout = config.timeout;
+        tokio::spawn(Actor::new(transport, config, observer).run(inbox));
+        Self(Arc::new(Shared {
             commands,
+            calls_made: AtomicU64::new(0),
             timeout,
-            telemetry,
-            next_key: AtomicU64::new(0),
-            closed: AtomicBool::new(false),
-            fixed: Mutex::default(),
+            process: Process::current(),
+        }))
+    }
+
+    /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
+    pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
+        let ticket = Ticket::new(self.clone(), self.new_call(), name.clone());
+        let delivery = self.ask(|reply| Command::Acquire(ticket.claim, name, terms, reply));
+        async move {
+            let acquired = match delivery.await {
+                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(ticket, hold)),
+                Ok(Delivery::Answer(Answer::Marked)) => Ok(Acquired::Marked),
+                other => other.map(|_| Acquired::Fixed),
+            };
+            ticket.spend();
+            acquired
         }
     }
 
-    /// `None` means that the job of `once` is done. Dropping the future leaves the queue.
-    pub async fn acquire(&self, name: Name, terms: Terms) -> Result<Option<(Ticket, Arc<Hold>)>> {
-        let key = self.next_key.fetch_add(1, Ordering::Relaxed);
-        let (answer, answered) = oneshot::channel();
-        let ticket = Ticket {
-            name: name.clone(),
-            key,
-            commands: self.commands.clone(),
-            timeout: self.timeout,
-            spent: AtomicBool::new(false),
-        };
-        ticket.send(Command::Acquire { name, key, terms, answer });
-        match answered.await.unwrap_or_else(|_| Err(Error::closed())) {
-            Ok(Some(hold)) => Ok(Some((ticket, hold))),
-            refusal => {
-                ticket.spend();
-                refusal.map(|_| None)
-            }
-        }
+    pub async fn operate(&self, name: &Name, operation: Operation) -> Result<Answer> {
+        self.ask(|reply| Command::Operate(self.new_call(), name.clone(), operation, reply))
+            .await?
+            .into_answer()
+    }
+
+    pub async fn query(&self, query: Query) -> Result<Answer> {
+        self.ask(|reply| Command::Query(self.new_call(), query, reply)).await?.into_answer()
     }
 
     /// Starts closing at the call. The future ends once running bodies have ended and released.
     pub fn close(&self) -> impl Future<Output = ()> + use<> {
-        self.closed.store(true, Ordering::Relaxed);
         let (reply, replied) = oneshot::channel();
-        drop(self.commands.send(Command::Close { reply }));
+        self.send(Command::Close(reply));
         async move { replied.await.unwrap_or_default() }
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(Ordering::Relaxed)
+    fn new_call(&self) -> CallId {
+        CallId(self.0.calls_made.fetch_add(1, Ordering::Relaxed))
     }
-}
 
-/// A caller's claim on a lock, whether it waits or holds. Dropping the ticket gives the claim up.
-pub(crate) struct Ticket {
-    name: Name,
-    key: Key,
-    commands: mpsc::UnboundedSender<Command>,
-    timeout: Duration,
-    spent: AtomicBool,
-}
-
-impl Ticket {
-    /// Starts the release at the call. The future waits for it at most `patience`, or the client's timeout;
-    /// after that the release is retried in the background.
-    pub fn release(
-        &self,
-        hold: &Arc<Hold>,
-        remember: Option<Duration>,
-        patience: Duration,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        // The holder must stop believing before the server lets anyone else in.
-        hold.end(LossReason::Released);
-        self.spend();
+    /// Sends a command at the call. Telemetry about its answer is emitted by the task that awaits it.
+    fn ask<F: FnOnce(Reply) -> Command>(&self, command: F) -> Answered {
         let (reply, replied) = oneshot::channel();
-        let reply = Some((patience.min(self.timeout), reply));
-        self.send(Command::Release { name: self.name.clone(), key: self.key, remember, reply });
-        let hold = hold.clone();
-        async move {
-            let confirmed = replied.await.unwrap_or(Ok(()));
-            hold.verdict().and(confirmed)
-        }
+        self.send(command(reply));
+        Answered(replied, self.0.process)
     }
 
-    /// Stops renewing without releasing, so the lease stays until it expires.
-    pub fn forget(&self) {
-        self.spend();
-        self.send(Command::Forget { name: self.name.clone(), key: self.key });
-    }
-
-    pub fn give_up(&self, remember: Option<Duration>) {
-        if !self.spend() {
-            self.send(Command::Release { name: self.name.clone(), key: self.key, remember, reply: None });
-        }
-    }
-
-    /// Starts a `max_hold` that was deferred.
-    pub fn start_max_hold(&self, hold: &Hold) {
-        if hold.start_max_hold() {
-            self.send(Command::Reschedule { name: self.name.clone() });
-        }
-    }
-
-    /// Returns whether it was spent already.
-    fn spend(&self) -> bool {
-        self.spent.swap(true, Ordering::Relaxed)
-    }
-
+    /// If nobody is there to take the command, dropping its reply channel tells the caller.
     fn send(&self, command: Command) {
-        // If the actor is gone, dropping the command's reply channel tells the caller.
-        drop(self.commands.send(command));
+        if self.0.process.is_current() {
+            drop(self.0.commands.send(command));
+        }
     }
 }
 
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.give_up(None);
+struct Answered(oneshot::Receiver<Box<(Result<Delivery>, telemetry::Pending)>>, Process);
+
+impl Future for Answered {
+    type Output = Result<Delivery>;
+
+    fn poll(
+        mut self: std::pin::Pin<&mut Self>,
+        context: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<Self::Output> {
+        std::pin::Pin::new(&mut self.0).poll(context).map(|received| match received.map(|boxed| *boxed) {
+            Ok((delivery, report)) => {
+                report.emit();
+                delivery
+            }
+            Err(_) if self.1.is_current() => {
+                Err(Error::new(ErrorKind::Unavailable, "the engine has stopped, which is a bug"))
+            }
+            Err(_) => Err(Error::closed().noting("it was made before this process forked, so connect again")),
+        })
     }
+}
+
+/// The error for an answer of another kind than its call has.
+pub(crate) fn mismatch(answer: &Answer) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("the engine gave the answer {answer:?}, which is a bug"))
 }

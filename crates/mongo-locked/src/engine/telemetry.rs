@@ -1,63 +1,102 @@
-//! Reports what happens to `tracing`, to the `metrics` facade and to one optional observer.
+//! Reports what happens to `tracing` and to the `metrics` facade.
+//!
+//! Subscribers and recorders are the application's code, which may block or panic, so they never run on the engine's
+//! thread. A report about a call's answer is emitted by the task that awaits it. The rest go to a thread of their own.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 
 use metrics::{counter, histogram};
+use mongo_locked_core::call::Report;
+use tracing::level_filters::LevelFilter;
 
-use crate::error::{Error, LossReason};
+use crate::runtime::process::PerProcess;
 
-/// Something that happened to one of a client's locks.
-#[derive(Debug, Clone, Copy)]
-#[allow(missing_docs, reason = "for the Node addon only")]
-pub enum Event<'a> {
-    Acquired { lock: &'a str, token: i64, waited: Duration },
-    Busy { lock: &'a str, holder: Option<&'a str>, waited: Duration },
-    Released { lock: &'a str, token: i64, held: Duration },
-    Lost { lock: &'a str, token: i64, held: Duration, reason: LossReason },
-    RenewalFailed { lock: &'a str, token: i64, error: &'a Error },
-    Warning { message: &'a str },
+/// While a subscriber is blocked, reports beyond this many are dropped.
+const MOST_BACKLOG: usize = 100_000;
+
+/// For the Node addon and the command line. It is called on the engine's thread, so it must not block.
+pub type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
+
+/// A report that has yet to be emitted. If it is dropped, the telemetry thread emits it.
+pub(crate) struct Pending(Option<Report>);
+
+impl Pending {
+    pub fn new(report: Option<Report>) -> Self {
+        Self(report)
+    }
+
+    /// Emits the report on this thread.
+    pub fn emit(mut self) {
+        if let Some(report) = self.0.take() {
+            // The panic hook has shown the message, and a broken subscriber is no reason to fail a lock.
+            drop(catch_unwind(AssertUnwindSafe(|| emit(&report))));
+        }
+    }
 }
 
-/// Called on the engine's thread, so it must not block.
-pub type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+impl Drop for Pending {
+    fn drop(&mut self) {
+        static THREAD: PerProcess<(mpsc::Sender<Report>, Arc<AtomicUsize>)> = PerProcess::new();
 
-#[derive(Clone, Default)]
-pub(crate) struct Telemetry(pub Option<Observer>);
-
-impl Telemetry {
-    // Lock names are unbounded, so they are never metric labels.
-    pub fn report(&self, event: Event<'_>) {
-        const TARGET: &str = "mongo_locked";
-        match event {
-            Event::Acquired { lock, token, waited } => {
-                tracing::debug!(target: TARGET, lock, token, ?waited, "acquired");
-                counter!("mongo_locked_acquired_total").increment(1);
-                histogram!("mongo_locked_wait_seconds", "outcome" => "acquired").record(waited);
-            }
-            Event::Busy { lock, holder, waited } => {
-                tracing::debug!(target: TARGET, lock, holder, ?waited, "busy");
-                counter!("mongo_locked_busy_total").increment(1);
-                histogram!("mongo_locked_wait_seconds", "outcome" => "busy").record(waited);
-            }
-            Event::Released { lock, token, held } => {
-                tracing::debug!(target: TARGET, lock, token, ?held, "released");
-                counter!("mongo_locked_released_total").increment(1);
-                histogram!("mongo_locked_hold_seconds", "outcome" => "released").record(held);
-            }
-            Event::Lost { lock, token, held, reason } => {
-                tracing::warn!(target: TARGET, lock, token, ?held, reason = reason.code(), "lost");
-                counter!("mongo_locked_lost_total", "reason" => reason.code()).increment(1);
-                histogram!("mongo_locked_hold_seconds", "outcome" => "lost").record(held);
-            }
-            Event::RenewalFailed { lock, token, error } => {
-                tracing::warn!(target: TARGET, lock, token, %error, "renewal failed");
-                counter!("mongo_locked_renewal_failed_total").increment(1);
-            }
-            Event::Warning { message } => tracing::warn!(target: TARGET, "{message}"),
+        let Some(report) = self.0.take() else { return };
+        let Ok((reports, backlog)) = THREAD.get_or_try_init(start_thread) else { return };
+        if backlog.load(Ordering::Relaxed) < MOST_BACKLOG {
+            backlog.fetch_add(1, Ordering::Relaxed);
+            drop(reports.send(report));
         }
-        if let Some(observer) = &self.0 {
-            observer(event);
+    }
+}
+
+/// Asks only for the most verbose level that any subscriber has, which runs none of their code.
+pub(super) fn wants_transitions() -> bool {
+    LevelFilter::current() == LevelFilter::TRACE
+}
+
+fn start_thread() -> std::io::Result<(mpsc::Sender<Report>, Arc<AtomicUsize>)> {
+    let ((sender, reports), backlog) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+    let counted = backlog.clone();
+    std::thread::Builder::new().name("mongo-locked-telemetry".to_owned()).spawn(move || {
+        for report in reports {
+            counted.fetch_sub(1, Ordering::Relaxed);
+            Pending(Some(report)).emit();
+        }
+    })?;
+    Ok((sender, backlog))
+}
+
+// Lock names are unbounded, so they are never metric labels.
+fn emit(report: &Report) {
+    const TARGET: &str = "mongo_locked";
+    match *report {
+        Report::Acquired { ref lock, token, waited } => {
+            counter!("mongo_locked_acquired_total").increment(1);
+            histogram!("mongo_locked_wait_seconds", "outcome" => "acquired").record(waited);
+            tracing::debug!(target: TARGET, lock = &**lock, token, ?waited, "acquired");
+        }
+        Report::Busy { ref lock, ref holder, waited } => {
+            counter!("mongo_locked_busy_total").increment(1);
+            histogram!("mongo_locked_wait_seconds", "outcome" => "busy").record(waited);
+            tracing::debug!(target: TARGET, lock = &**lock, holder = holder.as_deref(), ?waited, "busy");
+        }
+        Report::Released { ref lock, token, held } => {
+            counter!("mongo_locked_released_total").increment(1);
+            histogram!("mongo_locked_hold_seconds", "outcome" => "released").record(held);
+            tracing::debug!(target: TARGET, lock = &**lock, token, ?held, "released");
+        }
+        Report::Lost { ref lock, token, held, reason } => {
+            counter!("mongo_locked_lost_total", "reason" => reason.code()).increment(1);
+            histogram!("mongo_locked_hold_seconds", "outcome" => "lost").record(held);
+            tracing::warn!(target: TARGET, lock = &**lock, token, ?held, reason = reason.code(), "lost");
+        }
+        Report::RenewalFailed { ref lock, token, ref error } => {
+            counter!("mongo_locked_renewal_failed_total").increment(1);
+            tracing::warn!(target: TARGET, lock = &**lock, token, %error, "renewal failed");
+        }
+        Report::Warning { ref message } => tracing::warn!(target: TARGET, "{message}"),
+        Report::Transition { ref lock, claim, from, to } => {
+            tracing::trace!(target: TARGET, lock = &**lock, claim = claim.0, from, to, "transition");
         }
     }
 }

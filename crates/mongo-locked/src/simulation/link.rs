@@ -8,13 +8,13 @@ use futures_util::stream::{BoxStream, StreamExt};
 use tokio::time::sleep;
 
 use super::Dice;
-use crate::clock;
-use crate::error::{Error, Result};
-use crate::rules::record::{LeaseId, LockRecord, Name};
-use crate::rules::time::{Moment, ServerTime};
-use crate::store::memory::MemoryStore;
-use crate::store::{Failure, Notice, Outcome, Shape, Write, Written};
+use crate::runtime::clock;
 use crate::sync::Locking;
+use crate::transport::memory::MemoryStore;
+use crate::transport::{Failure, Notice, Outcome, Shape, Write, Written};
+use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name};
+use mongo_locked_core::rules::time::{Moment, ServerTime};
 
 /// How long the real store waits for an answer.
 const DEADLINE: Duration = Duration::from_secs(10);

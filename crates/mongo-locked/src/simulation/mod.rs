@@ -16,9 +16,9 @@ use self::link::{MAX_SKEW_MS, Server};
 use crate::api::locks::Client;
 use crate::engine::Engine;
 use crate::engine::telemetry::Telemetry;
-use crate::rules::record::SHARED;
-use crate::rules::time::Moment;
-use crate::store::Store;
+use crate::transport::Store;
+use mongo_locked_core::rules::record::SHARED;
+use mongo_locked_core::rules::time::Moment;
 
 use crate::sync::Locking;
 use crate::{Error, ErrorKind, Lease, LockRequest, Locks, Revoke, clock};

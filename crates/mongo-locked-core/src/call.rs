@@ -1,0 +1,159 @@
+//! What callers ask of a [`Client`](crate::Client), and what it tells them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Error, LossReason, Result};
+use crate::request::{NameRange, Snapshot};
+use crate::rules::change::Revoke;
+use crate::rules::record::{LockRecord, Name, PreviousRecord};
+use crate::rules::time::ServerTime;
+use crate::rules::timeline::Deadline;
+
+/// Names a call, and the claim that it makes. Callers number their calls in order of arrival.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
+
+/// The terms on which a caller wants a lock, already validated.
+#[derive(Debug, Clone)]
+pub struct Terms {
+    pub ttl: Duration,
+    /// Zero tries once, and `Duration::MAX` waits for ever.
+    pub wait: Duration,
+    pub max_hold: Duration,
+    /// `max_hold` starts when the caller says so, rather than at the grant.
+    pub defers_max_hold: bool,
+    pub limit: u32,
+    pub holder: Arc<str>,
+    /// The caller wants no lease if the lock has a mark that covers its arrival.
+    pub yields_to_mark: bool,
+    pub kind: LeaseKind,
+}
+
+/// What becomes of a lease once it is granted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LeaseKind {
+    /// It is renewed while a body runs under it. Closing waits for the body.
+    Body,
+    /// It is renewed until it is released or the client closes.
+    Bare,
+    /// It is left to stand, and any caller that gives this owner may extend or release it.
+    Fixed { owner: Arc<str> },
+}
+
+/// A call on a lease that the caller has no handle on, and that must first be found in the lock's record.
+#[derive(Debug, Clone)]
+pub enum Operation {
+    /// Only drops the expired leases. Being a write, its record is never stale.
+    Sweep,
+    Release {
+        owner: Arc<str>,
+    },
+    Extend {
+        owner: Arc<str>,
+        ttl: Duration,
+    },
+    Revoke(Revoke),
+}
+
+/// A call that only reads.
+#[derive(Debug, Clone)]
+pub enum Query {
+    Inspect(Name),
+    /// The first records in a range of names, up to a number.
+    Scan(NameRange, u32),
+}
+
+/// A caller gives up its claim, whatever state that is in.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Release {
+    /// The holder had seen its lease lost before it let go.
+    pub loss: Option<LossReason>,
+    /// Leaves a mark, to be remembered this long after the grant.
+    pub remember: Option<Duration>,
+    /// The call that waits for the release to land, and for at most how long.
+    pub awaited: Option<(CallId, Duration)>,
+}
+
+/// The successful end of a call.
+#[derive(Debug)]
+pub enum Answer {
+    Granted(Grant),
+    /// A mark covers the caller, which [yields](Terms::yields_to_mark) to it.
+    Marked,
+    /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
+    Released(Option<LossReason>),
+    /// Whether a fixed lease was taken, or whether the lease of an [`Operation`] was there to act on.
+    Done(bool),
+    Swept(Box<LockRecord>),
+    /// The record as it stands, expired leases and all, with the server's time.
+    Inspected(Box<LockRecord>, ServerTime),
+    Scanned(Vec<Snapshot>),
+}
+
+/// What a new holder knows.
+#[derive(Debug)]
+pub struct Grant {
+    pub token: i64,
+    pub previous: Option<Box<PreviousRecord>>,
+    pub deadline: Deadline,
+}
+
+/// What a client has to tell its callers.
+#[derive(Debug)]
+pub enum Event {
+    /// Each call is answered once, unless its caller has given it up. The report is about that answer.
+    Answer {
+        call: CallId,
+        answer: Result<Answer>,
+        report: Option<Report>,
+    },
+    /// The holder of this claim may trust its lease for longer.
+    Renewed(CallId, Deadline),
+    /// The holder of this claim must stop.
+    Lost(CallId, LossReason),
+    /// The client is closing, and waits for the body under this claim to end.
+    Closing(CallId),
+    Report(Report),
+}
+
+/// Something that happened to a lock, for telemetry.
+#[derive(Debug, Clone)]
+pub enum Report {
+    Acquired {
+        lock: Name,
+        token: i64,
+        waited: Duration,
+    },
+    Busy {
+        lock: Name,
+        holder: Option<Arc<str>>,
+        waited: Duration,
+    },
+    Released {
+        lock: Name,
+        token: i64,
+        held: Duration,
+    },
+    Lost {
+        lock: Name,
+        token: i64,
+        held: Duration,
+        reason: LossReason,
+    },
+    RenewalFailed {
+        lock: Name,
+        token: i64,
+        error: Error,
+    },
+    Warning {
+        message: String,
+    },
+    /// A claim changed its state. These come only when [asked for](crate::Client::report_transitions).
+    Transition {
+        lock: Name,
+        claim: CallId,
+        from: &'static str,
+        to: &'static str,
+    },
+}

@@ -1,0 +1,195 @@
+//! The way to a grant: `Joining` the lock's queue, and `Waiting` in it.
+
+use super::fixed::Detached;
+use super::hold::Holding;
+use super::leave::Leaving;
+use super::step::{Copies, OwnLease};
+use super::{Attempt, Caller, Image, Outlook, State, Step};
+use crate::call::{Answer, LeaseKind};
+use crate::context::Context;
+use crate::rules::change::{Change, Join, Renew};
+use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
+use crate::rules::time::Moment;
+use crate::rules::timeline::{JOIN_WINDOW, Term};
+
+pub(crate) struct Joining {
+    pub(super) caller: Caller,
+    pub(super) joins: Copies,
+    id: LeaseId,
+    /// A join that is not confirmed by then is undone, and the caller joins again under a new id.
+    confirm_by: Moment,
+}
+
+pub(crate) struct Waiting {
+    pub(super) caller: Caller,
+    pub(super) lease: OwnLease,
+    pub(super) renew_at: Moment,
+    term: Term,
+}
+
+impl State {
+    /// The next write has room for this queued caller.
+    pub fn join(self, step: &mut Step) -> Self {
+        let Self::Queued(caller) = self else { return self };
+        let (id, confirm_by) = (step.context.new_lease_id(), step.now() + JOIN_WINDOW);
+        Self::Joining(Joining { caller, joins: Copies::default(), id, confirm_by })
+    }
+}
+
+impl Joining {
+    pub(super) fn add_to(&mut self, change: &mut Change, context: &Context) {
+        let (caller, terms) = (&self.caller, &self.caller.terms);
+        if !self.joins.is_empty() {
+            // If an earlier copy has landed, the join does nothing. The renewal then puts this write's mark on it.
+            change.renew(Renew { id: self.id.clone(), term: caller.waiting_term(), holding: false });
+        }
+        self.joins.add(change.seq);
+        change.joins.push(Join {
+            id: self.id.clone(),
+            limit: terms.limit,
+            holder: terms.holder.clone(),
+            host: context.config.host.clone(),
+            pid: context.config.pid,
+            owner: if let LeaseKind::Fixed { owner } = &terms.kind { Some(owner.clone()) } else { None },
+            term: caller.holding_term(),
+            waiting_term: (!caller.is_try()).then(|| caller.waiting_term()),
+            once: terms.yields_to_mark,
+        });
+    }
+
+    pub(super) fn on_written(self, image: Image, had_join: bool, step: &mut Step) -> State {
+        let seq = image.attempt.seq;
+        match image.record.lease(&self.id) {
+            _ if !had_join => State::Joining(self),
+            Some(stored) if stored.seq == seq && step.now() < self.confirm_by => {
+                self.confirm(stored, image, step)
+            }
+            // A later copy has reached the lease, and its own reply will confirm it.
+            Some(stored) if stored.seq > seq && !self.joins.is_empty() => State::Joining(self),
+            // The join was refused, or is confirmed too late, or has been revoked already.
+            stored => self.requeue(stored.is_some(), step),
+        }
+    }
+
+    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
+        if !self.caller.is_covered_by_mark(outlook) {
+            return State::Joining(self);
+        }
+        step.answer(Answer::Marked, None);
+        self.withdraw(step)
+    }
+
+    pub(super) fn on_not_applied(self) -> State {
+        if self.joins.is_empty() { State::Queued(self.caller) } else { State::Joining(self) }
+    }
+
+    pub(super) fn on_time(self, step: &mut Step) -> State {
+        let Self { caller, joins, id, confirm_by } = self;
+        let ttl = caller.terms.ttl;
+        match caller.on_time(step) {
+            Some(caller) if step.now() < confirm_by => State::Joining(Self { caller, joins, id, confirm_by }),
+            Some(caller) => Self { caller, joins, id, confirm_by }.requeue(false, step),
+            None => Leaving::withdrawal(id, joins, false, ttl, step),
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Moment {
+        self.caller.next_timer().into_iter().fold(self.confirm_by, Moment::min)
+    }
+
+    pub(super) fn withdraw(self, step: &Step) -> State {
+        Leaving::withdrawal(self.id, self.joins, false, self.caller.terms.ttl, step)
+    }
+
+    fn confirm(self, stored: &LeaseRecord, image: Image, step: &Step) -> State {
+        let Self { mut caller, joins, id, .. } = self;
+        caller.reach_server();
+        let term = Term::confirmed(stored, image.attempt.sent, caller.terms.ttl);
+        let renew_at = term.waiter_renews_at(image.record.leases.len(), step.context.grid);
+        let lease = OwnLease { id, token: stored.token, known_after: step.context.last_seq, joins };
+        State::Waiting(Waiting { caller, lease, renew_at, term })
+    }
+
+    /// Gives up this id, and lets the caller join again under a new one.
+    fn requeue(self, is_stored: bool, step: &mut Step) -> State {
+        step.spawn(Leaving::withdrawal(self.id, self.joins, is_stored, self.caller.terms.ttl, step));
+        State::Queued(self.caller)
+    }
+}
+
+impl Waiting {
+    pub(super) fn add_to(&self, change: &mut Change, record: Option<&LockRecord>) {
+        // On a link too slow for the short term, a granted waiter would block the queue and never start.
+        let is_granted = record.is_some_and(|record| record.is_granted(&self.lease.id));
+        let term = if is_granted { self.caller.holding_term() } else { self.caller.waiting_term() };
+        change.renew(Renew { id: self.lease.id.clone(), term, holding: false });
+    }
+
+    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
+        if self.lease.is_gone_from(image) {
+            // It expired in an outage, most likely. The leave takes out any late copy of its join.
+            let Self { caller, lease, .. } = self;
+            step.spawn(Leaving::withdrawal(lease.id, lease.joins, true, caller.terms.ttl, step));
+            return State::Queued(caller);
+        }
+        if let Some(stored) = self.lease.renewed_by(image) {
+            self.term =
+                self.term.or_later(Term::confirmed(stored, image.attempt.sent, self.caller.terms.ttl));
+            self.renew_at = self.term.waiter_renews_at(image.record.leases.len(), step.context.grid);
+        }
+        State::Waiting(self)
+    }
+
+    pub(super) fn on_read(self, attempt: Attempt, record: &LockRecord) -> State {
+        let seems_gone = attempt.seq > self.lease.known_after && self.lease.find_in(record).is_none();
+        if seems_gone { self.write_now() } else { State::Waiting(self) }
+    }
+
+    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
+        let record = &*outlook.after_releases;
+        if self.caller.is_covered_by_mark(outlook) {
+            step.answer(Answer::Marked, None);
+            return self.withdraw(step);
+        }
+        let Some(stored) = self.lease.find_in(record) else { return State::Waiting(self) };
+        let is_blocked = !outlook.after_leaves.is_granted(&stored.id);
+        if stored.revoked.is_some() || (is_blocked && self.caller.can_be_refused_by(outlook)) {
+            self.caller.answer_busy(&outlook.after_leaves, step);
+            return self.withdraw(step);
+        }
+        if !record.is_granted(&stored.id) {
+            // A try is still owed a write that can answer it.
+            return if self.caller.is_try() { self.write_now() } else { State::Waiting(self) };
+        }
+        // A grant that comes this late is no grant until a renewal has confirmed it.
+        if !self.term.is_usable(step.now(), step.context.round_trip) {
+            return self.write_now();
+        }
+        match &self.caller.terms.kind {
+            LeaseKind::Fixed { owner } => {
+                Detached::start(owner.clone(), &self.caller, self.lease, self.term, stored, record, step)
+            }
+            LeaseKind::Body | LeaseKind::Bare => {
+                Holding::start(&self.caller, self.lease, self.term, stored, record, step)
+            }
+        }
+    }
+
+    pub(super) fn on_time(self, step: &mut Step) -> State {
+        let Self { caller, lease, renew_at, term } = self;
+        let ttl = caller.terms.ttl;
+        match caller.on_time(step) {
+            Some(caller) if caller.is_try() => Self { caller, lease, renew_at, term }.write_now(),
+            Some(caller) => State::Waiting(Self { caller, lease, renew_at, term }),
+            None => Leaving::withdrawal(lease.id, lease.joins, true, ttl, step),
+        }
+    }
+
+    pub(super) fn withdraw(self, step: &Step) -> State {
+        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.caller.terms.ttl, step)
+    }
+
+    fn write_now(self) -> State {
+        State::Waiting(Self { renew_at: Moment::ORIGIN, ..self })
+    }
+}

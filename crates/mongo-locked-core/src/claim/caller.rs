@@ -1,0 +1,130 @@
+//! A caller that waits for the lock, and how long it is willing to.
+
+use std::time::Duration;
+
+use super::{Outlook, State, Step};
+use crate::call::{Answer, Event, Report, Terms};
+use crate::context::Context;
+use crate::error::Error;
+use crate::rules::record::LockRecord;
+use crate::rules::time::Moment;
+use crate::rules::timeline;
+
+/// A write that was sent this shortly before a wait ran out still counts as that caller's last try.
+const LAST_TRY_LEAD: Duration = Duration::from_millis(100);
+
+/// How long a last try gets when the server is already known to be in trouble.
+const LAST_TRY_IN_TROUBLE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Caller {
+    pub terms: Terms,
+    pub arrived: Moment,
+    patience: Patience,
+}
+
+#[derive(Clone, Copy)]
+enum Patience {
+    /// It waits for its turn. It gives up on the server only if it has not reached it by `give_up_at`; once it
+    /// has, it rides out an outage.
+    Waits { until: Moment, give_up_at: Option<Moment> },
+    /// It takes the lock only if that is free. A caller whose wait has run out ends with one such try, since only
+    /// the server can say that the lock is busy: by a write that was sent `since` then.
+    Tries { since: Moment, give_up_at: Moment },
+}
+
+impl Caller {
+    pub fn new(terms: Terms, context: &Context) -> Self {
+        let (arrived, give_up_at) = (context.now, context.give_up_at());
+        let patience = if terms.wait.is_zero() {
+            Patience::Tries { since: arrived, give_up_at }
+        } else {
+            Patience::Waits { until: arrived + terms.wait, give_up_at: Some(give_up_at) }
+        };
+        Self { terms, arrived, patience }
+    }
+
+    pub fn is_try(&self) -> bool {
+        matches!(self.patience, Patience::Tries { .. })
+    }
+
+    pub fn holding_term(&self) -> Duration {
+        timeline::holding_term(self.terms.ttl, self.terms.max_hold)
+    }
+
+    pub(super) fn waiting_term(&self) -> Duration {
+        timeline::waiting_term(self.holding_term())
+    }
+
+    pub fn next_timer(&self) -> Option<Moment> {
+        match self.patience {
+            Patience::Waits { until, give_up_at } => {
+                Some(give_up_at.into_iter().fold(until, Moment::min)).filter(|at| *at != Moment::NEVER)
+            }
+            Patience::Tries { give_up_at, .. } => Some(give_up_at),
+        }
+    }
+
+    /// Gives the caller back, unless it has now been told that the server is unavailable.
+    pub(super) fn on_time(mut self, step: &mut Step) -> Option<Self> {
+        let (now, health) = (step.now(), step.health);
+        if health.seen_after >= Some(self.arrived) || (health.has_waiter && health.trouble.is_none()) {
+            self.reach_server();
+        }
+        if let Patience::Waits { until, give_up_at } = self.patience
+            && now >= until
+        {
+            let timeout = step.context.config.timeout;
+            let allowed = if health.trouble.is_some() { LAST_TRY_IN_TROUBLE.min(timeout) } else { timeout };
+            self.patience = Patience::Tries {
+                since: until.earlier_by(LAST_TRY_LEAD).max(self.arrived),
+                give_up_at: give_up_at.into_iter().fold(now + allowed, Moment::min),
+            };
+        }
+        if self.next_timer().is_some_and(|at| now >= at) {
+            step.fail(step.unavailable());
+            return None;
+        }
+        Some(self)
+    }
+
+    pub(super) fn reach_server(&mut self) {
+        if let Patience::Waits { give_up_at, .. } = &mut self.patience {
+            *give_up_at = None;
+        }
+    }
+
+    /// For a caller that has no lease.
+    pub fn has_answer_in(&self, outlook: &Outlook) -> bool {
+        let is_busy = self.can_be_refused_by(outlook) && !outlook.after_leaves.would_grant(self.terms.limit);
+        is_busy || self.is_covered_by_mark(outlook)
+    }
+
+    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
+        if !self.has_answer_in(outlook) {
+            return State::Queued(self);
+        }
+        if self.is_covered_by_mark(outlook) {
+            step.answer(Answer::Marked, None);
+        } else {
+            self.answer_busy(&outlook.after_leaves, step);
+        }
+        State::Ended
+    }
+
+    pub fn is_covered_by_mark(&self, outlook: &Outlook) -> bool {
+        let mark = outlook.after_releases.last.as_ref().filter(|_| self.terms.yields_to_mark);
+        mark.is_some_and(|mark| mark.covers(outlook.clock.latest_at(self.arrived)))
+    }
+
+    pub(super) fn can_be_refused_by(&self, outlook: &Outlook) -> bool {
+        matches!(self.patience, Patience::Tries { since, .. } if outlook.swept_after >= Some(since))
+    }
+
+    pub(super) fn answer_busy(&self, record: &LockRecord, step: &mut Step) {
+        let holder = record.holders().first().map(|lease| lease.holder.clone());
+        let clash = record.clash_of_limits(self.terms.limit);
+        let error = clash.into_iter().fold(Error::busy(step.lock, holder.as_deref()), Error::noting);
+        let report = Report::Busy { lock: step.lock.clone(), holder, waited: step.now() - self.arrived };
+        step.emit(Event::Answer { call: step.claim, answer: Err(error), report: Some(report) });
+    }
+}

@@ -1,0 +1,224 @@
+//! What a client remembers of the fixed leases that it took.
+//!
+//! A fixed lease is released by its owner's name, and a successor may have the same one. A caller that overran its
+//! lease means the lease that it had, and must not free the successor's. But if somebody has released that lease in
+//! good order, the caller means whichever lease the owner has now. So a client watches how its leases end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::leave::Leaving;
+use super::operation::{Amending, Finding};
+use super::step::OwnLease;
+use super::{Attempt, Caller, Image, State, Step};
+use crate::call::{Answer, Event, Report};
+use crate::error::LossReason;
+use crate::rules::change::Leave;
+use crate::rules::record::{LeaseRecord, LockRecord};
+use crate::rules::time::{Moment, ServerTime};
+use crate::rules::timeline::Term;
+
+/// How long an overrun is remembered after a release has been refused for it. Until then a second release, from a
+/// `finally` or a retry, is refused too. After that the client may act for the owner like any other.
+const OVERRUN_MEMORY: Duration = Duration::from_mins(20);
+
+pub(crate) struct Detached {
+    pub(super) owner: Arc<str>,
+    pub(super) lease: OwnLease,
+    told_of: Option<i64>,
+    granted_at: Moment,
+    expires_at: ServerTime,
+    /// By the local clock, the lease expires no earlier than this.
+    stands_until: Moment,
+    margin: Duration,
+    /// When to read the record, just before the expiry. If the lease is gone by then, it has not been overrun.
+    check_at: Option<Moment>,
+}
+
+pub(crate) struct Overrun {
+    pub(super) owner: Arc<str>,
+    pub(super) forget_at: Option<Moment>,
+}
+
+/// The release of a fixed lease, while it is `Leaving`.
+pub(super) struct FixedRelease {
+    pub token: i64,
+    pub time_left: Duration,
+    /// A copy of its join may still be on its way. Only the client that joined can rule that out.
+    pub needs_bar: bool,
+    /// Nobody has looked whether the lease is still there, so the leave itself has to tell.
+    pub is_unchecked: bool,
+    held: Duration,
+    /// Set if this client took the lease.
+    own: Option<Detached>,
+}
+
+impl State {
+    pub fn is_memory_of(&self, wanted: &str) -> bool {
+        matches!(self, Self::Detached(Detached { owner, .. }) | Self::Overrun(Overrun { owner, .. }) if **owner == *wanted)
+    }
+
+    /// Whether this is a new lease of the owner whose overrun `other` remembers.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Detached(new), Self::Overrun(old)) if new.owner == old.owner)
+    }
+
+    pub fn is_trusted_lease_of(&self, owner: &str, now: Moment) -> bool {
+        matches!(self, Self::Detached(lease) if *lease.owner == *owner && now + lease.margin < lease.stands_until)
+    }
+
+    /// Releases a fixed lease that is trusted to be there, in one write.
+    pub fn release_unchecked(self, step: &mut Step) -> Self {
+        let Self::Detached(detached) = self else { return self };
+        detached.release(false, step.context.give_up_at(), step)
+    }
+
+    /// When the claim wants the record to be read.
+    pub fn read_at(&self) -> Option<Moment> {
+        if let Self::Detached(detached) = self { detached.check_at } else { None }
+    }
+
+    pub fn on_read_sent(&mut self, now: Moment) {
+        if let Self::Detached(detached) = self {
+            detached.check_at.take_if(|at| *at <= now);
+        }
+    }
+}
+
+impl Detached {
+    /// Gives a fixed lease to `caller`. It is `stored` in `record`.
+    pub(super) fn start(
+        owner: Arc<str>,
+        caller: &Caller,
+        lease: OwnLease,
+        term: Term,
+        stored: &LeaseRecord,
+        record: &LockRecord,
+        step: &mut Step,
+    ) -> State {
+        let (now, token) = (step.now(), lease.token);
+        let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
+        step.answer(Answer::Done(true), Some(report));
+        if !lease.joins.is_empty() {
+            // If this lease just expires, no leave will keep a late copy of its join from bringing it back.
+            step.spawn(Amending::bar(lease.id.clone(), step));
+        }
+        let detached = Self {
+            owner,
+            lease,
+            told_of: record.previous.as_ref().map(|previous| previous.token),
+            granted_at: now,
+            expires_at: stored.expires_at,
+            stands_until: term.ends_at(),
+            margin: term.margin(),
+            check_at: None,
+        };
+        detached.schedule_check(step)
+    }
+
+    pub(super) fn on_record(self, attempt: Attempt, record: &LockRecord, step: &Step) -> State {
+        match self.lease.find_in(record) {
+            Some(stored) if stored.expires_at > self.expires_at => {
+                let stands_until = self.stands_until + (stored.expires_at - self.expires_at);
+                Self { expires_at: stored.expires_at, stands_until, ..self }.schedule_check(step)
+            }
+            None if attempt.seq > self.lease.known_after => self.end(record, step),
+            _ => State::Detached(self),
+        }
+    }
+
+    /// Releases the lease for the call of this claim, which `has_checked` if it has just found it in the record.
+    pub(super) fn release(self, has_checked: bool, give_up_at: Moment, step: &Step) -> State {
+        let leave = Leave { id: self.lease.id.clone(), started: true, told_of: self.told_of, remember: None };
+        let release = FixedRelease {
+            token: self.lease.token,
+            time_left: self.stands_until - step.now(),
+            needs_bar: !self.lease.joins.is_empty(),
+            is_unchecked: !has_checked,
+            held: step.now() - self.granted_at,
+            own: Some(self),
+        };
+        Leaving::fixed(leave, release, give_up_at, step)
+    }
+
+    /// The caller went away before it could hear of the grant.
+    pub(super) fn undo(self, step: &Step) -> State {
+        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.stands_until - step.now(), step)
+    }
+
+    fn schedule_check(self, step: &Step) -> State {
+        let check_at = step.context.grid.align(self.stands_until.earlier_by(self.margin), self.margin / 2);
+        State::Detached(Self { check_at: Some(check_at), ..self })
+    }
+
+    /// The lease is gone from `record`. It was overrun unless there is evidence of a release.
+    fn end(self, record: &LockRecord, step: &Step) -> State {
+        // Another client's release bars the id. The bar is no evidence if this client has set one itself.
+        let was_barred_by_another = self.lease.joins.is_empty() && record.bars(&self.lease.id);
+        let was_released = step.now() < self.stands_until || was_barred_by_another;
+        if was_released && record.fate_of(self.lease.token).is_none() {
+            return State::Ended;
+        }
+        State::Overrun(Overrun { owner: self.owner, forget_at: None })
+    }
+}
+
+impl Overrun {
+    pub(super) fn on_release_refused(&mut self, now: Moment) {
+        self.forget_at.get_or_insert(now + OVERRUN_MEMORY);
+    }
+
+    pub(super) fn on_time(self, step: &Step) -> State {
+        if self.forget_at.is_some_and(|at| at <= step.now()) { State::Ended } else { State::Overrun(self) }
+    }
+}
+
+impl FixedRelease {
+    /// Releases a lease that this client did not take, for the call of this claim.
+    pub fn of_another(stored: &LeaseRecord, record: &LockRecord, give_up_at: Moment, step: &Step) -> State {
+        let told_of = record.previous.as_ref().map(|previous| previous.token);
+        let leave = Leave { id: stored.id.clone(), started: true, told_of, remember: None };
+        let release = Self {
+            token: stored.token,
+            time_left: stored.expires_at - record.written_at,
+            needs_bar: true,
+            is_unchecked: false,
+            held: record.written_at - stored.locked_at.unwrap_or(record.written_at),
+            own: None,
+        };
+        Leaving::fixed(leave, release, give_up_at, step)
+    }
+
+    /// The leave has landed. `awaited_until` is set while the call still waits for its answer.
+    pub fn finish(
+        self,
+        loss: Option<LossReason>,
+        awaited_until: Option<Moment>,
+        image: Image,
+        step: &mut Step,
+    ) -> State {
+        let took_it_out = self.own.as_ref().is_some_and(|own| image.record.left.contains(&own.lease.id));
+        let owner = self.own.as_ref().map(|own| own.owner.clone());
+        let mut memory =
+            self.own.filter(|_| !took_it_out).map_or(State::Ended, |own| own.end(image.record, step));
+        if let State::Overrun(overrun) = &mut memory {
+            overrun.on_release_refused(step.now());
+        }
+        let released = Report::Released { lock: step.lock.clone(), token: self.token, held: self.held };
+        let report = loss.is_none().then_some(released);
+        match (awaited_until, owner, &memory) {
+            (None, ..) => step.context.events.extend(report.map(Event::Report)),
+            // Somebody else had released it, and the owner may have taken the lock again since.
+            (Some(until), Some(owner), State::Ended) if loss.is_some() && self.is_unchecked => {
+                return Finding::release_in(image, owner, until);
+            }
+            (Some(_), ..) => step.answer(Answer::Done(loss.is_none()), report),
+        }
+        memory
+    }
+
+    /// The leave did not get through, so the lease may still stand.
+    pub fn give_up(self) -> State {
+        self.own.map_or(State::Ended, State::Detached)
+    }
+}

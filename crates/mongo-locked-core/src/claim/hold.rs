@@ -1,0 +1,171 @@
+//! A claim whose caller has the lock: `Holding`, or `Lost` and not yet let go.
+
+use std::time::Duration;
+
+use super::leave::Leaving;
+use super::step::OwnLease;
+use super::{Caller, Image, State, Step};
+use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report};
+use crate::error::{Error, LossReason};
+use crate::rules::change::{Change, Renew};
+use crate::rules::record::{LeaseRecord, LockRecord};
+use crate::rules::time::Moment;
+use crate::rules::timeline::{self, Deadline, FIRST_RENEWAL_DELAY, Term};
+
+pub(crate) struct Holding {
+    pub(super) lease: OwnLease,
+    pub(super) tenure: Tenure,
+    pub(super) deadline: Deadline,
+    pub(super) renew_at: Moment,
+    max_hold: Duration,
+    limit: u32,
+}
+
+pub(crate) struct Lost {
+    pub(super) lease: OwnLease,
+    pub(super) tenure: Tenure,
+    reason: LossReason,
+}
+
+/// What stays the same from a grant to its release.
+pub(super) struct Tenure {
+    pub ttl: Duration,
+    pub granted_at: Moment,
+    /// The token of the `previous` that the holder was told of.
+    pub told_of: Option<i64>,
+    pub has_body: bool,
+}
+
+impl State {
+    /// Starts a `max_hold` that was deferred.
+    pub fn end_hold_at(mut self, end: Moment) -> Self {
+        if let Self::Holding(holding) = &mut self {
+            holding.deadline.hold_ends = Some(end);
+        }
+        self
+    }
+
+    /// The holder has found by its own clock that its deadline has passed.
+    pub fn lose(self, reason: LossReason, step: &mut Step) -> Self {
+        if let Self::Holding(holding) = self { holding.lose(reason, step) } else { self }
+    }
+
+    /// Whether this claim holds the lock in a way that keeps out a lease with this limit.
+    pub fn excludes(&self, limit: u32) -> bool {
+        matches!(self, Self::Holding(holding) if holding.limit == 1 || holding.limit != limit)
+    }
+
+    pub fn is_renewal_due(&self, now: Moment) -> bool {
+        matches!(self, Self::Holding(holding) if holding.renew_at <= now)
+    }
+
+    /// A write has failed or is overdue. That is worth a report if a holder was counting on it.
+    pub fn on_delay(self, error: &Error, step: &mut Step) -> Self {
+        if let Self::Holding(Holding { lease, .. }) = &self
+            && self.is_renewal_due(step.now())
+        {
+            step.report(Report::RenewalFailed {
+                lock: step.lock.clone(),
+                token: lease.token,
+                error: error.clone(),
+            });
+        }
+        self
+    }
+}
+
+impl Holding {
+    /// Gives the lock to `caller`, whose lease is `stored` in `record`.
+    pub(super) fn start(
+        caller: &Caller,
+        lease: OwnLease,
+        term: Term,
+        stored: &LeaseRecord,
+        record: &LockRecord,
+        step: &mut Step,
+    ) -> State {
+        let (now, terms, token) = (step.now(), &caller.terms, lease.token);
+        let deadline = Deadline { term, hold_ends: (!terms.defers_max_hold).then(|| now + terms.max_hold) };
+        let grant = Grant { token, previous: record.previous.clone().map(Box::new), deadline };
+        let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
+        step.answer(Answer::Granted(grant), Some(report));
+
+        let tenure = Tenure {
+            ttl: terms.ttl,
+            granted_at: now,
+            told_of: record.previous.as_ref().map(|previous| previous.token),
+            has_body: terms.kind == LeaseKind::Body,
+        };
+        let (max_hold, limit) = (terms.max_hold, terms.limit);
+        Self { lease, tenure, deadline, renew_at: now, max_hold, limit }.schedule_renewal(stored, step)
+    }
+
+    pub(super) fn add_to(&self, change: &mut Change, now: Moment) {
+        let hold_left = self.deadline.hold_ends.map_or(self.max_hold, |end| (end - now).min(self.max_hold));
+        let term = timeline::holding_term(self.tenure.ttl, hold_left);
+        change.renew(Renew { id: self.lease.id.clone(), term, holding: true });
+    }
+
+    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
+        // First, because a renewal that is confirmed after the deadline revives nothing.
+        if let Some(reason) = self.deadline.loss(step.now()) {
+            return self.lose(reason, step);
+        }
+        if self.lease.is_gone_from(image) {
+            let reason = image.record.fate_of(self.lease.token).unwrap_or(LossReason::Removed);
+            return self.lose(reason, step);
+        }
+        if self.lease.find_in(image.record).is_some_and(|stored| stored.revoked.is_some()) {
+            return self.lose(LossReason::Revoked, step);
+        }
+        let Some(stored) = self.lease.renewed_by(image) else { return State::Holding(self) };
+        let confirmed = Term::confirmed(stored, image.attempt.sent, self.tenure.ttl);
+        self.deadline.term = self.deadline.term.or_later(confirmed);
+        step.emit(Event::Renewed(step.claim, self.deadline));
+        self.schedule_renewal(stored, step)
+    }
+
+    pub(super) fn on_time(self, step: &mut Step) -> State {
+        match self.deadline.loss(step.now()) {
+            Some(reason) => self.lose(reason, step),
+            None => State::Holding(self),
+        }
+    }
+
+    pub(super) fn release(self, release: Release, step: &mut Step) -> State {
+        match release.loss {
+            Some(reason) => self.lose(reason, step).release(release, step),
+            None => Leaving::release(self.lease, &self.tenure, release, step),
+        }
+    }
+
+    pub(super) fn close(self, step: &mut Step) -> State {
+        if !self.tenure.has_body {
+            return self.lose(LossReason::Closed, step);
+        }
+        step.emit(Event::Closing(step.claim));
+        State::Holding(self)
+    }
+
+    fn schedule_renewal(self, stored: &LeaseRecord, step: &Step) -> State {
+        let usual = self.deadline.term.holder_renews_at(step.context.round_trip, step.context.grid);
+        // A lease that has waited still has a waiter's short term, and the record does not know that it has started.
+        let first = stored.locked_at.is_none().then(|| self.tenure.granted_at + FIRST_RENEWAL_DELAY);
+        State::Holding(Self { renew_at: first.into_iter().fold(usual, Moment::min), ..self })
+    }
+
+    fn lose(self, reason: LossReason, step: &mut Step) -> State {
+        let Self { lease, tenure, .. } = self;
+        let held = step.now() - tenure.granted_at;
+        step.report(Report::Lost { lock: step.lock.clone(), token: lease.token, held, reason });
+        step.emit(Event::Lost(step.claim, reason));
+        State::Lost(Lost { lease, tenure, reason })
+    }
+}
+
+impl Lost {
+    pub(super) fn release(self, release: Release, step: &Step) -> State {
+        let release = Release { loss: Some(self.reason), remember: None, ..release };
+        Leaving::release(self.lease, &self.tenure, release, step)
+    }
+}

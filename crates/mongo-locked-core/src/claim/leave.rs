@@ -1,0 +1,206 @@
+//! `Leaving`: a lease on its way out of the record. The leave rides on every write until one of them lands.
+
+use std::time::Duration;
+
+use super::fixed::FixedRelease;
+use super::hold::Tenure;
+use super::step::{Copies, OwnLease};
+use super::{Image, Part, State, Step};
+use crate::call::{Answer, CallId, Event, Release, Report};
+use crate::error::{Error, LossReason, Result};
+use crate::request::{Seq, Written};
+use crate::rules::change::{Change, Leave};
+use crate::rules::record::LeaseId;
+use crate::rules::time::Moment;
+use crate::rules::timeline::JOIN_WINDOW;
+
+pub(crate) struct Leaving {
+    pub(super) leave: Leave,
+    /// The copies of its join that may still land, and so must be barred.
+    pub(super) joins: Copies,
+    /// Until when closing waits for it.
+    pub(super) awaited_until: Moment,
+    leaves: Copies,
+    /// By when the lease has expired anyway.
+    forget_at: Moment,
+    /// The calls that wait for it to land, and until when.
+    callers: Vec<(CallId, Moment)>,
+    cause: Cause,
+}
+
+enum Cause {
+    /// Its caller never started. `is_stored` says that the lease has been seen in the record.
+    Withdrawal {
+        is_stored: bool,
+    },
+    /// Its holder let go, after a `loss` if that is known already.
+    Release {
+        token: i64,
+        held: Duration,
+        loss: Option<LossReason>,
+    },
+    Fixed(Box<FixedRelease>),
+}
+
+impl State {
+    /// Adds a call that waits for this claim's release. Returns false if there is no release to wait for.
+    pub fn await_release(&mut self, call: CallId, until: Moment) -> bool {
+        let Self::Leaving(Leaving { callers, cause: Cause::Release { .. }, .. }) = self else { return false };
+        callers.push((call, until));
+        true
+    }
+}
+
+impl Leaving {
+    fn new(leave: Leave, joins: Copies, cause: Cause, ttl: Duration, step: &Step) -> Self {
+        let awaited_until = step.context.give_up_at();
+        let forget_at = awaited_until + ttl + JOIN_WINDOW;
+        Self { leave, joins, awaited_until, leaves: Copies::default(), forget_at, callers: Vec::new(), cause }
+    }
+
+    /// Takes out a lease that was never granted, if it is or may come to be in the record.
+    pub(super) fn withdrawal(
+        id: LeaseId,
+        joins: Copies,
+        is_stored: bool,
+        ttl: Duration,
+        step: &Step,
+    ) -> State {
+        Self::new(Leave { id, ..Leave::default() }, joins, Cause::Withdrawal { is_stored }, ttl, step)
+            .unless_moot()
+    }
+
+    pub(super) fn release(lease: OwnLease, tenure: &Tenure, release: Release, step: &Step) -> State {
+        let leave =
+            Leave { id: lease.id, started: true, told_of: tenure.told_of, remember: release.remember };
+        let cause =
+            Cause::Release { token: lease.token, held: step.now() - tenure.granted_at, loss: release.loss };
+        State::Leaving(Self::new(leave, lease.joins, cause, tenure.ttl, step))
+    }
+
+    /// For the call of this claim, which waits until `give_up_at`.
+    pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, step: &Step) -> State {
+        let ttl = release.time_left;
+        let leaving = Self::new(leave, Copies::default(), Cause::Fixed(Box::new(release)), ttl, step);
+        State::Leaving(Self { callers: vec![(step.claim, give_up_at)], ..leaving })
+    }
+
+    /// Whether it held to the end and leaves no mark, so that its successor has nothing to learn of it.
+    pub(super) fn has_nothing_to_tell(&self) -> bool {
+        matches!(self.cause, Cause::Release { loss: None, .. }) && self.leave.remember.is_none()
+    }
+
+    pub(super) fn part(&self) -> Part {
+        let is_plain = self.leave.told_of.is_none() && self.joins.is_empty() && self.leaves.is_empty();
+        match &self.cause {
+            Cause::Fixed(release) if release.is_unchecked => Part::ExactLeave,
+            _ if is_plain && self.has_nothing_to_tell() => Part::PlainLeave,
+            _ => Part::Other,
+        }
+    }
+
+    pub(super) fn add_to(&mut self, change: &mut Change) {
+        self.leaves.add(change.seq);
+        change.leaves.push(self.leave.clone());
+        if !self.joins.is_empty() || matches!(&self.cause, Cause::Fixed(release) if release.needs_bar) {
+            change.bars.push(self.leave.id.clone());
+        }
+    }
+
+    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
+        if !self.leaves.settle(image.attempt.seq) {
+            if let Cause::Withdrawal { is_stored } = &mut self.cause {
+                *is_stored |= image.record.lease(&self.leave.id).is_some();
+            }
+            return self.unless_moot();
+        }
+        let lock = step.lock.clone();
+        match self.cause {
+            Cause::Withdrawal { .. } => State::Ended,
+            Cause::Release { loss: loss @ Some(_), .. } => {
+                answer_all(self.callers, || Ok(Answer::Released(loss)), None, step);
+                State::Ended
+            }
+            Cause::Release { token, held, loss: None } => {
+                let loss = self.loss_shown_by(image, token);
+                let report = match loss {
+                    Some(reason) => Report::Lost { lock, token, held, reason },
+                    None => Report::Released { lock, token, held },
+                };
+                answer_all(self.callers, || Ok(Answer::Released(loss)), Some(report), step);
+                State::Ended
+            }
+            Cause::Fixed(ref release) => {
+                let loss = self.loss_shown_by(image, release.token);
+                let Cause::Fixed(release) = self.cause else { return State::Ended };
+                release.finish(loss, self.callers.first().map(|(_, until)| *until), image, step)
+            }
+        }
+    }
+
+    pub(super) fn on_not_applied(mut self, seq: Seq) -> State {
+        self.leaves.settle(seq);
+        self.unless_moot()
+    }
+
+    /// The server will not take this lock's writes, so the lease is left to expire.
+    pub(super) fn on_refused(self, error: &Error, step: &mut Step) -> State {
+        let error = error.clone().about(step.lock);
+        answer_all(self.callers, || Err(error.clone()), None, step);
+        self.cause.give_up()
+    }
+
+    pub(super) fn on_time(mut self, step: &mut Step) -> State {
+        let (now, error) = (step.now(), step.unavailable());
+        let impatient = self.callers.extract_if(.., |(_, until)| *until <= now).collect();
+        answer_all(impatient, || Err(error.clone()), None, step);
+        if now < self.forget_at { State::Leaving(self) } else { self.on_refused(&error, step) }
+    }
+
+    pub(super) fn next_timer(&self, now: Moment) -> Moment {
+        let closing = Some(self.awaited_until).filter(|until| *until > now);
+        self.callers.iter().map(|(_, until)| *until).chain(closing).fold(self.forget_at, Moment::min)
+    }
+
+    /// Why the lease had been lost before this leave, if it had.
+    fn loss_shown_by(&self, image: Image, token: i64) -> Option<LossReason> {
+        // Finding the lease gone proves nothing if another copy of the leave, or a later write, may have come between.
+        let has_vanished = self.leaves.is_empty()
+            && match image.written {
+                Written::Exact(record) => !record.left.contains(&self.leave.id),
+                Written::Missing => true,
+                Written::ReadBack(_) | Written::Vacated => false,
+            };
+        image.record.fate_of(token).or(has_vanished.then_some(LossReason::Removed))
+    }
+
+    /// There is nothing to undo once every copy of the join is known to have failed.
+    fn unless_moot(self) -> State {
+        match self.cause {
+            Cause::Withdrawal { is_stored: false } if self.joins.is_empty() => State::Ended,
+            _ => State::Leaving(self),
+        }
+    }
+}
+
+impl Cause {
+    fn give_up(self) -> State {
+        match self {
+            Self::Fixed(release) => release.give_up(),
+            Self::Withdrawal { .. } | Self::Release { .. } => State::Ended,
+        }
+    }
+}
+
+/// The first caller gets the report. If there is none, it goes out by itself.
+fn answer_all(
+    callers: Vec<(CallId, Moment)>,
+    answer: impl Fn() -> Result<Answer>,
+    mut report: Option<Report>,
+    step: &mut Step,
+) {
+    for (call, _) in callers {
+        step.emit(Event::Answer { call, answer: answer(), report: report.take() });
+    }
+    step.context.events.extend(report.map(Event::Report));
+}

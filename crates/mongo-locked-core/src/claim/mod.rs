@@ -1,0 +1,294 @@
+//! A claim is one call's business with one lock. It is in exactly one [`State`], which carries only its own data.
+//!
+//! A caller that wants the lock is `Queued` in memory, `Joining` once its join is sent, `Waiting` when the server
+//! has confirmed its place, `Holding` when that place is granted, and `Leaving` until its lease is gone. A free
+//! lock takes it from `Joining` through `Waiting` to `Holding` on one reply.
+//!
+//! A fixed lease is `Detached` instead of `Holding`. Calls on a lease that they have no handle on, such as a
+//! release by owner or a revocation, are `Finding` it, and then `Leaving` or `Amending`.
+//!
+//! Each input below takes a state and gives the next one. `docs/architecture.md` has the diagram.
+
+mod acquire;
+mod caller;
+mod fixed;
+mod hold;
+mod input;
+mod leave;
+mod operation;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use self::acquire::{Joining, Waiting};
+pub(crate) use self::caller::Caller;
+use self::fixed::{Detached, Overrun};
+use self::hold::{Holding, Lost};
+pub(crate) use self::input::{Attempt, Image, Outlook, Part};
+use self::leave::Leaving;
+use self::operation::{Amending, Finding};
+pub(crate) use self::step::{Health, Step};
+use crate::call::{CallId, Operation, Release};
+use crate::context::Context;
+use crate::error::Error;
+use crate::request::Seq;
+use crate::rules::change::Change;
+use crate::rules::record::{LeaseId, LockRecord};
+use crate::rules::time::Moment;
+
+pub(crate) struct Claim {
+    pub id: CallId,
+    pub state: State,
+}
+
+pub(crate) enum State {
+    /// In the client's memory, with no lease.
+    Queued(Caller),
+    /// Its join has been sent, and may have landed.
+    Joining(Joining),
+    /// Its lease is in the lock's record, and its caller has not started.
+    Waiting(Waiting),
+    /// Its caller has the lock, and its lease is being renewed.
+    Holding(Holding),
+    /// Its caller has been told to stop. The lease stays until the caller lets go, since work may still be running.
+    Lost(Lost),
+    /// Its lease is on its way out of the record.
+    Leaving(Leaving),
+    /// A fixed lease that this client took, which stands without renewal.
+    Detached(Detached),
+    /// A fixed lease that this client took, and that ended without a release.
+    Overrun(Overrun),
+    /// It needs a fresh record to find the lease that its call is about.
+    Finding(Finding),
+    /// It is extending, revoking or barring a lease.
+    Amending(Amending),
+    Ended,
+}
+
+/// The inputs.
+impl State {
+    pub fn start(operation: Operation, context: &Context) -> Self {
+        Self::Finding(Finding::new(operation, context))
+    }
+
+    /// Adds the claim's part to the write that is about to be sent.
+    pub fn add_to(&mut self, change: &mut Change, record: Option<&LockRecord>, context: &Context) {
+        match self {
+            Self::Joining(joining) => joining.add_to(change, context),
+            Self::Waiting(waiting) => waiting.add_to(change, record),
+            Self::Holding(holding) => holding.add_to(change, context.now),
+            Self::Leaving(leaving) => leaving.add_to(change),
+            Self::Amending(amending) => amending.add_to(change),
+            _ => {}
+        }
+    }
+
+    /// A write has landed. This settles what became of the claim's own lease.
+    pub fn on_written(mut self, image: Image, step: &mut Step) -> Self {
+        let had_join = self.unanswered_joins().is_some_and(|joins| joins.settle(image.attempt.seq));
+        match self {
+            Self::Joining(joining) => joining.on_written(image, had_join, step),
+            Self::Waiting(waiting) => waiting.on_written(image, step),
+            Self::Holding(holding) => holding.on_written(image, step),
+            Self::Leaving(leaving) => leaving.on_written(image, step),
+            Self::Detached(detached) => detached.on_record(image.attempt, image.record, step),
+            Self::Amending(amending) => amending.on_written(image, step),
+            other => other,
+        }
+    }
+
+    /// A read has shown the record. It confirms no term and proves no loss, since the primary may be stale.
+    pub fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> Self {
+        match self {
+            Self::Waiting(waiting) => waiting.on_read(attempt, record),
+            Self::Detached(detached) => detached.on_record(attempt, record, step),
+            other => other,
+        }
+    }
+
+    /// Answers a caller that the record has an answer for: marked, granted or busy.
+    pub fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> Self {
+        match self {
+            Self::Queued(caller) => caller.on_outlook(outlook, step),
+            Self::Joining(joining) => joining.on_outlook(outlook, step),
+            Self::Waiting(waiting) => waiting.on_outlook(outlook, step),
+            other => other,
+        }
+    }
+
+    /// The write with this number was not applied, and never will be.
+    pub fn on_not_applied(mut self, seq: Seq) -> Self {
+        self.unanswered_joins().map(|joins| joins.settle(seq));
+        match self {
+            Self::Joining(joining) => joining.on_not_applied(),
+            Self::Leaving(leaving) => leaving.on_not_applied(seq),
+            other => other,
+        }
+    }
+
+    /// A write has failed, and repeating it may not help. A holder keeps trying all the same, until its deadline.
+    pub fn on_error(self, error: &Error, step: &mut Step) -> Self {
+        let is_final = !error.is_transient();
+        match self {
+            Self::Leaving(leaving) if is_final => leaving.on_refused(error, step),
+            Self::Finding(_) | Self::Amending(_) if is_final || error.is_lasting() => {
+                step.fail(error.clone())
+            }
+            other if is_final => other.refuse_caller(error, step),
+            other => other,
+        }
+    }
+
+    /// Time has passed. Nothing happens before [`next_timer`](Self::next_timer).
+    pub fn on_time(self, step: &mut Step) -> Self {
+        match self {
+            Self::Queued(caller) => caller.on_time(step).map_or(Self::Ended, Self::Queued),
+            Self::Joining(joining) => joining.on_time(step),
+            Self::Waiting(waiting) => waiting.on_time(step),
+            Self::Holding(holding) => holding.on_time(step),
+            Self::Leaving(leaving) => leaving.on_time(step),
+            Self::Overrun(overrun) => overrun.on_time(step),
+            Self::Finding(finding) => finding.on_time(step),
+            Self::Amending(amending) => amending.on_time(step),
+            other => other,
+        }
+    }
+
+    /// The caller lets go, or stops waiting. A holder has stopped believing in its lease by now.
+    pub fn release(self, release: Release, step: &mut Step) -> Self {
+        match self {
+            Self::Holding(holding) => holding.release(release, step),
+            Self::Lost(lost) => lost.release(release, step),
+            Self::Joining(joining) => joining.withdraw(step),
+            Self::Waiting(waiting) => waiting.withdraw(step),
+            Self::Detached(detached) => detached.undo(step),
+            Self::Queued(_) => Self::Ended,
+            other => other,
+        }
+    }
+
+    /// The holder goes away without releasing, so its lease stays until it expires.
+    pub fn abandon(self) -> Self {
+        match self {
+            Self::Holding(_) | Self::Lost(_) => Self::Ended,
+            other => other,
+        }
+    }
+
+    /// The client has started to close.
+    pub fn close(self, step: &mut Step) -> Self {
+        match self {
+            Self::Holding(holding) => holding.close(step),
+            other => other.refuse_caller(&Error::closed(), step),
+        }
+    }
+
+    fn refuse_caller(self, error: &Error, step: &mut Step) -> Self {
+        if self.caller().is_none() {
+            return self;
+        }
+        step.fail(error.clone());
+        self.release(Release::default(), step)
+    }
+
+    fn unanswered_joins(&mut self) -> Option<&mut step::Copies> {
+        match self {
+            Self::Joining(Joining { joins, .. }) | Self::Leaving(Leaving { joins, .. }) => Some(joins),
+            Self::Waiting(Waiting { lease, .. })
+            | Self::Holding(Holding { lease, .. })
+            | Self::Lost(Lost { lease, .. }) => Some(&mut lease.joins),
+            _ => None,
+        }
+    }
+}
+
+/// What a lock needs to know to plan its next write.
+impl State {
+    /// What the claim would add to a write, if one were sent.
+    pub fn part(&self) -> Option<Part> {
+        match self {
+            Self::Waiting(_) | Self::Holding(_) => Some(Part::Renewal),
+            Self::Leaving(leaving) => Some(leaving.part()),
+            Self::Joining(_) | Self::Finding(_) | Self::Amending(_) => Some(Part::Other),
+            Self::Queued(_) | Self::Lost(_) | Self::Detached(_) | Self::Overrun(_) | Self::Ended => None,
+        }
+    }
+
+    /// From when the claim wants a write to be sent.
+    pub fn write_at(&self) -> Option<Moment> {
+        match self {
+            Self::Waiting(Waiting { renew_at, .. }) | Self::Holding(Holding { renew_at, .. }) => {
+                Some(*renew_at)
+            }
+            other => other.part().map(|_| Moment::ORIGIN),
+        }
+    }
+
+    /// By when a write that is sent `now` must be answered, or the claim suffers.
+    pub fn needs_reply_by(&self, now: Moment) -> Option<Moment> {
+        match self {
+            Self::Holding(holding) => Some(holding.deadline.term.trusted_until()),
+            other => other.caller().map(|caller| now + caller.holding_term() / 2),
+        }
+    }
+
+    /// When [`on_time`](Self::on_time) will have something to do.
+    pub fn next_timer(&self, now: Moment) -> Option<Moment> {
+        match self {
+            Self::Queued(caller) | Self::Waiting(Waiting { caller, .. }) => caller.next_timer(),
+            Self::Joining(joining) => Some(joining.next_timer()),
+            Self::Holding(holding) => Some(holding.deadline.at()),
+            Self::Leaving(leaving) => Some(leaving.next_timer(now)),
+            Self::Overrun(overrun) => overrun.forget_at,
+            Self::Finding(Finding { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
+                Some(*give_up_at)
+            }
+            Self::Lost(_) | Self::Detached(_) | Self::Ended => None,
+        }
+    }
+
+    /// The caller, while it still waits for the lock.
+    pub fn caller(&self) -> Option<&Caller> {
+        match self {
+            Self::Queued(caller)
+            | Self::Joining(Joining { caller, .. })
+            | Self::Waiting(Waiting { caller, .. }) => Some(caller),
+            _ => None,
+        }
+    }
+
+    /// The id of the lease, while it waits in the record.
+    pub fn waiting_lease(&self) -> Option<&LeaseId> {
+        if let Self::Waiting(waiting) = self { Some(&waiting.lease.id) } else { None }
+    }
+
+    /// Whether the claim only remembers a fixed lease, and can be dropped without harm to any call.
+    pub fn is_memory(&self) -> bool {
+        matches!(self, Self::Detached(_) | Self::Overrun(_))
+    }
+
+    pub fn delays_closing(&self, now: Moment) -> bool {
+        match self {
+            Self::Holding(Holding { tenure, .. }) | Self::Lost(Lost { tenure, .. }) => tenure.has_body,
+            Self::Leaving(leaving) => now < leaving.awaited_until,
+            Self::Finding(_) | Self::Amending(_) => true,
+            _ => false,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Queued(_) => "queued",
+            Self::Joining(_) => "joining",
+            Self::Waiting(_) => "waiting",
+            Self::Holding(_) => "holding",
+            Self::Lost(_) => "lost",
+            Self::Leaving(_) => "leaving",
+            Self::Detached(_) => "detached",
+            Self::Overrun(_) => "overrun",
+            Self::Finding(_) => "finding",
+            Self::Amending(_) => "amending",
+            Self::Ended => "ended",
+        }
+    }
+}

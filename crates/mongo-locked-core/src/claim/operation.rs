@@ -1,0 +1,174 @@
+//! Calls on a lease that the caller has no handle on: `Finding` it, and then `Amending` it.
+//!
+//! Such a call resolves its owner or token to one lease's id first. A late copy of what follows then cannot touch
+//! another lease.
+
+use std::sync::Arc;
+
+use super::fixed::FixedRelease;
+use super::step::Copies;
+use super::{Claim, Image, State, Step};
+use crate::call::{Answer, Operation};
+use crate::context::Context;
+use crate::request::Seq;
+use crate::rules::change::{Change, Leave, Renew, Revoke};
+use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
+use crate::rules::time::Moment;
+
+pub(crate) struct Finding {
+    pub(super) give_up_at: Moment,
+    operation: Operation,
+    /// The last request that was sent before the call. Only a later one shows a record that is fresh enough.
+    called_after: Seq,
+}
+
+pub(crate) struct Amending {
+    pub(super) give_up_at: Moment,
+    amendment: Amendment,
+    copies: Copies,
+}
+
+enum Amendment {
+    Extend {
+        renewal: Renew,
+        token: i64,
+    },
+    /// `evicted` is the lease that a revocation with `now` takes out.
+    Revoke {
+        revoke: Revoke,
+        evicted: Option<LeaseId>,
+    },
+    Bar(LeaseId),
+}
+
+impl State {
+    pub fn is_answerable_by(&self, image: Image) -> bool {
+        matches!(self, Self::Finding(finding) if image.attempt.seq > finding.called_after)
+    }
+
+    /// Looks for the call's lease in a fresh record. `others` are the client's other claims on the lock.
+    pub fn find(self, record: &LockRecord, others: &mut [Claim], step: &mut Step) -> Self {
+        let Self::Finding(Finding { operation, give_up_at, .. }) = self else { return self };
+        let amending =
+            |amendment| Self::Amending(Amending { give_up_at, amendment, copies: Copies::default() });
+        let next = match operation {
+            Operation::Sweep => {
+                step.answer(Answer::Swept(Box::new(record.clone())), None);
+                return Self::Ended;
+            }
+            Operation::Revoke(revoke) => revocation(revoke, record).map(amending),
+            Operation::Extend { owner, ttl } => lease_of(&owner, record, others).map(|stored| {
+                let renewal = Renew { id: stored.id.clone(), term: ttl, holding: true };
+                amending(Amendment::Extend { renewal, token: stored.token })
+            }),
+            Operation::Release { owner } => release(&owner, record, others, give_up_at, step),
+        };
+        next.unwrap_or_else(|| {
+            step.answer(Answer::Done(false), None);
+            Self::Ended
+        })
+    }
+}
+
+impl Finding {
+    pub(super) fn new(operation: Operation, context: &Context) -> Self {
+        Self { give_up_at: context.give_up_at(), operation, called_after: context.last_seq }
+    }
+
+    /// A release that looks for the owner's lease in an image that has just come.
+    pub(super) fn release_in(image: Image, owner: Arc<str>, give_up_at: Moment) -> State {
+        let called_after = image.attempt.seq - 1;
+        State::Finding(Self { give_up_at, operation: Operation::Release { owner }, called_after })
+    }
+
+    pub(super) fn on_time(self, step: &mut Step) -> State {
+        if step.now() < self.give_up_at { State::Finding(self) } else { step.fail(step.unavailable()) }
+    }
+}
+
+impl Amending {
+    pub(super) fn bar(id: LeaseId, step: &Step) -> State {
+        let give_up_at = step.context.give_up_at();
+        State::Amending(Self { give_up_at, amendment: Amendment::Bar(id), copies: Copies::default() })
+    }
+
+    pub(super) fn add_to(&mut self, change: &mut Change) {
+        match &self.amendment {
+            Amendment::Extend { renewal, .. } => change.renew(renewal.clone()),
+            // A write has room for one revocation, so this one waits for the next.
+            Amendment::Revoke { .. } if change.revoke.is_some() => return,
+            Amendment::Revoke { revoke, evicted } => {
+                change.revoke = Some(revoke.clone());
+                change.leaves.extend(evicted.iter().map(|id| Leave { id: id.clone(), ..Leave::default() }));
+                // A late copy of the join would bring back a lease that its owner has had no chance to bar.
+                change.bars.extend(evicted.clone());
+            }
+            Amendment::Bar(id) => change.bars.push(id.clone()),
+        }
+        self.copies.add(change.seq);
+    }
+
+    pub(super) fn on_written(self, image: Image, step: &mut Step) -> State {
+        if !self.copies.contains(image.attempt.seq) {
+            return State::Amending(self);
+        }
+        let is_done = match self.amendment {
+            Amendment::Extend { renewal, token } => image
+                .record
+                .lease(&renewal.id)
+                .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
+            Amendment::Revoke { .. } | Amendment::Bar(_) => true,
+        };
+        step.answer(Answer::Done(is_done), None);
+        State::Ended
+    }
+
+    pub(super) fn on_time(self, step: &mut Step) -> State {
+        if step.now() < self.give_up_at { State::Amending(self) } else { step.fail(step.unavailable()) }
+    }
+}
+
+/// `None` if neither a lease nor the mark has the token.
+fn revocation(revoke: Revoke, record: &LockRecord) -> Option<Amendment> {
+    let lease = record.leases.iter().find(|lease| lease.token == revoke.token);
+    let is_marked = record.last.as_ref().is_some_and(|mark| mark.token == revoke.token);
+    let evicted = lease.filter(|_| revoke.now).map(|lease| lease.id.clone());
+    (lease.is_some() || is_marked).then_some(Amendment::Revoke { revoke, evicted })
+}
+
+/// The fixed lease that a caller of this client means by `owner`.
+fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option<&'a LeaseRecord> {
+    let mut states = others.iter().map(|claim| &claim.state);
+    let stored = match states.clone().find(|state| state.is_memory_of(owner)) {
+        Some(State::Detached(detached)) => detached.lease.find_in(record),
+        Some(_overrun) => None,
+        None => record.holders().iter().find(|lease| lease.owner.as_deref() == Some(owner)),
+    }?;
+    // Of two releases, only the first has a lease to release.
+    let is_leaving =
+        states.any(|state| matches!(state, State::Leaving(leaving) if leaving.leave.id == stored.id));
+    (!is_leaving).then_some(stored)
+}
+
+fn release(
+    owner: &str,
+    record: &LockRecord,
+    others: &mut [Claim],
+    give_up_at: Moment,
+    step: &Step,
+) -> Option<State> {
+    let stored = lease_of(owner, record, others);
+    let Some(memory) =
+        others.iter_mut().map(|claim| &mut claim.state).find(|state| state.is_memory_of(owner))
+    else {
+        return stored.map(|stored| FixedRelease::of_another(stored, record, give_up_at, step));
+    };
+    if let State::Overrun(overrun) = memory {
+        overrun.on_release_refused(step.now());
+    }
+    // The release takes the memory over, and gives it back if it fails.
+    match stored.map(|_| std::mem::replace(memory, State::Ended)) {
+        Some(State::Detached(detached)) => Some(detached.release(true, give_up_at, step)),
+        _ => None,
+    }
+}

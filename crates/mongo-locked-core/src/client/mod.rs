@@ -1,0 +1,281 @@
+//! One client, as a state machine.
+
+mod listener;
+mod query;
+mod traffic;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use self::listener::Listener;
+use self::query::Queries;
+use crate::call::{CallId, Event, Operation, Query, Release, Terms};
+use crate::context::{Config, Context};
+use crate::error::{Error, LossReason};
+use crate::flow::{Class, Flow, Job, Kind};
+use crate::lock::Lock;
+use crate::request::{Form, Notice, Request, Seq};
+use crate::rules::record::Name;
+use crate::rules::time::Moment;
+
+/// How many locks a client keeps only to remember their fixed leases. Many of those are never released. The oldest
+/// are forgotten, and their leases are then found by owner like anyone else's.
+const IDLE_LOCKS: usize = 10_000;
+
+/// All that one client of the locks knows and does.
+///
+/// A client does nothing by itself. Whoever drives it repeats these steps:
+///
+/// 1. Give it the time with [`set_time`](Self::set_time), and then any inputs: calls such as
+///    [`acquire`](Self::acquire), [`handle_reply`](Self::handle_reply) and [`handle_notice`](Self::handle_notice).
+///    Giving it many at once lets them share requests.
+/// 2. Carry out what [`poll_action`](Self::poll_action) gives, until that is `None`. This also fires the timers.
+/// 3. Pass on what [`poll_event`](Self::poll_event) gives, until that is `None`.
+/// 4. Wait for the next input, at most until [`next_timer`](Self::next_timer).
+pub struct Client {
+    context: Context,
+    locks: HashMap<Name, Box<Entry>>,
+    timers: BTreeSet<(Moment, Name)>,
+    /// The locks that have a waiter in the record.
+    waiting: BTreeSet<Name>,
+    /// The locks that only remember fixed leases, oldest first.
+    idle: BTreeMap<u64, Name>,
+    queries: Queries,
+    flow: Flow,
+    listener: Listener,
+    actions: VecDeque<Action>,
+    random: fastrand::Rng,
+    is_closing: bool,
+}
+
+/// What a client needs from its transport.
+#[derive(Debug)]
+pub enum Action {
+    /// Send this, and give its reply to [`Client::handle_reply`].
+    Send(Seq, Request),
+    /// Give up on this request and free its socket. It needs no reply.
+    Cancel(Seq),
+    /// Start passing on the notices for leases whose ids start with the client's.
+    Listen,
+    StopListening,
+}
+
+/// A lock, and where the client has it filed.
+struct Entry {
+    lock: Lock,
+    timer: Option<Moment>,
+    write: Option<Class>,
+    awaits_read: bool,
+    idle_key: Option<u64>,
+}
+
+/// Calls.
+impl Client {
+    pub fn new(config: Config) -> Self {
+        Self {
+            locks: HashMap::new(),
+            timers: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            idle: BTreeMap::new(),
+            queries: Queries::default(),
+            flow: Flow::new(&config),
+            listener: Listener::default(),
+            actions: VecDeque::new(),
+            random: fastrand::Rng::with_seed(config.seed),
+            is_closing: false,
+            context: Context::new(config),
+        }
+    }
+
+    /// The time of the inputs and polls that follow. It must not be later than the moment that a request is sent.
+    pub fn set_time(&mut self, now: Moment) {
+        self.context.now = now;
+    }
+
+    pub fn report_transitions(&mut self, wanted: bool) {
+        self.context.reports_transitions = wanted;
+    }
+
+    /// Makes a claim on a lock. The answer is a grant, a mark or an error.
+    pub fn acquire(&mut self, call: CallId, name: &Name, terms: Terms) {
+        self.start(call, name, |lock, context| lock.acquire(call, terms, context));
+    }
+
+    /// Releases a holder, or withdraws a caller that has not heard of a grant.
+    pub fn release(&mut self, claim: CallId, name: &Name, release: Release) {
+        self.entry(name);
+        self.update(name, |lock, context| lock.release(claim, release, context));
+    }
+
+    /// Stops renewing without releasing, so the lease stays until it expires.
+    pub fn abandon(&mut self, claim: CallId, name: &Name) {
+        self.update(name, |lock, context| lock.step_one(claim, context, |state, _| state.abandon()));
+    }
+
+    /// The holder has found by its own clock that its deadline has passed, so no renewal can revive its lease.
+    pub fn lose(&mut self, claim: CallId, name: &Name, reason: LossReason) {
+        self.update(name, |lock, context| {
+            lock.step_one(claim, context, |state, step| state.lose(reason, step))
+        });
+    }
+
+    /// Starts a `max_hold` that was [deferred](Terms::defers_max_hold).
+    pub fn end_hold_at(&mut self, claim: CallId, name: &Name, end: Moment) {
+        self.update(name, |lock, context| lock.step_one(claim, context, |state, _| state.end_hold_at(end)));
+    }
+
+    pub fn operate(&mut self, call: CallId, name: &Name, operation: Operation) {
+        let may_go_alone = self.flow.has_room(Kind::Write(Form::Single).into());
+        self.start(call, name, |lock, context| lock.operate(call, operation, may_go_alone, context));
+    }
+
+    pub fn query(&mut self, call: CallId, query: Query) {
+        if self.is_closing {
+            return self.refuse(call, Error::closed());
+        }
+        self.queries.start(call, query, &mut self.flow, &self.context);
+    }
+
+    /// Refuses waiting callers and new calls, signals the running bodies, and stops renewing other leases.
+    pub fn close(&mut self) {
+        self.is_closing = true;
+        // In order, so that a run does not depend on the order of a hash map.
+        for name in self.locks.keys().cloned().collect::<BTreeSet<_>>() {
+            self.update(&name, Lock::close);
+        }
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing
+    }
+
+    /// Whether closing has nothing left to wait for: no body runs, and every release has landed or had its time.
+    pub fn has_closed(&self) -> bool {
+        let mut locks = self.locks.values();
+        self.is_closing
+            && self.queries.is_empty()
+            && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
+    }
+
+    /// Whether the client will send nothing more unless it is called.
+    pub fn is_quiet(&self) -> bool {
+        self.timers.is_empty() && self.queries.is_empty() && self.flow.is_quiet()
+    }
+
+    fn start(&mut self, call: CallId, name: &Name, start: impl FnOnce(&mut Lock, &mut Context)) {
+        if self.is_closing {
+            return self.refuse(call, Error::closed().about(name));
+        }
+        self.entry(name);
+        self.update(name, start);
+    }
+
+    fn refuse(&mut self, call: CallId, error: Error) {
+        self.context.events.push_back(Event::Answer { call, answer: Err(error), report: None });
+    }
+}
+
+/// Outputs, and the filing of locks.
+impl Client {
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if self.actions.is_empty() {
+            self.fire_timers();
+            self.send_requests();
+            let wants_notices = !self.waiting.is_empty();
+            self.actions.extend(self.listener.adjust(wants_notices, self.is_closing, &mut self.context));
+        }
+        self.actions.pop_front()
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.context.events.pop_front()
+    }
+
+    pub fn next_timer(&self) -> Option<Moment> {
+        let of_locks = self.timers.first().map(|(at, _)| *at);
+        [of_locks, self.queries.next_timer(), self.flow.next_timer(), self.listener.next_timer()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn handle_notice(&mut self, notice: Notice) {
+        if let Notice::Wake(name, wake) = notice {
+            return self.update(&name, |lock, context| lock.on_wake(&wake, context));
+        }
+        self.listener.on_change(matches!(notice, Notice::Listening), self.random.f64(), &mut self.context);
+        // Before the notices began, or since they stopped, any waiter may have missed its news.
+        for name in self.waiting.clone() {
+            self.update(&name, |lock, context| lock.on_wake("", context));
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        while let Some((_, name)) = self.timers.first().filter(|(at, _)| *at <= self.context.now).cloned() {
+            self.update(&name, |_, _| {});
+        }
+        self.queries.on_time(&mut self.flow, &mut self.context);
+        self.time_out_requests();
+    }
+
+    fn entry(&mut self, name: &Name) {
+        self.locks.entry(name.clone()).or_insert_with(|| {
+            Box::new(Entry {
+                lock: Lock::new(name.clone()),
+                timer: None,
+                write: None,
+                awaits_read: false,
+                idle_key: None,
+            })
+        });
+    }
+
+    /// The only way to change a lock: gives it an input, and then files it by what it wants next.
+    fn update(&mut self, name: &Name, input: impl FnOnce(&mut Lock, &mut Context)) {
+        let Some(entry) = self.locks.get_mut(name) else { return };
+        let (lock, now) = (&mut entry.lock, self.context.now);
+        input(lock, &mut self.context);
+        lock.on_time(&mut self.context);
+
+        let timer = lock.next_timer(now);
+        if timer != entry.timer {
+            entry.timer.map(|at| self.timers.remove(&(at, name.clone())));
+            self.timers.extend(timer.map(|at| (at, name.clone())));
+            entry.timer = timer;
+        }
+        // A lock whose class changes stays in the old queue too, and is skipped there.
+        let write = lock.next_write(now);
+        if let Some(class) = write.filter(|_| write != entry.write) {
+            self.flow.queue(class).push_back(Job::Lock(name.clone()));
+        }
+        entry.write = write;
+        if !entry.awaits_read && lock.read_at().is_some_and(|at| at <= now) {
+            entry.awaits_read = true;
+            self.flow.queue(Kind::Read.into()).push_back(Job::Lock(name.clone()));
+        }
+        if lock.has_waiter() {
+            self.waiting.insert(name.clone());
+        } else {
+            self.waiting.remove(name);
+        }
+
+        entry.idle_key.take().map(|key| self.idle.remove(&key));
+        if lock.is_empty() {
+            self.remove(name);
+        } else if lock.is_idle() {
+            let key = self.idle.last_key_value().map_or(0, |(last, _)| last + 1);
+            entry.idle_key = Some(key);
+            self.idle.insert(key, name.clone());
+        }
+        if self.idle.len() > IDLE_LOCKS
+            && let Some((_, oldest)) = self.idle.pop_first()
+        {
+            self.remove(&oldest);
+        }
+    }
+
+    fn remove(&mut self, name: &Name) {
+        if let Some(at) = self.locks.remove(name).and_then(|entry| entry.timer) {
+            self.timers.remove(&(at, name.clone()));
+        }
+    }
+}

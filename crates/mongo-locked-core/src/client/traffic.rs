@@ -1,0 +1,155 @@
+//! Between the locks and the transport: filling requests with jobs, and handing each job its part of the reply.
+
+use std::collections::HashMap;
+
+use super::{Action, Client};
+use crate::claim::Attempt;
+use crate::context::Context;
+use crate::error::Error;
+use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
+use crate::lock::Lock;
+use crate::request::{Failure, Outcome, Reply, Request, Response, Seq};
+use crate::rules::record::LockRecord;
+
+impl Client {
+    /// Takes the reply to an [`Action::Send`].
+    pub fn handle_reply(&mut self, seq: Seq, reply: Reply) {
+        // A refusal is an answer too, as when a user who may only read sends a probe.
+        let is_answered = reply.as_ref().err().is_none_or(|failure| !failure.error.is_transient());
+        let Some(Flight { opening, jobs, sent, .. }) = self.flow.on_reply(seq, is_answered, self.context.now)
+        else {
+            return;
+        };
+        self.context.round_trip = self.flow.round_trip();
+        let (attempt, jitter) = (Attempt { seq, sent }, self.random.f64());
+        match (opening.class.kind, reply) {
+            (Kind::Write(_), reply) => {
+                let outcomes = match reply {
+                    Ok(Response::Written(outcomes)) if outcomes.len() == jobs.len() => outcomes,
+                    Ok(_) => vec![Outcome::Failed(Failure::doubtful(Error::unanswered())); jobs.len()],
+                    Err(failure) => vec![Outcome::Failed(failure); jobs.len()],
+                };
+                for (job, outcome) in jobs.iter().zip(outcomes) {
+                    self.update_job(job, |lock, context| lock.on_outcome(attempt, outcome, jitter, context));
+                }
+            }
+            (Kind::Read, Ok(Response::Read(records))) => {
+                let mut records: HashMap<_, LockRecord> = records.into_iter().collect();
+                for job in jobs {
+                    let Job::Lock(name) = job else { continue };
+                    let record = records.remove(&name).unwrap_or_default();
+                    self.update(&name, |lock, context| lock.on_read(attempt, record, context));
+                }
+            }
+            // The waiters' renewals will find out what is wrong.
+            (Kind::Read, _) => {}
+            (Kind::Inspect | Kind::Scan, reply) => {
+                self.queries.on_reply(&jobs, reply, jitter, &mut self.context)
+            }
+        }
+    }
+
+    pub(super) fn send_requests(&mut self) {
+        while let Some(opening) = self.flow.next_opening() {
+            let (jobs, failures) = self.take_jobs(opening);
+            if jobs.is_empty() {
+                continue;
+            }
+            self.context.last_seq += 1;
+            let (seq, now) = (self.context.last_seq, self.context.now);
+            let request = self.request(seq, opening.class.kind, &jobs);
+            let of_locks = jobs.iter().filter_map(|job| match (job, opening.class.kind) {
+                (Job::Lock(name), Kind::Write(_)) => self.locks.get(name)?.lock.needs_reply_by(now),
+                _ => None,
+            });
+            let needed_by = of_locks.fold(self.context.give_up_at(), Ord::min);
+            self.flow.on_sent(seq, opening, jobs, failures, needed_by, now);
+            self.actions.push_back(Action::Send(seq, request));
+        }
+    }
+
+    pub(super) fn time_out_requests(&mut self) {
+        while let Some(timeout) = self.flow.poll_timeout(self.context.now) {
+            match timeout {
+                Timeout::Overdue(seq) => {
+                    for job in self.flow.jobs(seq) {
+                        self.update_job(&job, |lock, context| lock.on_overdue(seq, context));
+                    }
+                }
+                Timeout::Lost(seq) => {
+                    let jobs = self.flow.jobs(seq);
+                    for job in &jobs {
+                        self.update_job(job, |lock, _| lock.on_lost(seq, jobs.len()));
+                        self.queries.on_lost(job, &mut self.flow);
+                    }
+                }
+                Timeout::Expired(seq) => {
+                    self.actions.push_back(Action::Cancel(seq));
+                    self.handle_reply(seq, Err(Failure::doubtful(Error::unanswered())));
+                }
+            }
+        }
+        let seq = self.context.last_seq + 1;
+        let (expired, next) = self.flow.poll_probe(seq, self.context.now);
+        self.actions.extend(expired.map(Action::Cancel));
+        if let Some(timeout) = next {
+            self.context.last_seq = seq;
+            self.actions.push_back(Action::Send(seq, Request::Probe(timeout)));
+        }
+    }
+
+    /// Takes as many jobs from the head of a queue as may share a request. Also gives the most failures among them.
+    fn take_jobs(&mut self, Opening { class, mut size }: Opening) -> (Vec<Job>, u32) {
+        let (mut jobs, mut failures) = (Vec::new(), 0);
+        while let Some(job) = self.flow.queue(class).pop_front() {
+            let entry = if let Job::Lock(name) = &job { self.locks.get_mut(name) } else { None };
+            let retry = match (&job, &entry) {
+                (Job::Query(call), _) => self.queries.retry(*call),
+                (_, Some(entry)) if class.kind == Kind::Read => entry.awaits_read.then(Retry::default),
+                (_, Some(entry)) => (entry.write == Some(class)).then(|| entry.lock.retry()),
+                (_, None) => None,
+            };
+            // The job has ended or moved to another queue since it was put in this one.
+            let Some(retry) = retry else { continue };
+            size = size.min(retry.batch_limit);
+            if jobs.len() >= size {
+                self.flow.queue(class).push_front(job);
+                break;
+            }
+            match entry {
+                Some(entry) if class.kind == Kind::Read => entry.awaits_read = false,
+                Some(entry) => entry.write = None,
+                None => {}
+            }
+            failures = failures.max(retry.failures);
+            jobs.push(job);
+        }
+        (jobs, failures)
+    }
+
+    fn request(&mut self, seq: Seq, kind: Kind, jobs: &[Job]) -> Request {
+        match kind {
+            Kind::Write(form) => {
+                let mut writes = Vec::with_capacity(jobs.len());
+                for job in jobs {
+                    self.update_job(job, |lock, context| writes.push(lock.take_write(seq, context)));
+                }
+                Request::Write(form, writes)
+            }
+            Kind::Read => {
+                let mut names = Vec::with_capacity(jobs.len());
+                for job in jobs {
+                    self.update_job(job, |lock, context| names.push(lock.take_read(context)));
+                }
+                Request::Read(names)
+            }
+            Kind::Inspect | Kind::Scan => self.queries.request(jobs),
+        }
+    }
+
+    fn update_job(&mut self, job: &Job, input: impl FnOnce(&mut Lock, &mut Context)) {
+        if let Job::Lock(name) = job {
+            self.update(name, input);
+        }
+    }
+}

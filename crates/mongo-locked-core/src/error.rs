@@ -1,0 +1,247 @@
+//! The one error type, and the reasons for which a lease can be lost.
+
+use std::fmt;
+
+/// A `Result` whose error is [`Error`] unless you name another.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, and with which lock. No error shows a password.
+///
+/// ```
+/// # use mongo_locked_core::error::{Error, ErrorKind};
+/// fn http_status(error: &Error) -> u16 {
+///     match error.kind() {
+///         ErrorKind::Busy => 409,
+///         ErrorKind::Unavailable => 503,
+///         _ => 500,
+///     }
+/// }
+/// ```
+#[derive(Clone, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+// By hand, because this is what `main` and `unwrap` show to people.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({self})", self.kind())
+    }
+}
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    lock: Option<String>,
+    holder: Option<String>,
+    reason: Option<LossReason>,
+    is_lasting: bool,
+}
+
+/// The class of an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Someone else holds the lock, and the wait, if there was one, ran out.
+    Busy,
+    /// The lease was granted and then lost, so the work under it may have overlapped another holder's.
+    Lost,
+    /// MongoDB did not confirm the call in time. This says nothing about who holds the lock.
+    Unavailable,
+    /// MongoDB refused the credentials, or the user lacks a privilege.
+    Unauthorized,
+    /// An argument or option is malformed, out of range or in conflict with another.
+    InvalidArgument,
+    /// There is no URI: none was given and `MONGO_LOCKED_URI` is not set.
+    NotConfigured,
+    /// The server, the collection or the lock's document cannot be used for locking.
+    Incompatible,
+    /// The caller is inside a body that holds this lock, and would wait for itself.
+    Reentered,
+    /// The client is closed.
+    Closed,
+}
+
+/// Why a lease is no longer held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No renewal was confirmed in time.
+    Expired,
+    /// An operator revoked the lease.
+    Revoked,
+    /// The lease reached its `max_hold`.
+    MaxHold,
+    /// The lease vanished from MongoDB: its document was deleted or replaced.
+    Removed,
+    /// A fence refused the lease, because a later holder had been there.
+    Fenced,
+    /// The client was closed.
+    Closed,
+    /// The holder let go. This is an error only for a fence, and for a re-entrant lease
+    /// that has outlived the bodies that it was shared with.
+    Released,
+}
+
+impl Error {
+    /// The class of this error.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The name of the lock, if the error is about one.
+    #[must_use]
+    pub fn lock(&self) -> Option<&str> {
+        self.0.lock.as_deref()
+    }
+
+    /// Who holds the lock, for [`ErrorKind::Busy`].
+    #[must_use]
+    pub fn holder(&self) -> Option<&str> {
+        self.0.holder.as_deref()
+    }
+
+    /// Why the lease was lost, for [`ErrorKind::Lost`].
+    #[must_use]
+    pub fn reason(&self) -> Option<LossReason> {
+        self.0.reason
+    }
+
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            lock: None,
+            holder: None,
+            reason: None,
+            is_lasting: false,
+        }))
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    #[doc(hidden)]
+    pub fn incompatible(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Incompatible, message)
+    }
+
+    #[doc(hidden)]
+    pub fn unavailable(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, format!("MongoDB is unavailable: {cause}"))
+    }
+
+    #[doc(hidden)]
+    pub fn unanswered() -> Self {
+        Self::unavailable("no answer in time; the server is out of reach, overloaded or without a majority")
+    }
+
+    #[doc(hidden)]
+    pub fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
+    #[doc(hidden)]
+    pub fn busy(lock: &str, holder: Option<&str>) -> Self {
+        let message = holder.map_or_else(|| "busy".to_owned(), |holder| format!("held by {holder:?}"));
+        let mut error = Self::new(ErrorKind::Busy, message).about(lock);
+        error.0.holder = holder.map(str::to_owned);
+        error
+    }
+
+    #[doc(hidden)]
+    pub fn lost(lock: &str, reason: LossReason) -> Self {
+        let mut error = Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}")).about(lock);
+        error.0.reason = Some(reason);
+        error
+    }
+
+    /// Names the lock, unless the error already names one.
+    #[doc(hidden)]
+    pub fn about(mut self, lock: &str) -> Self {
+        if self.0.lock.is_none() {
+            self.0.message = format!("lock {lock:?}: {}", self.0.message);
+            self.0.lock = Some(lock.to_owned());
+        }
+        self
+    }
+
+    /// Whether trying again could help.
+    #[doc(hidden)]
+    pub fn is_transient(&self) -> bool {
+        self.kind() == ErrorKind::Unavailable
+    }
+
+    /// Marks an outage that only a person can end, so that a call need not wait out its timeout. Leases keep
+    /// trying all the same.
+    #[doc(hidden)]
+    pub fn lasting(mut self) -> Self {
+        self.0.is_lasting = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn is_lasting(&self) -> bool {
+        self.0.is_lasting
+    }
+
+    /// Adds a clause to the message.
+    #[doc(hidden)]
+    pub fn noting(mut self, note: impl fmt::Display) -> Self {
+        self.0.message = format!("{}; {note}", self.0.message);
+        self
+    }
+}
+
+impl ErrorKind {
+    /// The code by which Node and the command line know this kind, such as `BUSY`.
+    #[must_use]
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Busy => "BUSY",
+            Self::Lost => "LOST",
+            Self::Unavailable => "UNAVAILABLE",
+            Self::Unauthorized => "UNAUTHORIZED",
+            Self::InvalidArgument => "INVALID_ARGUMENT",
+            Self::NotConfigured => "NOT_CONFIGURED",
+            Self::Incompatible => "INCOMPATIBLE",
+            Self::Reentered => "REENTERED",
+            Self::Closed => "CLOSED",
+        }
+    }
+}
+
+impl LossReason {
+    /// The word by which Node, JSON and metric labels know this reason, such as `maxHold`.
+    #[must_use]
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Expired => "expired",
+            Self::Revoked => "revoked",
+            Self::MaxHold => "maxHold",
+            Self::Removed => "removed",
+            Self::Fenced => "fenced",
+            Self::Closed => "closed",
+            Self::Released => "released",
+        }
+    }
+}
+
+impl fmt::Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expired => "it expired before a renewal was confirmed",
+            Self::Revoked => "it was revoked",
+            Self::MaxHold => "it reached its maximum hold time",
+            Self::Removed => "it was removed from the lock's document",
+            Self::Fenced => "a later holder has fenced it out",
+            Self::Closed => "the client was closed",
+            Self::Released => "it was released",
+        })
+    }
+}

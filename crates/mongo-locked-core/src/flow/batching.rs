@@ -1,0 +1,115 @@
+//! Group commit. A class of requests sends at once while it has room, and what piles up meanwhile shares a request.
+
+use std::collections::VecDeque;
+
+use super::Job;
+use crate::request::Form;
+
+/// Only jobs of one class share a request. Classes do not queue behind each other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Class {
+    pub kind: Kind,
+    /// A holder's renewal is due, whatever rides with it.
+    pub is_urgent: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Write(Form),
+    Read,
+    Inspect,
+    Scan,
+}
+
+impl From<Kind> for Class {
+    fn from(kind: Kind) -> Self {
+        Self { kind, is_urgent: false }
+    }
+}
+
+/// A request that a class has room to send.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Opening {
+    pub class: Class,
+    /// How many jobs it may take.
+    pub size: usize,
+}
+
+impl Opening {
+    pub(super) fn is_lone(self) -> bool {
+        self.size == 1
+    }
+}
+
+/// The jobs of one class that wait to be sent, and the requests that are awaited.
+#[derive(Default)]
+pub(super) struct Traffic {
+    pub queue: VecDeque<Job>,
+    /// Requests that were for one job by choice.
+    lone: usize,
+    batches: usize,
+    /// The size of the largest recent batch, fading with each later one.
+    recent_batch: usize,
+}
+
+/// How many requests of each sort a class may await, and how many jobs fit into a batch.
+struct Limits {
+    lone: usize,
+    batches: usize,
+    batch_size: usize,
+}
+
+impl Traffic {
+    pub fn awaited(&self) -> usize {
+        self.lone + self.batches
+    }
+
+    pub fn opening(&self, class: Class, is_sharded: bool) -> Option<Opening> {
+        let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
+        // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
+        let wanting = if batches == 0 { 1 } else { self.queue.len() };
+        let size = match () {
+            () if self.queue.is_empty() => return None,
+            () if self.lone + wanting <= lone => 1,
+            () if self.batches < batches => batch_size,
+            () => return None,
+        };
+        Some(Opening { class, size })
+    }
+
+    pub fn enter(&mut self, opening: Opening, jobs: usize) {
+        *self.count(opening) += 1;
+        self.recent_batch = jobs.max(self.recent_batch * 7 / 8);
+    }
+
+    pub fn exit(&mut self, opening: Opening) {
+        *self.count(opening) -= 1;
+    }
+
+    fn count(&mut self, opening: Opening) -> &mut usize {
+        if opening.is_lone() { &mut self.lone } else { &mut self.batches }
+    }
+
+    fn limits(&self, Class { kind, is_urgent }: Class, is_sharded: bool) -> Limits {
+        let limits = |lone, batches, batch_size| Limits { lone, batches, batch_size };
+        match kind {
+            // These take the shard's clock first, so they cannot share a command. They get more requests instead.
+            Kind::Write(Form::Join | Form::Renewal | Form::General) if is_sharded => {
+                limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
+            }
+            // In a crowd, a second request would only make both batches smaller, until the first is full.
+            Kind::Write(Form::Join | Form::Leave) => {
+                let batch_size = if kind == Kind::Write(Form::Join) { 256 } else { 1000 };
+                let is_crowd = self.recent_batch > 4 && self.queue.len() < 256;
+                limits(0, if is_crowd { 1 } else { 4 }, batch_size)
+            }
+            // Large batches keep a core of the server busy, and more of them would only slow each other down.
+            Kind::Write(Form::Renewal) => limits(0, if self.recent_batch > 256 { 3 } else { 8 }, 1000),
+            Kind::Write(Form::General) => limits(8, 4, 64),
+            Kind::Write(Form::Single) => limits(8, 0, 1),
+            Kind::Read => limits(0, 2, 1000),
+            Kind::Inspect => limits(0, 4, 256),
+            Kind::Scan => limits(4, 0, 1),
+        }
+    }
+}

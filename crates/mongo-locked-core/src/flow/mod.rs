@@ -1,0 +1,240 @@
+//! Flow control: how many requests are in flight, and when one is given up. Trouble must lower the load.
+//!
+//! A request that is unanswered after its timeout is *overdue*. That alone does not repeat it, because a slow or
+//! stalled server would then get ever more work. Instead the client sends a *probe*, a write that changes nothing,
+//! one at a time. Only when the server has answered a later write is the request *lost*: its socket is dead, or one
+//! of its documents is blocked. Its jobs are then sent again. So a stall of any length costs each job one copy.
+//!
+//! Every request counts against the *window* until it is answered or cancelled, overdue and lost ones too. Part of
+//! the window is kept for holders' renewals.
+
+pub mod backoff;
+mod batching;
+mod round_trip;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(crate) use self::backoff::Retry;
+use self::batching::Traffic;
+pub(crate) use self::batching::{Class, Kind, Opening};
+use self::round_trip::RoundTrip;
+use crate::call::CallId;
+use crate::context::Config;
+use crate::request::Seq;
+use crate::rules::record::Name;
+use crate::rules::time::Moment;
+
+/// The most requests in flight, besides one probe. Each needs a socket.
+const WINDOW: usize = 44;
+
+/// How much of the window requests without an urgent renewal may fill.
+const ORDINARY_WINDOW: usize = 28;
+
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// What takes a place in a request.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Job {
+    Lock(Name),
+    Query(CallId),
+}
+
+pub(crate) struct Flow {
+    is_sharded: bool,
+    /// A request that is unanswered for this long is cancelled.
+    deadline: Duration,
+    round_trip: RoundTrip,
+    traffic: BTreeMap<Class, Traffic>,
+    flights: BTreeMap<Seq, Flight>,
+    /// The last probe, until it is answered. The next may follow at its time.
+    probe: Option<(Seq, Probe)>,
+}
+
+/// A request in flight.
+pub(crate) struct Flight {
+    pub opening: Opening,
+    pub jobs: Vec<Job>,
+    pub sent: Moment,
+    timeout: Duration,
+    /// The earliest time at which one of its jobs suffers for want of a reply.
+    needed_by: Moment,
+    status: Status,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Awaited,
+    Overdue,
+    /// A later write has been answered, and this one has until then to follow.
+    Overtaken(Moment),
+    Lost,
+}
+
+#[derive(Clone, Copy)]
+struct Probe {
+    sent: Moment,
+    expires: Moment,
+    /// How many in a row have gone unanswered before it.
+    failures: u32,
+}
+
+/// What time has done to a request.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Timeout {
+    Overdue(Seq),
+    Lost(Seq),
+    /// It is to be cancelled, and counts as failed.
+    Expired(Seq),
+}
+
+impl Flow {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            is_sharded: config.is_sharded,
+            deadline: Config::request_deadline(config.timeout),
+            round_trip: RoundTrip::new(config.round_trip),
+            traffic: BTreeMap::new(),
+            flights: BTreeMap::new(),
+            probe: None,
+        }
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.mean()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    pub fn queue(&mut self, class: Class) -> &mut std::collections::VecDeque<Job> {
+        &mut self.traffic.entry(class).or_default().queue
+    }
+
+    /// Whether one more job of this class would be sent at once.
+    pub fn has_room(&self, class: Class) -> bool {
+        self.traffic.get(&class).is_none_or(|traffic| traffic.awaited() + traffic.queue.len() < 8)
+    }
+
+    /// The request to send next. Urgent ones go first, and then the class with the fewest in flight.
+    pub fn next_opening(&self) -> Option<Opening> {
+        let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };
+        let with_room = self.traffic.iter().filter(|(class, _)| fits(**class));
+        let openings = with_room
+            .filter_map(|(class, traffic)| Some((traffic.opening(*class, self.is_sharded)?, traffic)));
+        openings
+            .min_by_key(|(opening, traffic)| (!opening.class.is_urgent, traffic.awaited()))
+            .map(|(opening, _)| opening)
+    }
+
+    /// `failures` is the most that any of the jobs has had.
+    pub fn on_sent(
+        &mut self,
+        seq: Seq,
+        opening: Opening,
+        jobs: Vec<Job>,
+        failures: u32,
+        needed_by: Moment,
+        now: Moment,
+    ) {
+        self.traffic.entry(opening.class).or_default().enter(opening, jobs.len());
+        let timeout = self.round_trip.timeout(jobs.len(), failures, needed_by - now);
+        self.flights
+            .insert(seq, Flight { opening, jobs, sent: now, timeout, needed_by, status: Status::Awaited });
+    }
+
+    pub fn jobs(&self, seq: Seq) -> Vec<Job> {
+        self.flights.get(&seq).map(|flight| flight.jobs.clone()).unwrap_or_default()
+    }
+
+    /// Ends a request, and gives it unless it was a probe. `is_answered` is false if the server was not reached.
+    pub fn on_reply(&mut self, seq: Seq, is_answered: bool, now: Moment) -> Option<Flight> {
+        if let Some((_, probe)) = self.probe.take_if(|(probe, _)| *probe == seq && is_answered) {
+            self.overtake(probe.sent, now);
+        }
+        let flight = self.flights.remove(&seq)?;
+        if flight.status != Status::Lost {
+            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening);
+        }
+        if is_answered {
+            // Capped, so that one stall does not make the client slow to notice the next.
+            self.round_trip.add_sample((now - flight.sent).min(flight.timeout * 2));
+            // Reads get through a server whose writes are stalled, so they prove nothing.
+            if matches!(flight.opening.class.kind, Kind::Write(_)) {
+                self.overtake(flight.sent, now);
+            }
+        }
+        Some(flight)
+    }
+
+    /// The next thing that has happened to a request by `now`.
+    pub fn poll_timeout(&mut self, now: Moment) -> Option<Timeout> {
+        // Lost requests have been replaced, so the oldest makes way when others need the room.
+        let is_crowded = self.flights.len() >= ORDINARY_WINDOW;
+        for (seq, flight) in &mut self.flights {
+            match flight.status {
+                _ if now >= flight.sent + self.deadline => return Some(Timeout::Expired(*seq)),
+                Status::Lost if is_crowded => return Some(Timeout::Expired(*seq)),
+                Status::Awaited if now >= flight.overdue_at() => {
+                    flight.status = Status::Overdue;
+                    return Some(Timeout::Overdue(*seq));
+                }
+                Status::Overtaken(until) if now >= until => {
+                    flight.status = Status::Lost;
+                    self.traffic.entry(flight.opening.class).or_default().exit(flight.opening);
+                    return Some(Timeout::Lost(*seq));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// Takes a probe that has had its time, for the caller to cancel. Gives how long the next may take, if one is due.
+    pub fn poll_probe(&mut self, next_seq: Seq, now: Moment) -> (Option<Seq>, Option<Duration>) {
+        if self.probe.is_some_and(|(_, probe)| now < probe.expires) {
+            return (None, None);
+        }
+        let last = self.probe.take();
+        let overdue = self.flights.values().filter(|flight| flight.status == Status::Overdue);
+        // A request whose time has run out no longer makes anything urgent.
+        let time_left =
+            |flight: &Flight| if now < flight.needed_by { flight.needed_by - now } else { Duration::MAX };
+        let timeout = overdue.map(time_left).min().map(|time_left| {
+            let failures = last.map_or(0, |(_, probe)| probe.failures.saturating_add(1));
+            let timeout = self.round_trip.timeout(0, failures, time_left);
+            self.probe = Some((next_seq, Probe { sent: now, expires: now + timeout, failures }));
+            timeout
+        });
+        (last.map(|(seq, _)| seq), timeout)
+    }
+
+    pub fn next_timer(&self) -> Option<Moment> {
+        let timers = self.flights.values().map(|flight| match flight.status {
+            Status::Awaited => flight.overdue_at().min(flight.sent + self.deadline),
+            Status::Overtaken(until) => until.min(flight.sent + self.deadline),
+            Status::Overdue | Status::Lost => flight.sent + self.deadline,
+        });
+        timers.chain(self.probe.map(|(_, probe)| probe.expires)).min()
+    }
+
+    /// A write that was `sent` then has been answered, so the server takes writes.
+    fn overtake(&mut self, sent: Moment, now: Moment) {
+        for flight in self.flights.values_mut() {
+            if flight.status == Status::Overdue && flight.overdue_at() <= sent {
+                // The longer that answer took, the likelier that both were stalled and that this one will follow.
+                let grace = (now - flight.overdue_at()).min(flight.timeout);
+                flight.status = Status::Overtaken(now + grace);
+            }
+        }
+    }
+}
+
+impl Flight {
+    fn overdue_at(&self) -> Moment {
+        self.sent + self.timeout
+    }
+}

@@ -1,0 +1,81 @@
+//! The callers that wait in the client's memory. Only a few of a client's callers wait in the lock's record, so ten
+//! thousand cost the server no more than a handful.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::call::CallId;
+use crate::claim::{Caller, Claim};
+use crate::rules::time::Moment;
+
+/// How many of one client's callers with this limit may wait in the record.
+pub(super) fn places_for(limit: u32) -> usize {
+    limit.clamp(4, 16) as usize
+}
+
+#[derive(Default)]
+pub(super) struct LocalQueue {
+    /// In order of arrival.
+    waiting: BTreeMap<CallId, Box<Claim>>,
+    /// Those who try once, and so need no turn.
+    trying: BTreeMap<CallId, Box<Claim>>,
+    timers: BTreeSet<(Moment, CallId)>,
+    /// A caller has arrived while a place in the record was free, and is owed that place without delay.
+    pub has_newcomer: bool,
+}
+
+impl LocalQueue {
+    pub fn insert(&mut self, claim: Claim, callers_in_record: usize) {
+        let Some(caller) = claim.state.caller() else { return };
+        self.timers.extend(caller.next_timer().map(|at| (at, claim.id)));
+        if caller.is_try() {
+            self.trying.insert(claim.id, Box::new(claim));
+        } else {
+            self.has_newcomer |= callers_in_record + self.waiting.len() < places_for(caller.terms.limit);
+            self.waiting.insert(claim.id, Box::new(claim));
+        }
+    }
+
+    pub fn remove(&mut self, id: CallId) -> Option<Claim> {
+        let claim = self.waiting.remove(&id).or_else(|| self.trying.remove(&id))?;
+        if let Some(at) = claim.state.caller().and_then(Caller::next_timer) {
+            self.timers.remove(&(at, id));
+        }
+        if self.is_empty() {
+            // An emptied B-tree keeps its root node, which would double the size of a held lease.
+            *self = Self::default();
+        }
+        Some(*claim)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.trying.is_empty()
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = (CallId, &Caller)> {
+        callers(&self.waiting)
+    }
+
+    pub fn trying(&self) -> impl Iterator<Item = (CallId, &Caller)> {
+        callers(&self.trying)
+    }
+
+    pub fn take(&mut self, ids: Vec<CallId>) -> Vec<Claim> {
+        ids.into_iter().filter_map(|id| self.remove(id)).collect()
+    }
+
+    pub fn take_all(&mut self) -> Vec<Claim> {
+        self.take(self.waiting.keys().chain(self.trying.keys()).copied().collect())
+    }
+
+    pub fn take_due(&mut self, now: Moment) -> Vec<Claim> {
+        self.take(self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, id)| *id).collect())
+    }
+
+    pub fn next_timer(&self) -> Option<Moment> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+}
+
+fn callers(claims: &BTreeMap<CallId, Box<Claim>>) -> impl Iterator<Item = (CallId, &Caller)> {
+    claims.values().filter_map(|claim| Some((claim.id, claim.state.caller()?)))
+}

@@ -1,0 +1,218 @@
+//! All of one client's claims on one lock.
+//!
+//! A lock has one write in flight at a time, which carries all that its claims have to say. So a leave and the next
+//! caller's join share a write, and a busy lock costs about one write a grant. Only a few callers wait in the lock's
+//! record. The rest wait in the [`LocalQueue`], and join in order of arrival as places come free. That is fair
+//! within the client, and the record's order makes it fair between clients.
+//!
+//! The client drives a lock in a loop:
+//!
+//! 1. It passes on an input: a call (this file), a reply ([`reply`]) or a notice ([`poll`]).
+//! 2. It calls [`Lock::on_time`], which fires whatever timers are due.
+//! 3. It asks for [`Lock::next_write`], [`Lock::read_at`] and [`Lock::next_timer`], and files the lock by them.
+//! 4. When the flow controller has room, it calls [`Lock::take_write`] and sends the result ([`plan`]).
+
+mod local_queue;
+mod plan;
+mod poll;
+mod reply;
+
+use self::local_queue::LocalQueue;
+use self::plan::Guess;
+use self::poll::View;
+use self::reply::Trouble;
+use crate::call::{Answer, CallId, Event, Operation, Release, Terms};
+use crate::claim::{Caller, Claim, Health, State, Step};
+use crate::context::Context;
+use crate::request::Seq;
+use crate::rules::record::Name;
+use crate::rules::time::Moment;
+
+/// How many ended fixed leases a lock remembers. Each may have had another owner.
+const MEMORIES: usize = 64;
+
+pub(crate) struct Lock {
+    name: Name,
+    /// The claims that are `Queued`. There may be thousands.
+    queue: LocalQueue,
+    /// The claims in every other state. There are about as many as the client has leases in the record.
+    claims: Vec<Claim>,
+    /// The newest record, kept only while some caller waits.
+    view: Option<Box<View>>,
+    guess: Guess,
+    /// The write that must be answered, or found lost, before another is sent.
+    in_flight: Option<Seq>,
+    /// A notice came while that write was in flight, so its record may be too old.
+    was_woken_in_flight: bool,
+    trouble: Option<Box<Trouble>>,
+}
+
+impl Lock {
+    pub fn new(name: Name) -> Self {
+        let (queue, claims) = (LocalQueue::default(), Vec::new());
+        Self {
+            name,
+            queue,
+            claims,
+            view: None,
+            guess: Guess::NoLease,
+            in_flight: None,
+            was_woken_in_flight: false,
+            trouble: None,
+        }
+    }
+
+    pub fn acquire(&mut self, id: CallId, terms: Terms, context: &Context) {
+        self.file(Claim { id, state: State::Queued(Caller::new(terms, context)) });
+    }
+
+    /// With `may_go_alone`, the release of a fixed lease that this client took is one write, with no look first.
+    pub fn operate(&mut self, id: CallId, operation: Operation, may_go_alone: bool, context: &mut Context) {
+        let trusted = match &operation {
+            Operation::Release { owner } if may_go_alone => {
+                self.claims.iter().position(|claim| claim.state.is_trusted_lease_of(owner, context.now))
+            }
+            _ => None,
+        };
+        match trusted.map(|index| self.claims.remove(index)) {
+            Some(memory) => self.step(vec![Claim { id, ..memory }], context, State::release_unchecked),
+            None => self.file(Claim { id, state: State::start(operation, context) }),
+        }
+    }
+
+    pub fn release(&mut self, id: CallId, release: Release, context: &mut Context) {
+        self.step_one(id, context, |state, step| state.release(release, step));
+        if let Some((call, patience)) = release.awaited {
+            let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
+            if !claims.any(|claim| claim.state.await_release(call, context.now + patience)) {
+                context.events.push_back(Event::Answer {
+                    call,
+                    answer: Ok(Answer::Released(None)),
+                    report: None,
+                });
+            }
+        }
+        self.pass_on(context);
+    }
+
+    pub fn close(&mut self, context: &mut Context) {
+        self.step_queued_too(context, State::close);
+        self.claims.retain(|claim| !claim.state.is_memory());
+    }
+
+    pub fn on_time(&mut self, context: &mut Context) {
+        let now = context.now;
+        let is_due = |claim: &mut Claim| claim.state.next_timer(now).is_some_and(|at| at <= now);
+        let mut due: Vec<Claim> = self.claims.extract_if(.., is_due).collect();
+        due.extend(self.queue.take_due(now));
+        self.step(due, context, State::on_time);
+    }
+
+    /// When the passing of time will next change what the lock does or wants.
+    pub fn next_timer(&self, now: Moment) -> Option<Moment> {
+        let of_claims = self.states().flat_map(|state| [state.next_timer(now), state.write_at()]);
+        let own = [self.queue.next_timer(), self.sweep_at(), self.read_at(), self.retry_at()];
+        of_claims.chain(own).flatten().filter(|at| *at > now).min()
+    }
+
+    /// Whether a lease of this client waits in the record, where a notice could name it.
+    pub fn has_waiter(&self) -> bool {
+        self.states().any(|state| state.waiting_lease().is_some())
+    }
+
+    pub fn delays_closing(&self, now: Moment) -> bool {
+        self.states().any(|state| state.delays_closing(now))
+    }
+
+    /// Whether the lock has nothing to do. It may still remember fixed leases.
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.states().all(State::is_memory)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.claims.is_empty()
+    }
+
+    fn states(&self) -> impl Iterator<Item = &State> + Clone {
+        self.claims.iter().map(|claim| &claim.state)
+    }
+
+    /// The number of callers that have a lease in the record, or have asked for one, and have not started.
+    fn callers_in_record(&self) -> usize {
+        self.states().filter_map(State::caller).count()
+    }
+
+    fn has_callers(&self) -> bool {
+        !self.queue.is_empty() || self.callers_in_record() > 0
+    }
+}
+
+/// Taking claims through transitions.
+impl Lock {
+    pub fn step_one(
+        &mut self,
+        id: CallId,
+        context: &mut Context,
+        transition: impl Fn(State, &mut Step) -> State,
+    ) {
+        let index = self.claims.iter().position(|claim| claim.id == id);
+        let claim = index.map(|index| self.claims.remove(index)).or_else(|| self.queue.remove(id));
+        self.step(Vec::from_iter(claim), context, transition);
+    }
+
+    /// Every claim but those in the local queue.
+    fn step_all(&mut self, context: &mut Context, transition: impl Fn(State, &mut Step) -> State) {
+        let claims = std::mem::take(&mut self.claims);
+        self.step(claims, context, transition);
+    }
+
+    fn step_queued_too(&mut self, context: &mut Context, transition: impl Fn(State, &mut Step) -> State) {
+        let mut claims = std::mem::take(&mut self.claims);
+        claims.extend(self.queue.take_all());
+        self.step(claims, context, transition);
+    }
+
+    /// Applies a transition to claims that have been taken out of the lock, and files them by their new states.
+    fn step(
+        &mut self,
+        mut claims: Vec<Claim>,
+        context: &mut Context,
+        mut transition: impl FnMut(State, &mut Step) -> State,
+    ) {
+        if claims.is_empty() {
+            return;
+        }
+        let health = Health {
+            trouble: self.trouble.as_ref().map(|trouble| &trouble.error),
+            seen_after: self.view.as_ref().map(|view| view.seen_by.sent),
+            has_waiter: self.has_waiter(),
+        };
+        let mut step = Step { context, lock: &self.name, health, claim: Claim::NOBODY, spawned: Vec::new() };
+        for claim in &mut claims {
+            step.apply(claim, &mut transition);
+        }
+        let spawned = step.spawned;
+        claims.into_iter().chain(spawned).for_each(|claim| self.file(claim));
+    }
+
+    fn file(&mut self, claim: Claim) {
+        match &claim.state {
+            State::Ended => return,
+            State::Queued(_) => return self.queue.insert(claim, self.callers_in_record()),
+            // An owner's new lease takes the place of its overrun one, whichever of them is filed first.
+            State::Detached(_) | State::Overrun(_) => {
+                if self.states().any(|other| other.supersedes(&claim.state)) {
+                    return;
+                }
+                self.claims.retain(|other| !claim.state.supersedes(&other.state));
+                if self.states().filter(|state| state.is_memory()).count() >= MEMORIES {
+                    self.claims.extract_if(.., |other| matches!(other.state, State::Overrun(_))).next();
+                }
+            }
+            _ => {}
+        }
+        // Most locks have one claim for as long as they are held, so room for four would double their size.
+        self.claims.reserve_exact(usize::from(self.claims.is_empty()));
+        self.claims.push(claim);
+    }
+}

@@ -1,0 +1,89 @@
+//! When a lock writes, and what. This is the one place that decides the form of a write.
+
+use super::Lock;
+use super::local_queue::places_for;
+use crate::call::CallId;
+use crate::claim::{Caller, Part, State};
+use crate::context::Context;
+use crate::flow::{Class, Kind};
+use crate::request::{Form, Seq, Write};
+use crate::rules::change::Change;
+use crate::rules::time::Moment;
+
+const TRIES_PER_WRITE: usize = 32;
+
+/// What the lock's record is thought to hold, going by the last reply. A wrong guess costs a round trip.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guess {
+    NoLease,
+    OneLease,
+    Contended,
+    /// A batch could not tell what is there. The document may be missing, damaged or a stranger's.
+    Irregular,
+}
+
+impl Lock {
+    /// The class of the write that the lock wants to send now, if it wants to.
+    pub fn next_write(&self, now: Moment) -> Option<Class> {
+        if self.in_flight.is_some() || self.retry_at().is_some_and(|at| now < at) {
+            return None;
+        }
+        let entrants = self.entrants();
+        // Filling a place that has come free can ride on a later write, which keeps a busy lock at one write a grant.
+        let is_entry_due = self.queue.trying().next().is_some()
+            || (!entrants.is_empty() && (self.queue.has_newcomer || self.callers_in_record() == 0));
+        let mut times = self.states().filter_map(State::write_at).chain(self.sweep_at());
+        (is_entry_due || times.any(|at| at <= now)).then(|| Class {
+            kind: Kind::Write(self.form(&entrants)),
+            is_urgent: self.states().any(|state| state.is_renewal_due(now)),
+        })
+    }
+
+    /// Makes the write that [`next_write`](Self::next_write) has announced, for the request with this number.
+    pub fn take_write(&mut self, seq: Seq, context: &mut Context) -> Write {
+        let entrants = self.queue.take(self.entrants().into_iter().map(|(id, _)| id).collect());
+        self.queue.has_newcomer = false;
+        self.step(entrants, context, State::join);
+
+        let mut change = Change { seq, ..Change::default() };
+        let record = self.view.as_ref().map(|view| &view.record);
+        for claim in &mut self.claims {
+            claim.state.add_to(&mut change, record, context);
+        }
+        self.in_flight = Some(seq);
+        Write { name: self.name.clone(), change }
+    }
+
+    /// By when a write that is sent `now` must be answered, or some claim suffers.
+    pub fn needs_reply_by(&self, now: Moment) -> Option<Moment> {
+        self.states().filter_map(|state| state.needs_reply_by(now)).min()
+    }
+
+    fn form(&self, entrants: &[(CallId, &Caller)]) -> Form {
+        let parts: Vec<Part> = self.states().filter_map(State::part).collect();
+        match (entrants, &parts[..], self.guess) {
+            (.., Guess::Irregular) => Form::Single,
+            _ if parts.contains(&Part::ExactLeave) => Form::Single,
+            ([(_, caller)], [], Guess::NoLease) if !caller.terms.yields_to_mark => Form::Join,
+            ([], [Part::PlainLeave], Guess::OneLease) => Form::Leave,
+            ([], [_, ..], _) if parts.iter().all(|part| *part == Part::Renewal) => Form::Renewal,
+            _ => Form::General,
+        }
+    }
+
+    /// The callers that the next write would take from the local queue, in order of arrival.
+    fn entrants(&self) -> Vec<(CallId, &Caller)> {
+        let taken = self.callers_in_record();
+        let has_room = |limit| self.view.as_ref().is_none_or(|view| view.record.has_room_for(limit));
+        let waiting = self.queue.waiting().zip(taken..).map_while(|((id, caller), place)| {
+            (place < places_for(caller.terms.limit) && has_room(caller.terms.limit)).then_some((id, caller))
+        });
+        // A try that this client's own holder keeps out need not join. That holder's renewal will refuse it.
+        let has_chance =
+            |(_, caller): &(CallId, &Caller)| !self.states().any(|state| state.excludes(caller.terms.limit));
+        let trying = self.queue.trying().take(TRIES_PER_WRITE.saturating_sub(taken)).filter(has_chance);
+        let mut entrants: Vec<_> = waiting.chain(trying).collect();
+        entrants.sort_by_key(|(id, _)| *id);
+        entrants
+    }
+}

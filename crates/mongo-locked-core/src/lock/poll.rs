@@ -1,0 +1,107 @@
+//! How waiting callers learn that the lock has moved: by a notice, by polling, or by a write when a lease expires.
+
+use std::time::Duration;
+
+use super::Lock;
+use crate::claim::{Attempt, State};
+use crate::context::Context;
+use crate::rules::record::{LeaseRecord, LockRecord, Name};
+use crate::rules::time::{ClockSample, Moment};
+
+const FASTEST_POLL: Duration = Duration::from_millis(2);
+const SLOWEST_POLL: Duration = Duration::from_millis(256);
+
+/// The newest record that the lock has seen.
+pub(super) struct View {
+    pub record: LockRecord,
+    pub seen_by: Attempt,
+    /// From the last write, since a read does not tell the time.
+    pub clock: ClockSample,
+    /// When the lock last changed hands.
+    moved_at: Moment,
+    poll_at: Option<Moment>,
+}
+
+impl Lock {
+    /// When the lock wants its record to be read.
+    pub fn read_at(&self) -> Option<Moment> {
+        let poll_at = self.waiting_view().and_then(|view| view.poll_at);
+        self.states().filter_map(State::read_at).chain(poll_at).min()
+    }
+
+    /// Gives the name for a read that is about to be sent.
+    pub fn take_read(&mut self, context: &Context) -> Name {
+        self.claims.iter_mut().for_each(|claim| claim.state.on_read_sent(context.now));
+        self.schedule_poll(context);
+        self.name.clone()
+    }
+
+    pub fn on_read(&mut self, attempt: Attempt, record: LockRecord, context: &mut Context) {
+        self.step_all(context, |state, step| state.on_read(attempt, &record, step));
+        if let Some(clock) = self.view.as_ref().map(|view| view.clock) {
+            self.answer_callers(&record, clock, None, context);
+            self.replace_view(attempt, record, clock, context.now);
+        }
+    }
+
+    /// `wake` names the waiters that have news. Those with a bare id have been granted, and start without a read.
+    pub fn on_wake(&mut self, wake: &str, context: &mut Context) {
+        if let Some(view) = &mut self.view {
+            view.poll_at = Some(context.now);
+            let is_named = |lease: &&LeaseRecord| wake.split(' ').any(|id| *id == *lease.id);
+            let (leases, clock) = (view.record.leases.iter().filter(is_named).cloned().collect(), view.clock);
+            self.answer_callers(&LockRecord { leases, ..LockRecord::default() }, clock, None, context);
+        }
+        self.was_woken_in_flight = self.in_flight.is_some();
+    }
+
+    /// When the first lease in the record is due to expire. That sends no notice, and it takes a write to drop one.
+    pub(super) fn sweep_at(&self) -> Option<Moment> {
+        let view = self.waiting_view()?;
+        view.record.leases.iter().map(|lease| view.clock.surely_past(lease.expires_at)).min()
+    }
+
+    /// Takes in the record from a write.
+    pub(super) fn keep_view(
+        &mut self,
+        attempt: Attempt,
+        record: LockRecord,
+        clock: ClockSample,
+        context: &Context,
+    ) {
+        self.replace_view(attempt, record, clock, context.now);
+        self.schedule_poll(context);
+        if let (true, Some(view)) = (std::mem::take(&mut self.was_woken_in_flight), &mut self.view) {
+            view.poll_at = Some(context.now);
+        }
+    }
+
+    fn replace_view(&mut self, attempt: Attempt, record: LockRecord, clock: ClockSample, now: Moment) {
+        let head = |record: &LockRecord| record.leases.first().map(|lease| lease.token);
+        let (moved_at, poll_at) = match &self.view {
+            _ if !self.has_callers() => return self.view = None,
+            Some(view) if view.seen_by.seq > attempt.seq && view.clock.sent >= clock.sent => return,
+            Some(view) if head(&view.record) == head(&record) => (view.moved_at, view.poll_at),
+            view => (now, view.as_ref().and_then(|view| view.poll_at)),
+        };
+        self.view = Some(Box::new(View { record, seen_by: attempt, clock, moved_at, poll_at }));
+    }
+
+    /// Polls quickly while a hand-off is likely: near the head of a queue that has lately moved.
+    fn schedule_poll(&mut self, context: &Context) {
+        // Callers that a full record shuts out have no lease for a notice to name.
+        let is_notified = context.is_listening && self.has_waiter();
+        let Some(view) = &mut self.view else { return };
+        let is_ours =
+            |lease: &LeaseRecord| self.claims.iter().any(|c| c.state.waiting_lease() == Some(&lease.id));
+        let ahead = view.record.waiters().iter().take_while(|lease| !is_ours(lease)).count();
+        let at_head = FASTEST_POLL + (context.now - view.moved_at) / 12;
+        let interval = at_head.saturating_mul(u32::try_from(ahead + 1).unwrap_or(u32::MAX)).min(SLOWEST_POLL);
+        let step = Duration::from_millis(1 << interval.as_millis().ilog2()) / 2;
+        view.poll_at = (!is_notified).then(|| context.grid.align(context.now + interval, step));
+    }
+
+    fn waiting_view(&self) -> Option<&View> {
+        self.view.as_deref().filter(|_| self.has_callers())
+    }
+}

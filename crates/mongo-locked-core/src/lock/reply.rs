@@ -1,0 +1,153 @@
+//! What the fate of a write means for a lock. Replies may come late and in any order.
+
+use std::time::Duration;
+
+use super::Lock;
+use super::plan::Guess;
+use crate::claim::{Attempt, Image, Outlook, State};
+use crate::context::Context;
+use crate::error::Error;
+use crate::flow::Retry;
+use crate::request::{Failure, Outcome, Seq, Written};
+use crate::rules::record::LockRecord;
+use crate::rules::time::{ClockSample, Moment};
+
+/// How lately the server must have answered for a release to pass the lock on by itself. In an outage the next
+/// waiter would start on its short term and lose the lease, where it could have waited.
+const RECENT: Duration = Duration::from_millis(100);
+
+/// Since the last write that landed, others have failed or gone unanswered.
+pub(super) struct Trouble {
+    pub error: Error,
+    retry: Retry,
+}
+
+impl Lock {
+    /// `jitter` is the same for all writes of a request, so that their retries share one again.
+    pub fn on_outcome(&mut self, attempt: Attempt, outcome: Outcome, jitter: f64, context: &mut Context) {
+        let was_awaited = self.in_flight.take_if(|seq| *seq == attempt.seq).is_some();
+        match outcome {
+            Outcome::Written(written) => self.on_written(attempt, written, context),
+            Outcome::Missed => {
+                self.guess = Guess::Contended;
+                self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+            }
+            Outcome::Unclear => self.guess = Guess::Irregular,
+            Outcome::Failed(Failure { error, may_land, .. }) => {
+                if !may_land {
+                    self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+                }
+                if was_awaited {
+                    self.on_failed(&error, jitter, context);
+                }
+                // Unless a later write has landed since, this is the latest news of the server.
+                if let Some(trouble) = &mut self.trouble {
+                    trouble.error = error;
+                }
+            }
+        }
+    }
+
+    /// The write is taking too long. It is not repeated yet, since the server may only be slow.
+    pub fn on_overdue(&mut self, seq: Seq, context: &mut Context) {
+        if self.in_flight == Some(seq) {
+            self.step_all(context, |state, step| state.on_delay(&Error::unanswered(), step));
+            self.trouble();
+        }
+    }
+
+    /// Later writes have got through, so this one is repeated. Its own reply still counts, if it comes.
+    pub fn on_lost(&mut self, seq: Seq, batch_size: usize) {
+        if self.in_flight.take_if(|awaited| *awaited == seq).is_some() {
+            self.trouble().retry.after_loss(batch_size);
+        }
+    }
+
+    pub fn retry(&self) -> Retry {
+        self.trouble.as_ref().map(|trouble| trouble.retry).unwrap_or_default()
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Moment> {
+        self.retry().at
+    }
+
+    /// After a release, starts those of this client's waiters who are next, without waiting for the leave.
+    pub(super) fn pass_on(&mut self, context: &mut Context) {
+        let is_well = self.trouble.is_none() && self.has_waiter();
+        if let Some(view) = self.view.take_if(|view| is_well && context.now - view.seen_by.sent <= RECENT) {
+            self.answer_callers(&view.record, view.clock, None, context);
+            self.view = Some(view);
+        }
+    }
+
+    /// Answers every caller that the record has an answer for.
+    pub(super) fn answer_callers(
+        &mut self,
+        record: &LockRecord,
+        clock: ClockSample,
+        swept_after: Option<Moment>,
+        context: &mut Context,
+    ) {
+        if !self.has_callers() {
+            return;
+        }
+        let outlook = Outlook::new(record, self.states(), clock, swept_after);
+        // Looking through the whole local queue pays only when a mark covers one of the first callers.
+        let first = self.queue.waiting().next().map(|(_, caller)| caller);
+        let any_covered = self
+            .states()
+            .filter_map(State::caller)
+            .chain(first)
+            .any(|caller| caller.is_covered_by_mark(&outlook));
+        let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying());
+        let answered =
+            queued.filter(|(_, caller)| caller.has_answer_in(&outlook)).map(|(id, _)| id).collect();
+
+        let mut claims = std::mem::take(&mut self.claims);
+        claims.extend(self.queue.take(answered));
+        self.step(claims, context, |state, step| state.on_outlook(&outlook, step));
+    }
+
+    fn on_written(&mut self, attempt: Attempt, written: Written, context: &mut Context) {
+        let empty = LockRecord::default();
+        let image = Image { attempt, written: &written, record: written.record().unwrap_or(&empty) };
+        self.trouble = None;
+        self.guess = match image.record.leases.len() {
+            0 => Guess::NoLease,
+            1 => Guess::OneLease,
+            _ => Guess::Contended,
+        };
+        self.step_all(context, |state, step| state.on_written(image, step));
+        self.find_leases(image, context);
+
+        let (Written::Exact(record) | Written::ReadBack(record)) = written else { return self.view = None };
+        let clock = ClockSample { server: record.latest_time(), sent: attempt.sent, received: context.now };
+        self.answer_callers(&record, clock, Some(attempt.sent), context);
+        self.keep_view(attempt, record, clock, context);
+    }
+
+    /// One call at a time, since what one finds depends on what the others have found.
+    fn find_leases(&mut self, image: Image, context: &mut Context) {
+        while let Some(index) = self.claims.iter().position(|claim| claim.state.is_answerable_by(image)) {
+            let claim = self.claims.remove(index);
+            let mut others = std::mem::take(&mut self.claims);
+            self.step(vec![claim], context, |state, step| state.find(image.record, &mut others, step));
+            others.retain(|claim| !matches!(claim.state, State::Ended));
+            self.claims.splice(..0, others);
+        }
+    }
+
+    fn on_failed(&mut self, error: &Error, jitter: f64, context: &mut Context) {
+        self.step_all(context, |state, step| state.on_delay(error, step).on_error(error, step));
+        if !error.is_transient() {
+            self.step_queued_too(context, |state, step| state.on_error(error, step));
+        }
+        let needed_by = self.needs_reply_by(context.now);
+        self.trouble().retry.after_failure(needed_by, jitter, context);
+    }
+
+    fn trouble(&mut self) -> &mut Trouble {
+        self.trouble
+            .get_or_insert_with(|| Box::new(Trouble { error: Error::unanswered(), retry: Retry::default() }))
+    }
+}

@@ -1,0 +1,140 @@
+//! What a [`Client`](crate::Client) asks of a transport, and what the transport answers.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::rules::change::Change;
+use crate::rules::record::{LockRecord, Name};
+use crate::rules::time::ServerTime;
+
+/// The number of a request. A client counts up, and stamps the number on the leases that the request writes.
+pub type Seq = i64;
+
+#[derive(Debug, Clone)]
+pub enum Request {
+    /// Applies each write atomically and durably. The names differ.
+    Write(Form, Vec<Write>),
+    /// Reads the committed records of these locks.
+    Read(Vec<Name>),
+    /// As `Read`, with the server's time. A missing record is an empty one.
+    Inspect(Vec<Name>),
+    /// Reads the first records in a range of names, up to a number, in the order of their bytes.
+    Scan(NameRange, u32),
+    /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
+    Probe(Duration),
+}
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub name: Name,
+    pub change: Change,
+}
+
+/// What the writes of one request have in common, which decides the cheapest command for them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// The plain leave of what is thought to be the lock's only lease.
+    Leave,
+    /// Renewals and nothing else.
+    Renewal,
+    /// One join to a lock that is thought to have no leases.
+    Join,
+    /// Any change, in a request of its own, so that its outcome is exact and never a miss.
+    Single,
+    /// Any change.
+    General,
+}
+
+pub type NameRange = (Bound<String>, Bound<String>);
+
+pub type Reply = Result<Response, Failure>;
+
+#[derive(Debug, Clone)]
+pub enum Response {
+    /// One outcome for each write, in their order.
+    Written(Vec<Outcome>),
+    /// Missing and unreadable records are left out.
+    Read(Vec<(Name, LockRecord)>),
+    Snapshots(Vec<Snapshot>),
+    Probed,
+}
+
+/// What became of one write.
+#[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
+pub enum Outcome {
+    Written(Written),
+    /// The record was not as the form supposed, so nothing was written.
+    Missed,
+    /// It may have been written, but only a [`Form::Single`] can tell what state the record is in.
+    Unclear,
+    Failed(Failure),
+}
+
+/// A write that is on disk.
+#[derive(Debug, Clone)]
+pub enum Written {
+    /// The record as this write left it.
+    Exact(LockRecord),
+    /// The record as a read found it after this write. Later writes may show in it.
+    ReadBack(LockRecord),
+    /// The leaving lease was the only one, and the lock now has none.
+    Vacated,
+    /// There is no record, and the change did not make one.
+    Missing,
+}
+
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub error: Error,
+    /// The write may have been applied, or may be applied later.
+    pub may_land: bool,
+    /// The server's number for the error.
+    pub code: Option<i32>,
+}
+
+/// A record with the server's time at which it was read.
+#[derive(Debug, Clone)]
+pub struct Snapshot {
+    pub name: Name,
+    pub now: ServerTime,
+    /// The error is about this document alone.
+    pub record: Result<LockRecord>,
+}
+
+/// What a transport pushes to a client that has waiters.
+#[derive(Debug, Clone)]
+pub enum Notice {
+    /// No later change will be missed.
+    Listening,
+    /// One of the client's waiters on this lock has news. The text is `wake` in a committed record.
+    Wake(Name, String),
+    /// Pushing was refused or has broken.
+    Stopped,
+}
+
+impl Written {
+    pub fn record(&self) -> Option<&LockRecord> {
+        match self {
+            Self::Exact(record) | Self::ReadBack(record) => Some(record),
+            Self::Vacated | Self::Missing => None,
+        }
+    }
+}
+
+impl Failure {
+    pub fn certain(error: Error) -> Self {
+        Self { error, may_land: false, code: None }
+    }
+
+    pub fn doubtful(error: Error) -> Self {
+        Self { error, may_land: true, code: None }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}

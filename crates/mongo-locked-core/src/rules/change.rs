@@ -1,0 +1,239 @@
+//! One atomic write to a lock, and what it does.
+//!
+//! [`Change::apply`] is the specification. The memory store runs it, and the MongoDB pipelines are tested
+//! against it. Any change may be applied late, twice or not at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::record::{
+    BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
+    REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI,
+};
+use super::time::ServerTime;
+use crate::error::LossReason;
+
+/// All that one client has to say about one lock. Even an empty change drops the expired leases.
+#[derive(Debug, Clone, Default)]
+pub struct Change {
+    /// Stamped on the leases that join or renew, so that an image shows whether this write reached them.
+    pub seq: i64,
+    pub revoke: Option<Revoke>,
+    pub leaves: Vec<Leave>,
+    /// The ids whose joins must not land, since a copy of each may still be on its way.
+    pub bars: Vec<LeaseId>,
+    pub renewals: Vec<Renew>,
+    pub joins: Vec<Join>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Join {
+    pub id: LeaseId,
+    pub limit: u32,
+    pub holder: Arc<str>,
+    pub host: Arc<str>,
+    pub pid: u32,
+    pub owner: Option<Arc<str>>,
+    /// The term if the lease is granted at once.
+    pub term: Duration,
+    /// The term if it has to wait. Without one, it joins only if it is granted.
+    pub waiting_term: Option<Duration>,
+    /// Stays out while a success of `once` is remembered.
+    pub once: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Renew {
+    pub id: LeaseId,
+    pub term: Duration,
+    /// The owner has started on its grant.
+    pub holding: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Leave {
+    pub id: LeaseId,
+    /// The owner had started on its grant, which the record may not know yet.
+    pub started: bool,
+    /// The token of the `previous` that this holder was told of, which its successors need not hear.
+    pub told_of: Option<i64>,
+    /// Marks a success of `once`, to be remembered this long after its start.
+    pub remember: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Revoke {
+    pub token: i64,
+    pub now: bool,
+    pub by: Arc<str>,
+    pub note: Option<Arc<str>>,
+}
+
+impl Change {
+    /// Whether this change makes a record where there is none.
+    pub fn creates(&self) -> bool {
+        !self.joins.is_empty() || !self.bars.is_empty()
+    }
+
+    /// Adds a renewal. Two of the same lease become one, with the longer term.
+    pub fn renew(&mut self, renewal: Renew) {
+        match self.renewals.iter_mut().find(|other| other.id == renewal.id) {
+            Some(other) => other.term = other.term.max(renewal.term),
+            None => self.renewals.push(renewal),
+        }
+    }
+
+    /// The leave that marks a success. `once` is exclusive, so there is at most one.
+    pub fn success(&self) -> Option<(&LeaseId, Duration)> {
+        self.leaves.iter().rev().find_map(|leave| Some((&leave.id, leave.remember?)))
+    }
+
+    pub fn apply(&self, lock: &mut LockRecord, now: ServerTime) {
+        lock.written_at = now;
+        if let Some(revoke) = &self.revoke {
+            revoke.apply(lock, now);
+        }
+        // Before the renewals, so that a late one finds nothing to revive.
+        self.drop_leases(lock, now);
+        self.bar_joins(lock, now);
+        for renewal in &self.renewals {
+            renewal.apply(lock, self.seq, now);
+        }
+        for join in &self.joins {
+            join.apply(lock, self.seq, now);
+        }
+        lock.wake = self.wake(lock);
+        lock.purge_at = purge_time(lock, now);
+    }
+
+    fn wake(&self, lock: &LockRecord) -> String {
+        let succeeded = self.success().is_some();
+        let with_news = if succeeded { &lock.leases[..] } else { lock.holders() };
+        let tells_more = succeeded || lock.previous.is_some() || lock.last.is_some();
+        let asleep = with_news.iter().filter(|lease| lease.locked_at.is_none());
+        let end = |lease: &LeaseRecord| if tells_more || lease.revoked.is_some() { "? " } else { " " };
+        asleep.flat_map(|lease| [&*lease.id, end(lease)]).collect()
+    }
+
+    /// Takes out the leases that expired or leave, and records what became of them.
+    fn drop_leases(&self, lock: &mut LockRecord, now: ServerTime) {
+        let previous = lock.previous.as_ref().map(|previous| previous.token);
+        if self.leaves.iter().any(|leave| leave.told_of.is_some() && leave.told_of == previous) {
+            lock.previous = None;
+        }
+        lock.left.clear();
+        let leaves = |lease: &LeaseRecord| self.leaves.iter().any(|leave| leave.id == lease.id);
+        let started =
+            |lease: &LeaseRecord| self.leaves.iter().any(|leave| leave.started && leave.id == lease.id);
+        for lease in lock.leases.extract_if(.., |lease| lease.expires_at <= now || leaves(lease)) {
+            if lease.expires_at > now && lease.revoked.is_none() {
+                if let Some((_, remember)) = self.success().filter(|(id, _)| **id == lease.id) {
+                    lock.last = Some(mark(&lease, remember, now));
+                }
+                lock.left.push(lease.id);
+            } else if lease.locked_at.is_some() || started(&lease) {
+                lock.previous = Some(obituary(lease));
+            }
+        }
+    }
+
+    fn bar_joins(&self, lock: &mut LockRecord, now: ServerTime) {
+        lock.barred.retain(|bar| bar.until > now && !self.bars.contains(&bar.id));
+        lock.barred.extend(self.bars.iter().map(|id| Bar { id: id.clone(), until: now + BAR_TERM }));
+        lock.barred.drain(..lock.barred.len().saturating_sub(CAPACITY as usize));
+    }
+}
+
+impl Revoke {
+    fn apply(&self, lock: &mut LockRecord, now: ServerTime) {
+        lock.last.take_if(|mark| mark.token == self.token);
+        let holders = lock.holders().len();
+        for (place, lease) in
+            lock.leases.iter_mut().enumerate().filter(|(_, lease)| lease.token == self.token)
+        {
+            // Its owner may have started on the grant without having said so yet.
+            if place < holders {
+                lease.locked_at.get_or_insert(now);
+            }
+            let first = || RevocationRecord { at: now, by: self.by.clone(), note: self.note.clone() };
+            lease.revoked.get_or_insert_with(first);
+            if self.now {
+                lease.expires_at = now;
+            }
+        }
+    }
+}
+
+impl Renew {
+    fn apply(&self, lock: &mut LockRecord, seq: i64, now: ServerTime) {
+        for lease in lock.leases.iter_mut().filter(|lease| lease.id == self.id) {
+            // Even if it is revoked: its owner may have started just before, and its successor must hear of that.
+            if self.holding {
+                lease.locked_at.get_or_insert(now);
+            }
+            if lease.revoked.is_none() {
+                // A stalled renewal can land after a newer one, with the older time at which it began.
+                lease.seq = lease.seq.max(seq);
+                lease.renewed_at = lease.renewed_at.max(now);
+                lease.expires_at = lease.expires_at.max(now + self.term);
+            }
+        }
+    }
+}
+
+impl Join {
+    fn apply(&self, lock: &mut LockRecord, seq: i64, now: ServerTime) {
+        let repeated = lock.lease(&self.id).is_some() || lock.bars(&self.id);
+        let done = self.once && lock.last.as_ref().is_some_and(|mark| mark.until > now);
+        if repeated || done || !lock.has_room_for(self.limit) {
+            return;
+        }
+        let granted = lock.would_grant(self.limit);
+        let Some(term) = (if granted { Some(self.term) } else { self.waiting_term }) else { return };
+        lock.token = (lock.token + 1).max(now.0.saturating_mul(TOKENS_PER_MILLI));
+        lock.leases.push(LeaseRecord {
+            id: self.id.clone(),
+            token: lock.token,
+            seq,
+            limit: self.limit,
+            holder: self.holder.clone(),
+            host: self.host.clone(),
+            pid: self.pid,
+            owner: self.owner.clone(),
+            locked_at: granted.then_some(now),
+            renewed_at: now,
+            expires_at: now + term,
+            revoked: None,
+        });
+    }
+}
+
+fn mark(lease: &LeaseRecord, remember: Duration, now: ServerTime) -> MarkRecord {
+    let started_at = lease.locked_at.unwrap_or(now);
+    MarkRecord {
+        holder: lease.holder.clone(),
+        token: lease.token,
+        started_at,
+        finished_at: now,
+        until: started_at + remember,
+    }
+}
+
+fn obituary(lease: LeaseRecord) -> PreviousRecord {
+    let (reason, at, by, note) = match lease.revoked {
+        Some(revoked) => (LossReason::Revoked, revoked.at, Some(revoked.by), revoked.note),
+        None => (LossReason::Expired, lease.expires_at, None, None),
+    };
+    PreviousRecord { holder: lease.holder, token: lease.token, at, reason, by, note }
+}
+
+fn purge_time(lock: &LockRecord, now: ServerTime) -> ServerTime {
+    // A lease counts as a report: if its holder dies, nobody may come to write `previous` for days.
+    let reports = lock.leases.iter().map(|lease| lease.expires_at).chain(lock.previous.iter().map(|p| p.at));
+    let others = lock.last.iter().map(|mark| mark.until).chain(lock.barred.iter().map(|bar| bar.until));
+    let idle = now.max(ServerTime(lock.token / TOKENS_PER_MILLI)) + LINGER;
+    reports.map(|at| at + REPORT_LINGER).chain(others.map(|at| at + LINGER)).fold(idle, ServerTime::max)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+//! The bounds on what callers may ask for.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub use mongo_locked_duration::{MARK, MAX_HOLD, TTL};
+
+use crate::error::{Error, Result};
+
+pub const DEFAULT_TTL: Duration = Duration::from_secs(30);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
+
+const MAX_TEXT_BYTES: usize = 512;
+const MAX_LIMIT: u32 = 200;
+
+/// Checks a name, a holder or a note.
+pub fn check_text(argument: &str, text: &str) -> Result<()> {
+    if (1..=MAX_TEXT_BYTES).contains(&text.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{argument} must be 1 to {MAX_TEXT_BYTES} bytes long, not {}", text.len())))
+}
+
+pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {
+    mongo_locked_duration::check(argument, value, range).map_err(Error::invalid)
+}
+
+pub fn check_limit(limit: u32) -> Result<()> {
+    if (1..=MAX_LIMIT).contains(&limit) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("limit must be 1 to {MAX_LIMIT}, not {limit}")))
+}
+
+pub fn check_database(name: &str) -> Result<()> {
+    check_typing("database", name)?;
+    if (1..64).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$']) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "database must be 1 to 63 bytes without spaces or any of / \\ . \" $, not {}",
+        quoted(name)
+    )))
+}
+
+pub fn check_collection(name: &str) -> Result<()> {
+    check_typing("collection", name)?;
+    if (1..=120).contains(&name.len()) && !name.contains('$') && !name.starts_with("system.") {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "collection must be 1 to 120 bytes without $ or the prefix system., not {}",
+        quoted(name)
+    )))
+}
+
+/// Refuses what an env file or a paste leaves in a name. MongoDB would take it for another place, where the
+/// process would exclude nobody.
+fn check_typing(argument: &str, name: &str) -> Result<()> {
+    let is_quote = |c: &char| ['"', '\''].contains(c);
+    let is_stray_at_an_end = |c: &char| is_quote(c) || [' ', '`', '‘', '’', '“', '”'].contains(c);
+    // A combining mark is escaped only at the start of a string, hence the letter before it.
+    let is_invisible = |c: &char| !is_quote(c) && *c != '\\' && format!("a{c}").escape_debug().count() > 2;
+    let mut ends = name.chars().take(1).chain(name.chars().next_back());
+    match name.chars().take(MAX_TEXT_BYTES).find(is_invisible).or_else(|| ends.find(is_stray_at_an_end)) {
+        Some(stray) => Err(Error::invalid(format!(
+            "{argument} {} has the stray character {stray:?}; remove it",
+            quoted(name)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A user's text for a message: in quotes, with what is invisible spelt out, and cut short if it is long.
+pub fn quoted(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
+
+    match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,183 @@
+//! What is stored for a lock: a queue of leases, and who in it holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::time::ServerTime;
+use crate::error::LossReason;
+
+pub type Name = Arc<str>;
+pub type LeaseId = Arc<str>;
+
+/// The most leases in one record. Writes slow down with its size, and holders must still get to renew.
+pub const CAPACITY: u32 = 256;
+
+/// The `limit` of a shared lease: more than any semaphore's, and as good as unbounded.
+pub const SHARED: u32 = CAPACITY;
+
+/// How long an idle record stays. By then the server's clock has overtaken its token.
+pub const LINGER: Duration = Duration::from_mins(1);
+
+/// How long a record stays that can tell of a dead holder.
+pub const REPORT_LINGER: Duration = Duration::from_hours(7 * 24);
+
+/// How long an undone join stays barred: longer than TCP keeps retransmitting.
+pub const BAR_TERM: Duration = Duration::from_mins(20);
+
+/// Tokens start from the server's time in milliseconds times this, so they outlive their record.
+pub const TOKENS_PER_MILLI: i64 = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LockRecord {
+    /// The last token issued.
+    pub token: i64,
+    /// In arrival order.
+    pub leases: Vec<LeaseRecord>,
+    pub previous: Option<PreviousRecord>,
+    pub last: Option<MarkRecord>,
+    pub barred: Vec<Bar>,
+    /// The leases that the last write released while they were still good.
+    pub left: Vec<LeaseId>,
+    /// The ids, each followed by a space, of the waiters that have news. A bare id is a grant and nothing
+    /// more, and one with a `?` has to read the record. It is one string because a change event gives a
+    /// changed string whole, and a changed array as a diff.
+    pub wake: String,
+    pub written_at: ServerTime,
+    pub purge_at: ServerTime,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LeaseRecord {
+    pub id: LeaseId,
+    pub token: i64,
+    /// The highest-numbered write of its owner that has reached this lease.
+    pub seq: i64,
+    pub limit: u32,
+    pub holder: Arc<str>,
+    pub host: Arc<str>,
+    pub pid: u32,
+    /// Who may release and extend a fixed lease. Other leases have none.
+    pub owner: Option<Arc<str>>,
+    /// Set once the owner is known to have started on its grant.
+    pub locked_at: Option<ServerTime>,
+    pub renewed_at: ServerTime,
+    pub expires_at: ServerTime,
+    pub revoked: Option<RevocationRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RevocationRecord {
+    pub at: ServerTime,
+    pub by: Arc<str>,
+    pub note: Option<Arc<str>>,
+}
+
+/// The last holder that died or was revoked instead of releasing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PreviousRecord {
+    pub holder: Arc<str>,
+    pub token: i64,
+    pub at: ServerTime,
+    pub reason: LossReason,
+    pub by: Option<Arc<str>>,
+    pub note: Option<Arc<str>>,
+}
+
+/// The last success of `once`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct MarkRecord {
+    pub holder: Arc<str>,
+    pub token: i64,
+    pub started_at: ServerTime,
+    pub finished_at: ServerTime,
+    pub until: ServerTime,
+}
+
+/// Keeps a late copy of an undone join from landing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Bar {
+    pub id: LeaseId,
+    pub until: ServerTime,
+}
+
+impl LockRecord {
+    /// The granted leases: number i is granted when i is under its limit and all before it have the same
+    /// limit. Taking a lease out never undoes a grant, so a grant seen in any image still stands.
+    pub fn holders(&self) -> &[LeaseRecord] {
+        let limit = self.leases.first().map_or(0, |first| first.limit);
+        let alike = self.leases.iter().take_while(|lease| lease.limit == limit).count();
+        &self.leases[..alike.min(limit as usize)]
+    }
+
+    pub fn waiters(&self) -> &[LeaseRecord] {
+        &self.leases[self.holders().len()..]
+    }
+
+    pub fn lease(&self, id: &str) -> Option<&LeaseRecord> {
+        self.leases.iter().find(|lease| *lease.id == *id)
+    }
+
+    pub fn bars(&self, id: &str) -> bool {
+        self.barred.iter().any(|bar| *bar.id == *id)
+    }
+
+    pub fn is_granted(&self, id: &str) -> bool {
+        self.holders().iter().any(|lease| *lease.id == *id)
+    }
+
+    /// Whether a lease with this limit would be granted if it joined now.
+    pub fn would_grant(&self, limit: u32) -> bool {
+        self.has_room_for(limit)
+            && self.leases.len() < limit as usize
+            && self.leases.iter().all(|lease| lease.limit == limit)
+    }
+
+    /// Explains a semaphore that is busy although it may have free slots.
+    pub fn clash_of_limits(&self, limit: u32) -> Option<String> {
+        let is_semaphore = |limit| limit != 1 && limit != SHARED;
+        let clashes =
+            |lease: &&LeaseRecord| lease.limit != limit && (is_semaphore(limit) || is_semaphore(lease.limit));
+        let other = self.leases.iter().find(clashes)?;
+        let asks =
+            |limit| if limit == SHARED { "is shared".to_owned() } else { format!("has limit {limit}") };
+        Some(format!(
+            "this caller {} and {:?} {}, and callers with different limits take turns",
+            asks(limit),
+            other.holder,
+            asks(other.limit)
+        ))
+    }
+
+    pub fn has_room_for(&self, limit: u32) -> bool {
+        self.leases.len() < room_for(limit) as usize
+    }
+
+    /// Whether the record holds nothing besides its token.
+    pub fn is_idle(&self) -> bool {
+        self.leases.is_empty() && self.previous.is_none() && self.last.is_none() && self.barred.is_empty()
+    }
+
+    /// The latest reading of the server's clock in the record. A stalled write leaves an old one in `written_at`.
+    pub fn latest_time(&self) -> ServerTime {
+        self.leases.iter().map(|lease| lease.renewed_at).fold(self.written_at, ServerTime::max)
+    }
+
+    /// Why the lease with this token is gone, if the record still says.
+    pub fn fate_of(&self, token: i64) -> Option<LossReason> {
+        self.previous.as_ref().filter(|previous| previous.token == token).map(|previous| previous.reason)
+    }
+}
+
+/// How many places a lease with this limit may take. Readers leave the last one, or a crowd of them could
+/// keep a writer out of the queue for ever.
+pub fn room_for(limit: u32) -> u32 {
+    if limit == SHARED { CAPACITY - 1 } else { CAPACITY }
+}
+
+impl MarkRecord {
+    /// Whether this success stands for a caller who arrived at `time`: one who came while it was
+    /// remembered, or who was waiting while it ran.
+    pub fn covers(&self, time: ServerTime) -> bool {
+        time < self.until.max(self.finished_at)
+    }
+}

@@ -1,0 +1,225 @@
+//! Format 1 of the stored document. [`SCHEMA`] and [`parse`] must accept the same documents: the server
+//! uses one to leave the rest untouched, and the client uses the other to say why.
+
+use std::sync::{Arc, LazyLock};
+
+use bson::{Bson, DateTime, Document, doc};
+
+use crate::error::{Error, LossReason, Result};
+use crate::rules::record::{
+    Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
+};
+use crate::rules::time::ServerTime;
+
+pub const FORMAT: i32 = 1;
+
+/// The largest integer that a JavaScript number holds exactly.
+pub const MAX_INTEGER: i64 = (1 << 53) - 1;
+
+/// The whole document.
+pub static SCHEMA: LazyLock<Document> = LazyLock::new(schema);
+
+/// Only the fields that tell of the past, for a write to a document that has no leases.
+pub static SCHEMA_OF_THE_PAST: LazyLock<Document> = LazyLock::new(|| {
+    let properties = SCHEMA.get_document("properties").into_iter().flatten();
+    let past = properties.filter(|(key, _)| ["previous", "last", "barred"].contains(&key.as_str()));
+    doc! { "properties": past.map(|(key, value)| (key.clone(), value.clone())).collect::<Document>() }
+});
+
+fn schema() -> Document {
+    // Doubles too: a round trip through JavaScript turns a long into one.
+    let within = |min: i64, max: i64| {
+        doc! { "bsonType": ["long", "int", "double"], "multipleOf": 1, "minimum": min, "maximum": max }
+    };
+    let (integer, text, date) =
+        (within(0, MAX_INTEGER), doc! { "bsonType": "string" }, doc! { "bsonType": "date" });
+    let list = |items: Document| doc! { "bsonType": "array", "items": items };
+    let object = |mut required: Document, optional: Document| {
+        let keys: Vec<String> = required.keys().cloned().collect();
+        required.extend(optional);
+        doc! { "bsonType": "object", "required": keys, "properties": required }
+    };
+    let lease = object(
+        doc! {
+            "id": &text, "token": &integer, "seq": &integer, "limit": within(1, CAPACITY.into()),
+            "holder": &text, "host": &text, "pid": within(0, u32::MAX.into()),
+            "renewedAt": &date, "expiresAt": &date,
+        },
+        doc! {
+            "owner": &text, "lockedAt": &date,
+            "revoked": object(doc! { "at": &date, "by": &text }, doc! { "note": &text }),
+        },
+    );
+    let previous = object(
+        doc! { "holder": &text, "token": &integer, "at": &date, "reason": { "enum": ["expired", "revoked"] } },
+        doc! { "by": &text, "note": &text },
+    );
+    let last =
+        doc! { "holder": &text, "token": &integer, "startedAt": &date, "finishedAt": &date, "until": &date };
+    let barred = list(object(doc! { "id": &text, "until": &date }, doc! {}));
+    object(
+        doc! { "token": &integer, "leases": list(lease) },
+        doc! { "previous": previous, "last": object(last, doc! {}), "barred": barred },
+    )
+}
+
+pub fn name(document: &Document) -> Option<Name> {
+    document.get_str("_id").ok().map(Name::from)
+}
+
+pub fn time(document: &Document, key: &str) -> Option<ServerTime> {
+    as_time(document.get(key)?)
+}
+
+pub fn date(time: ServerTime) -> DateTime {
+    DateTime::from_millis(time.0)
+}
+
+pub fn parse(document: &Document) -> Result<LockRecord> {
+    match document.get("v").and_then(as_integer) {
+        Some(format) if format == i64::from(FORMAT) => parse_lock(Fields(document)).map_err(|field| {
+            Error::incompatible(format!("its document is damaged: `{field}` is missing or malformed"))
+        }),
+        Some(format) if format > FORMAT.into() => Err(Error::incompatible(format!(
+            "its document has format {format}, and this release of mongo-locked knows only {FORMAT}"
+        ))),
+        _ => Err(Error::incompatible(
+            "the collection has a document of that name that mongo-locked did not write",
+        )),
+    }
+}
+
+/// The error is the path of the offending field.
+type Parsed<T> = Result<T, String>;
+
+fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
+    Ok(LockRecord {
+        token: fields.required("token", as_integer)?,
+        leases: fields.list("leases", parse_lease)?.ok_or("leases")?,
+        previous: fields.object("previous", parse_previous)?,
+        last: fields.object("last", parse_mark)?,
+        barred: fields.list("barred", parse_bar)?.unwrap_or_default(),
+        // Every write replaces these four, so damage to them does no harm.
+        left: fields.0.get_array("left").into_iter().flatten().filter_map(as_text).collect(),
+        wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),
+        written_at: time(fields.0, "writtenAt").unwrap_or_default(),
+        purge_at: time(fields.0, "purgeAt").unwrap_or_default(),
+    })
+}
+
+fn parse_lease(fields: Fields) -> Parsed<LeaseRecord> {
+    let as_u32 = |value: &Bson| u32::try_from(as_integer(value)?).ok();
+    Ok(LeaseRecord {
+        id: fields.required("id", as_text)?,
+        token: fields.required("token", as_integer)?,
+        seq: fields.required("seq", as_integer)?,
+        limit: fields.required("limit", |value| as_u32(value).filter(|n| (1..=CAPACITY).contains(n)))?,
+        holder: fields.required("holder", as_text)?,
+        host: fields.required("host", as_text)?,
+        pid: fields.required("pid", as_u32)?,
+        owner: fields.optional("owner", as_text)?,
+        locked_at: fields.optional("lockedAt", as_time)?,
+        renewed_at: fields.required("renewedAt", as_time)?,
+        expires_at: fields.required("expiresAt", as_time)?,
+        revoked: fields.object("revoked", parse_revocation)?,
+    })
+}
+
+fn parse_revocation(fields: Fields) -> Parsed<RevocationRecord> {
+    Ok(RevocationRecord {
+        at: fields.required("at", as_time)?,
+        by: fields.required("by", as_text)?,
+        note: fields.optional("note", as_text)?,
+    })
+}
+
+fn parse_previous(fields: Fields) -> Parsed<PreviousRecord> {
+    let reasons = [LossReason::Expired, LossReason::Revoked];
+    let as_reason = |value: &Bson| reasons.into_iter().find(|reason| value.as_str() == Some(reason.code()));
+    Ok(PreviousRecord {
+        holder: fields.required("holder", as_text)?,
+        token: fields.required("token", as_integer)?,
+        at: fields.required("at", as_time)?,
+        reason: fields.required("reason", as_reason)?,
+        by: fields.optional("by", as_text)?,
+        note: fields.optional("note", as_text)?,
+    })
+}
+
+fn parse_mark(fields: Fields) -> Parsed<MarkRecord> {
+    Ok(MarkRecord {
+        holder: fields.required("holder", as_text)?,
+        token: fields.required("token", as_integer)?,
+        started_at: fields.required("startedAt", as_time)?,
+        finished_at: fields.required("finishedAt", as_time)?,
+        until: fields.required("until", as_time)?,
+    })
+}
+
+fn parse_bar(fields: Fields) -> Parsed<Bar> {
+    Ok(Bar { id: fields.required("id", as_text)?, until: fields.required("until", as_time)? })
+}
+
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a Document);
+
+impl<'a> Fields<'a> {
+    fn optional<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<Option<T>> {
+        self.0.get(key).map(|value| convert(value).ok_or_else(|| key.to_owned())).transpose()
+    }
+
+    fn required<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<T> {
+        self.optional(key, convert)?.ok_or_else(|| key.to_owned())
+    }
+
+    fn object<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<T>> {
+        self.0.get(key).map(|value| nested(key, value, parse)).transpose()
+    }
+
+    fn list<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {
+        let items = self.optional(key, Bson::as_array)?;
+        items.map(|items| items.iter().map(|item| nested(key, item, parse)).collect()).transpose()
+    }
+}
+
+fn nested<T>(key: &str, value: &Bson, parse: fn(Fields) -> Parsed<T>) -> Parsed<T> {
+    parse(Fields(value.as_document().ok_or(key)?)).map_err(|field| format!("{key}.{field}"))
+}
+
+pub fn as_integer(value: &Bson) -> Option<i64> {
+    let integer = match *value {
+        Bson::Int32(integer) => integer.into(),
+        Bson::Int64(integer) => integer,
+        #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, and the range is checked")]
+        Bson::Double(number) if number.fract() == 0.0 => number as i64,
+        _ => return None,
+    };
+    (0..=MAX_INTEGER).contains(&integer).then_some(integer)
+}
+
+fn as_text(value: &Bson) -> Option<Arc<str>> {
+    value.as_str().map(Arc::from)
+}
+
+fn as_time(value: &Bson) -> Option<ServerTime> {
+    value.as_datetime().map(|date| ServerTime(date.timestamp_millis()))
+}
+
+/// The document for a record that one join has made out of nothing.
+pub fn of_first_join(name: &str, record: &LockRecord) -> Document {
+    let lease = |lease: &LeaseRecord| {
+        let mut document = doc! {
+            "id": &*lease.id, "token": lease.token, "seq": lease.seq, "limit": lease.limit,
+            "holder": &*lease.holder, "host": &*lease.host, "pid": i64::from(lease.pid),
+            "lockedAt": date(lease.renewed_at), "renewedAt": date(lease.renewed_at),
+            "expiresAt": date(lease.expires_at),
+        };
+        document.extend(lease.owner.as_deref().map(|owner| ("owner".to_owned(), owner.into())));
+        document
+    };
+    doc! {
+        "_id": name, "v": FORMAT, "token": record.token,
+        "leases": record.leases.iter().map(lease).collect::<Vec<_>>(),
+        "writtenAt": date(record.written_at), "purgeAt": date(record.purge_at),
+    }
+}

@@ -1,0 +1,149 @@
+//! Requests as MongoDB commands, and their replies as responses.
+//!
+//! A [`Collection`] needs only a [`Server`], which sends one command. Its futures need no runtime, and they neither
+//! wait nor retry: the [`Client`](crate::Client) times out and repeats whole requests.
+
+mod batch;
+pub mod document;
+pub mod failure;
+mod forecast;
+mod pipeline;
+mod read;
+mod single;
+mod topology;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bson::{Document, RawDocument, RawDocumentBuf, doc};
+
+use self::forecast::Forecast;
+pub use self::topology::Topology;
+use crate::error::Error;
+use crate::request::{Failure, Reply, Request, Response};
+use crate::rules::record::Name;
+use crate::rules::time::{Moment, ServerTime, millis};
+
+/// A way to the primary. It must not repeat a command by itself, since the client has to know of every copy.
+pub trait Server {
+    /// Runs a command. A reply with `ok: 0` is a failure.
+    fn run(&self, database: &str, command: Document) -> impl Future<Output = Result<Document, Failure>>;
+
+    /// Runs a command that opens a cursor, and reads it to the end.
+    fn query(
+        &self,
+        database: &str,
+        command: Document,
+    ) -> impl Future<Output = Result<Vec<Document>, Failure>>;
+
+    /// The client's clock.
+    fn now(&self) -> Moment;
+}
+
+/// The collection that the locks are in.
+pub struct Collection<S> {
+    pub server: S,
+    pub database: String,
+    pub name: String,
+    /// How long the server may work on one command.
+    deadline: Duration,
+    /// As of the last `hello`.
+    topology: Mutex<Topology>,
+    forecast: Mutex<Forecast>,
+}
+
+impl<S: Server> Collection<S> {
+    /// Call [`hello`](Self::hello) before any request.
+    pub fn new(server: S, database: String, name: String, deadline: Duration) -> Self {
+        Self {
+            server,
+            database,
+            name,
+            deadline,
+            topology: Mutex::new(Topology::ReplicaSet),
+            forecast: Mutex::default(),
+        }
+    }
+
+    pub async fn execute(&self, request: &Request) -> Reply {
+        Ok(match request {
+            Request::Write(form, writes) => Response::Written(self.write(*form, writes).await?),
+            Request::Read(names) => Response::Read(self.read(names.iter(), None).await?),
+            Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
+            Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
+            Request::Probe(timeout) => {
+                // No lock has the empty name.
+                let nothing = doc! { "q": { "_id": "" }, "u": { "$unset": { "wake": 1 } } };
+                self.durably_within(doc! { "update": &self.name, "updates": [nothing] }, *timeout).await?;
+                Response::Probed
+            }
+        })
+    }
+
+    pub fn topology(&self) -> Topology {
+        *locked(&self.topology)
+    }
+
+    /// Asks the server what it is, and remembers.
+    pub async fn hello(&self) -> Result<Document, Failure> {
+        // A mongos refuses even this on `local`.
+        let hello = self.server.run("admin", doc! { "hello": 1 }).await?;
+        *locked(&self.topology) = Topology::of(&hello);
+        Ok(hello)
+    }
+
+    pub async fn server_time(&self) -> Result<ServerTime, Failure> {
+        document::time(&self.hello().await?, "localTime").ok_or_else(|| failure::unexpected("hello"))
+    }
+
+    /// Runs a write and waits until it would survive a crash or a failover. Errors of single statements are left
+    /// in the reply.
+    async fn durably(&self, command: Document) -> Result<Document, Failure> {
+        self.durably_within(command, self.deadline).await
+    }
+
+    async fn durably_within(&self, mut command: Document, deadline: Duration) -> Result<Document, Failure> {
+        let topology = self.topology();
+        if let Some(objection) = topology.objection_to(&self.database) {
+            return Err(Failure::certain(Error::incompatible(objection)));
+        }
+        let mut concern = topology.durable();
+        // Soon enough that a lack of a majority is reported as such before the client gives up.
+        concern.insert("wtimeout", millis(self.deadline / 2));
+        command.insert("writeConcern", concern);
+        command.insert("maxTimeMS", millis(deadline));
+        let reply = self.server.run(&self.database, command).await?;
+        // The reply still says `ok: 1`, and shows a result that may yet be rolled back.
+        if let Ok(error) = reply.get_document("writeConcernError") {
+            return Err(failure::of_write_concern(error));
+        }
+        // A standalone server can be restarted as a replica set, or the reverse. The write has then waited for
+        // the wrong thing, and its repeat will wait for the right one.
+        if !topology.fits(&reply) {
+            self.hello().await.map_err(|failure| Failure::doubtful(failure.error))?;
+            if self.topology() != topology {
+                return Err(Failure::doubtful(Error::unavailable("the kind of deployment has changed")));
+            }
+        }
+        Ok(reply)
+    }
+}
+
+/// A document as bytes, which is how it reaches a driver that may have another version of `bson`.
+pub fn encode(command: &Document) -> Result<Vec<u8>, Failure> {
+    let encoded = RawDocumentBuf::try_from(command).map(RawDocumentBuf::into_bytes);
+    encoded.map_err(|error| Failure::certain(Error::invalid(format!("cannot encode the command: {error}"))))
+}
+
+pub fn decode(reply: &[u8]) -> Result<Document, Failure> {
+    RawDocument::from_bytes(reply).and_then(Document::try_from).map_err(|_| failure::unexpected("a command"))
+}
+
+fn strings<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<&'a str> {
+    names.into_iter().map(|name| &**name).collect()
+}
+
+/// Poisoned or not: no critical section here leaves its data half changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

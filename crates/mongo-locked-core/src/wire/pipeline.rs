@@ -1,0 +1,258 @@
+//! [`Change::apply`] as an update pipeline, stage for step. A stage that a change does not need is left out.
+//!
+//! Whatever a caller supplies goes inside `$literal`, or a name such as `$x` would be read as a field.
+
+use bson::{Bson, Document, bson, doc};
+
+use super::document::FORMAT;
+use super::strings;
+use crate::rules::change::{Change, Join, Renew, Revoke};
+use crate::rules::record::{BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, room_for};
+use crate::rules::time::millis;
+
+/// The time of this write, for every stage after the first.
+const NOW: &str = "$writtenAt";
+
+pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
+    let start = doc! { "$set": {
+        "writtenAt": now,
+        "token": { "$toLong": { "$ifNull": ["$token", 0] } },
+        "leases": { "$ifNull": ["$leases", []] },
+    } };
+    let mut stages = vec![start];
+    stages.extend(change.revoke.as_ref().map(revoke));
+    stages.push(drop_leases(change));
+    stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
+    stages.extend((!change.joins.is_empty()).then(|| join(&change.joins, change.seq)));
+    stages.push(finish(change));
+    stages
+}
+
+/// One join to a record without leases, or to none. Unlike the general write, it leaves bars that are due in place.
+pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
+    let token = next_token(bson!({ "$ifNull": ["$token", 0] }), "$$NOW");
+    let mut lease: Document =
+        identity(join, seq).into_iter().map(|(key, value)| (key, literal(value))).collect();
+    lease.extend(doc! {
+        "token": &token, "lockedAt": "$$NOW", "renewedAt": "$$NOW",
+        "expiresAt": { "$add": ["$$NOW", millis(join.term)] },
+    });
+    vec![doc! { "$set": {
+        "token": token, "leases": [lease], "left": "$$REMOVE", "writtenAt": "$$NOW",
+        "purgeAt": { "$max": ["$purgeAt", { "$add": ["$$NOW", millis(join.term + REPORT_LINGER)] }] },
+    } }]
+}
+
+/// The leave of a record's only lease, if it is one of `ids` and is not revoked. Any other document stays as it is.
+/// This too leaves bars that are due in place.
+///
+/// The condition is here and not in the filter, because a filter on `_id` alone skips the query planner,
+/// which is a third of this command's cost.
+pub(super) fn of_last_leave(ids: Vec<&str>) -> Vec<Document> {
+    let plain = bson!({ "$eq": [["$v", "$leases.revoked"], literal(bson!([FORMAT, []]))] });
+    let alone =
+        bson!({ "$in": ["$leases.id", literal(ids.into_iter().map(|id| bson!([id])).collect::<Vec<_>>())] });
+    let idle = doc! {
+        "leases": [], "left": "$leases.id", "wake": "", "writtenAt": "$$NOW",
+        "purgeAt": purge_time("$previous.at".into(), "$$NOW"),
+    };
+    vec![
+        doc! { "$replaceWith": { "$cond": [{ "$and": [plain, alone] }, { "$mergeObjects": ["$$ROOT", idle] }, "$$ROOT"] } },
+    ]
+}
+
+fn revoke(revoke: &Revoke) -> Document {
+    let mut revoked = doc! { "at": NOW, "by": literal(&*revoke.by) };
+    revoked.extend(revoke.note.as_deref().map(|note| ("note".to_owned(), literal(note))));
+    let granted = bson!({ "$in": [revoke.token, map(holders(), "$$this.token")] });
+    let fields = doc! {
+        "lockedAt": { "$ifNull": ["$$this.lockedAt", { "$cond": [granted, NOW, "$$REMOVE"] }] },
+        "revoked": { "$ifNull": ["$$this.revoked", revoked] },
+        "expiresAt": if revoke.now { NOW } else { "$$this.expiresAt" },
+    };
+    doc! { "$set": {
+        "leases": update_leases(bson!({ "$eq": ["$$this.token", revoke.token] }), fields),
+        "last": { "$cond": [{ "$eq": ["$last.token", revoke.token] }, "$$REMOVE", "$last"] },
+    } }
+}
+
+fn drop_leases(change: &Change) -> Document {
+    let leaves =
+        bson!({ "$in": ["$$this.id", literal(strings(change.leaves.iter().map(|leave| &leave.id)))] });
+    let live = bson!({ "$gt": ["$$this.expiresAt", NOW] });
+    let good = bson!({ "$and": [&live, { "$not": "$$this.revoked" }] });
+    let stays = bson!({ "$and": [live, { "$not": &leaves }] });
+
+    let starters = strings(change.leaves.iter().filter(|leave| leave.started).map(|leave| &leave.id));
+    let started = if starters.is_empty() {
+        "$$this.lockedAt".into()
+    } else {
+        bson!({ "$or": ["$$this.lockedAt", { "$in": ["$$this.id", literal(starters)] }] })
+    };
+    let fell = bson!({ "$and": [started, { "$not": &stays }, { "$not": &good }] });
+    let told_of: Vec<i64> = change.leaves.iter().filter_map(|leave| leave.told_of).collect();
+    let untold = bson!({ "$cond": [{ "$in": ["$previous.token", told_of] }, "$$REMOVE", "$previous"] });
+    let obituary = doc! {
+        "holder": "$$lease.holder", "token": "$$lease.token",
+        "at": { "$ifNull": ["$$lease.revoked.at", "$$lease.expiresAt"] },
+        "reason": { "$cond": ["$$lease.revoked", "revoked", "expired"] },
+        "by": "$$lease.revoked.by", "note": "$$lease.revoked.note",
+    };
+    let mut fields = doc! {
+        "leases": filter("$leases", stays),
+        "left": map(filter("$leases", bson!({ "$and": [leaves, &good] })), "$$this.id"),
+        "previous": of_last_lease(fell, obituary, untold),
+        "barred": bar_joins(change),
+    };
+    if let Some((id, remember)) = change.success() {
+        let started_at = bson!({ "$ifNull": ["$$lease.lockedAt", NOW] });
+        let mark = doc! {
+            "holder": "$$lease.holder", "token": "$$lease.token", "startedAt": &started_at,
+            "finishedAt": NOW, "until": { "$add": [started_at, millis(remember)] },
+        };
+        let succeeded = bson!({ "$and": [{ "$eq": ["$$this.id", literal(&**id)] }, good] });
+        fields.insert("last", of_last_lease(succeeded, mark, "$last".into()));
+    }
+    doc! { "$set": fields }
+}
+
+fn bar_joins(change: &Change) -> Bson {
+    let current = filter(bson!({ "$ifNull": ["$barred", []] }), bson!({ "$gt": ["$$this.until", NOW] }));
+    let ids = strings(&change.bars);
+    if ids.is_empty() {
+        return current;
+    }
+    let ids = literal(ids);
+    let others = filter(current, bson!({ "$not": { "$in": ["$$this.id", &ids] } }));
+    let added = map(ids, doc! { "id": "$$this", "until": { "$add": [NOW, millis(BAR_TERM)] } });
+    bson!({ "$slice": [{ "$concatArrays": [others, added] }, -i64::from(CAPACITY)] })
+}
+
+fn renew(renewals: &[Renew], seq: i64) -> Document {
+    let ids = literal(strings(renewals.iter().map(|renewal| &renewal.id)));
+    let of_lease = |values: Vec<Bson>| bson!({ "$arrayElemAt": [literal(values), "$$i"] });
+    let term = of_lease(renewals.iter().map(|renewal| millis(renewal.term).into()).collect());
+    let holding = of_lease(renewals.iter().map(|renewal| renewal.holding.into()).collect());
+    let locked_at =
+        doc! { "lockedAt": { "$ifNull": ["$$this.lockedAt", { "$cond": [holding, NOW, "$$REMOVE"] }] } };
+    let extended = doc! {
+        // `$$NOW` is frozen when a command starts, so a stalled renewal brings an old time.
+        "seq": { "$max": ["$$this.seq", seq] },
+        "renewedAt": { "$max": ["$$this.renewedAt", NOW] },
+        "expiresAt": { "$max": ["$$this.expiresAt", { "$add": [NOW, term] }] },
+    };
+    let fields = bson!(["$$this", locked_at, { "$cond": ["$$this.revoked", null, extended] }]);
+    let renewed = bson!({ "$cond": [{ "$gte": ["$$i", 0] }, { "$mergeObjects": fields }, "$$this"] });
+    let each = doc! { "$let": { "vars": { "i": { "$indexOfArray": [ids, "$$this.id"] } }, "in": renewed } };
+    doc! { "$set": { "leases": map("$leases", each) } }
+}
+
+fn join(joins: &[Join], seq: i64) -> Document {
+    let request = |join: &Join| {
+        doc! {
+            "lease": identity(join, seq), "room": room_for(join.limit), "once": join.once,
+            "term": millis(join.term), "waitingTerm": join.waiting_term.map(millis),
+        }
+    };
+    let size = bson!({ "$size": "$$value.leases" });
+    let vars = doc! {
+        "token": next_token("$$value.token".into(), NOW),
+        "granted": { "$and": [
+            { "$lt": [&size, "$$this.lease.limit"] },
+            { "$setIsSubset": ["$$value.leases.limit", ["$$this.lease.limit"]] },
+        ] },
+    };
+    let admitted = doc! { "$and": [
+        { "$or": ["$$granted", "$$this.waitingTerm"] },
+        { "$lt": [size, "$$this.room"] },
+        { "$not": { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] } },
+        { "$not": { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] } },
+    ] };
+    let lease = doc! { "$mergeObjects": ["$$this.lease", {
+        "token": "$$token",
+        "lockedAt": { "$cond": ["$$granted", NOW, "$$REMOVE"] },
+        "renewedAt": NOW,
+        "expiresAt": { "$add": [NOW, { "$cond": ["$$granted", "$$this.term", "$$this.waitingTerm"] }] },
+    }] };
+    let joined = doc! { "token": "$$token", "leases": { "$concatArrays": ["$$value.leases", [lease]] } };
+    doc! { "$replaceWith": { "$mergeObjects": ["$$ROOT", { "$reduce": {
+        "input": literal(joins.iter().map(request).collect::<Vec<_>>()),
+        "initialValue": { "token": "$token", "leases": "$leases" },
+        "in": { "$let": { "vars": vars, "in": { "$cond": [admitted, joined, "$$value"] } } },
+    } }] } }
+}
+
+fn finish(change: &Change) -> Document {
+    let succeeded = change.success().is_some();
+    let with_news = if succeeded { "$leases".into() } else { holders() };
+    let end = bson!({ "$cond": [{ "$or": [succeeded, "$previous", "$last", "$$this.revoked"] }, "? ", " "] });
+    let wake = bson!({ "$reduce": {
+        "input": filter(with_news, bson!({ "$not": "$$this.lockedAt" })),
+        "initialValue": "",
+        "in": { "$concat": ["$$value", "$$this.id", end] },
+    } });
+    let reports = bson!({ "$max": [{ "$max": "$leases.expiresAt" }, "$previous.at"] });
+    doc! { "$set": {
+        "wake": wake,
+        "barred": { "$cond": [{ "$size": "$barred" }, "$barred", "$$REMOVE"] },
+        "purgeAt": purge_time(reports, NOW),
+    } }
+}
+
+/// `last_report` is the latest time of a lease or a `previous` that could tell of a dead holder.
+fn purge_time(last_report: Bson, now: &str) -> Bson {
+    let others = bson!({ "$max": [now, token_time(), "$last.until", { "$max": "$barred.until" }] });
+    bson!({ "$max": [{ "$add": [last_report, millis(REPORT_LINGER)] }, { "$add": [others, millis(LINGER)] }] })
+}
+
+fn holders() -> Bson {
+    let differs = map("$leases", bson!({ "$ne": ["$$this.limit", "$$limit"] }));
+    let alike = bson!({ "$indexOfArray": [{ "$concatArrays": [differs, [true]] }, true] });
+    bson!({ "$let": {
+        "vars": { "limit": { "$first": "$leases.limit" } },
+        "in": { "$slice": ["$leases", { "$min": ["$$limit", alike] }] },
+    } })
+}
+
+/// The fields of a new lease that do not depend on the record.
+fn identity(join: &Join, seq: i64) -> Document {
+    let mut lease = doc! {
+        "id": &*join.id, "seq": seq, "limit": join.limit,
+        "holder": &*join.holder, "host": &*join.host, "pid": i64::from(join.pid),
+    };
+    lease.extend(join.owner.as_deref().map(|owner| ("owner".to_owned(), owner.into())));
+    lease
+}
+
+fn next_token(last: Bson, now: &str) -> Bson {
+    bson!({ "$max": [{ "$add": [last, 1_i64] }, { "$multiply": [{ "$toLong": now }, TOKENS_PER_MILLI] }] })
+}
+
+fn token_time() -> Bson {
+    bson!({ "$toDate": { "$divide": ["$token", TOKENS_PER_MILLI] } })
+}
+
+/// `found`, with `$$lease` as the last lease that meets the condition, or else `otherwise`.
+fn of_last_lease(condition: Bson, found: Document, otherwise: Bson) -> Bson {
+    bson!({ "$let": {
+        "vars": { "lease": { "$last": filter("$leases", condition) } },
+        "in": { "$cond": ["$$lease", found, otherwise] },
+    } })
+}
+
+/// Merging keeps the fields that a later release may have added.
+fn update_leases(condition: Bson, fields: Document) -> Bson {
+    map("$leases", bson!({ "$cond": [condition, { "$mergeObjects": ["$$this", fields] }, "$$this"] }))
+}
+
+fn filter(input: impl Into<Bson>, condition: Bson) -> Bson {
+    bson!({ "$filter": { "input": input.into(), "cond": condition } })
+}
+
+fn map(input: impl Into<Bson>, each: impl Into<Bson>) -> Bson {
+    bson!({ "$map": { "input": input.into(), "in": each.into() } })
+}
+
+fn literal(value: impl Into<Bson>) -> Bson {
+    bson!({ "$literal": value.into() })
+}

@@ -1,0 +1,79 @@
+//! Reads of majority-committed records.
+
+use std::collections::HashSet;
+use std::ops::Bound;
+
+use bson::{Bson, Document, doc};
+
+use super::{Collection, Server, document, strings};
+use crate::request::{Failure, NameRange, Snapshot};
+use crate::rules::record::{LockRecord, Name};
+use crate::rules::time::millis;
+
+impl<S: Server> Collection<S> {
+    /// Missing and unreadable records are left out. With the reply to a write as `after`, the read shows that write
+    /// even if another server has become the primary since.
+    pub(super) async fn read<'a>(
+        &self,
+        names: impl Iterator<Item = &'a Name>,
+        after: Option<&Document>,
+    ) -> Result<Vec<(Name, LockRecord)>, Failure> {
+        let find = doc! { "find": &self.name, "filter": { "_id": { "$in": strings(names) } }, "batchSize": i32::MAX };
+        let documents = self.committed(find, after.and_then(|reply| reply.get("operationTime"))).await?;
+        let parse = |document| Some((document::name(document)?, document::parse(document).ok()?));
+        Ok(documents.iter().filter_map(parse).collect())
+    }
+
+    pub(super) async fn inspect(&self, names: &[Name]) -> Result<Vec<Snapshot>, Failure> {
+        let count = u32::try_from(names.len()).unwrap_or(u32::MAX);
+        let mut snapshots = self.snapshots(doc! { "$in": strings(names) }, count).await?;
+        let found: HashSet<Name> = snapshots.iter().map(|snapshot| snapshot.name.clone()).collect();
+        let missing: Vec<&Name> = names.iter().filter(|name| !found.contains(*name)).collect();
+        if !missing.is_empty() {
+            let now = self.server_time().await?;
+            let empty = |name: &Name| Snapshot { name: name.clone(), now, record: Ok(LockRecord::default()) };
+            snapshots.extend(missing.into_iter().map(empty));
+        }
+        Ok(snapshots)
+    }
+
+    pub(super) async fn scan(&self, (start, end): &NameRange, limit: u32) -> Result<Vec<Snapshot>, Failure> {
+        // A range rather than `$regex`, which refuses a NUL.
+        let mut range = doc! { "$type": "string" };
+        for (bound, included, excluded) in [(start, "$gte", "$gt"), (end, "$lte", "$lt")] {
+            match bound {
+                Bound::Included(name) => range.insert(included, name),
+                Bound::Excluded(name) => range.insert(excluded, name),
+                Bound::Unbounded => None,
+            };
+        }
+        self.snapshots(range, limit).await
+    }
+
+    async fn snapshots(&self, names: Document, limit: u32) -> Result<Vec<Snapshot>, Failure> {
+        let command = doc! {
+            "aggregate": &self.name,
+            "pipeline": [
+                { "$match": { "_id": names } },
+                { "$sort": { "_id": 1 } },
+                { "$limit": limit },
+                { "$set": { "readAt": "$$NOW" } },
+            ],
+            "cursor": { "batchSize": limit.saturating_add(1) },
+        };
+        let snapshot = |document: &Document| {
+            let (name, now) = (document::name(document)?, document::time(document, "readAt")?);
+            let record = document::parse(document).map_err(|error| error.about(&name));
+            Some(Snapshot { name, now, record })
+        };
+        Ok(self.committed(command, None).await?.iter().filter_map(snapshot).collect())
+    }
+
+    async fn committed(&self, mut command: Document, after: Option<&Bson>) -> Result<Vec<Document>, Failure> {
+        let mut concern = doc! { "level": "majority" };
+        concern.extend(after.map(|time| ("afterClusterTime".to_owned(), time.clone())));
+        command.insert("readConcern", concern);
+        command.insert("maxTimeMS", millis(self.deadline));
+        self.server.query(&self.database, command).await
+    }
+}

@@ -1,0 +1,124 @@
+//! Any change to one lock, in one `findAndModify`. Its reply is exact, and it finds out why a document is in the way.
+
+use bson::{Bson, DateTime, Document, doc};
+
+use super::document::{self, FORMAT, SCHEMA};
+use super::{Collection, Server, Topology, failure, pipeline};
+use crate::error::Error;
+use crate::request::{Failure, Write, Written};
+use crate::rules::change::{Change, Renew};
+use crate::rules::record::LockRecord;
+
+/// Two first upserts can race, and the loser has to try again.
+const UPSERT_ATTEMPTS: usize = 4;
+
+/// What a `findAndModify` did.
+pub(super) struct Modified {
+    pub written: Written,
+    /// There was no document before.
+    pub is_new: bool,
+}
+
+impl<S: Server> Collection<S> {
+    /// Sends a general write that changes nothing. A server that only looks like MongoDB refuses it.
+    pub async fn try_general_write(&self) -> Result<(), Failure> {
+        let renewals = vec![Renew { id: "".into(), term: self.deadline, holding: false }];
+        // No lock has the empty name.
+        let write = Write { name: "".into(), change: Change { renewals, ..Change::default() } };
+        self.modify(&write, "$$NOW".into()).await.map(drop)
+    }
+
+    /// As the general write would, if the server's clock showed `now`. For comparing it with the rules.
+    pub async fn write_at(&self, write: &Write, now: DateTime) -> Result<Written, Failure> {
+        Ok(self.modify(write, now.into()).await?.map_or(Written::Missing, |modified| modified.written))
+    }
+
+    pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
+        for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
+            match self.modify_now(write).await {
+                Ok(Some(modified)) => return Ok(modified),
+                Ok(None) if !self.exists(&write.name).await? => {
+                    return Ok(Modified { written: Written::Missing, is_new: false });
+                }
+                Ok(None) => {}
+                Err(failure) if failure::is_duplicate_key(&failure) && attempts_left > 0 => {
+                    self.exists(&write.name).await?;
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Err(failure::unexpected("findAndModify"))
+    }
+
+    async fn modify_now(&self, write: &Write) -> Result<Option<Modified>, Failure> {
+        let now = match self.topology() {
+            Topology::Sharded => self.shard_time(write).await?,
+            Topology::Standalone | Topology::ReplicaSet => Some("$$NOW".into()),
+        };
+        let Some(now) = now else { return Ok(None) };
+        self.modify(write, now).await
+    }
+
+    /// `None` if no document matched.
+    async fn modify(&self, write: &Write, now: Bson) -> Result<Option<Modified>, Failure> {
+        let command = doc! {
+            "findAndModify": &self.name,
+            "query": ours(&*write.name),
+            "update": pipeline::of_change(&write.change, now),
+            "upsert": write.change.creates(),
+            "new": true,
+        };
+        let reply = self.durably(command).await?;
+        let Ok(document) = reply.get_document("value") else { return Ok(None) };
+        let written = Written::Exact(record_of(&write.name, document).map_err(Failure::doubtful)?);
+        let is_new =
+            reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"));
+        Ok(Some(Modified { written, is_new }))
+    }
+
+    /// Behind a mongos `$$NOW` is the router's clock, and a fast router would evict live leases.
+    /// `$currentDate` reads the clock of the shard that has the document.
+    async fn shard_time(&self, write: &Write) -> Result<Option<Bson>, Failure> {
+        let command = doc! {
+            "findAndModify": &self.name,
+            "query": ours(&*write.name),
+            "update": {
+                "$currentDate": { "writtenAt": true },
+                "$setOnInsert": { "token": 0_i64, "leases": [], "purgeAt": DateTime::from_millis(0) },
+            },
+            "upsert": write.change.creates(),
+            "new": true,
+            "fields": { "writtenAt": 1 },
+            // Only the reading of the clock matters, and that holds even if the write is rolled back.
+            "writeConcern": { "w": 1 },
+        };
+        let reply = self.server.run(&self.database, command).await;
+        let reply = reply.map_err(|failure| Failure { may_land: false, ..failure })?;
+        Ok(reply.get_document("value").ok().and_then(|document| document.get("writtenAt")).cloned())
+    }
+
+    /// After a write that matched nothing: fails with the reason if a document is in the way.
+    async fn exists(&self, name: &str) -> Result<bool, Failure> {
+        let found =
+            self.server.query(&self.database, doc! { "find": &self.name, "filter": { "_id": name } }).await;
+        match found.map_err(|failure| Failure::certain(failure.error))?.first() {
+            Some(document) => record_of(name, document).map(|_| true).map_err(Failure::certain),
+            None => Ok(false),
+        }
+    }
+}
+
+/// Matches a lock's document only if it is whole and in our format.
+pub(super) fn ours(id: impl Into<Bson>) -> Document {
+    doc! { "_id": id.into(), "v": FORMAT, "$jsonSchema": &*SCHEMA }
+}
+
+fn record_of(name: &str, document: &Document) -> Result<LockRecord, Error> {
+    match document.get_str("_id") {
+        Ok(found) if found == name => document::parse(document),
+        found => Err(Error::incompatible(format!(
+            "the collection's collation confuses this name with {:?}; use a collection without one",
+            found.unwrap_or_default()
+        ))),
+    }
+}

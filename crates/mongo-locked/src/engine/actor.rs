@@ -1,0 +1,249 @@
+//! The task that drives one core client: it carries calls in, requests out, and replies and answers back.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture, abortable};
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+use mongo_locked_core::call::{Answer, CallId, Event, Operation, Query, Release, Report, Terms};
+use mongo_locked_core::error::{LossReason, Result};
+use mongo_locked_core::request::{self, Notice, Seq};
+use mongo_locked_core::rules::record::Name;
+use mongo_locked_core::rules::time::Moment;
+use mongo_locked_core::{Action, Client, Config};
+use tokio::sync::{mpsc, oneshot};
+
+use super::hold::Hold;
+use super::telemetry::{self, Observer, Pending};
+use crate::runtime::clock;
+use crate::transport::Transport;
+
+/// tokio's timers stand still during suspend, so the loop looks at the real clock at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// How many commands to take in before turning to renewals again.
+const COMMANDS_PER_TURN: usize = 1024;
+
+/// Each of these is the method of [`Client`] with the same name.
+pub(super) enum Command {
+    Acquire(CallId, Name, Terms, Reply),
+    Release(CallId, Name, Release, Option<Reply>),
+    Abandon(CallId, Name),
+    EndHoldAt(CallId, Name, Moment),
+    Operate(CallId, Name, Operation, Reply),
+    Query(CallId, Query, Reply),
+    Close(oneshot::Sender<()>),
+}
+
+pub(super) type Reply = oneshot::Sender<Box<(Result<Delivery>, Pending)>>;
+
+/// An answer on its way to its caller. A grant has become a [`Hold`], which the actor keeps up to date.
+pub(super) enum Delivery {
+    Lease(Arc<Hold>),
+    Answer(Answer),
+}
+
+impl Delivery {
+    pub fn into_answer(self) -> Result<Answer> {
+        match self {
+            Self::Answer(answer) => Ok(answer),
+            Self::Lease(_) => Err(super::mismatch(&Answer::Done(true))),
+        }
+    }
+}
+
+pub(super) struct Actor {
+    client: Client,
+    transport: Arc<dyn Transport>,
+    id: String,
+    observer: Option<Observer>,
+    /// The calls that wait for an answer, with the lock's name if that may be a grant.
+    callers: HashMap<CallId, (Reply, Option<Name>)>,
+    holds: HashMap<CallId, Arc<Hold>>,
+    requests: FuturesUnordered<Abortable<BoxFuture<'static, (Seq, request::Reply)>>>,
+    cancellers: HashMap<Seq, AbortHandle>,
+    notices: Option<BoxStream<'static, Notice>>,
+    closers: Vec<oneshot::Sender<()>>,
+    /// The transport has been used since it was last closed.
+    is_connected: bool,
+}
+
+impl Actor {
+    pub fn new(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
+        Self {
+            id: config.id.clone(),
+            client: Client::new(config),
+            transport,
+            observer,
+            callers: HashMap::new(),
+            holds: HashMap::new(),
+            requests: FuturesUnordered::new(),
+            cancellers: HashMap::new(),
+            notices: None,
+            closers: Vec::new(),
+            is_connected: true,
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        let (mut commands, mut replies, mut has_handles) = (Vec::new(), Vec::new(), true);
+        while has_handles || self.is_connected {
+            let (timer, mut notice) = (self.client.next_timer(), None);
+            let sleep = timer.map(|at| tokio::time::sleep((at - clock::now()).min(LONGEST_SLEEP)));
+            tokio::select! {
+                biased;
+                Some(reply) = self.requests.next() => replies.extend(reply),
+                Some(next) = OptionFuture::from(self.notices.as_mut().map(StreamExt::next)) => {
+                    notice = Some(next.unwrap_or(Notice::Stopped));
+                }
+                received = inbox.recv_many(&mut commands, COMMANDS_PER_TURN), if has_handles => has_handles = received > 0,
+                Some(()) = OptionFuture::from(sleep) => {}
+                else => break,
+            }
+            // Take in whatever else is ready, so that it can share the next requests.
+            replies.extend(std::iter::from_fn(|| self.requests.next().now_or_never().flatten()).flatten());
+            commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(COMMANDS_PER_TURN));
+
+            self.client.set_time(clock::now());
+            self.client.report_transitions(telemetry::wants_transitions());
+            // Commands first: a holder that let go in time has not lost its lease, however late this thread is.
+            commands.drain(..).for_each(|command| self.obey(command));
+            if !has_handles && !self.client.is_closing() {
+                self.client.close();
+            }
+            for (seq, reply) in replies.drain(..) {
+                self.cancellers.remove(&seq);
+                self.client.handle_reply(seq, reply);
+            }
+            if let Some(notice) = notice {
+                self.notices.take_if(|_| matches!(notice, Notice::Stopped));
+                self.client.handle_notice(notice);
+            }
+            self.flush();
+            self.finish_closing();
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Acquire(call, name, terms, reply) => {
+                self.client.acquire(call, &name, terms);
+                self.callers.insert(call, (reply, Some(name)));
+            }
+            Command::Release(claim, name, release, reply) => {
+                self.callers.remove(&claim);
+                self.holds.remove(&claim);
+                self.callers
+                    .extend(release.awaited.zip(reply).map(|((call, _), reply)| (call, (reply, None))));
+                self.client.release(claim, &name, release);
+            }
+            Command::Abandon(claim, name) => {
+                self.holds.remove(&claim).map(|hold| hold.end(LossReason::Released));
+                self.client.abandon(claim, &name);
+            }
+            Command::EndHoldAt(claim, name, end) => self.client.end_hold_at(claim, &name, end),
+            Command::Operate(call, name, operation, reply) => {
+                self.callers.insert(call, (reply, None));
+                self.client.operate(call, &name, operation);
+            }
+            Command::Query(call, query, reply) => {
+                self.callers.insert(call, (reply, None));
+                self.client.query(call, query);
+            }
+            Command::Close(reply) => {
+                self.closers.push(reply);
+                self.client.close();
+            }
+        }
+    }
+
+    /// Carries out all that the client has to say.
+    fn flush(&mut self) {
+        loop {
+            if let Some(event) = self.client.poll_event() {
+                self.tell(event);
+            } else if let Some(action) = self.client.poll_action() {
+                self.act(action);
+            } else if let Some(event) = self.client.poll_event() {
+                // The timers that have just fired had only events to give.
+                self.tell(event);
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Send(seq, request) => {
+                let reply = self.transport.clone().send(request).map(move |reply| (seq, reply));
+                let (reply, canceller) = abortable(reply.boxed());
+                self.requests.push(reply);
+                self.cancellers.insert(seq, canceller);
+                self.is_connected = true;
+            }
+            Action::Cancel(seq) => self.cancellers.remove(&seq).iter().for_each(AbortHandle::abort),
+            Action::Listen => self.notices = Some(self.transport.listen(&self.id)),
+            Action::StopListening => self.notices = None,
+        }
+    }
+
+    fn tell(&mut self, event: Event) {
+        match event {
+            Event::Answer { call, answer, report } => {
+                let report = self.observe(report);
+                let Some((reply, name)) = self.callers.remove(&call) else { return };
+                let delivery = answer.map(|answer| match (answer, name) {
+                    (Answer::Granted(grant), Some(name)) => Delivery::Lease(
+                        self.holds.entry(call).or_insert(Arc::new(Hold::new(name, grant))).clone(),
+                    ),
+                    (answer, _) => Delivery::Answer(answer),
+                });
+                // A caller that has stopped listening has dropped its ticket too, and a release is on its way.
+                drop(reply.send(Box::new((delivery, report))));
+            }
+            Event::Renewed(claim, deadline) => {
+                let Some(hold) = self.holds.get(&claim) else { return };
+                if let Some(reason) =
+                    hold.extend(deadline.term).filter(|ending| *ending != LossReason::Released)
+                {
+                    self.client.lose(claim, &hold.name, reason);
+                }
+            }
+            Event::Lost(claim, reason) => drop(self.holds.remove(&claim).map(|hold| hold.end(reason))),
+            Event::Closing(claim) => {
+                self.holds.get(&claim).into_iter().for_each(|hold| hold.signal_closing())
+            }
+            Event::Report(report) => drop(self.observe(Some(report))),
+        }
+    }
+
+    fn observe(&self, report: Option<Report>) -> Pending {
+        self.observer.iter().zip(&report).for_each(|(observer, report)| observer(report));
+        Pending::new(report)
+    }
+
+    /// A release that outlasts the close connects again, and its connection is closed in turn.
+    fn finish_closing(&mut self) {
+        let is_due = !self.closers.is_empty() || (self.is_connected && self.client.is_quiet());
+        if is_due && self.client.has_closed() {
+            let (closed, closers) = (self.transport.clone().close(), std::mem::take(&mut self.closers));
+            self.is_connected = !self.client.is_quiet();
+            tokio::spawn(async move {
+                closed.await;
+                closers.into_iter().for_each(|closer| closer.send(()).unwrap_or_default());
+            });
+        }
+    }
+}
+
+/// If the actor ever ends by a panic, its holders must not go on waiting for news.
+impl Drop for Actor {
+    fn drop(&mut self) {
+        for hold in self.holds.values() {
+            hold.end(LossReason::Closed);
+        }
+    }
+}

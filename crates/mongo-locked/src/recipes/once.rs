@@ -1,0 +1,85 @@
+//! Running a job once across processes: a claim that yields to a mark, and a release that leaves one.
+
+use super::several::take_all;
+use crate::api::lease::Lease;
+use crate::api::request::{Ending, LockRequest};
+use crate::api::turn::Turn;
+use crate::sync::block_on;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+
+/// What came of a call to [`LockRequest::once`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Once<T> {
+    /// This caller ran the job.
+    Ran(T),
+    /// Someone else holds the lock, and may or may not succeed.
+    Busy,
+    /// The job has succeeded already.
+    Done,
+}
+
+impl LockRequest {
+    /// Runs `body` under the lock, unless it has succeeded lately. Say how lately with [`every`](Self::every)
+    /// or [`remember`](Self::remember). An error or a crash leaves the job to the next caller.
+    ///
+    /// With a [`wait`](Self::wait), callers that are waiting when the job succeeds get [`Once::Done`] without
+    /// taking a turn.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use mongo_locked::{Error, Once};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let hourly = || locks.lock("report").every(Duration::from_secs(3600));
+    /// assert_eq!(hourly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Ran("sent"));
+    /// assert_eq!(hourly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Done);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run), except for `Busy`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`run`](Self::run). A body that is dropped has not succeeded.
+    pub async fn once<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Once<T>, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let turn = match self.begin_once().await {
+            Ok(Some(turn)) => turn,
+            refusal => return Ok(skipped(refusal)?),
+        };
+        let lease = turn.lease();
+        turn.run(async move { body(lease).await }).await.map(Once::Ran)
+    }
+
+    /// The blocking form of [`once`](Self::once).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn once_blocking<T, E: From<Error>>(
+        self,
+        body: impl FnOnce(Lease) -> Result<T, E>,
+    ) -> Result<Once<T>, E> {
+        let turn = match block_on(self.begin_once()) {
+            Ok(Some(turn)) => turn,
+            refusal => return Ok(skipped(refusal)?),
+        };
+        let lease = turn.lease();
+        turn.run_blocking(|| body(lease)).map(Once::Ran)
+    }
+
+    /// The first half of `once`, for a body that Rust does not call. `None` means done, and busy is an error.
+    #[doc(hidden)]
+    pub fn begin_once(self) -> impl Future<Output = Result<Option<Turn>>> {
+        take_all(self.into_list(), Ending::Once)
+    }
+}
+
+fn skipped<T>(refusal: Result<Option<Turn>>) -> Result<Once<T>> {
+    match refusal {
+        Err(error) if error.kind() == ErrorKind::Busy => Ok(Once::Busy),
+        other => other.map(|_| Once::Done),
+    }
+}

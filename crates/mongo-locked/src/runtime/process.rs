@@ -1,0 +1,48 @@
+//! A forked process inherits its parent's memory and none of its threads, so what rests on a thread must know
+//! which process it belongs to.
+
+use std::sync::Mutex;
+
+use crate::sync::Locking;
+
+/// The process in which something was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Process(u32);
+
+impl Process {
+    pub fn current() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn is_current(self) -> bool {
+        self == Self::current()
+    }
+}
+
+/// A global that a forked process makes again.
+pub(crate) struct PerProcess<T>(Mutex<Option<(Process, T)>>);
+
+impl<T: Clone> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn get_or_try_init<E>(&self, init: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let mut slot = self.0.locked();
+        if let Some((_, value)) = slot.as_ref().filter(|(process, _)| process.is_current()) {
+            return Ok(value.clone());
+        }
+        let value = init()?;
+        // Dropping the parent's value could take a lock that one of the parent's threads held at the fork.
+        std::mem::forget(slot.replace((Process::current(), value.clone())));
+        Ok(value)
+    }
+
+    pub fn get_or_default(&self) -> T
+    where
+        T: Default,
+    {
+        let Ok(value) = self.get_or_try_init(|| Ok::<_, std::convert::Infallible>(T::default()));
+        value
+    }
+}

@@ -1,0 +1,150 @@
+//! `memory://`: the pure rules over a map.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::mpsc;
+
+use super::Transport;
+use crate::runtime::clock;
+use crate::sync::Locking;
+use futures_util::future::BoxFuture;
+use mongo_locked_core::request::{
+    NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, Write, Written,
+};
+use mongo_locked_core::rules::record::{LockRecord, Name};
+use mongo_locked_core::rules::time::{Moment, ServerTime};
+
+#[derive(Clone)]
+pub(crate) struct MemoryStore {
+    state: Arc<Mutex<State>>,
+    started: (ServerTime, Moment),
+}
+
+#[derive(Default)]
+struct State {
+    records: BTreeMap<Name, LockRecord>,
+    /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
+    token_floor: i64,
+    /// The number of records at which to look for those past their time.
+    purge_at_len: usize,
+    watchers: Vec<(String, mpsc::UnboundedSender<Notice>)>,
+}
+
+impl MemoryStore {
+    /// The store of this name in this process, or a fresh one for the empty name.
+    pub fn open(name: &str, database: &str, collection: &str) -> Self {
+        static SHARED: Mutex<BTreeMap<[String; 3], MemoryStore>> = Mutex::new(BTreeMap::new());
+
+        let fresh =
+            || Self::starting_at(ServerTime(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        if name.is_empty() {
+            return fresh();
+        }
+        SHARED.locked().entry([name, database, collection].map(str::to_owned)).or_insert_with(fresh).clone()
+    }
+
+    pub fn starting_at(time: ServerTime) -> Self {
+        Self { state: Arc::default(), started: (time, clock::now()) }
+    }
+
+    pub fn now(&self) -> ServerTime {
+        self.started.0 + (clock::now() - self.started.1)
+    }
+
+    /// Carries out a request, with `write` for each of its writes.
+    pub fn execute(&self, request: &Request, write: impl FnMut(&Write) -> Outcome) -> Response {
+        match request {
+            Request::Write(_, writes) => Response::Written(writes.iter().map(write).collect()),
+            Request::Read(names) => Response::Read(self.read(names)),
+            Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
+            Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
+            Request::Probe(_) => Response::Probed,
+        }
+    }
+
+    fn write(&self, Write { name, change }: &Write) -> Written {
+        let mut state = self.state.locked();
+        let mut record = match state.records.remove(name) {
+            Some(record) => record,
+            None if change.creates() => LockRecord { token: state.token_floor, ..LockRecord::default() },
+            None => return Written::Missing,
+        };
+        change.apply(&mut record, self.now());
+        state.keep(name, &record);
+        Written::Exact(record)
+    }
+
+    fn inspect(&self, names: &[Name]) -> Vec<Snapshot> {
+        let (state, now) = (self.state.locked(), self.now());
+        let record = |name| Ok(state.records.get(name).cloned().unwrap_or_default());
+        names.iter().map(|name| Snapshot { name: name.clone(), now, record: record(name) }).collect()
+    }
+
+    pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {
+        let state = self.state.locked();
+        names.iter().filter_map(|name| Some((name.clone(), state.records.get(name)?.clone()))).collect()
+    }
+
+    fn scan(&self, (start, end): &NameRange, limit: u32) -> Vec<Snapshot> {
+        let (state, now) = (self.state.locked(), self.now());
+        let range = (start.as_ref().map(String::as_str), end.as_ref().map(String::as_str));
+        let records = state.records.range::<str, _>(range).take(limit as usize);
+        records
+            .map(|(name, record)| Snapshot { name: name.clone(), now, record: Ok(record.clone()) })
+            .collect()
+    }
+
+    /// Runs `edit` on a stored record, or its absence, and keeps the result even if it is idle.
+    #[cfg(test)]
+    pub fn edit<T>(&self, name: &Name, edit: impl FnOnce(&mut Option<LockRecord>) -> T) -> T {
+        let mut state = self.state.locked();
+        let mut record = state.records.remove(name);
+        let result = edit(&mut record);
+        if let Some(record) = record {
+            state.wake(name, &record);
+            state.records.insert(name.clone(), record);
+        }
+        result
+    }
+}
+
+impl Transport for MemoryStore {
+    fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
+        Box::pin(async move { Ok(self.execute(&request, |write| Outcome::Written(self.write(write)))) })
+    }
+
+    fn listen(&self, client: &str) -> BoxStream<'static, Notice> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        self.state.locked().watchers.push((client.to_owned(), sender));
+        let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
+        stream::iter([Notice::Listening]).chain(wakes).boxed()
+    }
+}
+
+impl State {
+    fn keep(&mut self, name: &Name, record: &LockRecord) {
+        self.wake(name, record);
+        if record.is_idle() {
+            self.token_floor = self.token_floor.max(record.token);
+            return;
+        }
+        self.records.insert(name.clone(), record.clone());
+        if self.records.len() >= self.purge_at_len {
+            self.records.retain(|_, other| other.purge_at > record.written_at);
+            self.purge_at_len = self.records.len() * 2;
+        }
+    }
+
+    fn wake(&mut self, name: &Name, record: &LockRecord) {
+        self.watchers.retain(|(client, watcher)| {
+            if record.wake.contains(client) {
+                watcher.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
+            } else {
+                !watcher.is_closed()
+            }
+        });
+    }
+}

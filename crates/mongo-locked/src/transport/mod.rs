@@ -1,0 +1,23 @@
+//! Where a client's requests go. A transport knows nothing of callers, and neither times out nor retries.
+
+pub(crate) mod memory;
+pub(crate) mod mongo;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use mongo_locked_core::request::{Notice, Reply, Request};
+
+pub(crate) trait Transport: Send + Sync {
+    /// Dropping the future gives the request up, although it may still take effect.
+    fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply>;
+
+    /// Notices for the leases whose ids start with `client`. The stream ends when it is refused or breaks.
+    fn listen(&self, client: &str) -> BoxStream<'static, Notice>;
+
+    /// Gives back whatever the transport has open. A later request opens it again.
+    fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}

@@ -1,0 +1,93 @@
+//! MongoDB, through the Rust driver. The commands themselves come from [`mongo_locked_core::wire`].
+
+mod connection;
+pub(crate) mod doctor;
+mod failure;
+mod members;
+#[cfg(feature = "batteries")]
+mod roots;
+mod setup;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tls;
+pub(crate) mod uri;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, StreamExt};
+use mongo_locked_core::bson::Document;
+use mongo_locked_core::error::Error;
+use mongo_locked_core::request::{Failure, Notice, Outcome, Reply, Request, Response, Written};
+use mongo_locked_core::wire::{Collection, Topology};
+
+use self::connection::Connection;
+pub(crate) use self::setup::Settings;
+use super::Transport;
+
+pub(crate) struct Mongo {
+    pub locks: Collection<Connection>,
+    /// How long a `hello` took at connect.
+    pub round_trip: Duration,
+    /// What the server said of itself at connect.
+    hello: Document,
+    create_indexes: bool,
+}
+
+impl Transport for Mongo {
+    fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
+        Box::pin(async move {
+            let reply = tokio::select! {
+                biased;
+                reply = self.locks.execute(&request) => reply,
+                () = self.connection().interrupted() => {
+                    Err(Failure::doubtful(Error::unavailable("the connections were dead, or the primary has changed")))
+                }
+                never = self.check_while_unanswered(&request) => match never {},
+            };
+            // If the whole collection was dropped, its index went with it.
+            if let (Request::Write(_, writes), Ok(Response::Written(outcomes))) = (&request, &reply)
+                && let ([write], [Outcome::Written(Written::Missing)]) = (&writes[..], &outcomes[..])
+                && !write.change.renewals.is_empty()
+            {
+                self.restore_index();
+            }
+            reply
+        })
+    }
+
+    fn listen(&self, client: &str) -> BoxStream<'static, Notice> {
+        self.watch(client).unwrap_or_else(|| futures_util::stream::empty().boxed())
+    }
+
+    fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move { self.connection().close().await })
+    }
+}
+
+impl Mongo {
+    fn connection(&self) -> &Connection {
+        &self.locks.server
+    }
+
+    /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and
+    /// events take seconds to pass a mongos.
+    fn watch(&self, client: &str) -> Option<BoxStream<'static, Notice>> {
+        let driver =
+            (self.locks.topology() == Topology::ReplicaSet).then(|| self.connection().driver().ok())??;
+        let notices =
+            stream::watch(driver.database(&self.locks.database).collection(&self.locks.name), client);
+        Some(notices.take_until(self.connection().interrupted()).boxed())
+    }
+
+    /// A probe that goes unanswered may have met a stalled server or a dead socket. This has that looked into.
+    async fn check_while_unanswered(&self, request: &Request) -> std::convert::Infallible {
+        if let Request::Probe(timeout) = request {
+            tokio::time::sleep(*timeout / 3).await;
+            self.connection().check(*timeout / 3);
+        }
+        std::future::pending().await
+    }
+}

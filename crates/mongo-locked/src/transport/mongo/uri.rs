@@ -1,0 +1,249 @@
+//! Takes the URI that an application already gives to Node's driver, which accepts more than Rust's.
+
+use mongodb::options::{ClientOptions, ConnectionString};
+use percent_encoding::percent_decode_str;
+
+use super::failure;
+use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::limits;
+
+/// Options that tune the application's own traffic, or that locking overrides anyway.
+const IRRELEVANT: &[&str] = &[
+    "autoselectfamily",
+    "autoselectfamilyattempttimeout",
+    "bsonregexp",
+    "checkkeys",
+    "compressors",
+    "enableutf8validation",
+    "family",
+    "forceserverobjectid",
+    "fsync",
+    "ignoreundefined",
+    "j",
+    "journal",
+    "keepalive",
+    "keepaliveinitialdelay",
+    "maxconnecting",
+    "maxpoolsize",
+    "maxstalenessseconds",
+    "minheartbeatfrequencyms",
+    "mininternalbuffersize",
+    "minpoolsize",
+    "mongodblogmaxdocumentlength",
+    "mongodblogpath",
+    "monitorcommands",
+    "name",
+    "nodelay",
+    "promotebuffers",
+    "promotelongs",
+    "promotevalues",
+    "raw",
+    "readconcernlevel",
+    "readpreference",
+    "readpreferencetags",
+    "retryreads",
+    "retrywrites",
+    "serializefunctions",
+    "serverselectiontimeoutms",
+    "sockettimeoutms",
+    "timeoutms",
+    "usebigint64",
+    "usenewurlparser",
+    "useunifiedtopology",
+    "uuidrepresentation",
+    "w",
+    "waitqueuetimeoutms",
+    "writeconcern",
+    "wtimeout",
+    "wtimeoutms",
+    "zlibcompressionlevel",
+];
+
+/// Security options that the Rust driver cannot honour. Dropping one would change what is trusted.
+const UNSUPPORTED: &[&str] = &[
+    "tlsallowinvalidhostnames",
+    "tlscrlfile",
+    "tlsdisablecertificaterevocationcheck",
+    "tlsdisableocspendpointcheck",
+];
+
+/// The Rust driver refuses anything faster.
+const FASTEST_HEARTBEAT_MS: u64 = 500;
+
+pub(crate) async fn parse(uri: &str) -> Result<ClientOptions> {
+    ClientOptions::parse(adapt(uri)?).await.map_err(|error| {
+        let error = Error::from(failure::of_driver(&error));
+        // The driver may quote the part that it could not read.
+        let message = secrets(uri).fold(error.to_string(), |message, secret| message.replace(secret, "***"));
+        Error::new(error.kind(), message)
+    })
+}
+
+/// Such as `db1:27017,db2:27017`. The URI must have been parsed, so that no part of a password can pass for a host.
+pub(crate) fn hosts(uri: &str) -> &str {
+    let authority = uri.split(['/', '?']).nth(2).unwrap_or_default();
+    authority.rsplit('@').next().unwrap_or_default()
+}
+
+/// The option that turns TLS on without saying so. Any of them does, even `tlsInsecure=false`. Node's driver
+/// would leave TLS off, but to follow it would send in the clear what released clients encrypt.
+pub(crate) fn tls_implied_by(uri: &str) -> Option<String> {
+    let query = Query::of(uri);
+    let is_explicit = uri.starts_with("mongodb+srv://") || query.get("tls").or(query.get("ssl")).is_some();
+    let implying =
+        query.0.iter().find(|option| option.key.starts_with("tls") && !UNSUPPORTED.contains(&&*option.key));
+    implying.filter(|_| !is_explicit).map(|option| option.name.to_owned())
+}
+
+struct Query<'a>(Vec<UriOption<'a>>);
+
+struct UriOption<'a> {
+    /// As it was typed.
+    name: &'a str,
+    /// In lower case.
+    key: String,
+    value: &'a str,
+}
+
+impl<'a> Query<'a> {
+    fn of(uri: &'a str) -> Self {
+        let option = |text: &'a str| {
+            let (name, value) = text.split_once('=').unwrap_or((text, ""));
+            UriOption { name, key: name.to_ascii_lowercase(), value }
+        };
+        let query = uri.split_once('?').map_or("", |(_, query)| query);
+        Self(query.split('&').filter(|text| !text.is_empty()).map(option).collect())
+    }
+
+    fn get(&self, key: &str) -> Option<&'a str> {
+        self.0.iter().find(|option| option.key == key).map(|option| option.value)
+    }
+
+    /// The value with which the Rust driver does what Node's would, or `None` to leave the option out.
+    fn translate(&self, UriOption { key, value, .. }: &UriOption) -> Option<String> {
+        let any_is = |keys: [&str; 2], value| keys.iter().any(|key| self.get(key) == Some(value));
+        match key.as_str() {
+            key if key == "dbname" || IRRELEVANT.contains(&key) => None,
+            key if UNSUPPORTED.contains(&key) && value.eq_ignore_ascii_case("false") => None,
+            key if key != "tls" && key.starts_with("tls") && any_is(["tls", "ssl"], "false") => None,
+            // Where any certificate will do, so will any host name.
+            "tlsallowinvalidhostnames" if any_is(["tlsallowinvalidcertificates", "tlsinsecure"], "true") => {
+                None
+            }
+            "authmechanism" => match value.to_ascii_uppercase().as_str() {
+                "DEFAULT" => None,
+                short @ ("AWS" | "OIDC" | "X509") => Some(format!("MONGODB-{short}")),
+                mechanism => Some(mechanism.to_owned()),
+            },
+            "heartbeatfrequencyms" if value.parse().is_ok_and(|ms: u64| ms < FASTEST_HEARTBEAT_MS) => {
+                Some(FASTEST_HEARTBEAT_MS.to_string())
+            }
+            _ => Some((*value).to_owned()),
+        }
+    }
+}
+
+fn adapt(uri: &str) -> Result<String> {
+    check_scheme(uri)?;
+    let (base, query) = (uri.split('?').next().unwrap_or(uri), Query::of(uri));
+    // The driver would take the start of such a password for a host and a port, and might show it.
+    if query.0.iter().any(|option| option.name.contains('@')) {
+        return Err(Error::invalid("the URI's user name and password must be percent-encoded"));
+    }
+    let mut kept = Vec::new();
+    for option in &query.0 {
+        let Some(value) = query.translate(option) else { continue };
+        let text = format!("{}={value}", option.name);
+        // The driver gives only the offset of an option that it does not know, in a URI that the user never wrote.
+        let alone = ConnectionString::parse(format!("mongodb://host/?{text}"));
+        if alone.is_err_and(|error| error.to_string().contains("Unsupported option"))
+            || UNSUPPORTED.contains(&&*option.key)
+        {
+            let name = if uri.contains('@') && !base.contains('@') {
+                "(hidden: it may be part of a password)"
+            } else {
+                option.name
+            };
+            return Err(Error::invalid(format!("the URI option {name} is not supported")));
+        }
+        kept.push(text);
+    }
+    // As in Node's driver, a database in the path wins over `dbName`.
+    let base = match query.get("dbname") {
+        Some(database) if path_of(base).is_empty() => {
+            format!("{}/{database}", base.strip_suffix('/').unwrap_or(base))
+        }
+        _ => base.to_owned(),
+    };
+    // The driver would refuse some names without saying why. An `@` may mean that the name is part of a password.
+    if !path_of(&base).is_empty() && !path_of(uri).contains('@') {
+        limits::check_database(&percent_decode_str(path_of(&base)).decode_utf8_lossy())?;
+    }
+    Ok(if kept.is_empty() { base } else { format!("{base}?{}", kept.join("&")) })
+}
+
+/// All that follows the hosts and their slash.
+fn path_of(uri: &str) -> &str {
+    uri.splitn(4, '/').nth(3).unwrap_or_default()
+}
+
+fn check_scheme(uri: &str) -> Result<()> {
+    if uri.starts_with("mongodb://") || uri.starts_with("mongodb+srv://") {
+        return Ok(());
+    }
+    // No more than one character is shown, and no letter or digit, since this may be a password.
+    let stray = uri.chars().next().filter(|first| !first.is_alphanumeric());
+    let instead = stray.map(|stray| format!(", and this one starts with {stray:?}")).unwrap_or_default();
+    Err(Error::invalid(format!("the URI must start with mongodb://, mongodb+srv:// or memory://{instead}")))
+}
+
+fn secrets(uri: &str) -> impl Iterator<Item = &str> {
+    let user_info = uri.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    let password =
+        user_info.and_then(|(user_info, _)| user_info.split_once(':')).map(|(_, password)| password);
+    let options = uri.split(['?', '&']).skip(1).filter_map(|option| option.split_once('='));
+    let secret =
+        |key: &str| ["password", "properties"].iter().any(|end| key.to_ascii_lowercase().ends_with(end));
+    let values = options.filter(move |(key, _)| secret(key)).map(|(_, value)| value);
+    password.into_iter().chain(values).filter(|secret| !secret.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn takes_what_only_the_node_driver_accepts() {
+        let query = "socketTimeoutMS=1&timeoutMS=1&compressors=zstd&family=4&autoSelectFamily=true&j=true\
+                     &w=0&authMechanism=DEFAULT&appName=shop&tlsAllowInvalidHostnames=false&";
+        let options = parse(&format!("mongodb://u:p@127.0.0.1/orders?{query}")).await.unwrap();
+        assert_eq!(options.app_name.as_deref(), Some("shop"));
+        assert_eq!(options.default_database.as_deref(), Some("orders"));
+    }
+
+    #[tokio::test]
+    async fn refuses_an_unsupported_option_by_name() {
+        for option in ["tlsCRLFile", "tlsAllowInvalidHostnames", "misspelt"] {
+            let error = parse(&format!("mongodb://127.0.0.1/?{option}=true")).await.unwrap_err();
+            assert!(error.to_string().contains(option), "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn never_shows_a_password() {
+        for password in [
+            "hunter2/x",
+            "hunter2?x",
+            "hunter2@x",
+            "hunter2%",
+            "1/hunter2.x",
+            "x?hunter2",
+            "1?hunter2=&x",
+            "hunter2:x",
+            "1?hunter2=x",
+        ] {
+            let error = parse(&format!("mongodb://user:{password}@127.0.0.1/db")).await.unwrap_err();
+            assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+        }
+    }
+}
