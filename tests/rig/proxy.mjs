@@ -1,5 +1,6 @@
 import { listen } from './loopback.mjs';
 import { Relay } from './relay.mjs';
+import { deferred } from './until.mjs';
 import { formatUri } from './uri.mjs';
 import { decodeBody, decodeRequest, rewriteReply } from './wire.mjs';
 
@@ -22,6 +23,8 @@ export async function proxy(target, { record = true } = {}) {
 class FaultyLink {
   /** What clients have sent, apart from handshakes, heartbeats and swallowed traffic. */
   commands = [];
+  /** How many connections clients have open, have had open at once, and have made in all. */
+  connections = { open: 0, peak: 0, total: 0 };
   #target;
   #record;
   #listeners = new Map();
@@ -30,6 +33,7 @@ class FaultyLink {
   #requestDelay = NO_DELAY;
   #replyDelay = NO_DELAY;
   #traps = [];
+  #frost;
 
   static async open(target, record) {
     const link = new FaultyLink();
@@ -83,6 +87,12 @@ class FaultyLink {
     this.#newConnections = 'swallow';
   }
 
+  /** Keeps back the traffic of every connection, open or new, until `heal`. Nothing is lost. */
+  freeze() {
+    this.#frost ??= deferred();
+    for (const relay of this.#relays) relay.freezeUntil(this.#frost.promise);
+  }
+
   /** Passes the next matching request on, and gives `{ command, replay }` to send it again. */
   duplicateNext(match) {
     return this.#trap(match, ({ command, message, relay, forward }) => {
@@ -116,6 +126,8 @@ class FaultyLink {
     this.#requestDelay = NO_DELAY;
     this.#replyDelay = NO_DELAY;
     this.#traps = [];
+    this.#frost?.resolve();
+    this.#frost = undefined;
     for (const relay of this.#relays) if (relay.isDead) relay.close();
   }
 
@@ -132,6 +144,7 @@ class FaultyLink {
 
   #accept(socket, host) {
     if (this.#newConnections === 'close') return socket.destroy();
+    this.#count(socket);
 
     // A connection carries one request at a time, so a reply always belongs to the latest.
     let latest;
@@ -148,7 +161,15 @@ class FaultyLink {
       onClose: () => this.#relays.delete(relay),
     });
     relay.isDead = this.#newConnections === 'swallow';
+    if (this.#frost) relay.freezeUntil(this.#frost.promise);
     this.#relays.add(relay);
+  }
+
+  #count(socket) {
+    const { connections } = this;
+    connections.total++;
+    connections.peak = Math.max(connections.peak, ++connections.open);
+    socket.once('close', () => connections.open--);
   }
 
   #onRequest(relay, message, exchange) {

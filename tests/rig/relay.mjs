@@ -50,6 +50,11 @@ export class Relay {
     return decodeBody(reply);
   }
 
+  /** Keeps back whatever comes from now on, in both directions, until `thawed` resolves. */
+  freezeUntil(thawed) {
+    for (const socket of [this.#client, this.#server]) this.#enqueue(socket, 0, () => thawed);
+  }
+
   close() {
     this.#client.destroy();
     this.#server.destroy();

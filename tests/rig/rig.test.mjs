@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { after, before, describe, test } from 'node:test';
 import { MongoClient } from 'mongodb';
 import { proxy, replicaSet, spawnChild, standalone, until } from './index.mjs';
+import { dial } from './loopback.mjs';
 
 async function connectThroughProxy(t, deployment) {
   // By default the driver takes 40 s to give up on a silent monitoring connection.
@@ -83,6 +84,30 @@ describe('the proxy', () => {
       await until(() => bump().catch(() => false));
     });
   }
+
+  test('delivers after heal what a freeze kept back', async (t) => {
+    const { link, bump, count } = await connectThroughProxy(t, mongo);
+    await bump();
+    link.freeze();
+    const bumps = Promise.all([bump(), bump()]);
+    await link.duplicateNext('update');
+    assert.equal(await count(), 1);
+    link.heal();
+    await bumps;
+    assert.equal(await count(), 3);
+  });
+
+  test('counts connections', async (t) => {
+    const link = await proxy(mongo);
+    t.after(() => link.stop());
+    const sockets = [dial(link.hosts[0]), dial(link.hosts[0])];
+    await until(() => link.connections.open === 2);
+    for (const socket of sockets) socket.destroy();
+    await until(() => link.connections.open === 0);
+    dial(link.hosts[0]);
+    await until(() => link.connections.open === 1);
+    assert.deepEqual(link.connections, { open: 1, peak: 2, total: 3 });
+  });
 
   test('strands old connections while new ones work', async (t) => {
     const { link, bump, count } = await connectThroughProxy(t, mongo);
