@@ -71,7 +71,8 @@ export async function compileTypeScript() {
   }
 }
 
-function libraryName() {
+/** The addon's name in cargo's output. */
+export function libraryName() {
   if (process.platform === 'win32') return 'mongo_locked_node.dll';
   return `libmongo_locked_node.${process.platform === 'darwin' ? 'dylib' : 'so'}`;
 }

@@ -1,8 +1,8 @@
 import { accessSync, constants, statSync } from 'node:fs';
 import { mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { cacheDirectory } from './cache.mjs';
 import { exclusively } from './exclusively.mjs';
 import { runInstaller } from './run-installer.mjs';
 
@@ -44,11 +44,7 @@ export async function findMongos() {
 
 /** @param {string} version */
 async function cached(version) {
-  const prefix = resolve(
-    process.env.XDG_CACHE_HOME || join(homedir(), '.cache'),
-    'mongo-locked',
-    `mongodb-${version}`,
-  );
+  const prefix = cacheDirectory(`mongodb-${version}`);
   return mongodIn(prefix) ?? exclusively(prefix, async () => mongodIn(prefix) ?? install(version, prefix));
 }
 

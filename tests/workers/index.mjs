@@ -10,7 +10,10 @@ export function rustProgram(name) {
   return join(resolve(root, process.env.CARGO_TARGET_DIR ?? 'target'), 'debug', name);
 }
 
-/** Starts a worker for each of `languages`, connected to `uri`. They end with the test `t`. */
+/**
+ * Starts a worker for each of `languages`, connected to `uri`. They end with the test `t`. In place of a
+ * language, `{ module }` gives a Node worker on another build of the package.
+ */
 export function startWorkers(t, uri, languages) {
   return Promise.all(
     languages.map(async (language) => {
@@ -31,10 +34,11 @@ class Worker {
   #calls = 0;
 
   constructor(language) {
+    const script = fileURLToPath(new URL('worker.mjs', import.meta.url));
     this.child =
       language === 'Rust'
         ? spawnChild(rustProgram('worker'))
-        : spawnChild(process.execPath, [fileURLToPath(new URL('worker.mjs', import.meta.url))]);
+        : spawnChild(process.execPath, language.module ? [script, language.module] : [script]);
     this.pid = this.child.pid;
   }
 
