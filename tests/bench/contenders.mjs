@@ -24,3 +24,9 @@ export const contenders = [
 
 export const ours = contenders.filter(({ kind }) => kind === 'ours');
 export const [oursInNode, oursInRust] = ours;
+
+/** The package again, in the worker of the load workloads. */
+export const underLoad = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, ['--expose-gc', join(root, 'tests/bench/load-worker.mjs'), uri]],
+};

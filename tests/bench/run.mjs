@@ -17,7 +17,7 @@ export async function run(workloads, options) {
     const deployment = await deploy();
     try {
       mongodb = (await deployment.client.db().command({ buildInfo: 1 })).version;
-      await requireDurability(deployment);
+      await requireDurability(deployment, due);
       for (const workload of due) outcomes.set(workload, await attempt(workload, deployment, options));
     } finally {
       await deployment.stop();
@@ -35,9 +35,10 @@ export async function run(workloads, options) {
   return isComplete && !results.some(({ scaled }) => scaled?.some(({ large }) => large.failed));
 }
 
-function requireDurability(deployment) {
+function requireDurability(deployment, workloads) {
+  const measured = new Set(workloads.flatMap((workload) => workload.contenders ?? contenders));
   return Stage.use(deployment, async (stage) => {
-    for (const contender of contenders) await stage.requireDurability(contender);
+    for (const contender of measured) await stage.requireDurability(contender);
   });
 }
 

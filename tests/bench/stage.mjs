@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { proxy, replicaSet, standalone } from '../rig/index.mjs';
+import { Link } from './link.mjs';
 import { Remote } from './remote.mjs';
 import { sum } from './statistics.mjs';
 
@@ -13,6 +14,7 @@ const POOL_SIZE = 100;
 export const topologies = {
   standalone: () => standalone({ disk: true }),
   'replica set': () => replicaSet({ members: 3, disk: true }),
+  'one-member replica set': () => replicaSet({ members: 1, disk: true }),
 };
 
 export const freshName = () => randomUUID().slice(0, 8);
@@ -21,6 +23,7 @@ export const freshName = () => randomUUID().slice(0, 8);
 export class Stage {
   #deployment;
   #remotes = [];
+  #links = [];
   #databases = [];
 
   static async use(deployment, measure) {
@@ -43,15 +46,36 @@ export class Stage {
 
   /** Starts workers that share a new database, or a store in memory each. */
   async start(contender, { processes = 1, memory = false, via = this.#deployment } = {}) {
-    const database = `bench_${freshName()}`;
-    this.#databases.push(database);
-    const uri = memory
-      ? 'memory://'
-      : via.uri(database, { w: this.#acknowledgers, journal: true, maxPoolSize: POOL_SIZE });
-    for (let started = 0; started < processes; started++) {
-      this.#remotes.push(await Remote.start(contender, uri));
-    }
-    return this.#remotes.slice(-processes);
+    const uri = memory ? 'memory://' : this.database()(via);
+    const remotes = [];
+    while (remotes.length < processes) remotes.push(await this.launch(contender, uri));
+    return remotes;
+  }
+
+  async launch(contender, uri) {
+    const remote = await Remote.start(contender, uri);
+    this.#remotes.push(remote);
+    return remote;
+  }
+
+  /** A new database, as a function that gives its URI: the direct one, or that through a proxy or a link. */
+  database() {
+    const name = `bench_${freshName()}`;
+    this.#databases.push(name);
+    return (via = this.#deployment) =>
+      via.uri(name, { w: this.#acknowledgers, journal: true, maxPoolSize: POOL_SIZE });
+  }
+
+  /** Takes the options of `Link.open`. */
+  async link(options) {
+    const link = await Link.open(this.#deployment, options);
+    this.#links.push(link);
+    return link;
+  }
+
+  /** Runs `measure` on a stage of its own, so that what it starts is gone before the next begins. */
+  aside(measure) {
+    return Stage.use(this.#deployment, measure);
   }
 
   uri() {
@@ -109,6 +133,7 @@ export class Stage {
   /** Without the drop, the TTL monitor would delete this measurement's documents during a later one. */
   async #clear() {
     await Promise.all(this.#remotes.map((remote) => remote.stop()));
+    await Promise.all(this.#links.map((link) => link.close()));
     await Promise.all(this.#databases.map((name) => this.#deployment.client.db(name).dropDatabase()));
   }
 }

@@ -1,8 +1,8 @@
 // `worker.mjs URI LIBRARY` answers each JSON line with one, and so do the workers in rust/. It times its own
 // work, in milliseconds on the machine's monotonic clock. The first failure ends it.
 
-import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
+import { answer } from './answer.mjs';
 import { libraries } from './libraries.mjs';
 
 const [uri, library] = process.argv.slice(2);
@@ -58,19 +58,6 @@ const operations = {
     await release(leases.pop());
     return { asked };
   },
-
-  /** Collects garbage, twice because an addon's finalizers run only after the first. */
-  async collect() {
-    globalThis.gc();
-    await pause(10);
-    globalThis.gc();
-    return {};
-  },
 };
 
-console.log('{}');
-for await (const line of createInterface({ input: process.stdin })) {
-  const request = JSON.parse(line);
-  console.log(JSON.stringify(await operations[request.op](request)));
-}
-process.exit();
+await answer(operations);

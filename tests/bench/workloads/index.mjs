@@ -3,6 +3,7 @@
 //   `value` is in `unit`, and the headings of the rows' other figures
 // - optionally `scale`: `run(stage, contender, factor, pace)` does `factor` times the usual work in new
 //   processes, and gives `{ units, ms, bytes }`
+// - optionally `group`, a second name for `--only`, and `contenders`, if it does not need them all
 //
 // `pace.rounds(n)` and `pace.size(n)` are n, or less in a quick run.
 
@@ -11,6 +12,7 @@ import { flatMemory, loading, macro } from './footprint.mjs';
 import { handOff } from './hand-off.mjs';
 import { held } from './held.mjs';
 import { hot } from './hot.mjs';
+import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
 
 const alone = 'standalone';
 const set = 'replica set';
@@ -27,4 +29,11 @@ export const workloads = [
   loading,
   flatMemory,
   macro,
+  stall,
+  releases,
+  busyNames,
+  reset,
+  renewals,
+  slowLink,
+  pending,
 ];
