@@ -9,6 +9,7 @@ import type { Duration } from './types.js';
 type Reader<T> = (value: unknown, argument: string) => T;
 
 const MAX_U32 = 2 ** 32 - 1;
+const MAX_QUOTED_LENGTH = 200;
 /** Early in 1973 as milliseconds, and far beyond any date that is meant as seconds. */
 const SMALLEST_DATE = 1e11;
 const NUMBER_AND_UNIT = /^\s*[\d.]+\s*\p{L}/u;
@@ -167,7 +168,7 @@ function options<T extends object>(readers: { [Key in keyof T]: Reader<T[Key]> }
       throw expected(argument, 'an object', value);
     for (const key in value) {
       if (Object.hasOwn(readers, key)) continue;
-      throw invalid(`unknown option ${JSON.stringify(key)}; the options are ${known.join(', ')}`);
+      throw invalid(`unknown option ${quoted(key)}; the options are ${known.join(', ')}`);
     }
     for (const key of known) {
       const option = (value as T)[key];
@@ -198,6 +199,11 @@ function describe(value: unknown): string {
   if (value == null || typeof value === 'number' || typeof value === 'boolean') return String(value);
   if (isDate(value)) return 'this Date';
   return typeof value === 'string' ? 'this string' : `this ${typeof value}`;
+}
+
+/** A user's text for a message: in quotes, and cut short if it is long. */
+function quoted(value: string): string {
+  return JSON.stringify(value.slice(0, MAX_QUOTED_LENGTH)) + (value.length > MAX_QUOTED_LENGTH ? '...' : '');
 }
 
 function invalid(message: string): LockError {

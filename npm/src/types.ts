@@ -79,7 +79,7 @@ export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'bus
 
 /** Which locks to list. */
 export interface ListOptions {
-  /** Only the names that start with this. */
+  /** Only the names that start with this. At most 512 bytes. */
   prefix?: string | undefined;
 }
 

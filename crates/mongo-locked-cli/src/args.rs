@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::time::Duration;
 
+use clap::error::ContextValue;
 use clap::{Parser, Subcommand, ValueHint};
 
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
-use crate::show::{say, without_credentials};
+use crate::show::{say, shortened, without_credentials};
 
 pub const PROGRAM: &str = "mongo-locked";
 
@@ -156,10 +157,18 @@ pub fn parse(args: impl IntoIterator<Item = OsString>) -> Outcome<Args> {
         if !error.use_stderr() {
             return error.print().map_or_else(Exit::from, |()| Exit::quietly(exit::OK));
         }
-        let text = without_credentials(&error.render().ansi().to_string());
-        drop(anstream::stderr().write_all(text.as_bytes()));
+        drop(anstream::stderr().write_all(complaint(&error).as_bytes()));
         Exit::quietly(exit::USAGE)
     })
+}
+
+/// clap quotes an argument whole, and again in its tips.
+fn complaint(error: &clap::Error) -> String {
+    let text = error.context().fold(error.render().ansi().to_string(), |text, (_, quoted)| match quoted {
+        ContextValue::String(argument) => text.replace(argument, &shortened(argument)),
+        _ => text,
+    });
+    without_credentials(&text)
 }
 
 const DURATIONS: &str = "write whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days'";

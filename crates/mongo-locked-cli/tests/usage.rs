@@ -98,6 +98,36 @@ fn a_misplaced_uri_keeps_its_password() {
 }
 
 #[test]
+fn an_oversize_argument_is_refused_in_few_words() {
+    // Linux passes no argument of more than 128 KiB, and Windows no command line of more than 32.
+    let long = "ab ".repeat(10_000);
+    for (args, expected) in [
+        ("LONG", 64),
+        ("list|LONG", 64),
+        ("list|--LONG", 64),
+        ("list|--json=LONG", 64),
+        ("list|--timeout|LONG", 64),
+        ("list|--database|LONG", 64),
+        ("list|--uri|mongodb://127.0.0.1/?LONG=1", 64),
+        ("status|LONG", 64),
+        ("status|job|LONG", 64),
+        ("status|job|mongodb://ann:hunter2DIGITS@127.0.0.1", 64),
+        ("completions|LONG", 64),
+        ("revoke|job|--token|LONG", 64),
+        ("run|job|--ttl|DIGITSM|--|true", 64),
+        ("run|job|--holder|LONG|--|true", 64),
+        ("run|job|--|/LONG", 126),
+    ] {
+        let (code, said) =
+            cli("memory://", &args.replace("LONG", &long).replace("DIGITS", &"1".repeat(30_000)));
+        assert!(
+            code == expected && said.len() < 1000 && !said.contains("hunter2"),
+            "{args}: {code} {said:.300}"
+        );
+    }
+}
+
+#[test]
 fn without_a_uri_it_exits_78() {
     for args in ["run|job|--|true", "list", "status|job", "revoke|job|--token|1", "doctor"] {
         let (code, said) = cli("", args);

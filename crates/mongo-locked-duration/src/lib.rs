@@ -9,6 +9,10 @@ use humantime::format_duration;
 
 const DAY: Duration = Duration::from_hours(24);
 
+/// Far more than any duration needs, and little enough to quote in a message.
+const MAX_TEXT_BYTES: usize = 200;
+const FORMS: &str = "write it like 500ms, 1.5s, 5 min, 1h30m or 2 days";
+
 /// The bounds of `ttl`.
 pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
 /// The bounds of `max_hold`.
@@ -22,6 +26,12 @@ pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.satura
 ///
 /// A message that gives the valid forms.
 pub fn parse(text: &str) -> Result<Duration, String> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(format!(
+            "a duration must be at most {MAX_TEXT_BYTES} bytes long, not {}; {FORMS}",
+            text.len()
+        ));
+    }
     let lower = text.trim().to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
     // The parser skips spaces inside a number, and would read "1 30s" as 130 seconds.
     let words: Vec<&str> = lower.split_whitespace().collect();
@@ -31,15 +41,13 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     // It also panics when fractions add up to just past the largest duration, which takes a huge number.
     let huge_number = lower.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11);
     let parsed = if split_number || huge_number { None } else { humantime::parse_duration(&lower).ok() };
-    parsed.ok_or_else(|| {
-        format!("{text:?} is not a duration; write it like 500ms, 1.5s, 5 min, 1h30m or 2 days")
-    })
+    parsed.ok_or_else(|| format!("{text:?} is not a duration; {FORMS}"))
 }
 
 /// A warning for a duration that may not mean what it says: elsewhere, `1M` is often a month.
 #[must_use]
 pub fn doubt(text: &str) -> Option<String> {
-    let number = text.trim().strip_suffix('M')?.trim_end();
+    let number = text.trim().strip_suffix('M').filter(|_| text.len() <= MAX_TEXT_BYTES)?.trim_end();
     number.parse::<f64>().ok()?;
     Some(format!("{text:?} means minutes, not months; write \"{number} min\", or a number of days"))
 }

@@ -21,7 +21,7 @@ use self::os::{Job, Signals};
 use crate::args::Run;
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
-use crate::show::{self, say};
+use crate::show::{self, say, shortened};
 
 /// The longest time from SIGTERM to SIGKILL.
 const MAX_GRACE: Duration = Duration::from_secs(10);
@@ -149,7 +149,7 @@ fn spawn(command: &[OsString], token: i64) -> Outcome<Job> {
     Job::spawn(command).map_err(|error| {
         let code =
             if error.kind() == io::ErrorKind::NotFound { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE };
-        Exit::new(code, format_args!("cannot run {}: {error}", program.display()))
+        Exit::new(code, format_args!("cannot run {}: {error}", shortened(&program.to_string_lossy())))
     })
 }
 

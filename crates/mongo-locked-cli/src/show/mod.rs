@@ -47,6 +47,18 @@ pub fn without_credentials(text: &str) -> String {
         .collect()
 }
 
+/// An argument for a message, cut short if it is long. The credentials go first, since the cut may take the
+/// `@` by which they are found.
+pub fn shortened(argument: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
+
+    let argument = without_credentials(argument);
+    match argument.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &argument[..end]),
+        None => argument,
+    }
+}
+
 pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
     // JSON allows the controls above U+001F in a string as they are.

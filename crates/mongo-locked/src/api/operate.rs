@@ -39,7 +39,8 @@ impl Locks {
     }
 
     /// Reads the locks whose names start with `prefix`, in order and a page at a time. Locks with nothing to
-    /// show are left out. An unreadable document is an error item, after which the list goes on.
+    /// show are left out. An unreadable document is an error item, after which the list goes on. A prefix
+    /// of more than 512 bytes, which no name can have, gives one error item.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -51,6 +52,11 @@ impl Locks {
     /// # Ok(()) }
     /// ```
     pub fn list(&self, prefix: &str) -> List {
+        if !prefix.is_empty()
+            && let Err(error) = limits::check_text("prefix", prefix)
+        {
+            return List(stream::iter([Err(error)]).boxed());
+        }
         let (locks, end) = (self.clone(), end_of_prefix(prefix));
         let pages = stream::unfold(Some(Bound::Included(prefix.to_owned())), move |start| {
             let (locks, end) = (locks.clone(), end.clone());

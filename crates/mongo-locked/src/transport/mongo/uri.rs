@@ -70,16 +70,31 @@ const UNSUPPORTED: &[&str] = &[
 /// The Rust driver refuses anything faster.
 const FASTEST_HEARTBEAT_MS: u64 = 500;
 
+/// Room for the hosts of the largest replica set and a token of several kilobytes.
+const MAX_URI_BYTES: usize = 32 * 1024;
+/// More than a name in DNS with its port, or the percent-encoded path of a socket, can have.
+const MAX_HOST_BYTES: usize = 512;
+/// The server ends the handshake over a longer one, which would look like an outage.
+const MAX_APP_NAME_BYTES: usize = 128;
+/// For an option that is neither a secret nor the path of a file.
+const MAX_OPTION_BYTES: usize = 512;
+/// No option has a longer name, so one that does is cut short in a message.
+const MAX_NAME_BYTES: usize = 64;
+const MAX_MESSAGE_CHARACTERS: usize = 400;
+
 pub(crate) async fn parse(uri: &str) -> Result<ClientOptions> {
     ClientOptions::parse(adapt(uri)?).await.map_err(|error| {
         let error = Error::from(failure::of_driver(&error));
         // The driver may quote the part that it could not read.
         let message = secrets(uri).fold(error.to_string(), |message, secret| message.replace(secret, "***"));
-        Error::new(error.kind(), message)
+        match message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
+            Some((end, _)) => Error::new(error.kind(), format!("{}...", &message[..end])),
+            None => Error::new(error.kind(), message),
+        }
     })
 }
 
-/// Such as `db1:27017,db2:27017`. The URI must have been parsed, so that no part of a password can pass for a host.
+/// Such as `db1:27017,db2:27017`. Show it only once the URI has been parsed, or part of a password may pass for a host.
 pub(crate) fn hosts(uri: &str) -> &str {
     let authority = uri.split(['/', '?']).nth(2).unwrap_or_default();
     authority.rsplit('@').next().unwrap_or_default()
@@ -145,27 +160,33 @@ impl<'a> Query<'a> {
 
 fn adapt(uri: &str) -> Result<String> {
     check_scheme(uri)?;
+    check_length("the URI", uri.len(), MAX_URI_BYTES)?;
     let (base, query) = (uri.split('?').next().unwrap_or(uri), Query::of(uri));
     // The driver would take the start of such a password for a host and a port, and might show it.
     if query.0.iter().any(|option| option.name.contains('@')) {
         return Err(Error::invalid("the URI's user name and password must be percent-encoded"));
     }
+    hosts(uri)
+        .split(',')
+        .try_for_each(|host| check_length("a host in the URI", host.len(), MAX_HOST_BYTES))?;
+    let may_be_in_password = uri.contains('@') && !base.contains('@');
     let mut kept = Vec::new();
     for option in &query.0 {
         let Some(value) = query.translate(option) else { continue };
         let text = format!("{}={value}", option.name);
+        let subject = match option.name {
+            _ if may_be_in_password => "the URI option (hidden: it may be part of a password)".to_owned(),
+            name if name.len() > MAX_NAME_BYTES => format!("the URI option {}", limits::quoted(name)),
+            name => format!("the URI option {name}"),
+        };
         // The driver gives only the offset of an option that it does not know, in a URI that the user never wrote.
         let alone = ConnectionString::parse(format!("mongodb://host/?{text}"));
         if alone.is_err_and(|error| error.to_string().contains("Unsupported option"))
             || UNSUPPORTED.contains(&&*option.key)
         {
-            let name = if uri.contains('@') && !base.contains('@') {
-                "(hidden: it may be part of a password)"
-            } else {
-                option.name
-            };
-            return Err(Error::invalid(format!("the URI option {name} is not supported")));
+            return Err(Error::invalid(format!("{subject} is not supported")));
         }
+        check_length(&subject, percent_decode_str(&value).count(), longest_value_of(&option.key))?;
         kept.push(text);
     }
     // As in Node's driver, a database in the path wins over `dbName`.
@@ -180,6 +201,22 @@ fn adapt(uri: &str) -> Result<String> {
         limits::check_database(&percent_decode_str(path_of(&base)).decode_utf8_lossy())?;
     }
     Ok(if kept.is_empty() { base } else { format!("{base}?{}", kept.join("&")) })
+}
+
+fn longest_value_of(key: &str) -> usize {
+    match key {
+        "appname" => MAX_APP_NAME_BYTES,
+        key if is_secret(key) || key.ends_with("file") => MAX_URI_BYTES,
+        _ => MAX_OPTION_BYTES,
+    }
+}
+
+/// Gives only the length, since the text may hold a password.
+fn check_length(subject: &str, bytes: usize, most: usize) -> Result<()> {
+    if bytes <= most {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{subject} must be at most {most} bytes long, not {bytes}")))
 }
 
 /// All that follows the hosts and their slash.
@@ -202,10 +239,12 @@ fn secrets(uri: &str) -> impl Iterator<Item = &str> {
     let password =
         user_info.and_then(|(user_info, _)| user_info.split_once(':')).map(|(_, password)| password);
     let options = uri.split(['?', '&']).skip(1).filter_map(|option| option.split_once('='));
-    let secret =
-        |key: &str| ["password", "properties"].iter().any(|end| key.to_ascii_lowercase().ends_with(end));
-    let values = options.filter(move |(key, _)| secret(key)).map(|(_, value)| value);
+    let values = options.filter(|(key, _)| is_secret(key)).map(|(_, value)| value);
     password.into_iter().chain(values).filter(|secret| !secret.is_empty())
+}
+
+fn is_secret(key: &str) -> bool {
+    ["password", "properties"].iter().any(|end| key.to_ascii_lowercase().ends_with(end))
 }
 
 #[cfg(test)]
@@ -227,6 +266,13 @@ mod tests {
             let error = parse(&format!("mongodb://127.0.0.1/?{option}=true")).await.unwrap_err();
             assert!(error.to_string().contains(option), "{error}");
         }
+    }
+
+    #[tokio::test]
+    async fn takes_a_long_token_and_many_hosts() {
+        let (token, hosts) = ("x".repeat(8000), vec!["a".repeat(60); 50].join(","));
+        assert!(parse(&format!("mongodb://u:{token}@{hosts}/?authMechanism=PLAIN")).await.is_ok());
+        assert!(adapt(&format!("mongodb://a/?authMechanismProperties=AWS_SESSION_TOKEN:{token}")).is_ok());
     }
 
     #[tokio::test]
