@@ -48,7 +48,7 @@ pub struct Answer {
     pub resource: Option<Resource>,
 }
 
-type Work = BoxFuture<'static, Result<Answer>>;
+pub type Work = BoxFuture<'static, Result<Answer>>;
 
 impl Call {
     /// Nothing reaches the core before the future is polled. A release that started here would overtake the
@@ -81,25 +81,26 @@ impl Call {
                 async move { Answer::new(locks.get_lock_status(&name).await?.to_string()) }.boxed()
             }
 
+            // These may wait in great numbers, and an async block would keep a second copy of each request.
             Self::Acquire(client, name, options, outer) => {
                 let request =
                     options.apply(inside(resources.client(client)?.lock(name), &outer, resources))?;
-                async move { bare(request.acquire().await?) }.boxed()
+                request.acquire().map(|lease| bare(lease?)).boxed()
             }
             Self::TryAcquire(client, name, options, outer) => {
                 let request =
                     options.apply(inside(resources.client(client)?.lock(name), &outer, resources))?;
-                async move { request.try_acquire().await?.map_or_else(|| Answer::new(()), bare) }.boxed()
+                request.try_acquire().map(|lease| lease?.map_or_else(|| Answer::new(()), bare)).boxed()
             }
             Self::Begin(client, names, options, outer) => {
                 let request = inside(resources.client(client)?.lock_all(names), &outer, resources);
                 let request = options.apply(request)?;
-                async move { for_body(request.begin().await?) }.boxed()
+                request.begin().map(|turn| for_body(turn?)).boxed()
             }
             Self::BeginOnce(client, name, options, outer) => {
                 let request = inside(resources.client(client)?.lock(name), &outer, resources);
                 let request = options.apply_to_once(request)?;
-                async move { request.begin_once().await?.map_or_else(|| Answer::new(()), for_body) }.boxed()
+                request.begin_once().map(|turn| turn?.map_or_else(|| Answer::new(()), for_body)).boxed()
             }
             Self::Watch(grant, index) => {
                 let lease = resources.lease(grant, index)?.view();
@@ -170,7 +171,7 @@ fn for_body(turn: Turn) -> Result<Answer> {
 
 fn granted(grant: Grant) -> Result<Answer> {
     let leases: Vec<_> = grant.leases.iter().map(|l| (l.name(), l.token(), l.previous())).collect();
-    Ok(Answer { value: Answer::new(leases)?.value, resource: Some(Resource::Grant(grant)) })
+    Ok(Answer { value: Answer::new(leases)?.value, resource: Some(Resource::Grant(Box::new(grant))) })
 }
 
 /// Answers with the call's failure, if any, and then each lease's loss, which JavaScript cannot ask for later.

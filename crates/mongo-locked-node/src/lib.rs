@@ -10,6 +10,7 @@ mod mailbox;
 mod options;
 mod port;
 mod resources;
+mod task;
 
 use std::ffi::OsString;
 

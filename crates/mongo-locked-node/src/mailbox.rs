@@ -9,15 +9,15 @@ use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode, 
 use napi::{Env, Status};
 use serde_json::{Value, json};
 
-use crate::call::Answer;
-use crate::failure::{Failure, Result};
+use crate::failure::Failure;
 use crate::resources::Id;
 
 /// Weak, so it keeps Node alive only when told to.
 pub type Wake = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
 
 pub enum Message {
-    Reply(Id, Result<Answer>),
+    /// The outcome stays in the call's task, where a cancellation can reach it.
+    Finished(Id),
     Event(&'static str, Value),
 }
 
@@ -52,7 +52,7 @@ impl Mailbox {
         self.lock().as_mut().map(|open| std::mem::take(&mut open.messages)).unwrap_or_default()
     }
 
-    /// Drops every message until the next `open`, which releases the grants that JavaScript never saw.
+    /// Drops every message until the next `open`.
     pub fn close(&self) {
         let open = self.lock().take();
         drop(open);

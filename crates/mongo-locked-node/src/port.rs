@@ -1,22 +1,20 @@
 //! The object through which JavaScript reaches the core.
 
 use std::cell::{Cell, RefCell};
-use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use mongo_locked::__private::spawn;
 use mongo_locked::Lease;
 use napi::{CleanupEnvHook, Env};
 use napi_derive::napi;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::call::{Answer, Call};
+use crate::call::Call;
 use crate::failure::{Failure, Result};
 use crate::mailbox::{Mailbox, Message, Wake};
 use crate::resources::{Id, Resource, Resources, ending};
+use crate::task::Task;
 
 #[napi]
 #[derive(Default)]
@@ -68,15 +66,7 @@ impl Port {
         let work = serde_json::from_str::<Call>(&call)
             .map_err(Failure::bug)
             .and_then(|call| call.prepare(resources, &self.mailbox));
-        let mailbox = self.mailbox.clone();
-        let task = spawn(async move {
-            let outcome = AssertUnwindSafe(async { work?.await }).catch_unwind().await;
-            mailbox.post(Message::Reply(id, outcome.unwrap_or_else(|_| Err(Failure::bug("it panicked")))));
-        });
-        match task {
-            Ok(task) => resources.insert(id, Resource::Task(task)),
-            Err(error) => self.mailbox.post(Message::Reply(id, Err(error.into()))),
-        }
+        resources.insert(id, Resource::Task(Task::start(id, work, &self.mailbox)));
     }
 
     /// The replies and events so far.
@@ -84,20 +74,10 @@ impl Port {
     pub fn receive(&self) -> napi::Result<String> {
         let resources = &mut *self.resources.borrow_mut();
         let deliver = |message| match message {
-            Message::Event(name, fields) => Delivery::Event(name, fields),
-            Message::Reply(id, outcome) => {
-                let wanted = resources.remove(id).is_some();
-                let keep = |Answer { value, resource }| {
-                    // A grant that raced its cancellation is dropped here, which releases it.
-                    if let Some(resource) = resource.filter(|_| wanted) {
-                        resources.insert(id, resource);
-                    }
-                    value
-                };
-                Delivery::Reply(id, outcome.map(keep))
-            }
+            Message::Event(name, fields) => Some(Delivery::Event(name, fields)),
+            Message::Finished(id) => resources.settle(id).map(|outcome| Delivery::Reply(id, outcome)),
         };
-        to_json(&self.mailbox.take().into_iter().map(deliver).collect::<Vec<_>>())
+        to_json(&self.mailbox.take().into_iter().filter_map(deliver).collect::<Vec<_>>())
     }
 
     #[napi(catch_unwind)]

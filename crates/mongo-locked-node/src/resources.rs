@@ -7,19 +7,22 @@ use futures_util::FutureExt;
 use futures_util::stream::ReadyChunks;
 use mongo_locked::__private::Turn;
 use mongo_locked::{Lease, List, Locks};
+use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio::task::AbortHandle;
 
+use crate::call::Answer;
 use crate::failure::{Failure, Result};
+use crate::task::Task;
 
 pub type Id = i64;
 pub type Pages = Arc<Mutex<ReadyChunks<List>>>;
 
 pub enum Resource {
-    Task(AbortHandle),
+    Task(Task),
     Client(Locks),
     Pages(Pages),
-    Grant(Grant),
+    /// Boxed, since every entry of the table is as large as the largest kind.
+    Grant(Box<Grant>),
 }
 
 /// The leases of one call. Dropping it releases them.
@@ -37,15 +40,19 @@ impl Resources {
         self.0.insert(id, resource);
     }
 
-    pub fn remove(&mut self, id: Id) -> Option<Resource> {
-        self.0.remove(&id)
+    /// Puts what a finished call produced in the place of its task, and gives the reply. A call that was
+    /// discarded has none.
+    pub fn settle(&mut self, id: Id) -> Option<Result<Value>> {
+        let Resource::Task(task) = self.0.remove(&id)? else { return None };
+        Some(task.into_outcome().map(|Answer { value, resource }| {
+            self.0.extend(resource.map(|resource| (id, resource)));
+            value
+        }))
     }
 
     /// Cancels a call, or lets go of what it produced.
     pub fn discard(&mut self, id: Id) {
-        if let Some(Resource::Task(task)) = self.remove(id) {
-            task.abort();
-        }
+        self.0.remove(&id);
     }
 
     /// As `discard`, but leaves leases to expire, since work that they guard may still be under way. Returns
@@ -62,7 +69,7 @@ impl Resources {
         }
     }
 
-    /// JavaScript discards a client once it has closed.
+    /// JavaScript discards a client once it has closed, or has been collected.
     pub fn client(&self, id: Id) -> Result<Locks> {
         match self.0.get(&id) {
             Some(Resource::Client(locks)) => Ok(locks.clone()),
@@ -89,8 +96,8 @@ impl Resources {
     }
 
     pub fn take_grant(&mut self, id: Id) -> Result<Grant> {
-        match self.remove(id) {
-            Some(Resource::Grant(grant)) => Ok(grant),
+        match self.0.remove(&id) {
+            Some(Resource::Grant(grant)) => Ok(*grant),
             _ => Err(Failure::bug("no such grant")),
         }
     }
