@@ -131,7 +131,7 @@ export class Client implements Locks {
     const id = nextId();
     const granted = (await call(how, [this.#id, lock, terms, enclosingGrants()], id, signal))?.[0];
     if (!granted) return null;
-    const grant = new Grant(id, 1, { isBare: true });
+    const grant = new Grant(this, id, 1, { isBare: true });
     const ending = grant.ending();
     return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
   }
@@ -142,7 +142,7 @@ export class Client implements Locks {
     { reentrant }: LockOptions,
     body: (leases: Lease[]) => unknown,
   ): Promise<unknown> {
-    const grant = new Grant(id, granted.length);
+    const grant = new Grant(this, id, granted.length);
     const leases = granted.map((lease, index) => new Lease(grant, index, lease));
     const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
     return takeTurn({ client: this.#id, grant }, enclosing, () => body(leases));

@@ -10,13 +10,18 @@ const LOCALHOST = 'mongodb://localhost:27017';
 
 type Request = [uri: string, settings: ConnectOptions];
 
+/** Gives back the sockets of a client that the program has dropped. */
+const droppedClients = new FinalizationRegistry(discard);
+
 export class Connection {
-  client: Locks | undefined;
   /** Where the locks are, as text for people. Known once there is a client. */
   place: string | undefined;
-  readonly #request: () => Request;
+  #request: () => Request;
   readonly #onClose: (connection: Connection) => void;
   #opening: Promise<Locks> | undefined;
+  #client: WeakRef<Locks> | undefined;
+  /** Present once the client must stay even if the program drops it. */
+  #kept: { client: Locks | undefined } | undefined;
 
   /** Takes the arguments of `connect`. If they are bad, every attempt to open fails with that. */
   constructor(args: unknown[], onClose: (connection: Connection) => void) {
@@ -33,11 +38,27 @@ export class Connection {
     }
   }
 
-  /** Callers share an attempt that is under way or has succeeded. */
+  /** There is none before an attempt has succeeded, and none again once the client has been collected. */
+  get client(): Locks | undefined {
+    return this.#client?.deref();
+  }
+
+  /** Whether it had a client that has been collected, and is not opening another. */
+  get isDropped(): boolean {
+    return this.#client !== undefined && !this.client && !this.#opening;
+  }
+
+  /** Keeps this client, or the next, from being collected. */
+  keep(): void {
+    this.#kept = { client: this.client };
+  }
+
+  /** Callers share an attempt that is under way, and the client that it gave. */
   open(): Promise<Locks> {
-    this.#opening ??= this.#attempt().catch((error) => {
+    const { client } = this;
+    if (client) return Promise.resolve(client);
+    this.#opening ??= this.#attempt().finally(() => {
       this.#opening = undefined;
-      throw error;
     });
     return this.#opening;
   }
@@ -68,8 +89,14 @@ export class Connection {
       discard(id);
       throw error;
     }
-    this.client = new Client(id, () => this.#onClose(this));
-    return this.client;
+    const client = new Client(id, () => this.#onClose(this));
+    this.#client = new WeakRef(client);
+    droppedClients.register(client, id);
+    // A later client must lock in the same place, whatever the environment says by then.
+    this.#request = () => request;
+    // A store in memory has no sockets to give back, and its locks would go with its client.
+    if (this.#kept || request[0].trim().startsWith('memory://')) this.keep();
+    return client;
   }
 }
 

@@ -6,7 +6,10 @@ import { Connection } from './connection.js';
 import { warn } from './telemetry.js';
 import type { ConnectOptions, Locks } from './types.js';
 
-/** In the order of the calls, so the default does not depend on which server answers first. */
+/**
+ * In the order of the calls, so the default does not depend on which server answers first. Only the first keeps its
+ * client alive. One whose client was collected stays in line, and connects again if it becomes the default.
+ */
 let connections: Connection[] = [];
 /** The one that a named export made by itself, from the environment. */
 let implicit: Connection | undefined;
@@ -66,8 +69,9 @@ export function defaultClient(): Locks | Promise<Locks> {
 
 /** @internal Closes the default client, if there is one. */
 export async function closeDefault(): Promise<void> {
-  if (failed && failed === connections[0] && !failed.client) {
-    forget(failed);
+  const [current] = connections;
+  if (current && (current === failed ? !current.client : current.isDropped)) {
+    forget(current);
     // The addon has no client under a new id, and answers as for one that has closed.
     lastClosed = new Client(nextId(), () => {});
   }
@@ -89,10 +93,12 @@ function put(connection: Connection, old?: Connection): void {
   connections = old
     ? connections.map((other) => (other === old ? connection : other))
     : [...connections, connection];
+  connections[0]?.keep();
 }
 
 function forget(connection: Connection): void {
   connections = connections.filter((other) => other !== connection);
+  connections[0]?.keep();
   lastClosed = connection.client ?? lastClosed;
   if (failed === connection) failed = undefined;
   if (implicit === connection) implicit = undefined;

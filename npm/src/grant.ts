@@ -15,19 +15,22 @@ interface Alarm {
 export class Grant {
   readonly #alarms: Alarm[];
   readonly #isBare: boolean;
-  #finished = false;
+  /** Held until the grant ends, so that a client that is still at work does not count as dropped. */
+  #client: object | undefined;
 
   constructor(
+    client: object,
     readonly id: Id,
     leases: number,
     { isBare = false } = {},
   ) {
+    this.#client = client;
     this.#isBare = isBare;
     this.#alarms = Array.from({ length: leases }, () => ({}));
   }
 
   get isFinished(): boolean {
-    return this.#finished;
+    return this.#client === undefined;
   }
 
   isHeld(index: number): boolean {
@@ -58,7 +61,7 @@ export class Grant {
     alarm.controller ??= new AbortController();
     // Asking now, and not just listening, makes `signal.aborted` right even before the event loop turns.
     this.#raise(index, alarm.loss ?? this.#endingOf(index));
-    if (!alarm.loss && !this.#finished && alarm.watch === undefined) {
+    if (!alarm.loss && !this.isFinished && alarm.watch === undefined) {
       alarm.watch = nextId();
       send(alarm.watch, 'watch', [this.id, index], (outcome) =>
         this.#raise(index, outcome.Ok ?? outcome.Err),
@@ -76,7 +79,7 @@ export class Grant {
 
   /** Releases one lease while its body runs on. */
   async releaseEarly(index: number): Promise<Failure | null> {
-    if (!this.#finished) return await call('release', [this.id, index]);
+    if (!this.isFinished) return await call('release', [this.id, index]);
     const loss = this.#alarms[index]?.loss;
     return loss?.code === 'LOST' ? loss : null;
   }
@@ -102,7 +105,7 @@ export class Grant {
   }
 
   #end(): void {
-    this.#finished = true;
+    this.#client = undefined;
     for (const { watch } of this.#alarms) if (watch !== undefined) discard(watch);
   }
 
@@ -114,7 +117,7 @@ export class Grant {
   #raise(index: number, ending: Failure | null | undefined): void {
     const alarm = this.#alarms[index];
     // A release is no loss, unless it was another's: that of the bodies with which a bare lease was shared.
-    const isOwnRelease = ending?.reason === 'released' && (this.#finished || !this.#isBare);
+    const isOwnRelease = ending?.reason === 'released' && (this.isFinished || !this.#isBare);
     if (!alarm || !ending || isOwnRelease) return;
     alarm.loss = ending;
     if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(ending));
