@@ -59,29 +59,44 @@ export async function call<Name extends keyof Calls>(
   name: Name,
   args: Arguments<Name>,
   id = nextId(),
-  signal?: AbortSignal,
 ): Promise<Answer<Name>> {
-  if (signal?.aborted) throw signal.reason;
-  let stopListening: (() => void) | undefined;
-  keepAlive();
-  try {
-    const outcome = await new Promise<Outcome<Answer<Name>>>((resolve, reject) => {
-      stopListening =
+  const started = new StartedCall(name, args, id);
+  return started.finish(await started.outcome);
+}
+
+/**
+ * The two halves of `call`, which a signal can cancel. Calls that wait for a lock use it directly, since there
+ * may be very many, and each further async function would cost every one of them some 800 bytes.
+ */
+export class StartedCall<Name extends keyof Calls> {
+  /** Await this, and give it to `finish`. */
+  readonly outcome: Promise<Outcome<Answer<Name>> | 'cancelled'>;
+  readonly #signal: AbortSignal | undefined;
+  #stopListening: (() => void) | undefined;
+
+  constructor(name: Name, args: Arguments<Name>, id: Id, signal?: AbortSignal) {
+    if (signal?.aborted) throw signal.reason;
+    this.#signal = signal;
+    this.outcome = new Promise((resolve) => {
+      this.#stopListening =
         signal &&
         onAbort(signal, () => {
           discard(id);
-          reject(signal.reason);
+          resolve('cancelled');
         });
       send(id, name, args, resolve);
+      keepAlive();
     });
-    // An abort between the reply and this line has discarded the grant.
-    if (signal?.aborted) throw signal.reason;
+  }
+
+  finish(outcome: Outcome<Answer<Name>> | 'cancelled'): Answer<Name> {
+    letExit();
+    this.#stopListening?.();
+    // An abort between the reply and this line has discarded the grant too.
+    if (outcome === 'cancelled' || this.#signal?.aborted) throw this.#signal?.reason;
     // Made here, after the await, the error gets the stack of the callers that await it.
     if (outcome.Err) throw toError(outcome.Err);
     return outcome.Ok;
-  } finally {
-    letExit();
-    stopListening?.();
   }
 }
 

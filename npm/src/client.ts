@@ -1,5 +1,5 @@
 import * as read from './arguments.js';
-import { call, discard, nextId } from './bridge.js';
+import { call, discard, nextId, StartedCall } from './bridge.js';
 import { LockError } from './error.js';
 import { Grant } from './grant.js';
 import { Lease } from './lease.js';
@@ -30,7 +30,8 @@ export class Client implements Locks {
     const body = read.body(work);
 
     const id = nextId();
-    const granted = await call('begin', [this.#id, names, terms, enclosingGrants()], id, signal);
+    const started = new StartedCall('begin', [this.#id, names, terms, enclosingGrants()], id, signal);
+    const granted = started.finish(await started.outcome);
     return (await this.#run(id, granted, terms, (leases) => body(isSingle ? leases[0] : leases))) as T;
   }
 
@@ -42,7 +43,8 @@ export class Client implements Locks {
     const id = nextId();
     let granted: Granted[] | null;
     try {
-      granted = await call('beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
+      const started = new StartedCall('beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
+      granted = started.finish(await started.outcome);
     } catch (error) {
       const isBusy = error instanceof LockError && error.code === 'BUSY' && error !== signal?.reason;
       if (isBusy) return { ran: false, reason: 'busy' };
@@ -129,7 +131,8 @@ export class Client implements Locks {
     const { signal, ...terms } = read.lockOptions(options, 'options');
 
     const id = nextId();
-    const granted = (await call(how, [this.#id, lock, terms, enclosingGrants()], id, signal))?.[0];
+    const started = new StartedCall(how, [this.#id, lock, terms, enclosingGrants()], id, signal);
+    const granted = started.finish(await started.outcome)?.[0];
     if (!granted) return null;
     const grant = new Grant(this, id, 1, { isBare: true });
     const ending = grant.ending();

@@ -4,10 +4,13 @@ import { closeDefault, defaultClient } from './connections.js';
 import type { Locks } from './types.js';
 
 function onDefault<Name extends Exclude<keyof Locks, 'list' | 'close'>>(name: Name): Locks[Name] {
-  const method = async (...args: unknown[]) => {
+  const callOn = (locks: Locks, args: unknown[]) => Reflect.apply(locks[name], locks, args);
+  const callOnceConnected = async (client: Promise<Locks>, args: unknown[]) =>
+    await callOn(await client, args);
+  // An async function here would add a frame and two promises to every call that waits.
+  const method = (...args: unknown[]) => {
     const client = defaultClient();
-    const locks = client instanceof Promise ? await client : client;
-    return await Reflect.apply(locks[name], locks, args);
+    return client instanceof Promise ? callOnceConnected(client, args) : callOn(client, args);
   };
   return Object.defineProperty(method, 'name', { value: name }) as Locks[Name];
 }
