@@ -26,6 +26,8 @@ mod flow;
 mod lock;
 pub mod request;
 pub mod rules;
+#[cfg(test)]
+mod testing;
 pub mod wire;
 
 pub use bson;
