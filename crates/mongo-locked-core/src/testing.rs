@@ -155,6 +155,7 @@ impl Rig {
 
     /// Keeps the next write from the server. Unless the test lands or answers it, it has been dropped.
     pub fn intercept(&mut self) -> Sent {
+        let end = self.elapsed() + TTL;
         loop {
             while let Some(sent) = self.next_request() {
                 if !sent.writes().is_empty() {
@@ -162,7 +163,7 @@ impl Rig {
                 }
                 self.deliver(&sent);
             }
-            assert!(self.tick(self.elapsed() + TTL), "no write was sent");
+            assert!(self.tick(end), "no write was sent");
         }
     }
 

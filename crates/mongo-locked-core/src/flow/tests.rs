@@ -120,6 +120,16 @@ fn overdue_requests_fill_the_ordinary_window_and_a_renewal_still_has_room() {
 }
 
 #[test]
+fn lost_requests_make_way_when_they_fill_the_window() {
+    let mut rig = crowded(0);
+    for _ in 0..ORDINARY_WINDOW {
+        rig.intercept();
+    }
+    rig.run(SECOND * 3);
+    assert!((1..=200).all(|call| rig.answer(CallId(call)) != "pending"));
+}
+
+#[test]
 fn a_stall_of_any_length_has_at_most_the_window_and_a_probe_in_flight() {
     let mut rig = crowded(100);
     let mut most = 0;
