@@ -45,7 +45,8 @@ fn items() -> String {
     // The macro's probes are hidden, though they implement traits for `Result`.
     files.retain(|file| !file.ends_with("attribute/probes.rs"));
     files.extend(exports.values().filter(|file| !file.starts_with(source.join("api"))).cloned());
-    files.sort();
+    // By name, so that moving a file does not reorder the listing.
+    files.sort_by_key(|file| (file.file_name().map(ToOwned::to_owned), file.clone()));
     files.dedup();
     let all: Vec<_> = files.iter().flat_map(|file| parse(file)).collect();
 
@@ -74,6 +75,9 @@ fn items() -> String {
 fn collect(tree: &UseTree, module: &Path, exports: &mut BTreeMap<String, PathBuf>) {
     match tree {
         UseTree::Path(path) if path.ident == "mongo_locked_macros" => {}
+        UseTree::Path(path) if path.ident == "mongo_locked_core" => {
+            collect(&path.tree, &root().join("crates/mongo-locked-core/src"), exports);
+        }
         UseTree::Path(path) if path.ident == "self" => collect(&path.tree, module, exports),
         UseTree::Path(path) => collect(&path.tree, &module.join(path.ident.to_string()), exports),
         UseTree::Group(group) => group.items.iter().for_each(|tree| collect(tree, module, exports)),

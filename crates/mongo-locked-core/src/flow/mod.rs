@@ -225,9 +225,10 @@ impl Flow {
     fn overtake(&mut self, sent: Moment, now: Moment) {
         for flight in self.flights.values_mut() {
             if flight.status == Status::Overdue && flight.overdue_at() <= sent {
-                // The longer that answer took, the likelier that both were stalled and that this one will follow.
-                let grace = (now - flight.overdue_at()).min(flight.timeout);
-                flight.status = Status::Overtaken(now + grace);
+                // After a stall the server has a backlog. And on a busy server, the read that follows a batch
+                // has to queue as long as that write did.
+                let (backlog, queueing) = ((now - flight.overdue_at()).min(flight.timeout), now - sent);
+                flight.status = Status::Overtaken(now + backlog.max(queueing * 2));
             }
         }
     }

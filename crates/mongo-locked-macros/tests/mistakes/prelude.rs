@@ -3,11 +3,9 @@
 // The `compile_fail` examples in the attribute's manual check the same refusals against the whole core.
 
 #[allow(unused_imports)]
-use {error::Error, mongo_locked_macros::mongo_locked};
+use mongo_locked_macros::mongo_locked;
 
-mod error {
-    pub struct Error;
-}
+pub struct Error;
 
 #[path = "../../../mongo-locked/src/api/attribute/probes.rs"]
 mod probes;

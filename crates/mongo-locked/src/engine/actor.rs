@@ -185,7 +185,7 @@ impl Actor {
                 self.is_connected = true;
             }
             Action::Cancel(seq) => self.cancellers.remove(&seq).iter().for_each(AbortHandle::abort),
-            Action::Listen => self.notices = Some(self.transport.listen(&self.id)),
+            Action::Listen => self.notices = Some(self.transport.clone().listen(&self.id)),
             Action::StopListening => self.notices = None,
         }
     }

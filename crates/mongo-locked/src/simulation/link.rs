@@ -1,185 +1,152 @@
-//! A simulated server, and a client's unreliable link to it.
+//! A client's link to the simulated server. It has a round trip, and loses, delays and copies requests.
 
-use std::collections::BTreeSet;
+use std::future::{pending, ready};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, StreamExt};
+use mongo_locked_core::error::Error;
+use mongo_locked_core::request::{Failure, Form, Notice, Outcome, Reply, Request, Response, Written};
+use mongo_locked_core::rules::time::{Moment, ServerTime};
 use tokio::time::sleep;
 
-use super::Dice;
+use super::server::{Server, extend};
 use crate::runtime::clock;
 use crate::sync::Locking;
-use crate::transport::memory::MemoryStore;
-use crate::transport::{Failure, Notice, Outcome, Shape, Write, Written};
-use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name};
-use mongo_locked_core::rules::time::{Moment, ServerTime};
+use crate::transport::Transport;
 
-/// How long the real store waits for an answer.
-const DEADLINE: Duration = Duration::from_secs(10);
-
-/// Under the margin of the shortest TTL in the simulation.
-pub(super) const MAX_SKEW_MS: u64 = 150;
-
-pub(super) struct Server {
-    pub store: MemoryStore,
-    pub dice: Dice,
-    /// Of a hundred requests, about how many go wrong.
-    pub fault_rate: Mutex<u64>,
-    /// The network copies requests by itself. Otherwise only clients repeat them.
-    pub duplicates: bool,
-    /// How far the primary's clock is ahead. A failover changes it.
-    pub skew: Mutex<Duration>,
-    pub departed: Mutex<BTreeSet<LeaseId>>,
-    pub violations: Mutex<Vec<String>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Link {
+pub(super) struct Link {
     server: Arc<Server>,
-    silent_until: Arc<Mutex<Moment>>,
-    next_delay: Arc<Mutex<Duration>>,
+    round_trip: Duration,
+    silent_until: Mutex<Moment>,
+    next_delay: Mutex<Duration>,
+    load: Mutex<Load>,
+    /// Each request in flight has a clone.
+    socket: Arc<()>,
 }
 
-impl Server {
-    pub fn new(dice: Dice) -> Self {
-        Self {
-            store: MemoryStore::starting_at(ServerTime(1_800_000_000_000)),
-            fault_rate: Mutex::new(dice.pick(&[0, 3, 10, 30])),
-            duplicates: dice.below(2) == 0,
-            dice,
-            skew: Mutex::default(),
-            departed: Mutex::default(),
-            violations: Mutex::default(),
-        }
-    }
-
-    pub fn now(&self) -> ServerTime {
-        self.store.now() + *self.skew.locked()
-    }
-
-    pub fn record(&self, name: &str) -> LockRecord {
-        self.store.read(&[name.into()]).pop().map(|(_, record)| record).unwrap_or_default()
-    }
-
-    /// `now` is when the command started, and `stamp` the time that the client put in an insert.
-    fn apply(&self, write: &Write, now: ServerTime, stamp: Option<ServerTime>) -> Written {
-        self.store.edit(&write.name, |stored| {
-            stored.take_if(|record| record.purge_at <= self.now());
-            let (change, is_new) = (&write.change, stored.is_none());
-            if is_new && !change.creates() {
-                return Written::Missing;
-            }
-            let record = stored.get_or_insert_default();
-            change.apply(record, stamp.filter(|_| is_new).unwrap_or(now));
-
-            let mut departed = self.departed.locked();
-            departed.extend(change.leaves.iter().map(|leave| leave.id.clone()));
-            if let Some(ghost) =
-                record.leases.iter().find(|lease| !self.duplicates && departed.contains(&lease.id))
-            {
-                self.violations.locked().push(format!("the join of {} landed after its leave", ghost.id));
-            }
-            let vacated = write.shape() == Shape::LastLeave && record.is_idle() && !record.left.is_empty();
-            if vacated { Written::Vacated } else { Written::Record(record.clone()) }
-        })
-    }
-
-    fn goes_wrong(&self) -> bool {
-        self.dice.below(500) < *self.fault_rate.locked()
-    }
-
-    /// Usually milliseconds, but with a tail that outlasts leases, and even idle records.
-    fn latency(&self) -> Duration {
-        let most = if self.goes_wrong() { self.dice.pick(&[300, 3000, 40_000, 150_000]) } else { 8 };
-        self.dice.millis(most)
-    }
+/// What a client has sent so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Load {
+    pub requests: usize,
+    /// One for each lock in each request that writes.
+    pub writes: usize,
+    pub most_in_flight: usize,
 }
 
 impl Link {
-    pub(super) fn new(server: Arc<Server>) -> Self {
-        Self { server, silent_until: Arc::new(Mutex::new(Moment::ORIGIN)), next_delay: Arc::default() }
+    pub fn new(server: Arc<Server>, round_trip: Duration) -> Self {
+        let (silent_until, next_delay) = (Mutex::new(Moment::ORIGIN), Mutex::default());
+        Self { server, round_trip, silent_until, next_delay, load: Mutex::default(), socket: Arc::default() }
     }
 
-    pub(super) fn go_silent(&self, duration: Duration) {
-        *self.silent_until.locked() = clock::now() + duration;
+    pub fn go_silent(&self, duration: Duration) {
+        extend(&self.silent_until, duration);
     }
 
-    pub(super) fn delay_next_write(&self, delay: Duration) {
+    pub fn delay_next_write(&self, delay: Duration) {
         *self.next_delay.locked() = delay;
     }
 
-    pub fn store(&self) -> &MemoryStore {
-        &self.server.store
+    pub fn load(&self) -> Load {
+        *self.load.locked()
     }
 
-    pub async fn write(&self, writes: &[Write]) -> Vec<Outcome> {
-        let server = &self.server;
-        if server.goes_wrong() {
-            return vec![Err(Failure::certain(Error::unavailable("no primary"))); writes.len()];
-        }
-        // As `insert_stamp` gives it: never early, and at most 53 ms late.
-        let inserts =
-            server.dice.below(2) == 0 && writes.iter().all(|write| write.shape() == Shape::FirstJoin);
-        let stamp = inserts.then(|| server.now() + server.dice.millis(53));
-        let deliver = || {
-            let (server, writes) = (server.clone(), writes.to_vec());
-            let delay = std::mem::take(&mut *self.next_delay.locked());
-            async move {
-                sleep(delay + server.latency()).await;
-                let started = server.now();
-                // `$$NOW` stands still while a command is stalled, which `maxTimeMS` bounds.
-                sleep(server.latency().min(DEADLINE)).await;
-                writes.iter().map(|write| Ok(server.apply(write, started, stamp))).collect::<Vec<Outcome>>()
-            }
-        };
-        if server.duplicates && server.goes_wrong() {
-            let (copy, delay) = (deliver(), server.dice.millis(5000));
-            tokio::spawn(async move {
-                sleep(delay).await;
-                copy.await
-            });
-        }
-        let unanswered = || vec![Err(Failure::doubtful(Error::unanswered())); writes.len()];
-        self.exchange(deliver()).await.unwrap_or_else(unanswered)
-    }
-
-    pub async fn read(&self, names: &[Name]) -> Result<Vec<(Name, LockRecord)>> {
-        let (store, names) = (self.store().clone(), names.to_vec());
-        self.exchange(async move { store.read(&names) }).await.ok_or_else(Error::unanswered)
-    }
-
-    pub fn watch(&self, client: &str) -> BoxStream<'static, Notice> {
-        let (server, link) = (self.server.clone(), self.clone());
-        // A third of the streams are refused, and the others break now and then or miss events.
-        let refused = server.dice.below(3) == 0;
-        let notices = self
-            .store()
-            .watch(client)
-            .take_while(move |_| std::future::ready(!refused && !server.goes_wrong()));
-        notices.filter(move |_| std::future::ready(!link.loses())).boxed()
+    fn count(&self, request: &Request) -> Arc<()> {
+        let mut load = self.load.locked();
+        load.requests += 1;
+        load.writes += if let Request::Write(_, writes) = request { writes.len() } else { 0 };
+        load.most_in_flight = load.most_in_flight.max(Arc::strong_count(&self.socket));
+        self.socket.clone()
     }
 
     fn loses(&self) -> bool {
         clock::now() < *self.silent_until.locked() || self.server.goes_wrong()
     }
 
+    async fn travel(&self) {
+        sleep(self.round_trip / 2 + self.server.latency()).await;
+    }
+
+    /// The way back, on which an answer may be lost.
+    async fn answer(&self) {
+        self.travel().await;
+        if self.loses() {
+            pending::<()>().await;
+        }
+    }
+
     /// The request goes on by itself after the client has stopped waiting for it.
-    async fn exchange<T: Send + 'static>(
-        &self,
-        request: impl Future<Output = T> + Send + 'static,
-    ) -> Option<T> {
-        let answer = async {
-            if !self.loses() {
-                let answer = tokio::spawn(request).await.unwrap();
-                sleep(self.server.latency()).await;
-                if !self.loses() {
-                    return answer;
-                }
+    fn deliver(
+        self: &Arc<Self>,
+        request: &Request,
+        stamp: Option<ServerTime>,
+        delay: Duration,
+    ) -> impl Future<Output = Response> + use<> {
+        let (link, request) = (self.clone(), request.clone());
+        let delivery = tokio::spawn(async move {
+            sleep(delay).await;
+            link.travel().await;
+            link.server.execute(&request, stamp).await
+        });
+        async { delivery.await.unwrap() }
+    }
+
+    async fn exchange(self: &Arc<Self>, request: Request) -> Response {
+        let (server, dice) = (&self.server, &self.server.dice);
+        if self.loses() {
+            return pending().await;
+        }
+        // As `insert_stamp` gives it: never early, and at most 53 ms late.
+        let inserts = matches!(request, Request::Write(Form::Join, _)) && dice.below(4) == 0;
+        let stamp = inserts.then(|| server.now() + dice.millis(53));
+        if server.duplicates && server.goes_wrong() {
+            drop(self.deliver(&request, stamp, dice.millis(5000)));
+        }
+        let is_write = matches!(request, Request::Write(..));
+        let delay = if is_write { std::mem::take(&mut *self.next_delay.locked()) } else { Duration::ZERO };
+        let mut response = self.deliver(&request, stamp, delay).await;
+        self.answer().await;
+
+        let is_vacated = |outcome: &Outcome| matches!(outcome, Outcome::Written(Written::Vacated));
+        if let (Request::Write(_, writes), Response::Written(outcomes)) = (&request, &mut response)
+            && writes.len() > 1
+            && !inserts
+            && !outcomes.iter().all(is_vacated)
+        {
+            self.travel().await;
+            server.read_back(writes, outcomes).await;
+            self.answer().await;
+        }
+        response
+    }
+}
+
+impl Transport for Link {
+    fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
+        Box::pin(async move {
+            let _socket = self.count(&request);
+            if self.server.is_down() || self.server.goes_wrong() {
+                return Err(Failure::certain(Error::unavailable("no primary")));
             }
-            std::future::pending().await
-        };
-        tokio::time::timeout(DEADLINE, answer).await.ok()
+            tokio::select! {
+                biased;
+                () = self.server.crash.notified() => Err(Failure::doubtful(Error::unavailable("connection reset"))),
+                response = self.exchange(request) => Ok(response),
+            }
+        })
+    }
+
+    /// A third of the streams are refused, and the others break now and then or miss events.
+    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
+        let (server, link) = (self.server.clone(), self.clone());
+        let is_refused = server.is_down() || server.dice.below(3) == 0;
+        let notices = Arc::new(server.store.clone()).listen(client);
+        notices
+            .take_while(move |_| ready(!is_refused && !server.goes_wrong()))
+            .filter(move |_| ready(!link.loses()))
+            .take_until(async move { self.server.crash.notified().await })
+            .boxed()
     }
 }

@@ -4,31 +4,21 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::{SECOND, World, simulate};
+use super::{SECOND, tell};
 use crate::sync::Locking;
 use crate::{Error, Lease, LockRequest, Once};
-
-fn tell(story: impl AsyncFn(&World) + Copy) {
-    for seed in 0..20 {
-        let (_, violations) = simulate(seed, async |world| {
-            *world.server.fault_rate.locked() = 0;
-            story(world).await;
-        });
-        assert!(violations.is_empty(), "seed {seed}: {violations:#?}");
-    }
-}
 
 /// Returns once the caller's join has been answered.
 async fn queue(request: LockRequest) -> JoinHandle<Lease> {
     let waiter = tokio::spawn(request.acquire().map(Result::unwrap));
-    sleep(SECOND / 40).await;
+    sleep(SECOND / 16).await;
     waiter
 }
 
 #[test]
 fn a_late_insert_never_brings_an_old_token() {
-    tell(async |world| {
-        let ((late, link), (prompt, _)) = (world.connect(0), world.connect(1));
+    tell(20, async |world| {
+        let ((late, link), (prompt, _)) = (world.connect(), world.connect());
         link.delay_next_write(SECOND * 90);
         let cut_off = async {
             sleep(SECOND / 100).await;
@@ -37,14 +27,14 @@ fn a_late_insert_never_brings_an_old_token() {
             world.hold(prompt.lock("x"), 1).await
         };
         drop(tokio::join!(world.hold(late.lock("x").ttl(SECOND * 600), 1), cut_off));
-        assert!(!world.grants.locked().is_empty());
+        assert!(!world.tenants.locked().is_empty());
     });
 }
 
 #[test]
 fn a_release_starts_the_next_waiter_of_its_client_before_the_leave_lands() {
-    tell(async |world| {
-        let ((a, link), (b, _)) = (world.connect(0), world.connect(1));
+    tell(20, async |world| {
+        let ((a, link), (b, _)) = (world.connect(), world.connect());
         let holder = a.lock("x").acquire().await.unwrap();
         let (next, rival) = (queue(a.lock("x")).await, queue(b.lock("x")).await);
         let last = queue(a.lock("x")).await;
@@ -62,8 +52,8 @@ fn a_release_starts_the_next_waiter_of_its_client_before_the_leave_lands() {
 
 #[test]
 fn a_release_in_an_outage_leaves_the_next_waiter_waiting() {
-    tell(async |world| {
-        let (a, link) = world.connect(0);
+    tell(20, async |world| {
+        let (a, link) = world.connect();
         let holder = a.lock("x").acquire().await.unwrap();
         let next = queue(a.lock("x")).await;
         link.go_silent(SECOND * 20);
@@ -77,8 +67,8 @@ fn a_release_in_an_outage_leaves_the_next_waiter_waiting() {
 
 #[test]
 fn a_waiting_job_learns_of_a_success_in_its_own_client() {
-    tell(async |world| {
-        let (a, link) = world.connect(0);
+    tell(20, async |world| {
+        let (a, link) = world.connect();
         let job = || {
             a.lock("x").remember(SECOND * 60).wait_forever().once(|_| async {
                 sleep(SECOND / 20).await;

@@ -116,7 +116,7 @@ impl Transport for MemoryStore {
         Box::pin(async move { Ok(self.execute(&request, |write| Outcome::Written(self.write(write)))) })
     }
 
-    fn listen(&self, client: &str) -> BoxStream<'static, Notice> {
+    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         self.state.locked().watchers.push((client.to_owned(), sender));
         let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));

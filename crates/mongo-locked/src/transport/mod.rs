@@ -14,7 +14,7 @@ pub(crate) trait Transport: Send + Sync {
     fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply>;
 
     /// Notices for the leases whose ids start with `client`. The stream ends when it is refused or breaks.
-    fn listen(&self, client: &str) -> BoxStream<'static, Notice>;
+    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice>;
 
     /// Gives back whatever the transport has open. A later request opens it again.
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {

@@ -7,7 +7,7 @@
 use std::convert::{Infallible, identity};
 use std::marker::PhantomData;
 
-use mongo_locked_core::error::Error;
+use crate::Error;
 
 /// Stands for the return type `T`. The expansion lets inference find it, since `impl Trait` has no name.
 pub struct Returns<T>(PhantomData<fn(T) -> T>);

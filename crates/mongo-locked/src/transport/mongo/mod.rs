@@ -58,7 +58,7 @@ impl Transport for Mongo {
         })
     }
 
-    fn listen(&self, client: &str) -> BoxStream<'static, Notice> {
+    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
         self.watch(client).unwrap_or_else(|| futures_util::stream::empty().boxed())
     }
 

@@ -11,11 +11,14 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::runtime::Runtime;
 
-use super::shortcuts::Shortcut;
-use super::*;
-use crate::transport::Write;
+use mongo_locked_core::bson::{DateTime, doc};
+use mongo_locked_core::request::{Form, Write};
 use mongo_locked_core::rules::change::{Change, Join, Leave, Renew, Revoke};
-use mongo_locked_core::rules::record::{LeaseId, SHARED};
+use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name, SHARED};
+use mongo_locked_core::rules::time::ServerTime;
+use mongo_locked_core::wire::document;
+
+use super::*;
 
 /// Few ids, so that repeats and late copies are common, and one that looks like a field path.
 fn id() -> impl Strategy<Value = LeaseId> {
@@ -35,8 +38,8 @@ fn join() -> impl Strategy<Value = Join> {
 }
 
 fn leave() -> impl Strategy<Value = Leave> {
-    (id(), prop::bool::weighted(0.05), weighted(0.5, 0..8_i64), weighted(0.3, term()))
-        .prop_map(|(id, bar, told_of, remember)| Leave { id, bar, told_of, remember })
+    (id(), any::<bool>(), weighted(0.5, 0..8_i64), weighted(0.3, term()))
+        .prop_map(|(id, started, told_of, remember)| Leave { id, started, told_of, remember })
 }
 
 fn renewals() -> impl Strategy<Value = Vec<Renew>> {
@@ -49,8 +52,10 @@ fn renewals() -> impl Strategy<Value = Vec<Renew>> {
 fn change() -> impl Strategy<Value = Change> {
     let revoke = (0..8_i64, any::<bool>(), weighted(0.5, Just("$note")))
         .prop_map(|(token, now, note)| Revoke { token, now, by: "$by".into(), note: note.map(Into::into) });
-    (0..50_i64, weighted(0.15, revoke), vec(leave(), 0..2), renewals(), vec(join(), 0..3))
-        .prop_map(|(seq, revoke, leaves, renewals, joins)| Change { seq, revoke, leaves, renewals, joins })
+    let bar = weighted(0.1, id()).prop_map(Vec::from_iter);
+    (0..50_i64, weighted(0.15, revoke), vec(leave(), 0..2), bar, renewals(), vec(join(), 0..3)).prop_map(
+        |(seq, revoke, leaves, bars, renewals, joins)| Change { seq, revoke, leaves, bars, renewals, joins },
+    )
 }
 
 fn aim(mut change: Change, model: &LockRecord) -> Change {
@@ -108,53 +113,74 @@ fn the_general_write_agrees_with_the_rules() {
             if change.creates() || model.is_some() {
                 change.apply(model.get_or_insert_default(), now);
             }
-            let write = Write { name: name.clone(), change, uncontended: false };
-            let stored = runtime.block_on(store.modify(&write, document::date(now).into())).unwrap();
-            prop_assert_eq!(&stored.map(|document| document::parse(&document).unwrap()), &model);
+            let write = Write { name: name.clone(), change };
+            let written =
+                runtime.block_on(store.locks.write_at(&write, DateTime::from_millis(now.0))).unwrap();
+            prop_assert_eq!(written.record(), model.as_ref());
         }
         Ok(())
     });
     result.unwrap();
 }
 
+async fn write(store: &Mongo, form: Form, names: &[Name], change: &Change) -> Vec<Outcome> {
+    let writes = names.iter().map(|name| Write { name: name.clone(), change: change.clone() }).collect();
+    match store.locks.execute(&Request::Write(form, writes)).await {
+        Ok(Response::Written(outcomes)) => outcomes,
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn stored(store: &Mongo, name: &Name) -> Option<LockRecord> {
+    let found = store.query(doc! { "find": "locks", "filter": { "_id": &**name } }).await.unwrap();
+    found.first().map(|found| document::parse(found).unwrap())
+}
+
+/// Whatever the client has guessed of a lock, a write of any form does what the rules do, or misses and does nothing.
 #[test]
-fn the_shortcuts_agree_with_the_rules() {
+fn every_form_of_write_agrees_with_the_rules() {
     let (runtime, store) = connect();
-    let plain_leave = |id| Leave { id, bar: false, told_of: None, remember: None };
+    let first_join = |join| Change { joins: vec![Join { once: false, ..join }], ..Change::default() };
+    let last_leave =
+        |id| Change { leaves: vec![Leave { id, started: true, ..Leave::default() }], ..Change::default() };
     let change = prop_oneof![
-        3 => join().prop_map(|join| Change { joins: vec![join], ..Change::default() }),
-        3 => id().prop_map(move |id| Change { leaves: vec![plain_leave(id)], ..Change::default() }),
-        1 => renewals().prop_map(|renewals| Change { renewals, ..Change::default() }),
-        1 => change(),
+        3 => join().prop_map(move |join| (Form::Join, first_join(join))),
+        3 => id().prop_map(move |id| (Form::Leave, last_leave(id))),
+        1 => renewals().prop_map(|renewals| (Form::Renewal, Change { renewals, ..Change::default() })),
+        3 => change().prop_map(|change| (Form::General, change)),
     ];
     // Each step applies one change to a run of five locks, so that batches meet records in different states.
-    let result = runner(40).run(&vec((change, 0..5_usize, 1..5_usize), 1..12), |history| {
-        let mut locks: Vec<(Name, Option<LockRecord>)> = (0..5).map(|_| (new_name(), None)).collect();
-        for (mut change, first, count) in history {
-            // A shortcut is only for a lease that has not expired, and a renewal that misses is written twice.
-            change.renewals.truncate(1);
+    let result = runner(40).run(&vec((change, 0..5_usize, 1..5_usize), 1..16), |history| {
+        let (names, mut models) = ([(); 5].map(|()| new_name()), [const { None::<LockRecord> }; 5]);
+        for ((form, change), first, count) in history {
+            let batch = first..(first + count).min(5);
+            let mut change = aim(change, &models[first].clone().unwrap_or_default());
+            // The shortcut for a leave is only for a lease that has not expired.
             change.joins.iter_mut().for_each(|join| join.term = Duration::from_hours(1));
             change.joins.iter_mut().for_each(|join| join.waiting_term = join.waiting_term.map(|_| join.term));
-            let batch = &mut locks[first..(first + count).min(5)];
-            let write = |(name, _): &(Name, _)| Write {
-                name: name.clone(),
-                change: change.clone(),
-                uncontended: true,
-            };
-            let outcomes = runtime.block_on(store.write(&batch.iter().map(write).collect::<Vec<_>>()));
-            for ((name, model), outcome) in batch.iter_mut().zip(outcomes) {
-                let stored =
-                    runtime.block_on(store.read(std::slice::from_ref(name))).unwrap().pop().map(|(_, r)| r);
-                if let Some(record) = outcome.unwrap().record() {
-                    prop_assert_eq!(Some(&record.leases), stored.as_ref().map(|stored| &stored.leases));
-                }
-                if change.creates() || model.is_some() {
-                    let (model, stored) = (model.get_or_insert_default(), stored.as_ref().unwrap());
-                    change.apply(model, stored.written_at);
-                    // After a batch in which only some leaves matched, all are written again.
-                    if count > 1 && stored.left.is_empty() {
-                        model.left.clear();
+            let outcomes = runtime.block_on(write(&store, form, &names[batch.clone()], &change));
+            for (index, outcome) in batch.zip(outcomes) {
+                let (model, stored) = (&mut models[index], runtime.block_on(stored(&store, &names[index])));
+                // A batch of leaves also counts as written where the lease had gone already.
+                let is_moot = form == Form::Leave && stored == *model;
+                match (&outcome, &stored) {
+                    (Outcome::Written(written), Some(stored)) => {
+                        prop_assert!(written.record().is_none_or(|record| record == stored));
+                        prop_assert!(
+                            change
+                                .leaves
+                                .iter()
+                                .all(|leave| form != Form::Leave || stored.lease(&leave.id).is_none())
+                        );
+                        if !is_moot {
+                            change.apply(model.get_or_insert_default(), stored.written_at);
+                        }
                     }
+                    (Outcome::Missed, _) => prop_assert!(matches!(form, Form::Join | Form::Leave)),
+                    (Outcome::Unclear | Outcome::Written(Written::Missing), None) => {
+                        prop_assert!(!change.creates())
+                    }
+                    _ => prop_assert!(false, "{outcome:?}"),
                 }
                 prop_assert_eq!(&stored, &*model);
             }
@@ -170,26 +196,17 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
     let join = join().new_tree(&mut runner(1)).unwrap().current();
     let change = Change { joins: vec![Join { once: false, ..join }], ..Change::default() };
     let inserts = || async {
-        let top = store
-            .connection
-            .database()
-            .unwrap()
-            .client()
-            .database("admin")
-            .run_command(doc! { "top": 1 })
-            .await;
-        let namespace = format!("{}.locks", store.connection.database().unwrap().name());
-        let totals = top.unwrap().get_document("totals").unwrap().get_document(namespace).unwrap().clone();
-        document::as_integer(totals.get_document("insert").unwrap().get("count").unwrap()).unwrap()
+        let top = store.run_in("admin", doc! { "top": 1 }).await.unwrap();
+        let totals =
+            top.get_document("totals").unwrap().get_document(format!("{}.locks", store.locks.database));
+        document::as_integer(totals.unwrap().get_document("insert").unwrap().get("count").unwrap()).unwrap()
     };
     runtime.block_on(async {
         // Inserts begin after a run of fresh names, once the machine is calm enough for a tight clock sample.
         for _ in 0..2000 {
-            let (name, before) = (new_name(), store.now().await.unwrap());
-            let write = Write { name: name.clone(), change: change.clone(), uncontended: true };
-            store.write(&[write]).await.remove(0).unwrap();
-            let stored = store.find(doc! { "_id": &*name }).await.unwrap().remove(0);
-            let (record, mut model) = (document::parse(&stored).unwrap(), LockRecord::default());
+            let (name, before) = (new_name(), store.server_time().await.unwrap());
+            write(&store, Form::Join, std::slice::from_ref(&name), &change).await;
+            let (record, mut model) = (stored(&store, &name).await.unwrap(), LockRecord::default());
             change.apply(&mut model, record.written_at);
             assert_eq!(record, model);
             assert!(record.written_at >= before);
@@ -198,22 +215,5 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
             }
         }
         panic!("no join was an insert");
-    });
-}
-
-/// A read also shows writes that are not yet on disk, and only the batch itself is known to be.
-#[test]
-fn a_later_copy_of_a_join_does_not_confirm_a_batch() {
-    let (runtime, store) = connect();
-    let (names, change) = ([new_name(), new_name()], mongo_locked_core::rules::change::tests::join("a", 1));
-    let write = |name: &Name, seq| Write {
-        name: name.clone(),
-        change: Change { seq, ..change.clone() },
-        uncontended: true,
-    };
-    runtime.block_on(async {
-        store.write(&[write(&names[0], 2)]).await.remove(0).unwrap();
-        let shortcuts = store.shortcut(&names.map(|name| write(&name, 1))).await.unwrap();
-        assert!(matches!(shortcuts[..], [Shortcut::Missed, Shortcut::Taken(Ok(_))]));
     });
 }

@@ -1,0 +1,193 @@
+//! A simulated server. It has a limited capacity, stalls, restarts, and has a clock that a failover changes.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use mongo_locked_core::request::{Form, Outcome, Request, Response, Write, Written};
+use mongo_locked_core::rules::record::{LeaseId, LockRecord};
+use mongo_locked_core::rules::time::{Moment, ServerTime};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use super::Dice;
+use crate::runtime::clock;
+use crate::sync::Locking;
+use crate::transport::memory::MemoryStore;
+
+/// Under the margin of the shortest TTL in the simulation.
+pub(super) const MAX_SKEW_MS: u64 = 150;
+
+/// `maxTimeMS` bounds how long `$$NOW` can stand still.
+const LONGEST_COMMAND: Duration = Duration::from_mins(1);
+
+pub(super) struct Server {
+    pub store: MemoryStore,
+    pub dice: Dice,
+    /// Of five hundred steps of a request, about how many go wrong.
+    pub fault_rate: Mutex<u64>,
+    /// The network copies requests by itself. Otherwise only clients repeat them.
+    pub duplicates: bool,
+    /// How far the primary's clock is ahead.
+    pub skew: Mutex<Duration>,
+    /// How long the server takes for one lock in a write. It works on one command at a time, and each costs as
+    /// much as four more locks.
+    pub cost: Mutex<Duration>,
+    pub violations: Mutex<Vec<String>>,
+    /// Fires when the server goes down.
+    pub crash: Notify,
+    down_until: Mutex<Moment>,
+    stalled_until: Mutex<Moment>,
+    busy_until: Mutex<Moment>,
+    departed: Mutex<BTreeSet<LeaseId>>,
+}
+
+impl Server {
+    pub fn new(dice: Dice) -> Self {
+        Self {
+            store: MemoryStore::starting_at(ServerTime(1_800_000_000_000)),
+            fault_rate: Mutex::new(dice.pick(&[0, 3, 10, 30])),
+            duplicates: dice.below(2) == 0,
+            dice,
+            skew: Mutex::default(),
+            cost: Mutex::default(),
+            violations: Mutex::default(),
+            crash: Notify::new(),
+            down_until: Mutex::new(Moment::ORIGIN),
+            stalled_until: Mutex::new(Moment::ORIGIN),
+            busy_until: Mutex::new(Moment::ORIGIN),
+            departed: Mutex::default(),
+        }
+    }
+
+    pub fn now(&self) -> ServerTime {
+        self.store.now() + *self.skew.locked()
+    }
+
+    pub fn record(&self, name: &str) -> LockRecord {
+        self.store.read(&[name.into()]).pop().map(|(_, record)| record).unwrap_or_default()
+    }
+
+    /// Breaks every connection. The commands under way may or may not have been applied.
+    pub fn restart(&self, downtime: Duration) {
+        extend(&self.down_until, downtime);
+        self.crash.notify_waiters();
+    }
+
+    pub fn is_down(&self) -> bool {
+        clock::now() < *self.down_until.locked()
+    }
+
+    /// Writes wait, and reads go on.
+    pub fn stall(&self, duration: Duration) {
+        extend(&self.stalled_until, duration);
+    }
+
+    pub fn goes_wrong(&self) -> bool {
+        self.dice.below(500) < *self.fault_rate.locked()
+    }
+
+    /// Usually milliseconds, but with a tail that outlasts leases, and even idle records.
+    pub fn latency(&self) -> Duration {
+        let most = if self.goes_wrong() { self.dice.pick(&[300, 3000, 40_000, 150_000]) } else { 8 };
+        self.dice.millis(most)
+    }
+
+    /// Does what the commands of `wire` do. `stamp` is the time that the client has put in an insert.
+    pub async fn execute(&self, request: &Request, stamp: Option<ServerTime>) -> Response {
+        let started = self.now();
+        let (form, size) = match request {
+            Request::Write(form, writes) => (*form, writes.len()),
+            Request::Probe(_) => (Form::Single, 0),
+            _ => return self.read(request).await,
+        };
+        let stall = *self.stalled_until.locked() - clock::now();
+        sleep(self.latency().max(stall).min(LONGEST_COMMAND)).await;
+        self.work(size).await;
+        self.store.execute(request, |write| self.apply(form, write, started, stamp, size > 1))
+    }
+
+    /// A batch tells only which writes missed, and a later read has to show the rest.
+    pub async fn read_back(&self, writes: &[Write], outcomes: &mut [Outcome]) {
+        self.work(writes.len() / 4).await;
+        for (write, outcome) in writes.iter().zip(outcomes) {
+            if let Outcome::Written(_) = outcome {
+                let found = self.store.read(std::slice::from_ref(&write.name)).pop();
+                *outcome =
+                    found.map_or(Outcome::Unclear, |(_, record)| Outcome::Written(Written::ReadBack(record)));
+            }
+        }
+    }
+
+    async fn read(&self, request: &Request) -> Response {
+        self.work(0).await;
+        self.store.execute(request, |_| Outcome::Unclear)
+    }
+
+    /// Waits for the server's turn. It does the work even if the client has given up.
+    async fn work(&self, locks: usize) {
+        let cost = *self.cost.locked() * (u32::try_from(locks).unwrap() + 4);
+        let done_at = self.busy_until.locked().max(clock::now()) + cost;
+        *self.busy_until.locked() = done_at;
+        sleep(done_at - clock::now()).await;
+    }
+
+    /// `now` is when the command started.
+    fn apply(
+        &self,
+        form: Form,
+        write: &Write,
+        now: ServerTime,
+        stamp: Option<ServerTime>,
+        is_batch: bool,
+    ) -> Outcome {
+        let change = &write.change;
+        self.store.edit(&write.name, |stored| {
+            stored.take_if(|record| record.purge_at <= self.now());
+            let takes_shortcut = is_batch || self.dice.below(2) == 0;
+            let misses = match (form, &*stored) {
+                (Form::Join, Some(_)) if stamp.is_some() => true,
+                (Form::Join, Some(record)) if is_batch => {
+                    !record.leases.is_empty() || record.bars(&change.joins[0].id)
+                }
+                (Form::Leave, record) if takes_shortcut => {
+                    let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
+                    !matches!(leases, [only] if only.id == change.leaves[0].id && only.revoked.is_none())
+                }
+                _ => false,
+            };
+            if misses {
+                return Outcome::Missed;
+            }
+            if stored.is_none() && !change.creates() {
+                return Outcome::Written(Written::Missing);
+            }
+            let record = stored.get_or_insert_default();
+            let vacates = form == Form::Leave && takes_shortcut;
+            if vacates {
+                // That shortcut does not look at the expiry.
+                record.leases[0].expires_at = ServerTime(i64::MAX);
+            }
+            change.apply(record, stamp.unwrap_or(now));
+            self.check_for_ghosts(write, record);
+            Outcome::Written(if vacates { Written::Vacated } else { Written::Exact(record.clone()) })
+        })
+    }
+
+    /// A client can bar only the copies of a join that it knows of.
+    fn check_for_ghosts(&self, write: &Write, record: &LockRecord) {
+        let mut departed = self.departed.locked();
+        departed.extend(write.change.leaves.iter().map(|leave| leave.id.clone()));
+        if let Some(ghost) =
+            record.leases.iter().find(|lease| !self.duplicates && departed.contains(&lease.id))
+        {
+            self.violations.locked().push(format!("the join of {} landed after its leave", ghost.id));
+        }
+    }
+}
+
+/// A second outage never cuts the first one short.
+pub(super) fn extend(until: &Mutex<Moment>, duration: Duration) {
+    let mut until = until.locked();
+    *until = (*until).max(clock::now() + duration);
+}

@@ -1,0 +1,145 @@
+//! The clients of one run, and the checks that every grant must pass.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use mongo_locked_core::Config;
+use mongo_locked_core::rules::time::Moment;
+use tokio::time::sleep;
+
+use super::SECOND;
+use super::link::Link;
+use super::server::Server;
+use crate::api::locks::Client;
+use crate::engine::Engine;
+use crate::runtime::clock;
+use crate::sync::Locking;
+use crate::{Error, Lease, LockRequest, Locks};
+
+/// The window and one probe.
+const MOST_IN_FLIGHT: usize = 45;
+
+pub(super) struct World {
+    pub server: Arc<Server>,
+    /// Everyone who has started on a grant.
+    pub tenants: Mutex<Vec<Tenant>>,
+    pub links: Mutex<Vec<Arc<Link>>>,
+    trace: Mutex<Vec<String>>,
+}
+
+pub(super) struct Tenant {
+    pub name: String,
+    pub token: i64,
+    pub limit: u32,
+    /// Whether it still believes that it has the lock.
+    pub is_inside: Box<dyn Fn() -> bool>,
+}
+
+impl World {
+    pub fn new(server: Server) -> Self {
+        Self {
+            server: Arc::new(server),
+            tenants: Mutex::default(),
+            links: Mutex::default(),
+            trace: Mutex::default(),
+        }
+    }
+
+    pub fn connect(&self) -> (Locks, Arc<Link>) {
+        self.connect_over(Duration::ZERO, SECOND * self.server.dice.pick(&[10, 300]))
+    }
+
+    pub fn connect_over(&self, round_trip: Duration, timeout: Duration) -> (Locks, Arc<Link>) {
+        let (link, mut links) = (Arc::new(Link::new(self.server.clone(), round_trip)), self.links.locked());
+        let (id, seed) = (format!("client{:03}", links.len()), self.server.dice.below(u64::MAX));
+        links.push(link.clone());
+        let config = Config {
+            id: id.clone(),
+            host: "host".into(),
+            pid: 1,
+            timeout,
+            round_trip,
+            is_sharded: false,
+            seed,
+        };
+        let engine = Engine::start(link.clone(), config, None);
+        let [hosts, database, collection] = Default::default();
+        (Locks(Arc::new(Client { engine, holder: id.into(), hosts, database, collection })), link)
+    }
+
+    pub fn log(&self, line: &str) {
+        self.trace.locked().push(format!("{:?} {line}", clock::now() - Moment::ORIGIN));
+    }
+
+    pub fn check(&self, holds: bool, violation: impl FnOnce() -> String) {
+        if !holds {
+            self.server.violations.locked().push(format!(
+                "{:?} {}",
+                clock::now() - Moment::ORIGIN,
+                violation()
+            ));
+        }
+    }
+
+    /// Whoever enters must find every conflicting holder already told, and bring a higher token.
+    pub fn admit(&self, new: Tenant) {
+        let Tenant { name, token, limit, .. } = &new;
+        self.log(&format!("{token} enters {name} with limit {limit}"));
+        let mut tenants = self.tenants.locked();
+        let earlier = || tenants.iter().filter(|other| other.name == *name);
+        for other in earlier().filter(|other| other.limit != *limit || *limit == 1) {
+            self.check(!(other.is_inside)(), || format!("{token} entered {name} beside {}", other.token));
+            self.check(other.token < *token, || format!("{token} entered {name} after {}", other.token));
+        }
+        let inside = earlier().filter(|other| (other.is_inside)()).count();
+        self.check(inside < *limit as usize, || format!("{token} found {inside} inside {name}"));
+        tenants.push(new);
+    }
+
+    pub fn enter(&self, lease: &Lease, limit: u32) {
+        self.check(lease.is_held(), || format!("a body started without {lease:?}"));
+        self.check_deadline(lease);
+        let (name, token, lease) = (lease.name().to_owned(), lease.token(), lease.view());
+        self.admit(Tenant { name, token, limit, is_inside: Box::new(move || lease.is_held()) });
+    }
+
+    /// A job of some length, which sometimes fails.
+    pub async fn work(&self, lease: &Lease) -> Result<(), Error> {
+        let dice = &self.server.dice;
+        let length = dice.millis(dice.pick(&[5, 100, 4000]));
+        sleep(length / 2).await;
+        let was_held = lease.is_held();
+        self.check_deadline(lease);
+        sleep(length / 2).await;
+        self.check(was_held || !lease.is_held(), || format!("{lease:?} came back after it was lost"));
+        if dice.below(8) == 0 { Err(Error::invalid("the job failed")) } else { Ok(()) }
+    }
+
+    pub async fn hold(&self, request: LockRequest, limit: u32) -> Result<(), Error> {
+        let body = |lease| async move {
+            self.enter(&lease, limit);
+            self.work(&lease).await
+        };
+        request.run(body).await
+    }
+
+    /// Returns the trace and the violations.
+    pub fn finish(&self) -> (Vec<String>, Vec<String>) {
+        for load in self.links.locked().iter().map(|link| link.load()) {
+            self.check(load.most_in_flight <= MOST_IN_FLIGHT, || {
+                format!("a client overran its window: {load:?}")
+            });
+        }
+        (self.trace.locked().clone(), self.server.violations.locked().clone())
+    }
+
+    /// A holder's deadline must come before its lease expires, even by the slowest server's clock.
+    fn check_deadline(&self, lease: &Lease) {
+        let stored =
+            self.server.record(lease.name()).leases.into_iter().find(|stored| stored.token == lease.token());
+        let left = stored.map_or(Duration::ZERO, |stored| stored.expires_at - self.server.store.now());
+        self.check(!lease.is_held() || lease.time_to_stop() <= left, || {
+            format!("{lease:?} has only {left:?} left")
+        });
+    }
+}
