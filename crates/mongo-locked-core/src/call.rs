@@ -37,7 +37,8 @@ pub enum LeaseKind {
     Body,
     /// It is renewed until it is released or the client closes.
     Bare,
-    /// It is left to stand, and any caller that gives this owner may extend or release it.
+    /// It is left to stand, and any caller that gives this owner may extend or release it. Its caller must not
+    /// wait, since a lease that has waited has only a waiter's short term.
     Fixed { owner: Arc<str> },
 }
 
@@ -83,7 +84,7 @@ pub enum Answer {
     Marked,
     /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
     Released(Option<LossReason>),
-    /// Whether a fixed lease was taken, or whether the lease of an [`Operation`] was there to act on.
+    /// A fixed lease was taken, or whether the lease of an [`Operation`] was there to act on.
     Done(bool),
     Swept(Box<LockRecord>),
     /// The record as it stands, expired leases and all, with the server's time.

@@ -177,8 +177,8 @@ impl Error {
         self.kind() == ErrorKind::Unavailable
     }
 
-    /// Marks an outage that only a person can end, so that a call need not wait out its timeout. Leases keep
-    /// trying all the same.
+    /// Marks an outage that only a person can end, so that a call on a lease without a handle, or a read,
+    /// need not wait out its timeout. Callers that want a lock, and holders, keep trying all the same.
     #[doc(hidden)]
     pub fn lasting(mut self) -> Self {
         self.0.is_lasting = true;

@@ -97,7 +97,7 @@ impl State {
         }
     }
 
-    /// A read has shown the record. It confirms no term and proves no loss, since the primary may be stale.
+    /// A read has shown the record. It confirms no term and ends no holder's lease, since the primary may be stale.
     pub fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> Self {
         match self {
             Self::Waiting(waiting) => waiting.on_read(attempt, record),

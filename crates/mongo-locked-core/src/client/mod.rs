@@ -156,7 +156,7 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether the client will send nothing more unless it is called.
+    /// Whether the client has no request in flight and no timer.
     pub fn is_quiet(&self) -> bool {
         self.timers.is_empty() && self.queries.is_empty() && self.flow.is_quiet()
     }

@@ -3,7 +3,8 @@
 //! A request that is unanswered after its timeout is *overdue*. That alone does not repeat it, because a slow or
 //! stalled server would then get ever more work. Instead the client sends a *probe*, a write that changes nothing,
 //! one at a time. Only when the server has answered a later write is the request *lost*: its socket is dead, or one
-//! of its documents is blocked. Its jobs are then sent again. So a stall of any length costs each job one copy.
+//! of its documents is blocked. Its jobs are then sent again. Without that evidence a request is repeated only
+//! after its *deadline*, the client's `timeout`, at which the server gives it up too.
 //!
 //! Every request counts against the *window* until it is answered or cancelled, overdue and lost ones too. Part of
 //! the window is kept for holders' renewals.
@@ -200,15 +201,14 @@ impl Flow {
         }
         let last = self.probe.take();
         let overdue = self.flights.values().filter(|flight| flight.status == Status::Overdue);
-        // A request whose time has run out no longer makes anything urgent.
-        let time_left =
-            |flight: &Flight| if now < flight.needed_by { flight.needed_by - now } else { Duration::MAX };
-        let timeout = overdue.map(time_left).min().map(|time_left| {
-            let failures = last.map_or(0, |(_, probe)| probe.failures.saturating_add(1));
-            let timeout = self.round_trip.timeout(0, failures, time_left);
-            self.probe = Some((next_seq, Probe { sent: now, expires: now + timeout, failures }));
-            timeout
-        });
+        let failures = last.map_or(0, |(_, probe)| probe.failures.saturating_add(1));
+        let timeout_for = |flight: &Flight| {
+            // A request whose time has run out no longer makes anything urgent.
+            let time_left = if now < flight.needed_by { flight.needed_by - now } else { Duration::MAX };
+            self.round_trip.timeout(0, failures, time_left).max(flight.timeout)
+        };
+        let timeout = overdue.map(timeout_for).min();
+        self.probe = timeout.map(|timeout| (next_seq, Probe { sent: now, expires: now + timeout, failures }));
         (last.map(|(seq, _)| seq), timeout)
     }
 

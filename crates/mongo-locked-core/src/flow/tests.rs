@@ -239,3 +239,11 @@ fn a_client_stops_probing_a_link_that_is_only_slow() {
     });
     assert_eq!((probes_by_call[0], &probes_by_call[5..]), (1, &[0; 5][..]));
 }
+
+#[test]
+fn probes_do_not_speed_up_as_a_stall_goes_on() {
+    let mut rig = Rig::new();
+    rig.acquire(trying());
+    rig.stall(TIMEOUT);
+    assert!(probes(&rig.sent) <= 8, "{}", probes(&rig.sent));
+}

@@ -63,11 +63,13 @@ impl Lock {
     }
 
     pub fn acquire(&mut self, id: CallId, terms: Terms, context: &Context) {
+        self.forget_old_trouble();
         self.file(Claim { id, state: State::Queued(Caller::new(terms, context)) });
     }
 
     /// With `may_go_alone`, the release of a fixed lease that this client took is one write, with no look first.
     pub fn operate(&mut self, id: CallId, operation: Operation, may_go_alone: bool, context: &mut Context) {
+        self.forget_old_trouble();
         let trusted = match &operation {
             Operation::Release { owner } if may_go_alone => {
                 self.claims.iter().position(|claim| claim.state.is_trusted_lease_of(owner, context.now))
@@ -131,6 +133,13 @@ impl Lock {
 
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.claims.is_empty()
+    }
+
+    /// An idle lock sends nothing, so its last error may be hours old.
+    fn forget_old_trouble(&mut self) {
+        if self.is_idle() {
+            self.trouble = None;
+        }
     }
 
     fn states(&self) -> impl Iterator<Item = &State> + Clone {

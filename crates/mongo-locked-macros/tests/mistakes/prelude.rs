@@ -15,7 +15,7 @@ mod stand_in {
     pub mod __private {
         use std::time::Duration;
 
-        use crate::error::Error;
+        use crate::Error;
         pub(crate) use crate::probes::{self, Luggage, Returns};
 
         #[derive(Default)]

@@ -173,3 +173,14 @@ fn a_late_copy_of_its_join_does_not_bring_back_a_fixed_lease_that_expired() {
     rig.land(&stray);
     assert_eq!((&*rig.answer(claim), rig.record().leases.len()), ("true", 0));
 }
+
+#[test]
+fn an_old_refusal_is_not_blamed_for_a_new_outage() {
+    let (mut rig, _) = owner();
+    rig.operate(release());
+    refuse(&mut rig, unauthorized());
+    rig.run(Duration::from_hours(1));
+    let claim = rig.acquire(trying());
+    rig.stall(TIMEOUT);
+    assert_eq!(rig.answer(claim), "UNAVAILABLE");
+}
