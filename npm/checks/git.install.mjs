@@ -13,6 +13,7 @@ test('the example runs from a git URL, which builds the commit at HEAD', async (
   const ours = [
     'mongo-locked',
     'mongo-locked-cli',
+    'mongo-locked-core',
     'mongo-locked-duration',
     'mongo-locked-macros',
     'mongo-locked-node',

@@ -1,17 +1,17 @@
 // The classic mistakes of a lock, as edits to the core, each with the faults that should expose it.
 
-const CORE = 'crates/mongo-locked/src';
+const CORE = 'crates/mongo-locked-core/src';
 
 export const BUGS = {
   'w-1': {
-    file: `${CORE}/store/mongo/topology.rs`,
+    file: `${CORE}/wire/topology.rs`,
     replace: 'doc! { "w": "majority", "j": true }',
     with: 'doc! { "w": 1, "j": true }',
     faults: ['isolate-primary'],
     calm: '2s',
   },
   unjournaled: {
-    file: `${CORE}/store/mongo/topology.rs`,
+    file: `${CORE}/wire/topology.rs`,
     replace: 'doc! { "w": 1, "j": true }',
     with: 'doc! { "w": "majority" }',
     topology: 'standalone',
@@ -19,21 +19,21 @@ export const BUGS = {
     calm: '1s',
   },
   'deadline-from-reply': {
-    file: `${CORE}/engine/line/replies.rs`,
-    replace: 'hold.extend(Term::confirmed(lease, attempt.sent,',
-    with: 'hold.extend(Term::confirmed(lease, crate::clock::now(),',
+    file: `${CORE}/claim/hold.rs`,
+    replace: 'Term::confirmed(stored, image.attempt.sent,',
+    with: 'Term::confirmed(stored, step.now(),',
     faults: ['last-reply'],
     calm: '3s',
   },
   'client-clock': {
-    file: `${CORE}/store/mongo/write.rs`,
-    replace: 'Ok(Some("$$NOW".into()))',
-    with: 'Ok(Some(DateTime::now().into()))',
+    file: `${CORE}/wire/single.rs`,
+    replace: 'Some("$$NOW".into())',
+    with: 'Some(DateTime::now().into())',
     faults: ['skew'],
     calm: '8s',
   },
   'release-by-name': {
-    file: `${CORE}/store/mongo/pipeline.rs`,
+    file: `${CORE}/wire/pipeline.rs`,
     replace: 'let live = ',
     with: `let leaves = bson!({ "$or": [leaves, { "$and": [
         !change.leaves.is_empty(), { "$eq": ["$$this.id", { "$first": "$leases.id" }] },
