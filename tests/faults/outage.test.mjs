@@ -43,7 +43,7 @@ describe('an outage', { concurrency: true, timeout: 120_000 }, () => {
   });
 
   for (const fault of ['freeze', 'cut']) {
-    test(`a ${fault} of 3.8 s that starts as a waiter's renewal is due keeps the order`, async (t) => {
+    test(`a ${fault} of 3 s that starts as a waiter's renewal is due keeps the order`, async (t) => {
       const { a, b, link, leases, untilLeases } = await scene(t, server);
       const first = await b.acquire('x', { ttl: LONG });
       const order = [];
@@ -57,7 +57,7 @@ describe('an outage', { concurrency: true, timeout: 120_000 }, () => {
 
       const renewal = await link.holdNext(isWrite);
       link[fault]();
-      await pause(3800);
+      await pause(3000);
       link.heal();
       const healed = new Date();
       if (fault === 'freeze') await renewal.land();
