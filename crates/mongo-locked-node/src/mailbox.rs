@@ -77,8 +77,9 @@ impl Mailbox {
         Arc::new(move |report| {
             let routine =
                 matches!(report, Report::Acquired { .. } | Report::Busy { .. } | Report::Released { .. });
-            if !routine || mailbox.observed.load(Ordering::Relaxed) {
-                describe(report).into_iter().for_each(|event| mailbox.post(event));
+            let is_wanted = !routine || mailbox.observed.load(Ordering::Relaxed);
+            if is_wanted && let Some(event) = describe(report) {
+                mailbox.post(event);
             }
         })
     }

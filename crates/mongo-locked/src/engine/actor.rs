@@ -162,17 +162,24 @@ impl Actor {
     /// Carries out all that the client has to say.
     fn flush(&mut self) {
         loop {
-            if let Some(event) = self.client.poll_event() {
-                self.tell(event);
-            } else if let Some(action) = self.client.poll_action() {
-                self.act(action);
-            } else if let Some(event) = self.client.poll_event() {
-                // The timers that have just fired had only events to give.
-                self.tell(event);
-            } else {
-                return;
+            self.tell_events();
+            match self.client.poll_action() {
+                Some(action) => self.act(action),
+                // That has fired the timers, which may have had only events to give.
+                None if self.tell_events() => {}
+                None => return,
             }
         }
+    }
+
+    /// Returns whether there were any.
+    fn tell_events(&mut self) -> bool {
+        let mut had_any = false;
+        while let Some(event) = self.client.poll_event() {
+            self.tell(event);
+            had_any = true;
+        }
+        had_any
     }
 
     fn act(&mut self, action: Action) {
@@ -214,7 +221,9 @@ impl Actor {
             }
             Event::Lost(claim, reason) => drop(self.holds.remove(&claim).map(|hold| hold.end(reason))),
             Event::Closing(claim) => {
-                self.holds.get(&claim).into_iter().for_each(|hold| hold.signal_closing())
+                if let Some(hold) = self.holds.get(&claim) {
+                    hold.signal_closing();
+                }
             }
             Event::Report(report) => drop(self.observe(Some(report))),
         }
@@ -233,7 +242,9 @@ impl Actor {
             self.is_connected = !self.client.is_quiet();
             tokio::spawn(async move {
                 closed.await;
-                closers.into_iter().for_each(|closer| closer.send(()).unwrap_or_default());
+                for closer in closers {
+                    closer.send(()).unwrap_or_default();
+                }
             });
         }
     }

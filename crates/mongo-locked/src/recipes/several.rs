@@ -41,7 +41,9 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
         }
         // The first may have been lost while the last was awaited, or the process may have been paused.
         let Some(lost) = leases.iter().find(|lease| !lease.is_held()) else {
-            leases.iter().for_each(|lease| lease.start_max_hold(terms.max_hold));
+            for lease in &leases {
+                lease.start_max_hold(terms.max_hold);
+            }
             let mut placed: Vec<_> = order.iter().zip(leases).collect();
             placed.sort_by_key(|(index, _)| **index);
             return Ok(Some(Turn::new(placed.into_iter().map(|(_, lease)| lease).collect(), options)));

@@ -189,7 +189,7 @@ async fn answers(driver: Option<&Client>) {
     {
         return;
     }
-    std::future::pending().await
+    std::future::pending::<()>().await;
 }
 
 /// Closes a driver client without a word to the server.
