@@ -39,13 +39,16 @@ pub(crate) struct Mongo {
 impl Transport for Mongo {
     fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
         Box::pin(async move {
+            // The requests that led to a probe may have met a stalled server, or dead sockets.
+            if let Request::Probe(timeout) = &request {
+                self.connection().check(*timeout / 3);
+            }
             let reply = tokio::select! {
                 biased;
                 reply = self.locks.execute(&request) => reply,
                 () = self.connection().interrupted() => {
                     Err(Failure::doubtful(Error::unavailable("the connections were dead, or the primary has changed")))
                 }
-                never = self.check_while_unanswered(&request) => match never {},
             };
             // If the whole collection was dropped, its index went with it.
             if let (Request::Write(_, writes), Ok(Response::Written(outcomes))) = (&request, &reply)
@@ -80,14 +83,5 @@ impl Mongo {
         let notices =
             stream::watch(driver.database(&self.locks.database).collection(&self.locks.name), client);
         Some(notices.take_until(self.connection().interrupted()).boxed())
-    }
-
-    /// A probe that goes unanswered may have met a stalled server or a dead socket. This has that looked into.
-    async fn check_while_unanswered(&self, request: &Request) -> std::convert::Infallible {
-        if let Request::Probe(timeout) = request {
-            tokio::time::sleep(*timeout / 3).await;
-            self.connection().check(*timeout / 3);
-        }
-        std::future::pending().await
     }
 }
