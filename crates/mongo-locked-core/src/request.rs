@@ -65,7 +65,7 @@ pub enum Response {
 #[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Outcome {
     Written(Written),
-    /// The record was not as the form supposed, so nothing was written.
+    /// The record was not as the form or the change supposed, so the change was not applied.
     Missed,
     /// It may have been written, but only a [`Form::Single`] can tell what state the record is in.
     Unclear,
@@ -77,7 +77,8 @@ pub enum Outcome {
 pub enum Written {
     /// The record as this write left it.
     Exact(LockRecord),
-    /// The record as a read found it after this write. Later writes may show in it.
+    /// The record as a read found it after this write, which met the leases that it expected. Later writes may
+    /// show in it.
     ReadBack(LockRecord),
     /// The leaving lease was the only one, and the lock now has none.
     Vacated,
@@ -92,6 +93,8 @@ pub struct Failure {
     pub may_land: bool,
     /// The server's number for the error.
     pub code: Option<i32>,
+    /// The fault may lie with one document, which has stopped the rest of its batch.
+    pub may_be_one_document: bool,
 }
 
 /// A record with the server's time at which it was read.
@@ -125,11 +128,11 @@ impl Written {
 
 impl Failure {
     pub fn certain(error: Error) -> Self {
-        Self { error, may_land: false, code: None }
+        Self { error, may_land: false, code: None, may_be_one_document: false }
     }
 
     pub fn doubtful(error: Error) -> Self {
-        Self { error, may_land: true, code: None }
+        Self { may_land: true, ..Self::certain(error) }
     }
 }
 

@@ -13,6 +13,7 @@ use super::step::OwnLease;
 use super::{Attempt, Caller, Image, State, Step};
 use crate::call::{Answer, Event, Report};
 use crate::error::LossReason;
+use crate::request::Written;
 use crate::rules::change::Leave;
 use crate::rules::record::{LeaseRecord, LockRecord};
 use crate::rules::time::{Moment, ServerTime};
@@ -42,6 +43,7 @@ pub(crate) struct Overrun {
 
 /// The release of a fixed lease, while it is `Leaving`.
 pub(super) struct FixedRelease {
+    owner: Arc<str>,
     pub token: i64,
     pub time_left: Duration,
     /// A copy of its join may still be on its way. Only the client that joined can rule that out.
@@ -63,14 +65,24 @@ impl State {
         matches!((self, other), (Self::Detached(new), Self::Overrun(old)) if new.owner == old.owner)
     }
 
-    pub fn is_trusted_lease_of(&self, owner: &str, now: Moment) -> bool {
-        matches!(self, Self::Detached(lease) if *lease.owner == *owner && now + lease.margin < lease.stands_until)
+    /// Whether a release for `owner` can take this claim over, and need not look for the lease first. Either the
+    /// lease is trusted to be there, or an earlier call has stopped waiting for its release.
+    pub fn knows_lease_of(&self, owner: &str, now: Moment) -> bool {
+        match self {
+            Self::Detached(lease) => *lease.owner == *owner && now + lease.margin < lease.stands_until,
+            Self::Leaving(leaving) => {
+                leaving.unawaited_release().is_some_and(|release| *release.owner == *owner)
+            }
+            _ => false,
+        }
     }
 
-    /// Releases a fixed lease that is trusted to be there, in one write.
-    pub fn release_unchecked(self, step: &mut Step) -> Self {
-        let Self::Detached(detached) = self else { return self };
-        detached.release(false, step.context.give_up_at(), step)
+    pub fn release_known_lease(self, step: &mut Step) -> Self {
+        match self {
+            Self::Detached(detached) => detached.release(false, step.context.give_up_at(), step),
+            Self::Leaving(leaving) => leaving.awaited(step.context.give_up_at(), step),
+            other => other,
+        }
     }
 
     /// When the claim wants the record to be read.
@@ -129,8 +141,10 @@ impl Detached {
 
     /// Releases the lease for the call of this claim, which `has_checked` if it has just found it in the record.
     pub(super) fn release(self, has_checked: bool, give_up_at: Moment, step: &Step) -> State {
-        let leave = Leave { id: self.lease.id.clone(), started: true, told_of: self.told_of, remember: None };
+        let leave =
+            Leave { id: self.lease.id.clone(), started: true, told_of: self.told_of, ..Leave::default() };
         let release = FixedRelease {
+            owner: self.owner.clone(),
             token: self.lease.token,
             time_left: self.stands_until - step.now(),
             needs_bar: !self.lease.joins.is_empty(),
@@ -175,10 +189,17 @@ impl Overrun {
 
 impl FixedRelease {
     /// Releases a lease that this client did not take, for the call of this claim.
-    pub fn of_another(stored: &LeaseRecord, record: &LockRecord, give_up_at: Moment, step: &Step) -> State {
+    pub fn of_another(
+        owner: &str,
+        stored: &LeaseRecord,
+        record: &LockRecord,
+        give_up_at: Moment,
+        step: &Step,
+    ) -> State {
         let told_of = record.previous.as_ref().map(|previous| previous.token);
-        let leave = Leave { id: stored.id.clone(), started: true, told_of, remember: None };
+        let leave = Leave { id: stored.id.clone(), started: true, told_of, ..Leave::default() };
         let release = Self {
+            owner: owner.into(),
             token: stored.token,
             time_left: stored.expires_at - record.written_at,
             needs_bar: true,
@@ -197,22 +218,23 @@ impl FixedRelease {
         image: Image,
         step: &mut Step,
     ) -> State {
-        let took_it_out = self.own.as_ref().is_some_and(|own| image.record.left.contains(&own.lease.id));
-        let owner = self.own.as_ref().map(|own| own.owner.clone());
+        let is_taken_out = |own: &Detached| {
+            matches!(image.written, Written::Vacated) || image.record.left.contains(&own.lease.id)
+        };
         let mut memory =
-            self.own.filter(|_| !took_it_out).map_or(State::Ended, |own| own.end(image.record, step));
+            self.own.filter(|own| !is_taken_out(own)).map_or(State::Ended, |own| own.end(image.record, step));
         if let State::Overrun(overrun) = &mut memory {
             overrun.on_release_refused(step.now());
         }
         let released = Report::Released { lock: step.lock.clone(), token: self.token, held: self.held };
         let report = loss.is_none().then_some(released);
-        match (awaited_until, owner, &memory) {
-            (None, ..) => step.context.events.extend(report.map(Event::Report)),
+        match (awaited_until, &memory) {
+            (None, _) => step.context.events.extend(report.map(Event::Report)),
             // Somebody else had released it, and the owner may have taken the lock again since.
-            (Some(until), Some(owner), State::Ended) if loss.is_some() && self.is_unchecked => {
-                return Finding::release_in(image, owner, until);
+            (Some(until), State::Ended) if loss.is_some() && self.is_unchecked => {
+                return Finding::release_in(image, self.owner, until);
             }
-            (Some(_), ..) => step.answer(Answer::Done(loss.is_none()), report),
+            (Some(_), _) => step.answer(Answer::Done(loss.is_none()), report),
         }
         memory
     }

@@ -29,8 +29,6 @@ pub(crate) enum Part {
     Renewal,
     /// The leave of a good lease that has nothing to mark, clear or bar.
     PlainLeave,
-    /// A leave whose answer depends on exactly what the write found.
-    ExactLeave,
     Other,
 }
 

@@ -21,6 +21,8 @@ pub(crate) struct Leaving {
     /// Until when closing waits for it.
     pub(super) awaited_until: Moment,
     leaves: Copies,
+    /// A write has carried a bar on its id.
+    has_barred: bool,
     /// By when the lease has expired anyway.
     forget_at: Moment,
     /// The calls that wait for it to land, and until when.
@@ -55,7 +57,16 @@ impl Leaving {
     fn new(leave: Leave, joins: Copies, cause: Cause, ttl: Duration, step: &Step) -> Self {
         let awaited_until = step.context.give_up_at();
         let forget_at = awaited_until + ttl + JOIN_WINDOW;
-        Self { leave, joins, awaited_until, leaves: Copies::default(), forget_at, callers: Vec::new(), cause }
+        Self {
+            leave,
+            joins,
+            awaited_until,
+            leaves: Copies::default(),
+            has_barred: false,
+            forget_at,
+            callers: Vec::new(),
+            cause,
+        }
     }
 
     /// Takes out a lease that was never granted, if it is or may come to be in the record.
@@ -71,8 +82,13 @@ impl Leaving {
     }
 
     pub(super) fn release(lease: OwnLease, tenure: &Tenure, release: Release, step: &Step) -> State {
-        let leave =
-            Leave { id: lease.id, started: true, told_of: tenure.told_of, remember: release.remember };
+        let leave = Leave {
+            id: lease.id,
+            started: true,
+            told_of: tenure.told_of,
+            remember: release.remember,
+            ..Leave::default()
+        };
         let cause =
             Cause::Release { token: lease.token, held: step.now() - tenure.granted_at, loss: release.loss };
         State::Leaving(Self::new(leave, lease.joins, cause, tenure.ttl, step))
@@ -81,8 +97,22 @@ impl Leaving {
     /// For the call of this claim, which waits until `give_up_at`.
     pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, step: &Step) -> State {
         let ttl = release.time_left;
-        let leaving = Self::new(leave, Copies::default(), Cause::Fixed(Box::new(release)), ttl, step);
-        State::Leaving(Self { callers: vec![(step.claim, give_up_at)], ..leaving })
+        Self::new(leave, Copies::default(), Cause::Fixed(Box::new(release)), ttl, step)
+            .awaited(give_up_at, step)
+    }
+
+    /// Has the call of this claim wait for the leave.
+    pub(super) fn awaited(self, until: Moment, step: &Step) -> State {
+        let (awaited_until, forget_at) = (self.awaited_until.max(until), self.forget_at.max(until));
+        State::Leaving(Self { callers: vec![(step.claim, until)], awaited_until, forget_at, ..self })
+    }
+
+    /// The release of a fixed lease, if its call has given up.
+    pub(super) fn unawaited_release(&self) -> Option<&FixedRelease> {
+        match &self.cause {
+            Cause::Fixed(release) if self.callers.is_empty() => Some(release),
+            _ => None,
+        }
     }
 
     /// Whether it held to the end and leaves no mark, so that its successor has nothing to learn of it.
@@ -91,19 +121,23 @@ impl Leaving {
     }
 
     pub(super) fn part(&self) -> Part {
-        let is_plain = self.leave.told_of.is_none() && self.joins.is_empty() && self.leaves.is_empty();
-        match &self.cause {
-            Cause::Fixed(release) if release.is_unchecked => Part::ExactLeave,
-            _ if is_plain && self.has_nothing_to_tell() => Part::PlainLeave,
-            _ => Part::Other,
-        }
+        let is_good = match &self.cause {
+            Cause::Fixed(release) => release.is_unchecked,
+            _ => self.has_nothing_to_tell(),
+        };
+        let is_plain = is_good && self.leave.told_of.is_none() && !self.needs_bar() && self.leaves.is_empty();
+        if is_plain { Part::PlainLeave } else { Part::Other }
     }
 
     pub(super) fn add_to(&mut self, change: &mut Change) {
+        let is_thought_held = matches!(self.cause, Cause::Release { loss: None, .. } | Cause::Fixed(_));
+        change
+            .leaves
+            .push(Leave { expects_lease: is_thought_held && self.leaves.is_empty(), ..self.leave.clone() });
         self.leaves.add(change.seq);
-        change.leaves.push(self.leave.clone());
-        if !self.joins.is_empty() || matches!(&self.cause, Cause::Fixed(release) if release.needs_bar) {
+        if self.needs_bar() {
             change.bars.push(self.leave.id.clone());
+            self.has_barred = true;
         }
     }
 
@@ -164,14 +198,19 @@ impl Leaving {
 
     /// Why the lease had been lost before this leave, if it had.
     fn loss_shown_by(&self, image: Image, token: i64) -> Option<LossReason> {
-        // Finding the lease gone proves nothing if another copy of the leave, or a later write, may have come between.
-        let has_vanished = self.leaves.is_empty()
-            && match image.written {
-                Written::Exact(record) => !record.left.contains(&self.leave.id),
-                Written::Missing => true,
-                Written::ReadBack(_) | Written::Vacated => false,
-            };
+        let id = &self.leave.id;
+        let has_vanished = match image.written {
+            Written::Exact(record) if record.left.contains(id) => false,
+            // Another copy of this leave may have taken it out. But a bar that is not ours shows another client's hand.
+            _ if !self.leaves.is_empty() => !self.has_barred && image.record.bars(id),
+            Written::Exact(_) | Written::Missing => true,
+            Written::ReadBack(_) | Written::Vacated => false,
+        };
         image.record.fate_of(token).or(has_vanished.then_some(LossReason::Removed))
+    }
+
+    fn needs_bar(&self) -> bool {
+        !self.joins.is_empty() || matches!(&self.cause, Cause::Fixed(release) if release.needs_bar)
     }
 
     /// There is nothing to undo once every copy of the join is known to have failed.

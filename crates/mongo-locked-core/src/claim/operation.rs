@@ -144,10 +144,12 @@ fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option
         Some(_overrun) => None,
         None => record.holders().iter().find(|lease| lease.owner.as_deref() == Some(owner)),
     }?;
-    // Of two releases, only the first has a lease to release.
-    let is_leaving =
-        states.any(|state| matches!(state, State::Leaving(leaving) if leaving.leave.id == stored.id));
-    (!is_leaving).then_some(stored)
+    // Of two releases, only the first has a lease to release. And nobody can mean a lease before hearing of its grant.
+    let is_coming_or_going = states.any(|state| match state {
+        State::Leaving(leaving) => leaving.leave.id == stored.id,
+        other => other.waiting_lease() == Some(&stored.id),
+    });
+    (!is_coming_or_going).then_some(stored)
 }
 
 fn release(
@@ -161,7 +163,7 @@ fn release(
     let Some(memory) =
         others.iter_mut().map(|claim| &mut claim.state).find(|state| state.is_memory_of(owner))
     else {
-        return stored.map(|stored| FixedRelease::of_another(stored, record, give_up_at, step));
+        return stored.map(|stored| FixedRelease::of_another(owner, stored, record, give_up_at, step));
     };
     if let State::Overrun(overrun) = memory {
         overrun.on_release_refused(step.now());

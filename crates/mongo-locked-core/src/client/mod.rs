@@ -13,7 +13,7 @@ use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
 use crate::flow::{Class, Flow, Job, Kind};
 use crate::lock::Lock;
-use crate::request::{Form, Notice, Request, Seq};
+use crate::request::{Notice, Request, Seq};
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -114,7 +114,7 @@ impl Client {
     /// The holder has found by its own clock that its deadline has passed, so no renewal can revive its lease.
     pub fn lose(&mut self, claim: CallId, name: &Name, reason: LossReason) {
         self.update(name, |lock, context| {
-            lock.step_one(claim, context, |state, step| state.lose(reason, step))
+            lock.step_one(claim, context, |state, step| state.lose(reason, step));
         });
     }
 
@@ -124,8 +124,7 @@ impl Client {
     }
 
     pub fn operate(&mut self, call: CallId, name: &Name, operation: Operation) {
-        let may_go_alone = self.flow.has_room(Kind::Write(Form::Single).into());
-        self.start(call, name, |lock, context| lock.operate(call, operation, may_go_alone, context));
+        self.start(call, name, |lock, context| lock.operate(call, operation, context));
     }
 
     pub fn query(&mut self, call: CallId, query: Query) {

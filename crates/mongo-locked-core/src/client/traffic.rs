@@ -7,7 +7,7 @@ use crate::claim::Attempt;
 use crate::context::Context;
 use crate::error::Error;
 use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
-use crate::lock::Lock;
+use crate::lock::{Batch, Lock};
 use crate::request::{Failure, Outcome, Reply, Request, Response, Seq};
 use crate::rules::record::LockRecord;
 
@@ -29,8 +29,9 @@ impl Client {
                     Ok(_) => vec![Outcome::Failed(Failure::doubtful(Error::unanswered())); jobs.len()],
                     Err(failure) => vec![Outcome::Failed(failure); jobs.len()],
                 };
+                let batch = Batch { size: jobs.len(), jitter };
                 for (job, outcome) in jobs.iter().zip(outcomes) {
-                    self.update_job(job, |lock, context| lock.on_outcome(attempt, outcome, jitter, context));
+                    self.update_job(job, |lock, context| lock.on_outcome(attempt, outcome, batch, context));
                 }
             }
             (Kind::Read, Ok(Response::Read(records))) => {
@@ -44,7 +45,7 @@ impl Client {
             // The waiters' renewals will find out what is wrong.
             (Kind::Read, _) => {}
             (Kind::Inspect | Kind::Scan, reply) => {
-                self.queries.on_reply(&jobs, reply, jitter, &mut self.context)
+                self.queries.on_reply(&jobs, reply, jitter, &mut self.context);
             }
         }
     }

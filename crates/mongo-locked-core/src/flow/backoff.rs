@@ -53,9 +53,13 @@ impl Retry {
         self.failures = self.failures.saturating_add(1);
     }
 
-    /// One blocked document stalls its whole batch. Quartering the batch finds it in a few rounds.
     pub fn after_loss(&mut self, batch_size: usize) {
         self.failures = self.failures.saturating_add(1);
+        self.split(batch_size);
+    }
+
+    /// One document that is blocked or refused stops its whole batch. Quartering the batch finds it in a few rounds.
+    pub fn split(&mut self, batch_size: usize) {
         self.batch_limit = batch_size.div_ceil(4);
     }
 }

@@ -115,11 +115,6 @@ impl Flow {
         &mut self.traffic.entry(class).or_default().queue
     }
 
-    /// Whether one more job of this class would be sent at once.
-    pub fn has_room(&self, class: Class) -> bool {
-        self.traffic.get(&class).is_none_or(|traffic| traffic.awaited() + traffic.queue.len() < 8)
-    }
-
     /// The request to send next. Urgent ones go first, and then the class with the fewest in flight.
     pub fn next_opening(&self) -> Option<Opening> {
         let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };

@@ -20,6 +20,7 @@ mod reply;
 use self::local_queue::LocalQueue;
 use self::plan::Guess;
 use self::poll::View;
+pub(crate) use self::reply::Batch;
 use self::reply::Trouble;
 use crate::call::{Answer, CallId, Event, Operation, Release, Terms};
 use crate::claim::{Caller, Claim, Health, State, Step};
@@ -67,17 +68,16 @@ impl Lock {
         self.file(Claim { id, state: State::Queued(Caller::new(terms, context)) });
     }
 
-    /// With `may_go_alone`, the release of a fixed lease that this client took is one write, with no look first.
-    pub fn operate(&mut self, id: CallId, operation: Operation, may_go_alone: bool, context: &mut Context) {
+    pub fn operate(&mut self, id: CallId, operation: Operation, context: &mut Context) {
         self.forget_old_trouble();
-        let trusted = match &operation {
-            Operation::Release { owner } if may_go_alone => {
-                self.claims.iter().position(|claim| claim.state.is_trusted_lease_of(owner, context.now))
+        let known = match &operation {
+            Operation::Release { owner } => {
+                self.states().position(|state| state.knows_lease_of(owner, context.now))
             }
             _ => None,
         };
-        match trusted.map(|index| self.claims.remove(index)) {
-            Some(memory) => self.step(vec![Claim { id, ..memory }], context, State::release_unchecked),
+        match known.map(|index| self.claims.remove(index)) {
+            Some(claim) => self.step(vec![Claim { id, ..claim }], context, State::release_known_lease),
             None => self.file(Claim { id, state: State::start(operation, context) }),
         }
     }

@@ -22,6 +22,16 @@ pub(super) enum Guess {
     Irregular,
 }
 
+impl Guess {
+    /// Each miss leads to a form that supposes less, and the last of them cannot miss.
+    pub fn after_miss(self) -> Self {
+        match self {
+            Self::NoLease | Self::OneLease => Self::Contended,
+            Self::Contended | Self::Irregular => Self::Irregular,
+        }
+    }
+}
+
 impl Lock {
     /// The class of the write that the lock wants to send now, if it wants to.
     pub fn next_write(&self, now: Moment) -> Option<Class> {
@@ -63,7 +73,6 @@ impl Lock {
         let parts: Vec<Part> = self.states().filter_map(State::part).collect();
         match (entrants, &parts[..], self.guess) {
             (.., Guess::Irregular) => Form::Single,
-            _ if parts.contains(&Part::ExactLeave) => Form::Single,
             ([(_, caller)], [], Guess::NoLease) if !caller.terms.yields_to_mark => Form::Join,
             ([], [Part::PlainLeave], Guess::OneLease) => Form::Leave,
             ([], [_, ..], _) if parts.iter().all(|part| *part == Part::Renewal) => Form::Renewal,

@@ -22,23 +22,33 @@ pub(super) struct Trouble {
     retry: Retry,
 }
 
+/// What the writes of one request have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub size: usize,
+    /// They back off alike, so that their retries share a request again.
+    pub jitter: f64,
+}
+
 impl Lock {
-    /// `jitter` is the same for all writes of a request, so that their retries share one again.
-    pub fn on_outcome(&mut self, attempt: Attempt, outcome: Outcome, jitter: f64, context: &mut Context) {
+    pub fn on_outcome(&mut self, attempt: Attempt, outcome: Outcome, batch: Batch, context: &mut Context) {
         let was_awaited = self.in_flight.take_if(|seq| *seq == attempt.seq).is_some();
         match outcome {
             Outcome::Written(written) => self.on_written(attempt, written, context),
             Outcome::Missed => {
-                self.guess = Guess::Contended;
+                self.guess = self.guess.after_miss();
                 self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
             }
             Outcome::Unclear => self.guess = Guess::Irregular,
-            Outcome::Failed(Failure { error, may_land, .. }) => {
+            Outcome::Failed(Failure { error, may_land, may_be_one_document, .. }) => {
                 if !may_land {
                     self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
                 }
                 if was_awaited {
-                    self.on_failed(&error, jitter, context);
+                    self.on_failed(&error, batch.jitter, context);
+                    if may_be_one_document {
+                        self.trouble().retry.split(batch.size);
+                    }
                 }
                 // Unless a later write has landed since, this is the latest news of the server.
                 if let Some(trouble) = &mut self.trouble {

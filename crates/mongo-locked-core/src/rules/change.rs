@@ -59,6 +59,8 @@ pub struct Leave {
     pub told_of: Option<i64>,
     /// Marks a success of `once`, to be remembered this long after its start.
     pub remember: Option<Duration>,
+    /// Its caller has to be told if the lease has gone already. A write whose reply cannot show that must miss instead.
+    pub expects_lease: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -81,6 +83,11 @@ impl Change {
             Some(other) => other.term = other.term.max(renewal.term),
             None => self.renewals.push(renewal),
         }
+    }
+
+    /// The leases that the write is [expected](Leave::expects_lease) to find.
+    pub fn expected_leases(&self) -> impl Iterator<Item = &LeaseId> {
+        self.leaves.iter().filter(|leave| leave.expects_lease).map(|leave| &leave.id)
     }
 
     /// The leave that marks a success. `once` is exclusive, so there is at most one.

@@ -3,7 +3,7 @@
 //! The commands for joins, leaves and renewals are *shortcuts*: each changes a document only where it does what the
 //! general write would. A lock that a shortcut misses goes back to the client, which sends a general write for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bson::{Bson, Document, doc};
 
@@ -13,7 +13,7 @@ use super::{Collection, Server, Topology, failure, locked, pipeline, strings};
 use crate::error::Error;
 use crate::request::{Failure, Form, Outcome, Write, Written};
 use crate::rules::change::Change;
-use crate::rules::record::{LockRecord, Name};
+use crate::rules::record::{LeaseId, LockRecord, Name};
 use crate::rules::time::{ClockSample, ServerTime};
 use crate::rules::timeline::insert_stamp;
 
@@ -47,7 +47,7 @@ impl<S: Server> Collection<S> {
         match form {
             Form::Join => forecast.count_joins(1, modified.is_new.into()),
             Form::Leave => {
-                forecast.expects_waiter = modified.written.record().is_some_and(|r| !r.leases.is_empty())
+                forecast.expects_waiter = modified.written.record().is_some_and(|r| !r.leases.is_empty());
             }
             Form::Renewal | Form::Single | Form::General => {}
         }
@@ -55,11 +55,15 @@ impl<S: Server> Collection<S> {
     }
 
     async fn write_general(&self, writes: &[Write]) -> Outcomes {
-        let statement = |Write { name, change }: &Write| {
-            doc! { "q": ours(&**name), "u": pipeline::of_change(change, "$$NOW".into()), "upsert": change.creates() }
-        };
-        let reply = self.update(writes.iter().map(statement).collect()).await?;
-        self.read_back(writes, &reply, Outcome::Unclear).await
+        let reply = self.update(writes.iter().map(general_statement).collect()).await?;
+        let mut outcomes = self.read_back(writes, &reply).await?;
+        let created = upserted(&reply);
+        for (index, (Write { change, .. }, outcome)) in writes.iter().zip(&mut outcomes).enumerate() {
+            if change.expected_leases().next().is_some() && created.contains(&index) {
+                *outcome = if change.joins.is_empty() { Outcome::Missed } else { Outcome::Unclear };
+            }
+        }
+        Ok(outcomes)
     }
 
     async fn join_first(&self, writes: &[Write]) -> Outcomes {
@@ -74,8 +78,8 @@ impl<S: Server> Collection<S> {
             })
         });
         let reply = self.update(statements.collect()).await?;
-        locked(&self.forecast).count_joins(writes.len(), reply.get_array("upserted").map_or(0, Vec::len));
-        self.read_back(writes, &reply, Outcome::Missed).await
+        locked(&self.forecast).count_joins(writes.len(), upserted(&reply).len());
+        self.read_back(writes, &reply).await
     }
 
     async fn renew_together(&self, writes: &[Write]) -> Outcomes {
@@ -83,7 +87,7 @@ impl<S: Server> Collection<S> {
         let seq = writes.first().map_or(0, |write| write.change.seq);
         let update = pipeline::of_change(&Change { seq, renewals, ..Change::default() }, "$$NOW".into());
         let reply = self.update_together(ours(any_name_in(writes)), update, true).await?;
-        self.read_back(writes, &reply, Outcome::Unclear).await
+        self.read_back(writes, &reply).await
     }
 
     async fn leave_last(&self, writes: &[Write]) -> Outcomes {
@@ -98,15 +102,8 @@ impl<S: Server> Collection<S> {
             locked(&self.forecast).expects_waiter = writes.len() == 1;
             return Ok(vec![Outcome::Missed; writes.len()]);
         }
-        // The reply does not say which were missed, but those still have their leases.
-        let mut outcomes = self.read_back(writes, &reply, Outcome::Unclear).await?;
-        for (Write { change, .. }, outcome) in writes.iter().zip(&mut outcomes) {
-            let is_stored =
-                |record: &LockRecord| change.leaves.iter().any(|leave| record.lease(&leave.id).is_some());
-            if matches!(outcome, Outcome::Written(Written::ReadBack(record)) if is_stored(record)) {
-                *outcome = Outcome::Missed;
-            }
-        }
+        let mut outcomes = self.read_back(writes, &reply).await?;
+        find_missed_leaves(writes, &mut outcomes, modified);
         Ok(outcomes)
     }
 
@@ -166,7 +163,7 @@ impl<S: Server> Collection<S> {
             self.durably(doc! { "update": &self.name, "updates": statements, "ordered": false }).await?;
         // After some errors, such as a step-down, the server skips the rest without listing them.
         match failure::of_statements(&reply).into_values().find(|failure| failure.error.is_transient()) {
-            Some(failure) => Err(failure),
+            Some(failure) => Err(failure::of_batch(failure)),
             None => Ok(reply),
         }
     }
@@ -181,15 +178,15 @@ impl<S: Server> Collection<S> {
         let statement = doc! { "q": filter, "u": update, "multi": multi };
         let reply = self.durably(doc! { "update": &self.name, "updates": [statement] }).await?;
         match failure::of_statements(&reply).into_values().next() {
-            // It may have changed some documents before it failed.
-            Some(failure) => Err(Failure::doubtful(failure.error)),
+            Some(failure) if multi => Err(failure::of_batch(failure)),
+            Some(failure) => Err(failure),
             None => Ok(reply),
         }
     }
 
     /// An `update` reports only counts and errors, so a read has to show what it did. An upsert whose filter
-    /// matched nothing fails on `_id`, and has the outcome `unmatched`.
-    async fn read_back(&self, writes: &[Write], reply: &Document, unmatched: Outcome) -> Outcomes {
+    /// matched nothing fails on `_id`, and has missed.
+    async fn read_back(&self, writes: &[Write], reply: &Document) -> Outcomes {
         let mut errors = failure::of_statements(reply);
         let applied = writes.iter().enumerate().filter(|(index, _)| !errors.contains_key(index));
         let mut records: HashMap<Name, LockRecord> = HashMap::new();
@@ -199,13 +196,52 @@ impl<S: Server> Collection<S> {
         }
         let outcome =
             |(index, write): (usize, &Write)| match (errors.remove(&index), records.remove(&write.name)) {
-                (Some(failure), _) if failure::is_duplicate_key(&failure) => unmatched.clone(),
+                (Some(failure), _) if failure::is_duplicate_key(&failure) => Outcome::Missed,
                 (Some(failure), _) => Outcome::Failed(failure),
                 (None, Some(record)) => Outcome::Written(Written::ReadBack(record)),
                 (None, None) => Outcome::Unclear,
             };
         Ok(writes.iter().enumerate().map(outcome).collect())
     }
+}
+
+/// A statement that expects leases is an upsert, since only then does the reply say which filters matched nothing.
+fn general_statement(Write { name, change }: &Write) -> Document {
+    let has_lease = |id: &LeaseId| doc! { "leases": { "$elemMatch": { "id": &**id } } };
+    let expected: Vec<Document> = change.expected_leases().map(has_lease).collect();
+    let upsert = change.creates() || !expected.is_empty();
+    let mut filter = ours(&**name);
+    filter.extend((!expected.is_empty()).then(|| ("$and".to_owned(), expected.into())));
+    doc! { "q": filter, "u": pipeline::of_change(change, "$$NOW".into()), "upsert": upsert }
+}
+
+/// Sorts out a batch of last leaves of which only `modified` were applied. The reply does not say which.
+fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Option<usize>) {
+    let (mut surely_applied, mut doubtful) = (0, Vec::new());
+    for (Write { change, .. }, outcome) in writes.iter().zip(outcomes) {
+        let record = if let Outcome::Written(written) = &*outcome { written.record() } else { None };
+        match record.zip(change.leaves.first()) {
+            Some((record, leave)) if record.lease(&leave.id).is_some() => *outcome = Outcome::Missed,
+            // Another client that takes a lease out also bars it.
+            Some((record, leave)) if record.left.contains(&leave.id) && !record.bars(&leave.id) => {
+                surely_applied += 1;
+            }
+            // Its lease had gone already, or a later write has covered the traces.
+            _ => doubtful.push(outcome),
+        }
+    }
+    if modified != Some(surely_applied + doubtful.len()) {
+        let verdict = if modified == Some(surely_applied) { Outcome::Missed } else { Outcome::Unclear };
+        for outcome in doubtful {
+            *outcome = verdict.clone();
+        }
+    }
+}
+
+/// The indexes of the statements that made a document.
+fn upserted(reply: &Document) -> HashSet<usize> {
+    let entries = reply.get_array("upserted").into_iter().flatten().filter_map(Bson::as_document);
+    entries.filter_map(|entry| count(entry, "index")).collect()
 }
 
 fn any_name_in(writes: &[Write]) -> Bson {

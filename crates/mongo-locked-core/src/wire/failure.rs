@@ -72,6 +72,12 @@ pub(super) fn of_statements(reply: &Document) -> BTreeMap<usize, Failure> {
     errors.filter_map(indexed).collect()
 }
 
+/// An error that stopped a batch partway. It refuses no lock for good, since it may be about another's document.
+pub(super) fn of_batch(Failure { error, .. }: Failure) -> Failure {
+    let error = if error.is_transient() { error } else { Error::unavailable(error) };
+    Failure { may_be_one_document: true, ..Failure::doubtful(error) }
+}
+
 pub(super) fn of_write_concern(error: &Document) -> Failure {
     let cause = error.get_str("errmsg").unwrap_or_default();
     Failure::doubtful(Error::unavailable(format_args!(

@@ -154,6 +154,9 @@ impl Server {
                     let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
                     !matches!(leases, [only] if only.id == change.leaves[0].id && only.revoked.is_none())
                 }
+                (Form::General, record) if is_batch => change
+                    .expected_leases()
+                    .any(|id| record.as_ref().is_none_or(|record| record.lease(id).is_none())),
                 _ => false,
             };
             if misses {

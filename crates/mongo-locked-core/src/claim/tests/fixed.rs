@@ -129,6 +129,43 @@ fn a_release_that_finds_its_lease_released_goes_on_to_the_owners_next() {
 }
 
 #[test]
+fn a_repeated_release_goes_on_to_the_owners_next_lease_only_if_another_client_released_the_first() {
+    for is_released_elsewhere in [true, false] {
+        let (mut rig, _) = owner();
+        let call = rig.operate(release());
+        let first_copy = rig.intercept();
+        if is_released_elsewhere {
+            perform(&mut rig.another(), release());
+        } else {
+            rig.land(&first_copy);
+        }
+        take(&mut rig.another());
+        rig.cut(&first_copy);
+        rig.run(SECOND);
+        assert_eq!((&*rig.answer(call), rig.record().leases.is_empty()), ("true", is_released_elsewhere));
+    }
+}
+
+#[test]
+fn a_release_does_not_take_the_lease_of_a_later_call() {
+    let mut rig = Rig::new();
+    let calls = [rig.operate(release()), rig.acquire(fixed())];
+    rig.serve();
+    assert_eq!(calls.map(|call| rig.answer(call)), ["false", "true"]);
+    assert_eq!(rig.record().leases.len(), 1);
+}
+
+#[test]
+fn a_release_that_is_tried_again_after_an_outage_is_true() {
+    let (mut rig, _) = owner();
+    let first = rig.operate(release());
+    rig.stall(TIMEOUT);
+    let second = rig.operate(release());
+    rig.run(SECOND * 2);
+    assert_eq!([first, second].map(|call| rig.answer(call)), ["UNAVAILABLE", "true"]);
+}
+
+#[test]
 fn a_lease_that_any_client_extended_can_be_released_after_its_first_term() {
     for is_own in [true, false] {
         let (mut rig, _) = owner();

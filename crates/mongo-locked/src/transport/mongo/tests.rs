@@ -38,8 +38,15 @@ fn join() -> impl Strategy<Value = Join> {
 }
 
 fn leave() -> impl Strategy<Value = Leave> {
-    (id(), any::<bool>(), weighted(0.5, 0..8_i64), weighted(0.3, term()))
-        .prop_map(|(id, started, told_of, remember)| Leave { id, started, told_of, remember })
+    (id(), any::<bool>(), weighted(0.5, 0..8_i64), weighted(0.3, term()), any::<bool>()).prop_map(
+        |(id, started, told_of, remember, expects_lease)| Leave {
+            id,
+            started,
+            told_of,
+            remember,
+            expects_lease,
+        },
+    )
 }
 
 fn renewals() -> impl Strategy<Value = Vec<Renew>> {
@@ -161,7 +168,10 @@ fn every_form_of_write_agrees_with_the_rules() {
             let outcomes = runtime.block_on(write(&store, form, &names[batch.clone()], &change));
             for (index, outcome) in batch.zip(outcomes) {
                 let (model, stored) = (&mut models[index], runtime.block_on(stored(&store, &names[index])));
-                // A batch of leaves also counts as written where the lease had gone already.
+                let meets_expectations = change
+                    .expected_leases()
+                    .all(|id| model.as_ref().is_some_and(|model| model.lease(id).is_some()));
+                // A lease that left in the last write cannot be told from one that leaves in this.
                 let is_moot = form == Form::Leave && stored == *model;
                 match (&outcome, &stored) {
                     (Outcome::Written(written), Some(stored)) => {
@@ -172,13 +182,23 @@ fn every_form_of_write_agrees_with_the_rules() {
                                 .iter()
                                 .all(|leave| form != Form::Leave || stored.lease(&leave.id).is_none())
                         );
+                        prop_assert!(meets_expectations || !matches!(written, Written::ReadBack(_)));
                         if !is_moot {
                             change.apply(model.get_or_insert_default(), stored.written_at);
                         }
                     }
-                    (Outcome::Missed, _) => prop_assert!(matches!(form, Form::Join | Form::Leave)),
+                    // An upsert that has found no document, and so none of the leases that it expected.
+                    (Outcome::Missed | Outcome::Unclear, Some(stored))
+                        if model.is_none() && !meets_expectations =>
+                    {
+                        change.apply(model.insert(LockRecord::default()), stored.written_at);
+                    }
+                    (Outcome::Missed, _) => {
+                        prop_assert!(matches!(form, Form::Join | Form::Leave) || !meets_expectations);
+                    }
+                    (Outcome::Unclear, _) if is_moot => {}
                     (Outcome::Unclear | Outcome::Written(Written::Missing), None) => {
-                        prop_assert!(!change.creates())
+                        prop_assert!(!change.creates());
                     }
                     _ => prop_assert!(false, "{outcome:?}"),
                 }
