@@ -45,6 +45,12 @@ describe('in a batch', { timeout: 300_000 }, () => {
     assert.ok(link.commands.length <= 10, `${link.commands.length} commands`);
   });
 
+  test('calls on locks that have no document share commands', async (t) => {
+    const { a, link } = await crowdedScene(t);
+    assert.ok(!(await releaseFixed(a)).some(Boolean));
+    assert.ok(link.commands.length <= 30, `${link.commands.length} commands`);
+  });
+
   test('a fixed lease that was released elsewhere is not released again', async (t) => {
     const { a, b } = await crowdedScene(t);
     await takeFixed(a);

@@ -36,7 +36,7 @@ pub struct Write {
 pub enum Form {
     /// The plain leave of what is thought to be the lock's only lease.
     Leave,
-    /// Renewals and nothing else.
+    /// Renewals, if any, and nothing else.
     Renewal,
     /// One join to a lock that is thought to have no leases.
     Join,

@@ -26,6 +26,7 @@ pub(crate) struct Image<'a> {
 /// What a claim adds to a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
+    /// At most a renewal. A claim that only needs a fresh record adds nothing.
     Renewal,
     /// The leave of a good lease that has nothing to mark, clear or bar.
     PlainLeave,

@@ -207,9 +207,9 @@ impl State {
     /// What the claim would add to a write, if one were sent.
     pub fn part(&self) -> Option<Part> {
         match self {
-            Self::Waiting(_) | Self::Holding(_) => Some(Part::Renewal),
+            Self::Waiting(_) | Self::Holding(_) | Self::Finding(_) => Some(Part::Renewal),
             Self::Leaving(leaving) => Some(leaving.part()),
-            Self::Joining(_) | Self::Finding(_) | Self::Amending(_) => Some(Part::Other),
+            Self::Joining(_) | Self::Amending(_) => Some(Part::Other),
             Self::Queued(_) | Self::Lost(_) | Self::Detached(_) | Self::Overrun(_) | Self::Ended => None,
         }
     }

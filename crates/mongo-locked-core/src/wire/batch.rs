@@ -189,7 +189,7 @@ impl<S: Server> Collection<S> {
     async fn read_back(&self, writes: &[Write], reply: &Document) -> Outcomes {
         let mut errors = failure::of_statements(reply);
         let applied = writes.iter().enumerate().filter(|(index, _)| !errors.contains_key(index));
-        let mut records: HashMap<Name, LockRecord> = HashMap::new();
+        let mut records: HashMap<Name, Option<LockRecord>> = HashMap::new();
         if errors.len() < writes.len() {
             let read = self.read(applied.map(|(_, write)| &write.name), Some(reply)).await;
             records.extend(read.map_err(|failure| Failure::doubtful(failure.error))?);
@@ -198,8 +198,9 @@ impl<S: Server> Collection<S> {
             |(index, write): (usize, &Write)| match (errors.remove(&index), records.remove(&write.name)) {
                 (Some(failure), _) if failure::is_duplicate_key(&failure) => Outcome::Missed,
                 (Some(failure), _) => Outcome::Failed(failure),
-                (None, Some(record)) => Outcome::Written(Written::ReadBack(record)),
-                (None, None) => Outcome::Unclear,
+                (None, Some(Some(record))) => Outcome::Written(Written::ReadBack(record)),
+                (None, None) if !write.change.creates() => Outcome::Written(Written::Missing),
+                (None, _) => Outcome::Unclear,
             };
         Ok(writes.iter().enumerate().map(outcome).collect())
     }
@@ -226,6 +227,7 @@ fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Opti
             Some((record, leave)) if record.left.contains(&leave.id) && !record.bars(&leave.id) => {
                 surely_applied += 1;
             }
+            None if matches!(outcome, Outcome::Written(Written::Missing)) => {}
             // Its lease had gone already, or a later write has covered the traces.
             _ => doubtful.push(outcome),
         }

@@ -68,7 +68,10 @@ impl<S: Server> Collection<S> {
     pub async fn execute(&self, request: &Request) -> Reply {
         Ok(match request {
             Request::Write(form, writes) => Response::Written(self.write(*form, writes).await?),
-            Request::Read(names) => Response::Read(self.read(names.iter(), None).await?),
+            Request::Read(names) => {
+                let found = self.read(names.iter(), None).await?.into_iter();
+                Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())
+            }
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
             Request::Probe(timeout) => {

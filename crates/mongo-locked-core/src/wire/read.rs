@@ -11,16 +11,16 @@ use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::millis;
 
 impl<S: Server> Collection<S> {
-    /// Missing and unreadable records are left out. With the reply to a write as `after`, the read shows that write
+    /// Missing records are left out, and unreadable ones are `None`. With the reply to a write as `after`, the read shows that write
     /// even if another server has become the primary since.
     pub(super) async fn read<'a>(
         &self,
         names: impl Iterator<Item = &'a Name>,
         after: Option<&Document>,
-    ) -> Result<Vec<(Name, LockRecord)>, Failure> {
+    ) -> Result<Vec<(Name, Option<LockRecord>)>, Failure> {
         let find = doc! { "find": &self.name, "filter": { "_id": { "$in": strings(names) } }, "batchSize": i32::MAX };
         let documents = self.committed(find, after.and_then(|reply| reply.get("operationTime"))).await?;
-        let parse = |document| Some((document::name(document)?, document::parse(document).ok()?));
+        let parse = |document| Some((document::name(document)?, document::parse(document).ok()));
         Ok(documents.iter().filter_map(parse).collect())
     }
 

@@ -52,8 +52,9 @@ impl Transport for Mongo {
             };
             // If the whole collection was dropped, its index went with it.
             if let (Request::Write(_, writes), Ok(Response::Written(outcomes))) = (&request, &reply)
-                && let ([write], [Outcome::Written(Written::Missing)]) = (&writes[..], &outcomes[..])
-                && !write.change.renewals.is_empty()
+                && writes.iter().zip(outcomes).any(|(write, outcome)| {
+                    matches!(outcome, Outcome::Written(Written::Missing)) && !write.change.renewals.is_empty()
+                })
             {
                 self.restore_index();
             }
