@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Job;
+use super::allowance::Allowance;
 use crate::request::Form;
 
 /// Only jobs of one class share a request. Classes do not queue behind each other.
@@ -19,6 +20,13 @@ pub(crate) enum Kind {
     Read,
     Inspect,
     Scan,
+}
+
+impl Class {
+    /// Whether the allowance applies. These forms cost the server a statement for each lock.
+    pub(super) fn is_rationed(self) -> bool {
+        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join | Form::General))
+    }
 }
 
 impl From<Kind> for Class {
@@ -48,6 +56,8 @@ pub(super) struct Traffic {
     /// Requests that were for one job by choice.
     lone: usize,
     batches: usize,
+    /// The jobs in all of those.
+    jobs: usize,
     /// The size of the largest recent batch, fading with each later one.
     recent_batch: usize,
 }
@@ -64,14 +74,16 @@ impl Traffic {
         self.lone + self.batches
     }
 
-    pub fn opening(&self, class: Class, is_sharded: bool) -> Option<Opening> {
+    pub fn opening(&self, class: Class, is_sharded: bool, allowance: Allowance) -> Option<Opening> {
         let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
+        let room = if class.is_rationed() { allowance.room_beside(self.jobs) } else { usize::MAX };
         // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
         let wanting = if batches == 0 { 1 } else { self.queue.len() };
         let size = match () {
-            () if self.queue.is_empty() => return None,
+            () if self.queue.is_empty() || room == 0 => return None,
             () if self.lone + wanting <= lone => 1,
-            () if self.batches < batches => batch_size,
+            // A size of one would make it a lone request.
+            () if self.batches < batches => batch_size.min(room.max(2)),
             () => return None,
         };
         Some(Opening { class, size })
@@ -79,11 +91,13 @@ impl Traffic {
 
     pub fn enter(&mut self, opening: Opening, jobs: usize) {
         *self.count(opening) += 1;
+        self.jobs += jobs;
         self.recent_batch = jobs.max(self.recent_batch * 7 / 8);
     }
 
-    pub fn exit(&mut self, opening: Opening) {
+    pub fn exit(&mut self, opening: Opening, jobs: usize) {
         *self.count(opening) -= 1;
+        self.jobs -= jobs;
     }
 
     fn count(&mut self, opening: Opening) -> &mut usize {
@@ -97,10 +111,10 @@ impl Traffic {
             Kind::Write(Form::Join | Form::Renewal | Form::General) if is_sharded => {
                 limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
             }
-            // In a crowd, a second request would only make both batches smaller, until the first is full.
+            // In a crowd, a second request would only make both batches smaller, until they are large.
             Kind::Write(Form::Join | Form::Leave) => {
                 let batch_size = if kind == Kind::Write(Form::Join) { 256 } else { 1000 };
-                let is_crowd = self.recent_batch > 4 && self.queue.len() < 256;
+                let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < 256;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.

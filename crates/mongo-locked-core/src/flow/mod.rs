@@ -8,7 +8,10 @@
 //!
 //! Every request counts against the *window* until it is answered or cancelled, overdue and lost ones too. Part of
 //! the window is kept for holders' renewals.
+//!
+//! After trouble, joins and general writes start again slowly, within an [`Allowance`].
 
+mod allowance;
 pub mod backoff;
 mod batching;
 mod round_trip;
@@ -18,6 +21,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use self::allowance::Allowance;
 pub(crate) use self::backoff::Retry;
 use self::batching::Traffic;
 pub(crate) use self::batching::{Class, Kind, Opening};
@@ -48,6 +52,7 @@ pub(crate) struct Flow {
     /// A request that is unanswered for this long is cancelled.
     deadline: Duration,
     round_trip: RoundTrip,
+    allowance: Allowance,
     traffic: BTreeMap<Class, Traffic>,
     flights: BTreeMap<Seq, Flight>,
     /// The last probe, until it is answered. The next may follow at its time.
@@ -97,6 +102,7 @@ impl Flow {
             is_sharded: config.is_sharded,
             deadline: Config::request_deadline(config.timeout),
             round_trip: RoundTrip::new(config.round_trip),
+            allowance: Allowance::new(config.round_trip),
             traffic: BTreeMap::new(),
             flights: BTreeMap::new(),
             probe: None,
@@ -119,8 +125,9 @@ impl Flow {
     pub fn next_opening(&self) -> Option<Opening> {
         let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };
         let with_room = self.traffic.iter().filter(|(class, _)| fits(**class));
-        let openings = with_room
-            .filter_map(|(class, traffic)| Some((traffic.opening(*class, self.is_sharded)?, traffic)));
+        let openings = with_room.filter_map(|(class, traffic)| {
+            Some((traffic.opening(*class, self.is_sharded, self.allowance)?, traffic))
+        });
         openings
             .min_by_key(|(opening, traffic)| (!opening.class.is_urgent, traffic.awaited()))
             .map(|(opening, _)| opening)
@@ -153,9 +160,12 @@ impl Flow {
         }
         let flight = self.flights.remove(&seq)?;
         if flight.status != Status::Lost {
-            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening);
+            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening, flight.jobs.len());
         }
         if is_answered {
+            if flight.opening.class.is_rationed() {
+                self.allowance.on_answer(flight.jobs.len(), now - flight.sent, flight.timeout);
+            }
             // Capped, so that one stall does not make the client slow to notice the next.
             self.round_trip.add_sample((now - flight.sent).min(flight.timeout * 2));
             // Reads get through a server whose writes are stalled, so they prove nothing.
@@ -172,15 +182,22 @@ impl Flow {
         let is_crowded = self.flights.len() >= ORDINARY_WINDOW;
         for (seq, flight) in &mut self.flights {
             match flight.status {
-                _ if now >= flight.sent + self.deadline => return Some(Timeout::Expired(*seq)),
+                _ if now >= flight.sent + self.deadline => {
+                    self.allowance.on_silence(self.deadline);
+                    return Some(Timeout::Expired(*seq));
+                }
                 Status::Lost if is_crowded => return Some(Timeout::Expired(*seq)),
                 Status::Awaited if now >= flight.overdue_at() => {
                     flight.status = Status::Overdue;
+                    self.allowance.on_silence(flight.timeout);
                     return Some(Timeout::Overdue(*seq));
                 }
                 Status::Overtaken(until) if now >= until => {
                     flight.status = Status::Lost;
-                    self.traffic.entry(flight.opening.class).or_default().exit(flight.opening);
+                    self.traffic
+                        .entry(flight.opening.class)
+                        .or_default()
+                        .exit(flight.opening, flight.jobs.len());
                     return Some(Timeout::Lost(*seq));
                 }
                 _ => {}

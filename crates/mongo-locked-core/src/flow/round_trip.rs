@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::SHORTEST_TIMEOUT;
 
 /// With time to spare, a request gets at least this long, so that a busy server is not taken for a silent one.
-const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// And this much more for each lock in it.
 const TIMEOUT_PER_LOCK: Duration = Duration::from_millis(2);

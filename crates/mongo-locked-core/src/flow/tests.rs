@@ -168,8 +168,36 @@ fn a_lost_batch_is_quartered_until_the_blocked_lock_is_alone() {
         }
     }
     let blocked: Vec<Sent> = rig.sent.iter().filter(|sent| is_blocked(sent)).cloned().collect();
-    assert_eq!(sizes(&blocked)[..4], [64, 16, 4, 1]);
+    let sizes = sizes(&blocked);
+    assert!(sizes[0] == 64 && sizes.windows(2).all(|pair| pair[1] <= pair[0].div_ceil(4)), "{sizes:?}");
+    assert_eq!(sizes.last(), Some(&1));
     assert_eq!(calls.iter().filter(|call| rig.answer(**call) == "granted").count(), 63);
+}
+
+#[test]
+fn after_a_stall_joins_start_small_and_double_with_each_answer() {
+    let (mut rig, write) = overdue();
+    rig.deliver(&write);
+    rig.sent.clear();
+    let calls = join_many(&mut rig, 300);
+    while calls.iter().any(|call| rig.answer(*call) == "pending") {
+        rig.poll();
+        for sent in rig.in_flight.clone() {
+            rig.deliver(&sent);
+        }
+    }
+    assert_eq!(sizes(&rig.sent), [8, 16, 32, 64, 128, 52]);
+}
+
+#[test]
+fn a_short_lease_that_makes_its_request_overdue_early_does_not_slow_the_others() {
+    let mut rig = Rig::new();
+    rig.acquire(Terms { ttl: SECOND, ..trying() });
+    rig.stall(MILLI * 200);
+    assert_eq!(probes(&rig.in_flight), 1);
+    join_many(&mut rig, 100);
+    rig.poll();
+    assert_eq!(sizes(&rig.sent), [1, 100]);
 }
 
 #[test]
