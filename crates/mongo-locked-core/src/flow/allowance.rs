@@ -22,8 +22,8 @@ impl Allowance {
         Self { locks: usize::MAX, long_silence: USUAL_TIMEOUT.max(handshake * 6) }
     }
 
-    pub fn room_beside(self, in_flight: usize) -> usize {
-        self.locks.saturating_sub(in_flight)
+    pub fn locks(self) -> usize {
+        self.locks
     }
 
     pub fn on_silence(&mut self, waited: Duration) {

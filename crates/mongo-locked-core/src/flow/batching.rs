@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use super::Job;
-use super::allowance::Allowance;
 use crate::request::Form;
+
+pub(super) const JOIN_BATCH: usize = 256;
+pub(super) const GENERAL_BATCH: usize = 64;
 
 /// Only jobs of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +59,7 @@ pub(super) struct Traffic {
     lone: usize,
     batches: usize,
     /// The jobs in all of those.
-    jobs: usize,
+    pub jobs: usize,
     /// The size of the largest recent batch, fading with each later one.
     recent_batch: usize,
 }
@@ -74,9 +76,10 @@ impl Traffic {
         self.lone + self.batches
     }
 
-    pub fn opening(&self, class: Class, is_sharded: bool, allowance: Allowance) -> Option<Opening> {
+    /// The class may have `most_jobs` in flight.
+    pub fn opening(&self, class: Class, is_sharded: bool, most_jobs: usize) -> Option<Opening> {
         let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
-        let room = if class.is_rationed() { allowance.room_beside(self.jobs) } else { usize::MAX };
+        let room = most_jobs.saturating_sub(self.jobs);
         // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
         let wanting = if batches == 0 { 1 } else { self.queue.len() };
         let size = match () {
@@ -113,13 +116,13 @@ impl Traffic {
             }
             // In a crowd, a second request would only make both batches smaller, until they are large.
             Kind::Write(Form::Join | Form::Leave) => {
-                let batch_size = if kind == Kind::Write(Form::Join) { 256 } else { 1000 };
+                let batch_size = if kind == Kind::Write(Form::Join) { JOIN_BATCH } else { 1000 };
                 let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < 256;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.
             Kind::Write(Form::Renewal) => limits(0, if self.recent_batch > 256 { 3 } else { 8 }, 1000),
-            Kind::Write(Form::General) => limits(8, 4, 64),
+            Kind::Write(Form::General) => limits(8, 4, GENERAL_BATCH),
             Kind::Write(Form::Single) => limits(8, 0, 1),
             Kind::Read => limits(0, 2, 1000),
             Kind::Inspect => limits(0, 4, 256),

@@ -23,12 +23,12 @@ use std::time::Duration;
 
 use self::allowance::Allowance;
 pub(crate) use self::backoff::Retry;
-use self::batching::Traffic;
 pub(crate) use self::batching::{Class, Kind, Opening};
+use self::batching::{GENERAL_BATCH, JOIN_BATCH, Traffic};
 use self::round_trip::RoundTrip;
 use crate::call::CallId;
 use crate::context::Config;
-use crate::request::Seq;
+use crate::request::{Form, Seq};
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -57,6 +57,10 @@ pub(crate) struct Flow {
     flights: BTreeMap<Seq, Flight>,
     /// The last probe, until it is answered. The next may follow at its time.
     probe: Option<(Seq, Probe)>,
+    /// When a request became overdue, if no write has been answered since.
+    silent_since: Option<Moment>,
+    /// A server that was silent has a backlog, and gets as long again to work it off, up to the deadline.
+    backlog_until: Option<Moment>,
 }
 
 /// A request in flight.
@@ -106,6 +110,8 @@ impl Flow {
             traffic: BTreeMap::new(),
             flights: BTreeMap::new(),
             probe: None,
+            silent_since: None,
+            backlog_until: None,
         }
     }
 
@@ -126,7 +132,7 @@ impl Flow {
         let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };
         let with_room = self.traffic.iter().filter(|(class, _)| fits(**class));
         let openings = with_room.filter_map(|(class, traffic)| {
-            Some((traffic.opening(*class, self.is_sharded, self.allowance)?, traffic))
+            Some((traffic.opening(*class, self.is_sharded, self.most_jobs(*class))?, traffic))
         });
         openings
             .min_by_key(|(opening, traffic)| (!opening.class.is_urgent, traffic.awaited()))
@@ -189,6 +195,7 @@ impl Flow {
                 Status::Lost if is_crowded => return Some(Timeout::Expired(*seq)),
                 Status::Awaited if now >= flight.overdue_at() => {
                     flight.status = Status::Overdue;
+                    self.silent_since.get_or_insert(now);
                     self.allowance.on_silence(flight.timeout);
                     return Some(Timeout::Overdue(*seq));
                 }
@@ -233,14 +240,31 @@ impl Flow {
         timers.chain(self.probe.map(|(_, probe)| probe.expires)).min()
     }
 
+    /// How many jobs a class may have in flight. They all share the server's processor, so some must give way.
+    fn most_jobs(&self, class: Class) -> usize {
+        let is_late_renewal =
+            |flight: &Flight| flight.opening.class.is_urgent && matches!(flight.status, Status::Overtaken(_));
+        let joins = || self.traffic.get(&Kind::Write(Form::Join).into()).map_or(0, |joins| joins.jobs);
+        match class.kind {
+            _ if !class.is_rationed() => usize::MAX,
+            // The server is back from a stall, and a holder's renewal is in its backlog.
+            _ if self.flights.values().any(is_late_renewal) => 0,
+            // Joins that found their lock busy come back as general writes, and would slow those of free locks.
+            Kind::Write(Form::General) if joins() > JOIN_BATCH => self.allowance.locks().min(GENERAL_BATCH),
+            _ => self.allowance.locks(),
+        }
+    }
+
     /// A write that was `sent` then has been answered, so the server takes writes.
     fn overtake(&mut self, sent: Moment, now: Moment) {
+        let after_silence = self.silent_since.take().map(|since| now + (now - since).min(self.deadline));
+        self.backlog_until = self.backlog_until.max(after_silence);
+        let backlog = self.backlog_until.unwrap_or(now) - now;
+        // On a busy server, the read that follows a batch has to queue as long as that write did.
+        let queueing = (now - sent) * 2;
         for flight in self.flights.values_mut() {
             if flight.status == Status::Overdue && flight.overdue_at() <= sent {
-                // After a stall the server has a backlog. And on a busy server, the read that follows a batch
-                // has to queue as long as that write did.
-                let (backlog, queueing) = ((now - flight.overdue_at()).min(flight.timeout), now - sent);
-                flight.status = Status::Overtaken(now + backlog.max(queueing * 2));
+                flight.status = Status::Overtaken(now + backlog.min(flight.patience(now)).max(queueing));
             }
         }
     }
@@ -249,5 +273,10 @@ impl Flow {
 impl Flight {
     fn overdue_at(&self) -> Moment {
         self.sent + self.timeout
+    }
+
+    /// How long it may wait for a backlog. To repeat renewals early would add to the very work that holds them up.
+    fn patience(&self, now: Moment) -> Duration {
+        if self.opening.class.is_urgent { (self.needed_by - now) / 2 } else { self.timeout }
     }
 }

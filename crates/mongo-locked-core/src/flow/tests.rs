@@ -42,6 +42,17 @@ fn overdue() -> (Rig, Sent) {
     (rig, write)
 }
 
+/// A holder whose renewal went out during a stall, and is still unanswered when the server answers a probe.
+fn renewal_in_a_backlog() -> (Rig, CallId, Sent) {
+    let mut rig = Rig::new();
+    let claim = rig.served(trying());
+    let renewal = rig.intercept();
+    rig.stall(SECOND * 6);
+    rig.serve();
+    rig.sent.clear();
+    (rig, claim, renewal)
+}
+
 #[test]
 fn an_overdue_write_is_not_repeated_and_probes_go_one_at_a_time() {
     let (mut rig, _) = overdue();
@@ -97,6 +108,43 @@ fn a_write_that_follows_the_probe_out_of_a_stall_is_not_repeated() {
     rig.deliver(&write);
     rig.run(SECOND * 3);
     assert_eq!(sizes(&rig.sent), [1]);
+}
+
+#[test]
+fn a_renewal_in_a_backlog_is_not_repeated_and_joins_wait_for_it() {
+    let (mut rig, _, renewal) = renewal_in_a_backlog();
+    let calls = join_many(&mut rig, 3);
+    rig.run(SECOND * 3 / 2);
+    assert_eq!(sizes(&rig.sent), [0; 0]);
+    rig.deliver(&renewal);
+    rig.serve();
+    assert!(calls.iter().all(|call| rig.answer(*call) == "granted"));
+}
+
+#[test]
+fn a_renewal_that_a_stall_has_dropped_is_repeated_in_time_and_joins_go_on() {
+    let (mut rig, claim, _) = renewal_in_a_backlog();
+    let call = rig.acquire_on("other", trying());
+    rig.run(SECOND * 3);
+    assert_eq!(rig.answer(call), "granted");
+    rig.run(TTL);
+    assert_eq!(rig.loss(claim), None);
+}
+
+#[test]
+fn general_writes_give_way_while_joins_pile_up() {
+    let general_jobs_beside = |joins| {
+        let mut rig = Rig::new();
+        join_many(&mut rig, joins);
+        rig.poll();
+        rig.sent.clear();
+        for n in 0..200 {
+            rig.acquire_on(&format!("once{n}"), Terms { yields_to_mark: true, ..trying() });
+        }
+        rig.poll();
+        sizes(&rig.sent).iter().sum::<usize>()
+    };
+    assert_eq!([JOIN_BATCH, JOIN_BATCH + 1].map(general_jobs_beside), [200, GENERAL_BATCH]);
 }
 
 #[test]
