@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
-import { standalone } from '../rig/index.mjs';
+import { standalone, until } from '../rig/index.mjs';
 import { acquireAll, countLost, namesOf, tally } from './crowd.mjs';
 import { connectPatiently, LONG, scene, survive, TTL } from './scene.mjs';
 
@@ -89,6 +89,24 @@ describe('in a batch', { timeout: 300_000 }, () => {
           names.map((name) => [name, 'LOST', 'removed']),
         );
       });
+
+  const endings = {
+    revoked: ({ b }, { name, token }) => b.revoke(name, { token }),
+    removed: ({ documents }, { name }) => documents.updateOne({ _id: name }, { $pop: { leases: -1 } }),
+  };
+  for (const [reason, end] of Object.entries(endings))
+    test(`of the releases that have a waiter, only one whose lease was ${reason} fails`, async (t) => {
+      const stage = await crowdedScene(t);
+      const leases = await acquireAll(stage.a, NAMES, LONG);
+      const successors = SOME.map((name) =>
+        stage.b.withLock(name, { wait: 'forever' }, ({ previous }) => previous?.reason ?? 'released'),
+      );
+      const countQueues = () => stage.documents.countDocuments({ 'leases.1': { $exists: true } });
+      await until(async () => (await countQueues()) === SOME.length);
+      await end(stage, leases[155]);
+      assert.deepEqual(await failedReleases(leases), [[NAMES[155], 'LOST', reason]]);
+      assert.equal((await tally(successors)).released, SOME.length - (reason === 'revoked' ? 1 : 0));
+    });
 
   const refuse = ({ database }, name) =>
     server.client.db(database).command({

@@ -47,6 +47,7 @@ describe('a crowd of locks', { timeout: 300_000 }, () => {
       const outcomes = await tally(leases.map((lease) => lease.release().then(() => 'released')));
       assert.deepEqual(outcomes, { released: names.length });
       const cost = link.commands.length;
+      assert.ok(link.commands.filter(({ name }) => name === 'findAndModify').length <= 1);
       assert.equal((await waiters).ran ?? 0, awaited.length);
       return cost;
     };

@@ -80,7 +80,7 @@ pub enum Written {
     /// The record as a read found it after this write, which met the leases that it expected. Later writes may
     /// show in it.
     ReadBack(LockRecord),
-    /// The leaving lease was the only one, and the lock now has none.
+    /// The leaving lease was there and not revoked, and has left. The record was not read, and most likely has no other.
     Vacated,
     /// There is no record, and the change did not make one.
     Missing,

@@ -19,6 +19,9 @@ use crate::rules::timeline::insert_stamp;
 
 type Outcomes = Result<Vec<Outcome>, Failure>;
 
+/// A batch of leaves deals with this many misses itself. More go back to the client, which rations general writes.
+const FEW_MISSES: usize = 64;
+
 impl<S: Server> Collection<S> {
     pub(super) async fn write(&self, form: Form, writes: &[Write]) -> Outcomes {
         // The others take times from `$$NOW`, which behind a mongos is the wrong clock.
@@ -104,7 +107,42 @@ impl<S: Server> Collection<S> {
         }
         let mut outcomes = self.read_back(writes, &reply).await?;
         find_missed_leaves(writes, &mut outcomes, modified);
+        let (queued, missed): (Vec<_>, Vec<_>) = writes
+            .iter()
+            .zip(&mut outcomes)
+            .filter(|(_, outcome)| matches!(outcome, Outcome::Missed))
+            .unzip();
+        if (1..=FEW_MISSES).contains(&queued.len()) && self.topology() != Topology::Sharded {
+            for (missed, outcome) in missed.into_iter().zip(self.leave_queues(&queued).await) {
+                *missed = outcome;
+            }
+        }
         Ok(outcomes)
+    }
+
+    /// The general write for leaves whose lease is not alone. It misses a lease that is revoked or gone, so no read
+    /// has to follow.
+    async fn leave_queues(&self, writes: &[&Write]) -> Vec<Outcome> {
+        let statement = |Write { name, change }: &Write| {
+            let ids = strings(change.leaves.iter().map(|leave| &leave.id));
+            let mut filter = ours(&**name);
+            filter.insert(
+                "leases",
+                doc! { "$elemMatch": { "id": { "$in": ids }, "revoked": { "$exists": false } } },
+            );
+            doc! { "q": filter, "u": pipeline::of_change(change, "$$NOW".into()), "upsert": true }
+        };
+        let reply = match self.update(writes.iter().copied().map(statement).collect()).await {
+            Ok(reply) => reply,
+            Err(failure) => return vec![Outcome::Failed(failure); writes.len()],
+        };
+        let (mut errors, created) = (failure::of_statements(&reply), upserted(&reply));
+        let outcome = |index| match errors.remove(&index) {
+            None if !created.contains(&index) => Outcome::Written(Written::Vacated),
+            Some(failure) if !failure::is_duplicate_key(&failure) => Outcome::Failed(failure),
+            _ => Outcome::Missed,
+        };
+        (0..writes.len()).map(outcome).collect()
     }
 
     /// The cheapest join of all. That it succeeds proves that there was no record, so the client knows the

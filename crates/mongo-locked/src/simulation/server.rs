@@ -152,7 +152,10 @@ impl Server {
                 }
                 (Form::Leave, record) if takes_shortcut => {
                     let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
-                    !matches!(leases, [only] if only.id == change.leaves[0].id && only.revoked.is_none())
+                    let own =
+                        leases.iter().find(|own| own.id == change.leaves[0].id && own.revoked.is_none());
+                    let leaves_queue = is_batch && self.dice.below(2) == 0;
+                    own.is_none() || (leases.len() > 1 && !leaves_queue)
                 }
                 (Form::General, record) if is_batch => change
                     .expected_leases()
@@ -167,7 +170,7 @@ impl Server {
             }
             let record = stored.get_or_insert_default();
             let vacates = form == Form::Leave && takes_shortcut;
-            if vacates {
+            if vacates && record.leases.len() == 1 {
                 // That shortcut does not look at the expiry.
                 record.leases[0].expires_at = ServerTime(i64::MAX);
             }
