@@ -2,6 +2,7 @@
 //!
 //! The commands for joins, leaves and renewals are *shortcuts*: each changes a document only where it does what the
 //! general write would. A lock that a shortcut misses goes back to the client, which sends a general write for it.
+//! Only a batch of leaves with few misses sends those writes itself.
 
 use std::collections::{HashMap, HashSet};
 
