@@ -126,7 +126,7 @@ impl Lease {
             return false;
         }
         let was_held = self.is_held();
-        self.share.grant.ticket.abandon();
+        self.share.grant.guard.abandon();
         was_held
     }
 
@@ -151,7 +151,7 @@ impl Lease {
     /// Starts a `max_hold` that was deferred. A re-entrant share has no say in that of its lease.
     pub(crate) fn start_max_hold(&self, max_hold: Duration) {
         if self.share.is_first {
-            self.share.grant.ticket.start_max_hold(self.hold(), max_hold);
+            self.share.grant.guard.start_max_hold(self.hold(), max_hold);
         }
     }
 

@@ -23,8 +23,8 @@ pub(crate) fn take<'a>(
     }
     let (limit, role) = (terms.limit, if terms.yields_to_mark { Role::Job } else { Role::Keeper });
     Either::Right(locks.0.engine.acquire(name.into(), terms).map_ok(move |acquired| match acquired {
-        Acquired::Lease(ticket, hold) => {
-            Some(Lease::new(Share::first(locks.clone(), ticket, hold, limit, role)))
+        Acquired::Lease(guard, hold) => {
+            Some(Lease::new(Share::first(locks.clone(), guard, hold, limit, role)))
         }
         Acquired::Fixed | Acquired::Marked => None,
     }))

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::locks::Locks;
-use crate::engine::Ticket;
+use crate::engine::ClaimGuard;
 use crate::engine::hold::Hold;
 use crate::sync::Locking;
 use mongo_locked_core::error::{Error, Result};
 
 pub(super) struct Grant {
     pub locks: Locks,
-    pub ticket: Ticket,
+    pub guard: ClaimGuard,
     pub hold: Arc<Hold>,
     pub limit: u32,
     keepers: Mutex<Keepers>,
@@ -46,9 +46,9 @@ pub(super) enum Role {
 }
 
 impl Share {
-    pub fn first(locks: Locks, ticket: Ticket, hold: Arc<Hold>, limit: u32, role: Role) -> Self {
+    pub fn first(locks: Locks, guard: ClaimGuard, hold: Arc<Hold>, limit: u32, role: Role) -> Self {
         let keepers = Mutex::new(Keepers { count: 1, remember: None });
-        let grant = Arc::new(Grant { locks, ticket, hold, limit, keepers });
+        let grant = Arc::new(Grant { locks, guard, hold, limit, keepers });
         Self { grant, role, is_first: true, has_ended: false.into() }
     }
 
@@ -74,7 +74,7 @@ impl Share {
         /// There is little to gain from waiting to release what is already lost.
         const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
 
-        let Grant { ticket, hold, .. } = &*self.grant;
+        let Grant { guard, hold, .. } = &*self.grant;
         let verdict = match hold.ending() {
             Some(reason) if self.role == Role::Guest && !self.has_ended() => {
                 Err(Error::lost(&hold.name, reason))
@@ -82,7 +82,7 @@ impl Share {
             _ => hold.verdict(),
         };
         let patience = if verdict.is_ok() { patience } else { patience.min(PATIENCE_WHEN_LOST) };
-        let release = self.leave(remember, |remember| ticket.release(hold, remember, patience));
+        let release = self.leave(remember, |remember| guard.release(hold, remember, patience));
         async move {
             match release {
                 Some(release) => release.await,
@@ -93,7 +93,7 @@ impl Share {
 
     /// As `end`, with nobody to wait for the release.
     pub fn give_up(&self) {
-        self.leave(None, |remember| self.grant.ticket.release_in_background(&self.grant.hold, remember));
+        self.leave(None, |remember| self.grant.guard.release_in_background(&self.grant.hold, remember));
     }
 
     /// Counts this share out, once, and calls `release` if no keeper is left.

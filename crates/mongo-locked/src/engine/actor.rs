@@ -208,7 +208,7 @@ impl Actor {
                     ),
                     (answer, _) => Delivery::Answer(answer),
                 });
-                // A caller that has stopped listening has dropped its ticket too, and a release is on its way.
+                // A caller that has stopped listening has dropped its guard too, and a release is on its way.
                 drop(reply.send(Box::new((delivery, report))));
             }
             Event::Renewed(claim, deadline) => {

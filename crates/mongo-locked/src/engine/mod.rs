@@ -3,9 +3,9 @@
 //! channel, and their answers come back the same way.
 
 mod actor;
+mod guard;
 pub(crate) mod hold;
 pub(crate) mod telemetry;
-mod ticket;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -18,9 +18,9 @@ use mongo_locked_core::rules::record::Name;
 use tokio::sync::{mpsc, oneshot};
 
 use self::actor::{Actor, Command, Delivery, Reply};
+pub(crate) use self::guard::ClaimGuard;
 use self::hold::Hold;
 use self::telemetry::Observer;
-pub(crate) use self::ticket::Ticket;
 use crate::runtime::process::Process;
 use crate::transport::Transport;
 
@@ -40,14 +40,14 @@ struct Shared {
 
 /// The end of a call that asks for a lock, unless that is an error.
 pub(crate) enum Acquired {
-    Lease(Ticket, Arc<Hold>),
+    Lease(ClaimGuard, Arc<Hold>),
     /// A fixed lease, which stands by itself.
     Fixed,
     Marked,
 }
 
 impl Engine {
-    /// Starts a client on the current runtime. It runs until this handle and all its tickets are gone.
+    /// Starts a client on the current runtime. It runs until this handle and all its guards are gone.
     pub fn start(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let timeout = config.timeout;
@@ -62,15 +62,15 @@ impl Engine {
 
     /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
     pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
-        let ticket = Ticket::new(self.clone(), self.new_call(), name.clone());
-        let delivery = self.ask(|reply| Command::Acquire(ticket.claim, name, terms, reply));
+        let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
+        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, reply));
         async move {
             let acquired = match delivery.await {
-                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(ticket, hold)),
+                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
                 Ok(Delivery::Answer(Answer::Marked)) => Ok(Acquired::Marked),
                 other => other.map(|_| Acquired::Fixed),
             };
-            ticket.spend();
+            guard.spend();
             acquired
         }
     }

@@ -12,15 +12,15 @@ use super::Engine;
 use super::actor::Command;
 use super::hold::Hold;
 
-/// Dropping a ticket gives its claim up, whether that waits or holds.
-pub(crate) struct Ticket {
+/// Dropping a guard gives its claim up, whether that waits or holds.
+pub(crate) struct ClaimGuard {
     pub(super) claim: CallId,
     name: Name,
     engine: Engine,
     is_spent: AtomicBool,
 }
 
-impl Ticket {
+impl ClaimGuard {
     pub(super) fn new(engine: Engine, claim: CallId, name: Name) -> Self {
         Self { claim, name, engine, is_spent: AtomicBool::new(false) }
     }
@@ -78,7 +78,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ClaimGuard {
     fn drop(&mut self) {
         self.give_up(Release::default());
     }
