@@ -78,12 +78,14 @@ export function toPrevious(previous: Json<Previous> | null): Previous | null {
   return previous && { ...previous, at: new Date(previous.at) };
 }
 
-export function toLockInfo({ name, now, holders, waiters, previous, last }: Json<LockInfo>): LockInfo {
+export function toLockInfo(lock: Json<LockInfo>): LockInfo {
+  const { name, now, holders, waiters, queued, previous, last } = lock;
   return {
     name,
     now: new Date(now),
     holders: holders.map(toLeaseInfo),
     waiters: waiters.map(toLeaseInfo),
+    queued,
     previous: toPrevious(previous),
     last: last && {
       ...last,

@@ -139,6 +139,11 @@ export interface LockInfo {
   holders: LeaseInfo[];
   /** The queue, in order. A client with many callers waiting shows only its first few. */
   waiters: LeaseInfo[];
+  /**
+   * How many more clients wait behind those, since a lock's document has places for only 12.
+   * One that has died is counted for up to a minute.
+   */
+  queued: number;
   /** The last holder that died or was revoked, until a successor has released. */
   previous: Previous | null;
   /** The last success of `once`. */

@@ -53,7 +53,7 @@ fn push_rows(table: &mut Table<impl Write>, lock: &LockInfo) -> io::Result<()> {
     let holders = lease::holders(lock).map(|(state, holder)| lease::cells(state, holder, lock.now));
     for cells in holders.chain(lock.holders.is_empty().then(lease::no_cells)) {
         let history = [
-            Cell::plain(&lease::live_waiters(lock).count().to_string()),
+            Cell::plain(&lease::all_waiting(lock).to_string()),
             Cell::optional(lock.previous.as_ref().map(|p| format!("{} {}", p.reason.code(), ago(p.at)))),
             Cell::optional(lock.last.as_ref().map(|mark| ago(mark.finished_at))),
         ];
@@ -92,11 +92,16 @@ fn write_status(out: &mut impl Write, lock: &LockInfo, place: &str) -> io::Resul
     let notes = notable.map(|(state, holder)| advice(lock, state, holder));
     let history =
         lock.previous.iter().map(|p| fate(lock, p)).chain(lock.last.iter().map(|m| success(lock, m)));
-    for paragraph in limits(lock).into_iter().chain(notes).chain(history) {
+    for paragraph in queued(lock).into_iter().chain(limits(lock)).chain(notes).chain(history) {
         writeln!(out)?;
         paragraph.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     }
     Ok(())
+}
+
+fn queued(lock: &LockInfo) -> Option<Vec<String>> {
+    let clients = if lock.queued == 1 { "client is" } else { "clients are" };
+    (lock.queued > 0).then(|| vec![format!("{} more {clients} queued for it.", lock.queued)])
 }
 
 /// The limit of a semaphore, and who waits because of another.

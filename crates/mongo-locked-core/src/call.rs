@@ -7,7 +7,6 @@ use crate::error::{Error, LossReason, Result};
 use crate::request::{NameRange, Snapshot};
 use crate::rules::change::Revoke;
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
-use crate::rules::time::ServerTime;
 use crate::rules::timeline::Deadline;
 
 /// Names a call, and the claim that it makes. Callers number their calls in order of arrival.
@@ -87,8 +86,8 @@ pub enum Answer {
     /// A fixed lease was taken, or whether the lease of an [`Operation`] was there to act on.
     Done(bool),
     Swept(Box<LockRecord>),
-    /// The record as it stands, expired leases and all, with the server's time.
-    Inspected(Box<LockRecord>, ServerTime),
+    /// The record as it stands, expired leases and all.
+    Inspected(Box<Snapshot>),
     Scanned(Vec<Snapshot>),
 }
 

@@ -28,6 +28,7 @@ pub mod request;
 pub mod rules;
 #[cfg(test)]
 mod testing;
+pub mod ticket_store;
 pub mod wire;
 
 pub use bson;

@@ -1,11 +1,13 @@
 //! What a [`Client`](crate::Client) asks of a transport, and what the transport answers.
 
 use std::ops::Bound;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
+use crate::rules::ticket::{Counter, CounterEdit, Selection, TicketRecord};
 use crate::rules::time::ServerTime;
 
 /// The number of a request. A client counts up, and stamps the number on the leases that the request writes.
@@ -23,6 +25,35 @@ pub enum Request {
     Scan(NameRange, u32),
     /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
     Probe(Duration),
+    Ticket(Name, TicketRequest),
+}
+
+/// One command about a lock's tickets. Its write need not be durable.
+#[derive(Debug, Clone)]
+pub enum TicketRequest {
+    /// Reads the lock's committed record. A missing or unreadable one is empty.
+    Look,
+    /// Edits the counter, if the lock has a record.
+    Edit(CounterEdit),
+    /// Stores a ticket, stamped with the server's time.
+    Renew {
+        number: i64,
+        host: Arc<str>,
+        pid: u32,
+        purge_at: ServerTime,
+    },
+    Return(i64),
+    List(Selection),
+}
+
+/// The answer to the [`TicketRequest`] in the same position.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TicketReply {
+    Record(Box<LockRecord>),
+    Counter(Option<Counter>),
+    Renewed(ServerTime),
+    Returned,
+    Tickets(Vec<TicketRecord>),
 }
 
 #[derive(Debug, Clone)]
@@ -58,6 +89,7 @@ pub enum Response {
     Read(Vec<(Name, LockRecord)>),
     Snapshots(Vec<Snapshot>),
     Probed,
+    Ticket(TicketReply),
 }
 
 /// What became of one write.
@@ -104,6 +136,8 @@ pub struct Snapshot {
     pub now: ServerTime,
     /// The error is about this document alone.
     pub record: Result<LockRecord>,
+    /// The live ones, in order.
+    pub tickets: Vec<TicketRecord>,
 }
 
 /// What a transport pushes to a client that has waiters.
@@ -115,6 +149,19 @@ pub enum Notice {
     Wake(Name, String),
     /// Pushing was refused or has broken.
     Stopped,
+}
+
+impl Snapshot {
+    /// A snapshot without its tickets.
+    pub fn new(name: Name, now: ServerTime, record: Result<LockRecord>) -> Self {
+        Self { name, now, record, tickets: Vec::new() }
+    }
+
+    /// What to read for [`tickets`](Self::tickets), if the lock may have any.
+    pub fn live_tickets(&self) -> Option<Selection> {
+        let counter = self.record.as_ref().ok()?.tickets?;
+        Some(counter.live_tickets(counter.last, self.now, u32::MAX))
+    }
 }
 
 impl Written {

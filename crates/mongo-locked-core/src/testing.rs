@@ -11,6 +11,7 @@ use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Wri
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::{Moment, ServerTime};
+use crate::ticket_store::TicketStore;
 use crate::{Action, Client, Config};
 
 /// The lock of every call that names none.
@@ -19,6 +20,8 @@ pub const MILLI: Duration = Duration::from_millis(1);
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const TTL: Duration = Duration::from_secs(30);
 pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+const START: ServerTime = ServerTime(1_800_000_000_000);
 
 pub fn config() -> Config {
     let (id, host) = ("c0".into(), "host".into());
@@ -47,6 +50,7 @@ pub fn waiting() -> Terms {
 struct Server {
     elapsed: Duration,
     locks: BTreeMap<Name, LockRecord>,
+    tickets: TicketStore,
     clients: u32,
 }
 
@@ -180,6 +184,10 @@ impl Rig {
                 )
             }
             Request::Probe(_) => Response::Probed,
+            Request::Ticket(name, request) => {
+                let Server { elapsed, locks, tickets, .. } = &mut *self.server.borrow_mut();
+                Response::Ticket(tickets.serve(name, request, locks.get_mut(name), START + *elapsed))
+            }
             other => panic!("the server does not know {other:?}"),
         }
     }
@@ -256,7 +264,7 @@ impl Rig {
         if !change.creates() && !server.locks.contains_key(name) {
             return Outcome::Written(Written::Missing);
         }
-        let now = ServerTime(1_800_000_000_000) + server.elapsed;
+        let now = START + server.elapsed;
         let record = server.locks.entry(name.clone()).or_default();
         change.apply(record, now);
         Outcome::Written(Written::Exact(record.clone()))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mongo_locked::{LeaseInfo, LockInfo, Locks};
 use unicode_width::UnicodeWidthChar;
 
-use crate::show::lease::live_waiters;
+use crate::show::lease::{all_waiting, live_waiters};
 use crate::show::{between, printable};
 
 /// A lock that is free is granted before anything shows.
@@ -37,9 +37,10 @@ pub async fn show_progress(locks: &Locks, name: &str) -> Infallible {
 fn progress(lock: &LockInfo) -> String {
     let host = gethostname::gethostname();
     let is_ours = |lease: &LeaseInfo| lease.pid == std::process::id() && *lease.host == host;
-    let place = live_waiters(lock).position(is_ours).map_or_else(String::new, |ahead| {
-        format!(" ({} of {} in the queue)", ahead + 1, live_waiters(lock).count())
-    });
+    let behind_document = || Some(live_waiters(lock).count() + lock.queued_ahead()?);
+    let ahead = live_waiters(lock).position(is_ours).or_else(behind_document);
+    let place = ahead
+        .map_or_else(String::new, |ahead| format!(" ({} of {} in the queue)", ahead + 1, all_waiting(lock)));
     let holders = match &lock.holders[..] {
         [] => String::new(),
         [only] => {

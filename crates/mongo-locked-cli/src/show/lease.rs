@@ -36,6 +36,11 @@ pub fn live_waiters(lock: &LockInfo) -> impl Iterator<Item = &LeaseInfo> {
     lock.waiters.iter().filter(|lease| lease.expires_at > lock.now)
 }
 
+/// The live waiters in the lock's document, and the clients behind it.
+pub fn all_waiting(lock: &LockInfo) -> usize {
+    live_waiters(lock).count() + lock.queued
+}
+
 impl State {
     fn of(lease: &LeaseInfo, now: SystemTime) -> Self {
         let since_renewal = now.duration_since(lease.renewed_at).unwrap_or_default();

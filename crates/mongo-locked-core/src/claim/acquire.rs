@@ -28,9 +28,19 @@ pub(crate) struct Waiting {
 }
 
 impl State {
-    /// The next write has room for this queued caller.
-    pub fn join(self, step: &mut Step) -> Self {
-        let Self::Queued(caller) = self else { return self };
+    /// Whether the caller is using its turn, and has not heard what came of that.
+    pub fn is_entering(&self) -> bool {
+        matches!(self, Self::Joining(Joining { caller, .. }) if caller.has_turn && !caller.is_try())
+    }
+
+    pub fn has_entered(&self, record: &LockRecord) -> bool {
+        matches!(self, Self::Joining(joining) if self.is_entering() && record.lease(&joining.id).is_some())
+    }
+
+    /// The next write has room for this queued caller. `is_called` says that the client's ticket is.
+    pub fn join(self, is_called: bool, step: &mut Step) -> Self {
+        let Self::Queued(mut caller) = self else { return self };
+        caller.has_turn |= is_called;
         let (id, confirm_by) = (step.context.new_lease_id(), step.now() + JOIN_WINDOW);
         Self::Joining(Joining { caller, joins: Copies::default(), id, confirm_by })
     }
@@ -54,10 +64,11 @@ impl Joining {
             term: caller.holding_term(),
             waiting_term: (!caller.is_try()).then(|| caller.waiting_term()),
             once: terms.yields_to_mark,
+            has_turn: caller.has_turn,
         });
     }
 
-    pub(super) fn on_written(self, image: Image, had_join: bool, step: &mut Step) -> State {
+    pub(super) fn on_written(mut self, image: Image, had_join: bool, step: &mut Step) -> State {
         let seq = image.attempt.seq;
         match image.record.lease(&self.id) {
             _ if !had_join => State::Joining(self),
@@ -67,7 +78,10 @@ impl Joining {
             // A later copy has reached the lease, and its own reply will confirm it.
             Some(stored) if stored.seq > seq && !self.joins.is_empty() => State::Joining(self),
             // The join was refused, or is confirmed too late, or has been revoked already.
-            stored => self.requeue(stored.is_some(), step),
+            stored => {
+                self.caller.has_turn = stored.is_some();
+                self.requeue(stored.is_some(), step)
+            }
         }
     }
 
@@ -104,6 +118,7 @@ impl Joining {
     fn confirm(self, stored: &LeaseRecord, image: Image, step: &Step) -> State {
         let Self { mut caller, joins, id, .. } = self;
         caller.reach_server();
+        caller.has_turn = true;
         let term = Term::confirmed(stored, image.attempt.sent, caller.terms.ttl);
         let renew_at = term.waiter_renews_at(image.record.leases.len(), step.context.grid);
         let lease = OwnLease { id, token: stored.token, known_after: step.context.last_seq, joins };

@@ -19,6 +19,8 @@ const LAST_TRY_IN_TROUBLE: Duration = Duration::from_secs(2);
 pub(crate) struct Caller {
     pub terms: Terms,
     pub arrived: Moment,
+    /// It may pass the tickets: its client's has been called, or it has had a place in the record and lost that.
+    pub has_turn: bool,
     patience: Patience,
 }
 
@@ -40,7 +42,7 @@ impl Caller {
         } else {
             Patience::Waits { until: arrived + terms.wait, give_up_at: Some(give_up_at) }
         };
-        Self { terms, arrived, patience }
+        Self { terms, arrived, has_turn: false, patience }
     }
 
     pub fn is_try(&self) -> bool {
@@ -67,7 +69,7 @@ impl Caller {
     /// Gives the caller back, unless it has now been told that the server is unavailable.
     pub(super) fn on_time(mut self, step: &mut Step) -> Option<Self> {
         let (now, health) = (step.now(), step.health);
-        if health.seen_after >= Some(self.arrived) || (health.has_waiter && health.trouble.is_none()) {
+        if health.seen_after >= Some(self.arrived) || (health.has_place && health.trouble.is_none()) {
             self.reach_server();
         }
         if let Patience::Waits { until, give_up_at } = self.patience

@@ -25,8 +25,8 @@ pub(crate) struct Health<'a> {
     pub trouble: Option<&'a Error>,
     /// When the newest request that showed the lock's record was sent.
     pub seen_after: Option<Moment>,
-    /// Another caller of this client has a place in the record.
-    pub has_waiter: bool,
+    /// Another caller of this client has a place in the record, or a ticket.
+    pub has_place: bool,
 }
 
 impl Step<'_> {

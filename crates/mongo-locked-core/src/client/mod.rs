@@ -37,6 +37,8 @@ pub struct Client {
     timers: BTreeSet<(Moment, Name)>,
     /// The locks that have a waiter in the record.
     waiting: BTreeSet<Name>,
+    /// Those of them that are worth a stream of notices.
+    listening: BTreeSet<Name>,
     /// The locks that only remember fixed leases, oldest first.
     idle: BTreeMap<u64, Name>,
     queries: Queries,
@@ -65,6 +67,7 @@ struct Entry {
     timer: Option<Moment>,
     write: Option<Class>,
     awaits_read: bool,
+    awaits_ticket_request: bool,
     idle_key: Option<u64>,
 }
 
@@ -75,6 +78,7 @@ impl Client {
             locks: HashMap::new(),
             timers: BTreeSet::new(),
             waiting: BTreeSet::new(),
+            listening: BTreeSet::new(),
             idle: BTreeMap::new(),
             queries: Queries::default(),
             flow: Flow::new(&config),
@@ -179,7 +183,7 @@ impl Client {
         if self.actions.is_empty() {
             self.fire_timers();
             self.send_requests();
-            let wants_notices = !self.waiting.is_empty();
+            let wants_notices = !self.listening.is_empty();
             self.actions.extend(self.listener.adjust(wants_notices, self.is_closing, &mut self.context));
         }
         self.actions.pop_front()
@@ -223,6 +227,7 @@ impl Client {
                 timer: None,
                 write: None,
                 awaits_read: false,
+                awaits_ticket_request: false,
                 idle_key: None,
             })
         });
@@ -251,10 +256,19 @@ impl Client {
             entry.awaits_read = true;
             self.flow.queue(Kind::Read.into()).push_back(Job::Lock(name.clone()));
         }
-        if lock.has_waiter() {
-            self.waiting.insert(name.clone());
-        } else {
-            self.waiting.remove(name);
+        let is_ticket_due = lock.ticket_request_at().is_some_and(|at| at <= now);
+        if is_ticket_due && !entry.awaits_ticket_request {
+            self.flow.queue(Kind::Ticket.into()).push_back(Job::Lock(name.clone()));
+        }
+        entry.awaits_ticket_request = is_ticket_due;
+        for (set, belongs) in
+            [(&mut self.waiting, lock.has_waiter()), (&mut self.listening, lock.wants_notices())]
+        {
+            if belongs {
+                set.insert(name.clone());
+            } else {
+                set.remove(name);
+            }
         }
 
         entry.idle_key.take().map(|key| self.idle.remove(&key));

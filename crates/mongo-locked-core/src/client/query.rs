@@ -65,9 +65,8 @@ impl Queries {
         for call in calls(jobs) {
             let answer = match self.pending.get(&call).map(|pending| &pending.query) {
                 Some(Query::Inspect(name)) => match by_name.get(name) {
-                    Some(found) => {
-                        found.record.clone().map(|record| Answer::Inspected(Box::new(record), found.now))
-                    }
+                    Some(Snapshot { record: Err(error), .. }) => Err(error.clone()),
+                    Some(&found) => Ok(Answer::Inspected(Box::new(found.clone()))),
                     None => Err(Error::unanswered()),
                 },
                 Some(Query::Scan(..)) => Ok(Answer::Scanned(snapshots.clone())),

@@ -44,6 +44,18 @@ impl Client {
             }
             // The waiters' renewals will find out what is wrong.
             (Kind::Read, _) => {}
+            (Kind::Ticket, reply) => {
+                let reply = match reply {
+                    Ok(Response::Ticket(reply)) => Ok(reply),
+                    Ok(_) => Err(Failure::doubtful(Error::unanswered())),
+                    Err(failure) => Err(failure),
+                };
+                if let Some(job) = jobs.first() {
+                    self.update_job(job, |lock, context| {
+                        lock.on_ticket_reply(attempt, reply, jitter, context)
+                    });
+                }
+            }
             (Kind::Inspect | Kind::Scan, reply) => {
                 self.queries.on_reply(&jobs, reply, jitter, &mut self.context);
             }
@@ -107,6 +119,9 @@ impl Client {
             let retry = match (&job, &entry) {
                 (Job::Query(call), _) => self.queries.retry(*call),
                 (_, Some(entry)) if class.kind == Kind::Read => entry.awaits_read.then(Retry::default),
+                (_, Some(entry)) if class.kind == Kind::Ticket => {
+                    entry.awaits_ticket_request.then(Retry::default)
+                }
                 (_, Some(entry)) => (entry.write == Some(class)).then(|| entry.lock.retry()),
                 (_, None) => None,
             };
@@ -119,6 +134,7 @@ impl Client {
             }
             match entry {
                 Some(entry) if class.kind == Kind::Read => entry.awaits_read = false,
+                Some(entry) if class.kind == Kind::Ticket => entry.awaits_ticket_request = false,
                 Some(entry) => entry.write = None,
                 None => {}
             }
@@ -143,6 +159,13 @@ impl Client {
                     self.update_job(job, |lock, context| names.push(lock.take_read(context)));
                 }
                 Request::Read(names)
+            }
+            Kind::Ticket => {
+                let mut request = Request::Read(Vec::new());
+                for job in jobs {
+                    self.update_job(job, |lock, context| request = lock.take_ticket_request(seq, context));
+                }
+                request
             }
             Kind::Inspect | Kind::Scan => self.queries.request(jobs),
         }

@@ -22,6 +22,7 @@ pub(crate) enum Kind {
     Read,
     Inspect,
     Scan,
+    Ticket,
 }
 
 impl Class {
@@ -126,7 +127,7 @@ impl Traffic {
             Kind::Write(Form::Single) => limits(8, 0, 1),
             Kind::Read => limits(0, 2, 1000),
             Kind::Inspect => limits(0, 4, 256),
-            Kind::Scan => limits(4, 0, 1),
+            Kind::Scan | Kind::Ticket => limits(4, 0, 1),
         }
     }
 }

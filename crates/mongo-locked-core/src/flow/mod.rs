@@ -150,7 +150,11 @@ impl Flow {
         now: Moment,
     ) {
         self.traffic.entry(opening.class).or_default().enter(opening, jobs.len());
-        let timeout = self.round_trip.timeout(jobs.len(), failures, needed_by - now);
+        let timeout = match opening.class.kind {
+            // A ticket's request is never overdue. A thousand clients that all sent probes would bury a stalled server.
+            Kind::Ticket => self.deadline,
+            _ => self.round_trip.timeout(jobs.len(), failures, needed_by - now),
+        };
         self.flights
             .insert(seq, Flight { opening, jobs, sent: now, timeout, needed_by, status: Status::Awaited });
     }
@@ -168,7 +172,7 @@ impl Flow {
         if flight.status != Status::Lost {
             self.traffic.entry(flight.opening.class).or_default().exit(flight.opening, flight.jobs.len());
         }
-        if is_answered {
+        if is_answered && flight.opening.class.kind != Kind::Ticket {
             if flight.opening.class.is_rationed() {
                 self.allowance.on_answer(flight.jobs.len(), now - flight.sent, flight.timeout);
             }

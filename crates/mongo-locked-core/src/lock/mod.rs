@@ -3,25 +3,31 @@
 //! A lock has one write in flight at a time, which carries all that its claims have to say. So a leave and the next
 //! caller's join share a write, and a busy lock costs about one write a grant. Only a few callers wait in the lock's
 //! record. The rest wait in the [`LocalQueue`], and join in order of arrival as places come free. That is fair
-//! within the client, and the record's order makes it fair between clients.
+//! within the client, and the record's order makes it fair between clients. When the record has no place for the
+//! client, its callers wait behind one [`Ticket`] ([`admission`]).
 //!
 //! The client drives a lock in a loop:
 //!
 //! 1. It passes on an input: a call (this file), a reply ([`reply`]) or a notice ([`poll`]).
 //! 2. It calls [`Lock::on_time`], which fires whatever timers are due.
-//! 3. It asks for [`Lock::next_write`], [`Lock::read_at`] and [`Lock::next_timer`], and files the lock by them.
+//! 3. It asks for [`Lock::next_write`], [`Lock::read_at`], [`Lock::ticket_request_at`] and [`Lock::next_timer`],
+//!    and files the lock by them.
 //! 4. When the flow controller has room, it calls [`Lock::take_write`] and sends the result ([`plan`]).
 
+mod admission;
 mod local_queue;
 mod plan;
 mod poll;
 mod reply;
+mod sight;
+mod ticket;
 
 use self::local_queue::LocalQueue;
 use self::plan::Guess;
 use self::poll::View;
 pub(crate) use self::reply::Batch;
 use self::reply::Trouble;
+use self::ticket::Ticket;
 use crate::call::{Answer, CallId, Event, Operation, Release, Terms};
 use crate::claim::{Caller, Claim, Health, State, Step};
 use crate::context::Context;
@@ -46,6 +52,8 @@ pub(crate) struct Lock {
     /// A notice came while that write was in flight, so its record may be too old.
     was_woken_in_flight: bool,
     trouble: Option<Box<Trouble>>,
+    ticket: Option<Box<Ticket>>,
+    ticket_request: Option<Seq>,
 }
 
 impl Lock {
@@ -60,6 +68,8 @@ impl Lock {
             in_flight: None,
             was_woken_in_flight: false,
             trouble: None,
+            ticket: None,
+            ticket_request: None,
         }
     }
 
@@ -108,13 +118,15 @@ impl Lock {
         let mut due: Vec<Claim> = self.claims.extract_if(.., is_due).collect();
         due.extend(self.queue.take_due(now));
         self.step(due, context, State::on_time);
+        self.adjust_ticket(context);
     }
 
     /// When the passing of time will next change what the lock does or wants.
     pub fn next_timer(&self, now: Moment) -> Option<Moment> {
         let of_claims = self.states().flat_map(|state| [state.next_timer(now), state.write_at()]);
         let own = [self.queue.next_timer(), self.sweep_at(), self.read_at(), self.retry_at()];
-        of_claims.chain(own).flatten().filter(|at| *at > now).min()
+        let of_ticket = self.ticket.iter().flat_map(|ticket| [ticket.request_at(), ticket.give_up_at()]);
+        of_claims.chain(own).chain(of_ticket).flatten().filter(|at| *at > now).min()
     }
 
     /// Whether a lease of this client waits in the record, where a notice could name it.
@@ -123,16 +135,16 @@ impl Lock {
     }
 
     pub fn delays_closing(&self, now: Moment) -> bool {
-        self.states().any(|state| state.delays_closing(now))
+        self.ticket.is_some() || self.states().any(|state| state.delays_closing(now))
     }
 
     /// Whether the lock has nothing to do. It may still remember fixed leases.
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.states().all(State::is_memory)
+        self.queue.is_empty() && self.ticket.is_none() && self.states().all(State::is_memory)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty() && self.claims.is_empty()
+        self.is_idle() && self.claims.is_empty()
     }
 
     /// An idle lock sends nothing, so its last error may be hours old.
@@ -194,7 +206,7 @@ impl Lock {
         let health = Health {
             trouble: self.trouble.as_ref().map(|trouble| &trouble.error),
             seen_after: self.view.as_ref().map(|view| view.seen_by.sent),
-            has_waiter: self.has_waiter(),
+            has_place: self.has_waiter() || self.ticket.is_some(),
         };
         let mut step = Step { context, lock: &self.name, health, claim: Claim::NOBODY, spawned: Vec::new() };
         for claim in &mut claims {

@@ -41,7 +41,8 @@ impl Lock {
         let entrants = self.entrants();
         // Filling a place that has come free can ride on a later write, which keeps a busy lock at one write a grant.
         let is_entry_due = self.queue.trying().next().is_some()
-            || (!entrants.is_empty() && (self.queue.has_newcomer || self.callers_in_record() == 0));
+            || (!entrants.is_empty()
+                && (self.queue.has_newcomer || self.is_called() || self.callers_in_record() == 0));
         let mut times = self.states().filter_map(State::write_at).chain(self.sweep_at());
         (is_entry_due || times.any(|at| at <= now)).then(|| Class {
             kind: Kind::Write(self.form(&entrants)),
@@ -53,7 +54,8 @@ impl Lock {
     pub fn take_write(&mut self, seq: Seq, context: &mut Context) -> Write {
         let entrants = self.queue.take(self.entrants().into_iter().map(|(id, _)| id).collect());
         self.queue.has_newcomer = false;
-        self.step(entrants, context, State::join);
+        let is_called = self.is_called();
+        self.step(entrants, context, |state, step| state.join(is_called, step));
 
         let mut change = Change { seq, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);
@@ -83,9 +85,8 @@ impl Lock {
     /// The callers that the next write would take from the local queue, in order of arrival.
     fn entrants(&self) -> Vec<(CallId, &Caller)> {
         let taken = self.callers_in_record();
-        let has_room = |limit| self.view.as_ref().is_none_or(|view| view.record.has_room_for(limit));
         let waiting = self.queue.waiting().zip(taken..).map_while(|((id, caller), place)| {
-            (place < places_for(caller.terms.limit) && has_room(caller.terms.limit)).then_some((id, caller))
+            (place < places_for(caller.terms.limit) && self.may_join(caller)).then_some((id, caller))
         });
         // A try that this client's own holder keeps out need not join. That holder's renewal will refuse it.
         let has_chance =

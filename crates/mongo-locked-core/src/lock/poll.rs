@@ -5,11 +5,14 @@ use std::time::Duration;
 use super::Lock;
 use crate::claim::{Attempt, State};
 use crate::context::Context;
-use crate::rules::record::{LeaseRecord, LockRecord, Name};
+use crate::rules::record::{LeaseRecord, LockRecord, Name, token_time};
 use crate::rules::time::{ClockSample, Moment};
 
 const FASTEST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(256);
+
+/// How many waiters count as near the head of a crowd.
+const NEAR_HEAD: u32 = 3;
 
 /// The newest record that the lock has seen.
 pub(super) struct View {
@@ -17,12 +20,25 @@ pub(super) struct View {
     pub seen_by: Attempt,
     /// From the last write, since a read does not tell the time.
     pub clock: ClockSample,
+    /// Whether a caller of this client could join it without a ticket.
+    pub is_open: bool,
     /// When the lock last changed hands.
     moved_at: Moment,
     poll_at: Option<Moment>,
 }
 
 impl Lock {
+    /// Whether the lock is worth a stream of notices. Each stream costs the server something for every write, and a crowd
+    /// would open one for every grant. So there, only a waiter that is near the head and has been kept waiting wants one.
+    pub fn wants_notices(&self) -> bool {
+        let Some(view) = self.view.as_ref().filter(|view| view.record.tickets.is_some()) else {
+            return self.has_waiter();
+        };
+        self.first_waiter().is_some_and(|(ahead, lease)| {
+            ahead < NEAR_HEAD as usize && lease.renewed_at > token_time(lease.token) + SLOWEST_POLL
+        })
+    }
+
     /// When the lock wants its record to be read.
     pub fn read_at(&self) -> Option<Moment> {
         let poll_at = self.waiting_view().and_then(|view| view.poll_at);
@@ -38,9 +54,10 @@ impl Lock {
 
     pub fn on_read(&mut self, attempt: Attempt, record: LockRecord, context: &mut Context) {
         self.step_all(context, |state, step| state.on_read(attempt, &record, step));
-        if let Some(clock) = self.view.as_ref().map(|view| view.clock) {
+        let of_ticket = self.ticket.as_ref().map(|ticket| ticket.clock);
+        if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
             self.answer_callers(&record, clock, None, context);
-            self.replace_view(attempt, record, clock, context.now);
+            self.replace_view(attempt, record, clock, context);
         }
     }
 
@@ -69,39 +86,46 @@ impl Lock {
         clock: ClockSample,
         context: &Context,
     ) {
-        self.replace_view(attempt, record, clock, context.now);
+        self.replace_view(attempt, record, clock, context);
         self.schedule_poll(context);
         if let (true, Some(view)) = (std::mem::take(&mut self.was_woken_in_flight), &mut self.view) {
             view.poll_at = Some(context.now);
         }
     }
 
-    fn replace_view(&mut self, attempt: Attempt, record: LockRecord, clock: ClockSample, now: Moment) {
+    fn replace_view(&mut self, attempt: Attempt, record: LockRecord, clock: ClockSample, context: &Context) {
         let head = |record: &LockRecord| record.leases.first().map(|lease| lease.token);
         let (moved_at, poll_at) = match &self.view {
             _ if !self.has_callers() => return self.view = None,
             Some(view) if view.seen_by.seq > attempt.seq && view.clock.sent >= clock.sent => return,
             Some(view) if head(&view.record) == head(&record) => (view.moved_at, view.poll_at),
-            view => (now, view.as_ref().and_then(|view| view.poll_at)),
+            view => (context.now, view.as_ref().and_then(|view| view.poll_at)),
         };
-        self.view = Some(Box::new(View { record, seen_by: attempt, clock, moved_at, poll_at }));
+        let is_open = record.tickets.is_none() && record.has_place_for(&context.config.id);
+        self.view = Some(Box::new(View { record, seen_by: attempt, clock, is_open, moved_at, poll_at }));
     }
 
     /// Polls quickly while a hand-off is likely: near the head of a queue that has lately moved.
     fn schedule_poll(&mut self, context: &Context) {
-        // Callers that a full record shuts out have no lease for a notice to name.
-        let is_notified = context.is_listening && self.has_waiter();
+        let ahead = self.first_waiter().map_or(0, |(ahead, _)| u32::try_from(ahead).unwrap_or(u32::MAX - 1));
         let Some(view) = &mut self.view else { return };
-        let is_ours =
-            |lease: &LeaseRecord| self.claims.iter().any(|c| c.state.waiting_lease() == Some(&lease.id));
-        let ahead = view.record.waiters().iter().take_while(|lease| !is_ours(lease)).count();
+        // A crowd has waiters enough to keep the lock busy until those further back have noticed that it moves.
+        let slowest = SLOWEST_POLL * if view.record.tickets.is_some() { 1 + ahead / NEAR_HEAD } else { 1 };
         let at_head = FASTEST_POLL + (context.now - view.moved_at) / 12;
-        let interval = at_head.saturating_mul(u32::try_from(ahead + 1).unwrap_or(u32::MAX)).min(SLOWEST_POLL);
+        let interval = at_head.saturating_mul(ahead + 1).min(slowest);
         let step = Duration::from_millis(1 << interval.as_millis().ilog2()) / 2;
-        view.poll_at = (!is_notified).then(|| context.grid.align(context.now + interval, step));
+        view.poll_at = (!context.is_listening).then(|| context.grid.align(context.now + interval, step));
     }
 
+    /// The client's first lease that waits in the record, and how many wait ahead of it.
+    fn first_waiter(&self) -> Option<(usize, &LeaseRecord)> {
+        let is_ours =
+            |lease: &LeaseRecord| self.states().any(|state| state.waiting_lease() == Some(&lease.id));
+        self.view.as_ref()?.record.waiters().iter().enumerate().find(|(_, lease)| is_ours(lease))
+    }
+
+    /// Callers that are not in the record have nothing to watch for: they are about to join, or their ticket looks.
     fn waiting_view(&self) -> Option<&View> {
-        self.view.as_deref().filter(|_| self.has_callers())
+        self.view.as_deref().filter(|_| self.callers_in_record() > 0)
     }
 }

@@ -127,6 +127,7 @@ impl Lock {
             1 => Guess::OneLease,
             _ => Guess::Contended,
         };
+        self.show_write_to_ticket(image, context);
         self.step_all(context, |state, step| state.on_written(image, step));
         self.find_leases(image, context);
 

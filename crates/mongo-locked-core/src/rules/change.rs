@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::record::{
     BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
-    REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI,
+    REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, client_of, token_time,
 };
 use super::time::ServerTime;
 use crate::error::LossReason;
@@ -40,6 +40,8 @@ pub struct Join {
     pub waiting_term: Option<Duration>,
     /// Stays out while a success of `once` is remembered.
     pub once: bool,
+    /// It passes the tickets. A try does too, since it takes only a lock that nobody in the record holds or waits for.
+    pub has_turn: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -189,6 +191,10 @@ impl Renew {
 }
 
 impl Join {
+    pub fn passes_tickets(&self) -> bool {
+        self.has_turn || self.waiting_term.is_none()
+    }
+
     fn apply(&self, lock: &mut LockRecord, seq: i64, now: ServerTime) {
         let repeated = lock.lease(&self.id).is_some() || lock.bars(&self.id);
         let done = self.once && lock.last.as_ref().is_some_and(|mark| mark.until > now);
@@ -196,6 +202,10 @@ impl Join {
             return;
         }
         let granted = lock.would_grant(self.limit);
+        let has_place = granted || lock.has_place_for(client_of(&self.id));
+        if !has_place || (lock.tickets.is_some() && !self.passes_tickets()) {
+            return;
+        }
         let Some(term) = (if granted { Some(self.term) } else { self.waiting_term }) else { return };
         lock.token = (lock.token + 1).max(now.0.saturating_mul(TOKENS_PER_MILLI));
         lock.leases.push(LeaseRecord {
@@ -238,7 +248,7 @@ fn purge_time(lock: &LockRecord, now: ServerTime) -> ServerTime {
     // A lease counts as a report: if its holder dies, nobody may come to write `previous` for days.
     let reports = lock.leases.iter().map(|lease| lease.expires_at).chain(lock.previous.iter().map(|p| p.at));
     let others = lock.last.iter().map(|mark| mark.until).chain(lock.barred.iter().map(|bar| bar.until));
-    let idle = now.max(ServerTime(lock.token / TOKENS_PER_MILLI)) + LINGER;
+    let idle = now.max(token_time(lock.token)) + LINGER;
     reports.map(|at| at + REPORT_LINGER).chain(others.map(|at| at + LINGER)).fold(idle, ServerTime::max)
 }
 

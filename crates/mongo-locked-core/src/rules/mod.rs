@@ -3,5 +3,6 @@
 pub mod change;
 pub mod limits;
 pub mod record;
+pub mod ticket;
 pub mod time;
 pub mod timeline;

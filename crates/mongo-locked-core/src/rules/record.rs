@@ -1,8 +1,10 @@
 //! What is stored for a lock: a queue of leases, and who in it holds.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ticket::{Counter, PLACES};
 use super::time::ServerTime;
 use crate::error::LossReason;
 
@@ -42,6 +44,7 @@ pub struct LockRecord {
     /// more, and one with a `?` has to read the record. It is one string because a change event gives a
     /// changed string whole, and a changed array as a diff.
     pub wake: String,
+    pub tickets: Option<Counter>,
     pub written_at: ServerTime,
     pub purge_at: ServerTime,
 }
@@ -152,9 +155,15 @@ impl LockRecord {
         self.leases.len() < room_for(limit) as usize
     }
 
+    /// Whether `client` has a place to wait in, or can take one.
+    pub fn has_place_for(&self, client: &str) -> bool {
+        self.leases.len() < PLACES || waiting_clients(self.leases.iter(), client) < PLACES
+    }
+
     /// Whether the record holds nothing besides its token.
     pub fn is_idle(&self) -> bool {
-        self.leases.is_empty() && self.previous.is_none() && self.last.is_none() && self.barred.is_empty()
+        let has_past = self.previous.is_some() || self.last.is_some() || !self.barred.is_empty();
+        self.leases.is_empty() && self.tickets.is_none() && !has_past
     }
 
     /// The latest reading of the server's clock in the record. A stalled write leaves an old one in `written_at`.
@@ -172,6 +181,22 @@ impl LockRecord {
 /// keep a writer out of the queue for ever.
 pub fn room_for(limit: u32) -> u32 {
     if limit == SHARED { CAPACITY - 1 } else { CAPACITY }
+}
+
+/// When a token was issued, to within a millisecond for each thousand that were issued at once.
+pub fn token_time(token: i64) -> ServerTime {
+    ServerTime(token / TOKENS_PER_MILLI)
+}
+
+/// The client that made a lease, going by its id.
+pub fn client_of(id: &str) -> &str {
+    id.split_once('-').map_or(id, |(client, _)| client)
+}
+
+/// How many clients besides `client` have a lease that is not known to have started.
+pub fn waiting_clients<'a>(leases: impl Iterator<Item = &'a LeaseRecord>, client: &str) -> usize {
+    let waiting = leases.filter(|lease| lease.locked_at.is_none()).map(|lease| client_of(&lease.id));
+    waiting.filter(|other| *other != client).collect::<BTreeSet<_>>().len()
 }
 
 impl MarkRecord {

@@ -51,6 +51,12 @@ impl Sub for Moment {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServerTime(pub i64);
 
+impl ServerTime {
+    pub fn earlier_by(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(duration)))
+    }
+}
+
 impl Add<Duration> for ServerTime {
     type Output = Self;
 
@@ -86,6 +92,11 @@ impl ClockSample {
     /// The most that the server's clock can have shown at `moment`.
     pub fn latest_at(self, moment: Moment) -> ServerTime {
         ServerTime((self.server + (moment - self.sent)).0.saturating_sub(millis(self.sent - moment)))
+    }
+
+    /// The least that the server's clock can show at `moment`, which is after the sample.
+    pub fn earliest_at(self, moment: Moment) -> ServerTime {
+        self.server + (moment - self.received)
     }
 
     /// A moment by which the server's clock will have reached `time`.

@@ -73,11 +73,14 @@ impl<S: Server> Collection<S> {
     async fn join_first(&self, writes: &[Write]) -> Outcomes {
         let statements = writes.iter().flat_map(|Write { name, change }| {
             change.joins.iter().map(|join| {
-                let filter = doc! {
+                let mut filter = doc! {
                     "_id": &**name, "v": FORMAT, "leases": { "$size": 0 }, "barred.id": { "$ne": &*join.id },
                     "token": { "$type": "long", "$gte": 0, "$lt": document::MAX_INTEGER },
                     "$jsonSchema": &*SCHEMA_OF_THE_PAST,
                 };
+                if !join.passes_tickets() {
+                    filter.insert("tickets", doc! { "$exists": false });
+                }
                 doc! { "q": filter, "u": pipeline::of_first_join(join, change.seq), "upsert": true }
             })
         });

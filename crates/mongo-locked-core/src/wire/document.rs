@@ -9,6 +9,7 @@ use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
     Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
 };
+use crate::rules::ticket::{Counter, TicketRecord, Vouch};
 use crate::rules::time::ServerTime;
 
 pub const FORMAT: i32 = 1;
@@ -89,6 +90,28 @@ pub fn parse(document: &Document) -> Result<LockRecord> {
     }
 }
 
+/// The counter in a lock's document. Damage to it does not make the document unreadable, and the next edit repairs it.
+pub fn counter(lock: &Document) -> Option<Counter> {
+    let parse = |fields: &Document| {
+        let vouch = Vouch { at: time(fields, "vouchedAt")?, cutoff: time(fields, "cutoff")? };
+        let counter =
+            Counter { first: fields.get_i64("first").ok()?, last: fields.get_i64("last").ok()?, vouch };
+        (counter.is_sound() && counter.last < MAX_INTEGER).then_some(counter)
+    };
+    Some(lock.get("tickets")?.as_document().and_then(parse).unwrap_or_default())
+}
+
+/// `None` for a ticket that is damaged, and so holds no place.
+pub fn ticket(ticket: &Document) -> Option<TicketRecord> {
+    let pid = ticket.get("pid").and_then(as_integer).and_then(|pid| pid.try_into().ok());
+    Some(TicketRecord {
+        number: as_integer(ticket.get_document("_id").ok()?.get("ticket")?)?,
+        renewed_at: time(ticket, "renewedAt")?,
+        host: ticket.get_str("host").unwrap_or_default().into(),
+        pid: pid.unwrap_or_default(),
+    })
+}
+
 /// The error is the path of the offending field.
 type Parsed<T> = Result<T, String>;
 
@@ -99,6 +122,7 @@ fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
         previous: fields.object("previous", parse_previous)?,
         last: fields.object("last", parse_mark)?,
         barred: fields.list("barred", parse_bar)?.unwrap_or_default(),
+        tickets: counter(fields.0),
         // Every write replaces these four, so damage to them does no harm.
         left: fields.0.get_array("left").into_iter().flatten().filter_map(as_text).collect(),
         wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),

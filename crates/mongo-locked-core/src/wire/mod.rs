@@ -10,6 +10,7 @@ mod forecast;
 mod pipeline;
 mod read;
 mod single;
+mod tickets;
 mod topology;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -80,6 +81,7 @@ impl<S: Server> Collection<S> {
                 self.durably_within(doc! { "update": &self.name, "updates": [nothing] }, *timeout).await?;
                 Response::Probed
             }
+            Request::Ticket(name, request) => Response::Ticket(self.serve_ticket(name, request).await?),
         })
     }
 

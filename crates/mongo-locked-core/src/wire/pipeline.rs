@@ -7,7 +7,10 @@ use bson::{Bson, Document, bson, doc};
 use super::document::FORMAT;
 use super::strings;
 use crate::rules::change::{Change, Join, Renew, Revoke};
-use crate::rules::record::{BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, room_for};
+use crate::rules::record::{
+    BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
+};
+use crate::rules::ticket::PLACES;
 use crate::rules::time::millis;
 
 /// The time of this write, for every stage after the first.
@@ -151,6 +154,7 @@ fn join(joins: &[Join], seq: i64) -> Document {
     let request = |join: &Join| {
         doc! {
             "lease": identity(join, seq), "room": room_for(join.limit), "once": join.once,
+            "passes": join.passes_tickets(),
             "term": millis(join.term), "waitingTerm": join.waiting_term.map(millis),
         }
     };
@@ -162,8 +166,13 @@ fn join(joins: &[Join], seq: i64) -> Document {
             { "$setIsSubset": ["$$value.leases.limit", ["$$this.lease.limit"]] },
         ] },
     };
+    // All the joins of a write are one client's, so they do not change whether it has a place.
+    let waiter = joins.iter().find(|join| join.waiting_term.is_some());
+    let may_wait =
+        waiter.map_or(false.into(), |join| bson!({ "$and": ["$$this.waitingTerm", has_place(&join.id)] }));
     let admitted = doc! { "$and": [
-        { "$or": ["$$granted", "$$this.waitingTerm"] },
+        { "$or": ["$$granted", may_wait] },
+        { "$or": ["$$this.passes", { "$eq": [{ "$type": "$tickets" }, "missing"] }] },
         { "$lt": [size, "$$this.room"] },
         { "$not": { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] } },
         { "$not": { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] } },
@@ -180,6 +189,14 @@ fn join(joins: &[Join], seq: i64) -> Document {
         "initialValue": { "token": "$token", "leases": "$leases" },
         "in": { "$let": { "vars": vars, "in": { "$cond": [admitted, joined, "$$value"] } } },
     } }] } }
+}
+
+/// Whether the client that made this id has a place to wait in, or can take one.
+fn has_place(id: &str) -> Bson {
+    let waiting = filter("$leases", bson!({ "$not": "$$this.lockedAt" }));
+    let clients = map(waiting, bson!({ "$first": { "$split": ["$$this.id", "-"] } }));
+    let others = bson!({ "$setDifference": [clients, literal(vec![client_of(id)])] });
+    bson!({ "$lt": [{ "$size": others }, i64::try_from(PLACES).unwrap_or(i64::MAX)] })
 }
 
 fn finish(change: &Change) -> Document {

@@ -31,7 +31,7 @@ impl<S: Server> Collection<S> {
         let missing: Vec<&Name> = names.iter().filter(|name| !found.contains(*name)).collect();
         if !missing.is_empty() {
             let now = self.server_time().await?;
-            let empty = |name: &Name| Snapshot { name: name.clone(), now, record: Ok(LockRecord::default()) };
+            let empty = |name: &Name| Snapshot::new(name.clone(), now, Ok(LockRecord::default()));
             snapshots.extend(missing.into_iter().map(empty));
         }
         Ok(snapshots)
@@ -64,9 +64,16 @@ impl<S: Server> Collection<S> {
         let snapshot = |document: &Document| {
             let (name, now) = (document::name(document)?, document::time(document, "readAt")?);
             let record = document::parse(document).map_err(|error| error.about(&name));
-            Some(Snapshot { name, now, record })
+            Some(Snapshot::new(name, now, record))
         };
-        Ok(self.committed(command, None).await?.iter().filter_map(snapshot).collect())
+        let mut snapshots: Vec<_> =
+            self.committed(command, None).await?.iter().filter_map(snapshot).collect();
+        for snapshot in &mut snapshots {
+            if let Some(selection) = snapshot.live_tickets() {
+                snapshot.tickets = self.tickets(&snapshot.name, &selection).await?;
+            }
+        }
+        Ok(snapshots)
     }
 
     async fn committed(&self, mut command: Document, after: Option<&Bson>) -> Result<Vec<Document>, Failure> {

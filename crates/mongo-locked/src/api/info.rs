@@ -4,9 +4,11 @@ use std::time::SystemTime;
 
 use serde::{Serialize, Serializer};
 
-use mongo_locked_core::error::LossReason;
-use mongo_locked_core::rules::record::{LeaseRecord, LockRecord, MarkRecord, PreviousRecord, SHARED};
-use mongo_locked_core::rules::time::ServerTime;
+use mongo_locked_core::error::{LossReason, Result};
+use mongo_locked_core::request::Snapshot;
+use mongo_locked_core::rules::record::{LeaseRecord, MarkRecord, PreviousRecord, SHARED};
+
+use crate::engine::HOST;
 
 /// A lock as [`Locks::inspect`](crate::Locks::inspect) found it. It serializes as the command line's JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -21,10 +23,15 @@ pub struct LockInfo {
     pub holders: Vec<LeaseInfo>,
     /// The leases in the queue, in order. A client with many callers waiting shows only its first few.
     pub waiters: Vec<LeaseInfo>,
+    /// How many more clients wait behind those, since a lock's document has places for only 12. One that has died is
+    /// counted for up to a minute.
+    pub queued: usize,
     /// The last holder that died or was revoked, until a successor has released.
     pub previous: Option<Previous>,
     /// The last success of [`once`](crate::LockRequest::once).
     pub last: Option<Mark>,
+    #[serde(skip)]
+    queued_ahead: Option<usize>,
 }
 
 /// A holder or a waiter.
@@ -112,15 +119,27 @@ pub struct Mark {
 }
 
 impl LockInfo {
-    pub(super) fn new(name: &str, record: &LockRecord, now: ServerTime) -> Self {
-        Self {
-            name: name.to_owned(),
+    /// How many of the [`queued`](Self::queued) are ahead of this process, if it is among them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn queued_ahead(&self) -> Option<usize> {
+        self.queued_ahead
+    }
+
+    pub(super) fn new(Snapshot { name, now, record, tickets }: Snapshot) -> Result<Self> {
+        let record = record?;
+        Ok(Self {
+            name: name.to_string(),
             now: now.into(),
             holders: record.holders().iter().map(LeaseInfo::new).collect(),
             waiters: record.waiters().iter().map(LeaseInfo::new).collect(),
             previous: record.previous.as_ref().map(Previous::new),
             last: record.last.as_ref().map(Mark::new),
-        }
+            queued: tickets.len(),
+            queued_ahead: tickets
+                .iter()
+                .position(|ticket| ticket.pid == std::process::id() && ticket.host == *HOST),
+        })
     }
 }
 

@@ -28,8 +28,7 @@ impl Locks {
     /// A bad name, a failure of MongoDB, or [`Incompatible`](crate::ErrorKind::Incompatible) for a document
     /// that is damaged or not ours.
     pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
-        let (record, now) = status::read(&self.0.engine, &checked_name(name)?).await?;
-        Ok(LockInfo::new(name, &record, now))
+        LockInfo::new(status::read(&self.0.engine, &checked_name(name)?).await?)
     }
 
     /// The blocking form of [`inspect`](Self::inspect).
@@ -169,10 +168,10 @@ impl fmt::Debug for List {
     }
 }
 
-fn listed(Snapshot { name, now, record }: Snapshot) -> Option<Result<LockInfo>> {
-    match record {
-        Ok(record) if record.leases.is_empty() && record.previous.is_none() && record.last.is_none() => None,
-        record => Some(record.map(|record| LockInfo::new(&name, &record, now))),
+fn listed(snapshot: Snapshot) -> Option<Result<LockInfo>> {
+    match LockInfo::new(snapshot) {
+        Ok(LockInfo { holders, queued: 0, previous: None, last: None, .. }) if holders.is_empty() => None,
+        other => Some(other),
     }
 }
 

@@ -12,10 +12,12 @@ use crate::runtime::clock;
 use crate::sync::Locking;
 use futures_util::future::BoxFuture;
 use mongo_locked_core::request::{
-    NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, Write, Written,
+    NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest, Write,
+    Written,
 };
 use mongo_locked_core::rules::record::{LockRecord, Name};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
+use mongo_locked_core::ticket_store::TicketStore;
 
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
@@ -26,6 +28,7 @@ pub(crate) struct MemoryStore {
 #[derive(Default)]
 struct State {
     records: BTreeMap<Name, LockRecord>,
+    tickets: TicketStore,
     /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
     token_floor: i64,
     /// The number of records at which to look for those past their time.
@@ -62,7 +65,13 @@ impl MemoryStore {
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
             Request::Probe(_) => Response::Probed,
+            Request::Ticket(name, request) => Response::Ticket(self.serve_ticket(name, request, self.now())),
         }
+    }
+
+    pub fn serve_ticket(&self, name: &Name, request: &TicketRequest, now: ServerTime) -> TicketReply {
+        let State { records, tickets, .. } = &mut *self.state.locked();
+        tickets.serve(name, request, records.get_mut(name), now)
     }
 
     fn write(&self, Write { name, change }: &Write) -> Written {
@@ -79,8 +88,7 @@ impl MemoryStore {
 
     fn inspect(&self, names: &[Name]) -> Vec<Snapshot> {
         let (state, now) = (self.state.locked(), self.now());
-        let record = |name| Ok(state.records.get(name).cloned().unwrap_or_default());
-        names.iter().map(|name| Snapshot { name: name.clone(), now, record: record(name) }).collect()
+        names.iter().map(|name| state.snapshot(name, now)).collect()
     }
 
     pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {
@@ -92,9 +100,7 @@ impl MemoryStore {
         let (state, now) = (self.state.locked(), self.now());
         let range = (start.as_ref().map(String::as_str), end.as_ref().map(String::as_str));
         let records = state.records.range::<str, _>(range).take(limit as usize);
-        records
-            .map(|(name, record)| Snapshot { name: name.clone(), now, record: Ok(record.clone()) })
-            .collect()
+        records.map(|(name, _)| state.snapshot(name, now)).collect()
     }
 
     /// Runs `edit` on a stored record, or its absence, and keeps the result even if it is idle.
@@ -125,6 +131,13 @@ impl Transport for MemoryStore {
 }
 
 impl State {
+    fn snapshot(&self, name: &Name, now: ServerTime) -> Snapshot {
+        let snapshot =
+            Snapshot::new(name.clone(), now, Ok(self.records.get(name).cloned().unwrap_or_default()));
+        let tickets = snapshot.live_tickets().map(|selection| self.tickets.select(name, &selection));
+        Snapshot { tickets: tickets.unwrap_or_default(), ..snapshot }
+    }
+
     fn keep(&mut self, name: &Name, record: &LockRecord) {
         self.wake(name, record);
         if record.is_idle() {

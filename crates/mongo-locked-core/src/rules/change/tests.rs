@@ -19,6 +19,7 @@ fn join(id: &str, limit: u32) -> Change {
         term: TERM,
         waiting_term: Some(WAITING_TERM),
         once: false,
+        has_turn: false,
     };
     Change { joins: vec![join], ..Change::default() }
 }
@@ -52,7 +53,7 @@ fn a_reader_does_not_overtake_a_waiting_writer() {
 
 #[test]
 fn readers_leave_the_last_place_to_a_writer() {
-    let readers = (0..300).map(|n| (0, join(&format!("r{n}"), SHARED)));
+    let readers = (0..300).map(|n| (0, join(&format!("r-{n}"), SHARED)));
     let lock = after(readers.chain([(0, join("w1", 1)), (0, join("w2", 1))]));
     assert_eq!(lock.holders().len(), 255);
     assert_eq!(ids(lock.waiters()), ["w1"]);

@@ -33,7 +33,7 @@ fn join() -> impl Strategy<Value = Join> {
     let kind = (select(&[1, 1, 2, 3, SHARED][..]), weighted(0.2, Just("$owner")), prop::bool::weighted(0.2));
     (id(), kind, term(), weighted(0.8, term())).prop_map(|(id, (limit, owner, once), term, waiting_term)| {
         let (holder, host, owner) = (format!("$holder.{id}").into(), "$host".into(), owner.map(Into::into));
-        Join { id, limit, holder, host, pid: u32::MAX, owner, term, waiting_term, once }
+        Join { id, limit, holder, host, pid: u32::MAX, owner, term, waiting_term, once, has_turn: false }
     })
 }
 
