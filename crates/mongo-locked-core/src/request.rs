@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
-use crate::rules::ticket::{Counter, CounterEdit, Selection, TicketRecord};
+use crate::rules::ticket::{Front, FrontEdit, Selection, TicketRecord};
 use crate::rules::time::ServerTime;
 
 /// The number of a request. A client counts up, and stamps the number on the leases that the request writes.
@@ -33,8 +33,10 @@ pub enum Request {
 pub enum TicketRequest {
     /// Reads the lock's committed record. A missing or unreadable one is empty.
     Look,
-    /// Edits the counter, if the lock has a record.
-    Edit(CounterEdit),
+    /// Edits the front, if the lock has a record.
+    Edit(FrontEdit),
+    /// Takes the next number from the lock's counter.
+    Draw,
     /// Stores a ticket, stamped with the server's time.
     Renew {
         number: i64,
@@ -50,7 +52,9 @@ pub enum TicketRequest {
 #[derive(Debug, Clone, PartialEq)]
 pub enum TicketReply {
     Record(Box<LockRecord>),
-    Counter(Option<Counter>),
+    Front(Option<Front>),
+    /// The time may be a router's.
+    Drawn(i64, ServerTime),
     Renewed(ServerTime),
     Returned,
     Tickets(Vec<TicketRecord>),
@@ -99,6 +103,8 @@ pub enum Outcome {
     Written(Written),
     /// The record was not as the form or the change supposed, so the change was not applied.
     Missed,
+    /// The change [only asks for places](Change::only_asks_for_places) and the record has tickets, so it was not applied.
+    KeptOut,
     /// It may have been written, but only a [`Form::Single`] can tell what state the record is in.
     Unclear,
     Failed(Failure),
@@ -159,8 +165,8 @@ impl Snapshot {
 
     /// What to read for [`tickets`](Self::tickets), if the lock may have any.
     pub fn live_tickets(&self) -> Option<Selection> {
-        let counter = self.record.as_ref().ok()?.tickets?;
-        Some(counter.live_tickets(counter.last, self.now, u32::MAX))
+        let front = self.record.as_ref().ok()?.tickets?;
+        Some(front.live_tickets(i64::MAX, self.now, u32::MAX))
     }
 }
 

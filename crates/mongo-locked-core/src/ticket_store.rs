@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use crate::request::{TicketReply, TicketRequest};
-use crate::rules::record::{LockRecord, Name};
-use crate::rules::ticket::{Selection, TicketRecord, purge_time};
+use crate::rules::record::{LockRecord, Name, TOKENS_PER_MILLI};
+use crate::rules::ticket::{COUNTER_LINGER, Selection, TicketRecord, purge_time};
 use crate::rules::time::ServerTime;
 
 #[derive(Default)]
 pub struct TicketStore {
     tickets: BTreeMap<(Name, i64), TicketRecord>,
-    /// The number of tickets at which to look for those past their time.
+    /// The last number drawn for each lock, and when.
+    counters: BTreeMap<Name, (i64, ServerTime)>,
+    /// The number of entries at which to look for those past their time.
     purge_at_len: usize,
 }
 
@@ -25,16 +27,21 @@ impl TicketStore {
     ) -> TicketReply {
         match request {
             TicketRequest::Look => TicketReply::Record(Box::new(record.cloned().unwrap_or_default())),
-            TicketRequest::Edit(edit) => TicketReply::Counter(record.and_then(|record| {
+            TicketRequest::Edit(edit) => TicketReply::Front(record.and_then(|record| {
                 edit.apply(&mut record.tickets);
                 record.tickets
             })),
+            TicketRequest::Draw => {
+                let next = self.counters.get(name).map(|(last, _)| last + 1);
+                let number = next.unwrap_or(now.0.saturating_mul(TOKENS_PER_MILLI));
+                self.counters.insert(name.clone(), (number, now));
+                TicketReply::Drawn(number, now)
+            }
             &TicketRequest::Renew { number, ref host, pid, .. } => {
                 let ticket = TicketRecord { number, renewed_at: now, host: host.clone(), pid };
                 self.tickets.insert((name.clone(), number), ticket);
-                if self.tickets.len() >= self.purge_at_len {
-                    self.tickets.retain(|_, ticket| purge_time(ticket.renewed_at) > now);
-                    self.purge_at_len = self.tickets.len() * 2;
+                if self.tickets.len() + self.counters.len() >= self.purge_at_len {
+                    self.purge(now);
                 }
                 TicketReply::Renewed(now)
             }
@@ -52,5 +59,11 @@ impl TicketStore {
             from_start.take_while(|((lock, number), _)| lock == name && selection.numbers.contains(number));
         let selected = in_range.map(|(_, ticket)| ticket).filter(|ticket| selection.includes(ticket));
         selected.take(selection.limit as usize).cloned().collect()
+    }
+
+    fn purge(&mut self, now: ServerTime) {
+        self.tickets.retain(|_, ticket| purge_time(ticket.renewed_at) > now);
+        self.counters.retain(|_, (_, drawn_at)| *drawn_at + COUNTER_LINGER > now);
+        self.purge_at_len = (self.tickets.len() + self.counters.len()) * 2;
     }
 }

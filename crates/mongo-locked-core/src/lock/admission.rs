@@ -49,6 +49,7 @@ impl Lock {
         match (&self.ticket, &self.view) {
             _ if caller.has_turn => true,
             (Some(ticket), _) if !ticket.is_ending() => ticket.is_called(),
+            _ if self.was_kept_out => false,
             (_, Some(view)) => view.is_open && view.record.has_room_for(caller.terms.limit),
             (_, None) => true,
         }
@@ -81,8 +82,9 @@ impl Lock {
         if self.ticket.take_if(|ticket| ticket.is_done(context.now)).is_some() {
             self.ticket_request = None;
         }
-        if let (None, Some(limit), Some(view)) = (&self.ticket, kept_out, &self.view) {
-            self.ticket = Some(Box::new(Ticket::new(limit, view, context)));
+        if let (None, Some(limit)) = (&self.ticket, kept_out) {
+            self.ticket = Some(Box::new(Ticket::new(limit, context.now)));
         }
+        self.was_kept_out &= is_needed && self.ticket.as_ref().is_none_or(|ticket| ticket.is_ending());
     }
 }

@@ -53,7 +53,10 @@ pub(crate) struct Lock {
     was_woken_in_flight: bool,
     trouble: Option<Box<Trouble>>,
     ticket: Option<Box<Ticket>>,
+    /// The ticket's request that is in flight.
     ticket_request: Option<Seq>,
+    /// A write has met tickets, and the lock has not drawn one of its own since.
+    was_kept_out: bool,
 }
 
 impl Lock {
@@ -70,6 +73,7 @@ impl Lock {
             trouble: None,
             ticket: None,
             ticket_request: None,
+            was_kept_out: false,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Lock;
+use super::sight::pace;
 use crate::claim::{Attempt, State};
 use crate::context::Context;
 use crate::rules::record::{LeaseRecord, LockRecord, Name, token_time};
@@ -31,9 +32,9 @@ impl Lock {
     /// Whether the lock is worth a stream of notices. Each stream costs the server something for every write, and a crowd
     /// would open one for every grant. So there, only a waiter that is near the head and has been kept waiting wants one.
     pub fn wants_notices(&self) -> bool {
-        let Some(view) = self.view.as_ref().filter(|view| view.record.tickets.is_some()) else {
+        if self.view.as_ref().is_none_or(|view| view.record.tickets.is_none()) {
             return self.has_waiter();
-        };
+        }
         self.first_waiter().is_some_and(|(ahead, lease)| {
             ahead < NEAR_HEAD as usize && lease.renewed_at > token_time(lease.token) + SLOWEST_POLL
         })
@@ -54,10 +55,15 @@ impl Lock {
 
     pub fn on_read(&mut self, attempt: Attempt, record: LockRecord, context: &mut Context) {
         self.step_all(context, |state, step| state.on_read(attempt, &record, step));
-        let of_ticket = self.ticket.as_ref().map(|ticket| ticket.clock);
+        let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
             self.answer_callers(&record, clock, None, context);
+            let is_crowd = record.tickets.is_some();
             self.replace_view(attempt, record, clock, context);
+            // A waiter in a crowd sleeps for as long as its place allows, and that has just changed.
+            if is_crowd && !context.is_listening {
+                self.schedule_poll(context);
+            }
         }
     }
 
@@ -109,10 +115,13 @@ impl Lock {
     fn schedule_poll(&mut self, context: &Context) {
         let ahead = self.first_waiter().map_or(0, |(ahead, _)| u32::try_from(ahead).unwrap_or(u32::MAX - 1));
         let Some(view) = &mut self.view else { return };
-        // A crowd has waiters enough to keep the lock busy until those further back have noticed that it moves.
-        let slowest = SLOWEST_POLL * if view.record.tickets.is_some() { 1 + ahead / NEAR_HEAD } else { 1 };
         let at_head = FASTEST_POLL + (context.now - view.moved_at) / 12;
-        let interval = at_head.saturating_mul(ahead + 1).min(slowest);
+        let mut interval = at_head.saturating_mul(ahead + 1).min(SLOWEST_POLL);
+        // In a crowd, reads compete with the hand-offs for the server. A waiter sleeps while those ahead take their turns.
+        if view.record.tickets.is_some() {
+            let pace = pace(view.record.leases.iter(), &view.record, view.clock.earliest_at(context.now));
+            interval = interval.max(pace.saturating_mul(ahead)).max(interval * (ahead / NEAR_HEAD).min(4));
+        }
         let step = Duration::from_millis(1 << interval.as_millis().ilog2()) / 2;
         view.poll_at = (!context.is_listening).then(|| context.grid.align(context.now + interval, step));
     }

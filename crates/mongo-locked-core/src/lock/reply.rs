@@ -39,6 +39,10 @@ impl Lock {
                 self.guess = self.guess.after_miss();
                 self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
             }
+            Outcome::KeptOut => {
+                (self.trouble, self.was_kept_out) = (None, true);
+                self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+            }
             Outcome::Unclear => self.guess = Guess::Irregular,
             Outcome::Failed(Failure { error, may_land, may_be_one_document, .. }) => {
                 if !may_land {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::rules::record::{LockRecord, room_for, token_time, waiting_clients};
-use crate::rules::ticket::{Counter, MAX_LEAD, PLACES, SHORT_TERM, TicketRecord, Vouch};
+use crate::rules::record::{LeaseRecord, LockRecord, room_for, token_time, waiting_clients};
+use crate::rules::ticket::{Front, MAX_LEAD, PLACES, SHORT_TERM, TicketRecord, Vouch};
 use crate::rules::time::ServerTime;
 
 /// A ticket sleeps for at most this long for each client that is ahead of it. A queue that has stood still starts at no
@@ -15,14 +15,14 @@ const FASTEST_PACE: Duration = Duration::from_millis(1);
 const VOUCH_PERIOD: Duration = Duration::from_millis(400);
 const OVERDUE_VOUCH: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(super) struct Sight {
-    pub counter: Counter,
+    pub front: Front,
     /// How many more clients the record has room for.
     pub free_places: usize,
     /// The latest time at which a lease was renewed.
     renewed_at: ServerTime,
-    /// When the oldest waiter joined, or the last lease if nobody waits.
-    joined_at: ServerTime,
+    pace: Duration,
     /// When the first lease is due to expire.
     expires_at: Option<ServerTime>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Sight {
 #[derive(Clone, Copy)]
 pub(super) struct Ahead {
     count: usize,
-    first: Option<i64>,
+    pub first: Option<i64>,
     renewed_at: ServerTime,
 }
 
@@ -51,29 +51,28 @@ impl Sight {
     pub fn new(record: &LockRecord, client: &str, limit: u32, now: ServerTime) -> Self {
         let leases = record.leases.iter().filter(|lease| lease.expires_at > now);
         let places = PLACES.saturating_sub(waiting_clients(leases.clone(), client));
-        let oldest_waiter = leases.clone().find(|lease| lease.locked_at.is_none());
         Self {
-            counter: record.tickets.unwrap_or_default(),
+            front: record.tickets.unwrap_or_default(),
             free_places: places.min((room_for(limit) as usize).saturating_sub(leases.clone().count())),
             renewed_at: record.leases.iter().map(|lease| lease.renewed_at).max().unwrap_or_default(),
-            joined_at: token_time(oldest_waiter.map_or(record.token, |lease| lease.token)),
+            pace: pace(leases.clone(), record, now),
             expires_at: leases.map(|lease| lease.expires_at).min(),
         }
     }
 
-    /// The vouch to write, if the counter needs a new one or does not cover this number.
+    /// The vouch to write, if the front needs a new one or does not cover this number.
     pub fn cover(&self, number: i64, now: ServerTime) -> Option<Vouch> {
-        let vouch = self.counter.vouch;
+        let vouch = self.front.vouch;
         // A full record proves that no ticket was in the way only up to its last renewal: its clients may have died since.
         let full_at = (self.free_places == 0).then(|| self.renewed_at.min(now));
         let period = if self.is_near_front(number) { VOUCH_PERIOD } else { OVERDUE_VOUCH };
         let renewed = full_at.filter(|at| *at > vouch.at + period).map(|at| vouch.renewed(at));
-        renewed.or((!self.counter.covers(number)).then_some(vouch))
+        renewed.or((!self.front.covers(number)).then_some(vouch))
     }
 
-    /// While others keep entering, the counter shows well enough that a ticket is far back.
+    /// While others keep entering, the front shows well enough that a ticket is far back.
     pub fn is_worth_counting(&self, number: i64, now: ServerTime) -> bool {
-        let may_be_next = self.is_near_front(number) || now > self.counter.vouch.at + VOUCH_PERIOD;
+        let may_be_next = self.is_near_front(number) || now > self.front.vouch.at + OVERDUE_VOUCH;
         self.free_places > 0 && may_be_next
     }
 
@@ -82,26 +81,40 @@ impl Sight {
         ahead.count < self.free_places && ahead.first.is_none_or(|first| number - first <= MAX_LEAD)
     }
 
-    /// How long a ticket can sleep without being late for its turn: a little over half of what those ahead should take.
-    pub fn pause(&self, number: i64, ahead: Option<Ahead>, now: ServerTime) -> Duration {
-        let by_number = usize::try_from(number - self.counter.first).unwrap_or(0);
+    /// How long a ticket can sleep without being late for its turn.
+    pub fn pause(&self, number: i64, ahead: Option<Ahead>) -> Duration {
+        let by_number = usize::try_from(number - self.front.first).unwrap_or(0);
         let counted = ahead.map(|ahead| ahead.count).filter(|count| *count < Ahead::LIMIT as usize);
         let clients = counted.unwrap_or(by_number) + PLACES - self.free_places + 1;
-        // The oldest waiter of a full record has seen a dozen grants since it joined.
-        let pace = ((now - self.joined_at) / 20).clamp(FASTEST_PACE, SLOWEST_PACE);
-        pace.saturating_mul(u32::try_from(clients).unwrap_or(u32::MAX))
+        self.pace.saturating_mul(u32::try_from(clients).unwrap_or(u32::MAX))
     }
 
     /// When something that may belong to the dead next runs out, if nobody has vouched lately.
     pub fn next_expiry(&self, ahead: Option<Ahead>, now: ServerTime) -> Option<ServerTime> {
-        let vouched_at = self.counter.vouch.at;
+        let vouched_at = self.front.vouch.at;
         let of_tickets = ahead.map(|ahead| ahead.renewed_at.max(vouched_at) + SHORT_TERM);
         let of_leases = self.expires_at.filter(|_| ahead.is_none_or(|ahead| ahead.count < PLACES));
         let is_stalled = now > vouched_at + OVERDUE_VOUCH;
         [of_tickets, of_leases].into_iter().flatten().filter(|at| is_stalled && *at > now).min()
     }
 
-    fn is_near_front(&self, number: i64) -> bool {
-        number - self.counter.first <= MAX_LEAD
+    pub fn is_vouch_due(&self, now: ServerTime) -> bool {
+        now > self.front.vouch.at + VOUCH_PERIOD
     }
+
+    pub fn is_near_front(&self, number: i64) -> bool {
+        number - self.front.first <= MAX_LEAD
+    }
+}
+
+/// How long a client in a crowd can sleep for each one that is ahead of it: about half of what a grant has lately taken.
+/// The oldest waiter among the live `leases` of a full record has seen a dozen grants since it joined.
+pub(super) fn pace<'a>(
+    mut leases: impl Iterator<Item = &'a LeaseRecord>,
+    record: &LockRecord,
+    now: ServerTime,
+) -> Duration {
+    let oldest_waiter = leases.find(|lease| lease.locked_at.is_none());
+    let joined_at = token_time(oldest_waiter.map_or(record.token, |lease| lease.token));
+    ((now - joined_at) / 20).clamp(FASTEST_PACE, SLOWEST_PACE)
 }

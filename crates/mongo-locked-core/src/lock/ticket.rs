@@ -1,25 +1,24 @@
 //! A client's ticket for one lock, from the draw until it has been returned. [`crate::rules::ticket`] has the idea.
 //!
-//! A ticket sends one request at a time, in rounds. A round starts with a *look* at the lock's record, and does whichever
+//! A ticket sends one request at a time. It is *drawn* and stored, and then goes in rounds. A round starts with a *look* at the lock's record, and does whichever
 //! of these the [`Sight`] of it calls for:
 //!
-//! 1. *Cover*: put the counter right if it has passed this ticket over, or renew the vouch if the record is full.
+//! 1. *Cover*: put the front right if it has passed this ticket over, or renew the vouch if the record is full.
 //! 2. *Renew* the ticket, unless the vouch does that.
 //! 3. *Count* the live tickets ahead, if the record has room.
 //!
 //! The ticket is then *called*, and its callers join, or it sleeps until the next round. Once they have joined or given up,
-//! the ticket is *returned*, and the counter is *advanced* to the first ticket that is still live.
+//! the ticket is *returned*, and the front is *advanced* to the first ticket that is still live.
 
 use std::time::Duration;
 
-use super::poll::View;
 use super::sight::{Ahead, Sight};
 use crate::claim::Attempt;
 use crate::context::Context;
 use crate::flow::backoff::Backoff;
 use crate::request::{Seq, TicketReply, TicketRequest};
 use crate::rules::record::LockRecord;
-use crate::rules::ticket::{self, CounterEdit, LONG_TERM, MAX_LEAD, SHORT_TERM, Vouch};
+use crate::rules::ticket::{self, FrontEdit, LONG_TERM, SHORT_TERM, Vouch};
 use crate::rules::time::{ClockSample, Moment, ServerTime};
 
 /// A thousand tickets that fail together must not come back faster than they would have looked.
@@ -27,6 +26,9 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: D
 
 /// A ticket that has less than this to live is renewed, which leaves it time to sleep.
 const RENEWAL_LEAD: Duration = Duration::from_millis(3500);
+
+/// How far the front may lag behind the first live ticket.
+const FRONT_STEP: i64 = 4;
 
 pub(super) struct Ticket {
     stage: Stage,
@@ -37,11 +39,12 @@ pub(super) struct Ticket {
     number: i64,
     /// The `limit` of the first caller.
     limit: u32,
-    renewed_at: ServerTime,
+    /// `None` until it has been stored.
+    renewed_at: Option<ServerTime>,
     /// When the ticket is renewed even if it is vouched for.
     renew_by: ServerTime,
     /// From the last write that told the time.
-    pub clock: ClockSample,
+    clock: ClockSample,
     sight: Sight,
     /// Set once no caller needs the ticket.
     ending: Option<Ending>,
@@ -58,7 +61,7 @@ enum Stage {
     Called(Seq),
     Return,
     FindFirst,
-    AdvanceTo(i64),
+    AdvanceTo(Option<i64>),
     Done,
 }
 
@@ -70,20 +73,25 @@ struct Ending {
 }
 
 impl Ticket {
-    /// For a caller with this limit, which the record in `view` keeps out.
-    pub fn new(limit: u32, view: &View, context: &Context) -> Self {
+    /// For a caller with this limit.
+    pub fn new(limit: u32, now: Moment) -> Self {
         Self {
             stage: Stage::Draw,
-            due_at: Some(context.now),
+            due_at: Some(now),
             failures: 0,
             number: 0,
             limit,
-            renewed_at: ServerTime::default(),
+            renewed_at: None,
             renew_by: ServerTime::default(),
-            clock: view.clock,
-            sight: Sight::new(&view.record, &context.config.id, limit, view.clock.earliest_at(context.now)),
+            clock: ClockSample { server: ServerTime::default(), sent: now, received: now },
+            sight: Sight::default(),
             ending: None,
         }
+    }
+
+    /// The server's clock, once a renewal has shown it.
+    pub fn clock(&self) -> Option<ClockSample> {
+        self.renewed_at.map(|_| self.clock)
     }
 
     pub fn is_called(&self) -> bool {
@@ -108,84 +116,77 @@ impl Ticket {
     }
 
     pub fn take_request(&mut self, context: &Context) -> TicketRequest {
-        let (number, now, counter) = (self.number, self.server_time(context), self.sight.counter);
+        let (number, now, front) = (self.number, self.server_time(context), self.sight.front);
         self.due_at = None;
         match self.stage {
-            Stage::Draw => TicketRequest::Edit(CounterEdit::Draw(now)),
+            Stage::Draw => TicketRequest::Draw,
             Stage::Look | Stage::Called(_) | Stage::Done => TicketRequest::Look,
-            Stage::Cover(vouch) => TicketRequest::Edit(CounterEdit::Cover { number, vouch }),
+            Stage::Cover(vouch) => TicketRequest::Edit(FrontEdit::Cover { number, vouch }),
             Stage::Renew => {
                 let (host, pid) = (context.config.host.clone(), context.config.pid);
                 TicketRequest::Renew { number, host, pid, purge_at: ticket::purge_time(now) }
             }
-            Stage::Count => TicketRequest::List(counter.live_tickets(number - 1, now, Ahead::LIMIT)),
+            Stage::Count => TicketRequest::List(front.live_tickets(number - 1, now, Ahead::LIMIT)),
             Stage::Return => TicketRequest::Return(number),
-            Stage::FindFirst => TicketRequest::List(counter.live_tickets(counter.last, now, 1)),
+            Stage::FindFirst => TicketRequest::List(front.live_tickets(i64::MAX, now, 1)),
             Stage::AdvanceTo(to) => {
                 // An entry shows that no dead ticket is in the way.
-                let has_entered = self.ending.is_some_and(|ending| ending.has_entered);
-                let vouch = if has_entered { counter.vouch.renewed(now) } else { Vouch::default() };
-                TicketRequest::Edit(CounterEdit::Advance { from: counter.first, to, vouch })
+                let vouch = if self.has_entered() { front.vouch.renewed(now) } else { Vouch::default() };
+                TicketRequest::Edit(FrontEdit::Advance { from: front.first, to, vouch })
             }
         }
     }
 
     pub fn on_reply(&mut self, attempt: Attempt, reply: TicketReply, jitter: f64, context: &Context) {
-        let now = self.server_time(context);
-        let mut ahead = None;
-        match (self.stage, reply) {
-            (Stage::Draw, TicketReply::Counter(Some(counter))) => {
-                (self.number, self.sight.counter) = (counter.last, counter);
-            }
-            // The record has gone, so there is no queue to stand in.
-            (Stage::Draw, _) => return self.enter(Stage::Called(context.last_seq), context.now),
-            (_, TicketReply::Record(record)) => {
-                self.sight = Sight::new(&record, &context.config.id, self.limit, now)
-            }
-            (Stage::Cover(_), TicketReply::Counter(counter)) => {
-                self.sight.counter = counter.unwrap_or_default()
-            }
-            (_, TicketReply::Renewed(at)) => {
-                self.clock = ClockSample { server: at, sent: attempt.sent, received: context.now };
+        let sample = |server| ClockSample { server, sent: attempt.sent, received: context.now };
+        let (was_stored, mut ahead) = (self.renewed_at.is_some(), None);
+        match reply {
+            TicketReply::Drawn(number, at) => (self.number, self.clock) = (number, sample(at)),
+            TicketReply::Renewed(at) => {
+                (self.renewed_at, self.clock) = (Some(at), sample(at));
                 // At random, so that clients which came together do not go on renewing together.
-                (self.renewed_at, self.renew_by) = (at, at + LONG_TERM.mul_f64(0.4 + jitter / 2.0));
+                self.renew_by = at + LONG_TERM.mul_f64(0.5 + jitter * 0.4);
             }
-            (Stage::FindFirst, TicketReply::Tickets(live)) => {
-                let to = live.first().map_or(self.sight.counter.last + 1, |ticket| ticket.number);
-                return self.enter(Stage::AdvanceTo(to), context.now);
-            }
-            (_, TicketReply::Tickets(live)) => ahead = Some(Ahead::new(&live)),
-            (_, TicketReply::Counter(_) | TicketReply::Returned) => {}
+            TicketReply::Record(record) => self.see(&record, context),
+            TicketReply::Front(front) => self.sight.front = front.unwrap_or_default(),
+            TicketReply::Tickets(live) => ahead = Some(Ahead::new(&live)),
+            TicketReply::Returned => {}
         }
-        if self.ending.is_some() {
-            return self.enter(self.next_ending_stage(), context.now);
-        }
-        match self.next_stage(ahead, context) {
+        let next = match self.stage {
+            _ if self.is_ending() => Some(self.next_ending_stage(ahead, context)),
+            Stage::Draw => Some(Stage::Renew),
+            _ if !was_stored => Some(Stage::Look),
+            _ => self.next_stage(ahead, context),
+        };
+        match next {
             Some(stage) => self.enter(stage, context.now),
             None => self.sleep(ahead, jitter, context),
         }
     }
 
     pub fn on_failure(&mut self, is_final: bool, jitter: f64, context: &Context) {
-        let retry_at = context.now + BACKOFF.delay(self.failures, jitter);
-        self.failures = self.failures.saturating_add(1);
-        let (stage, at) = match self.stage {
-            _ if is_final && self.is_ending() => (Stage::Done, context.now),
-            Stage::Return | Stage::FindFirst | Stage::AdvanceTo(_) => (self.stage, retry_at),
-            _ if self.is_ending() => (self.next_ending_stage(), context.now),
+        match self.stage {
+            _ if is_final && self.is_ending() => self.enter(Stage::Done, context.now),
+            stage @ (Stage::Return | Stage::FindFirst | Stage::AdvanceTo(_)) => {
+                self.back_off(stage, jitter, context)
+            }
+            _ if self.is_ending() => self.enter(self.next_ending_stage(None, context), context.now),
             // A server that will not keep tickets must not keep their callers from the lock.
-            _ if is_final && self.sight.free_places > 0 => (Stage::Called(context.last_seq), context.now),
-            Stage::Draw if !is_final => (Stage::Draw, retry_at),
-            _ => (Stage::Look, retry_at),
-        };
-        (self.stage, self.due_at) = (stage, Some(at));
+            _ if is_final => self.enter(Stage::Called(context.last_seq), context.now),
+            _ => self.back_off(self.first_stage(), jitter, context),
+        }
     }
 
     /// A write has landed, and has not taken the ticket's callers into the record.
     pub fn on_written(&mut self, attempt: Attempt, record: &LockRecord, context: &Context) {
-        if matches!(self.stage, Stage::Called(after) if attempt.seq > after) {
-            self.sight = Sight::new(record, &context.config.id, self.limit, self.server_time(context));
+        if !matches!(self.stage, Stage::Called(after) if attempt.seq > after) {
+            return;
+        }
+        if self.time_left(context) > Duration::ZERO {
+            self.see(record, context);
             self.sleep(None, 0.0, context);
+        } else {
+            self.back_off(self.first_stage(), 0.0, context);
         }
     }
 
@@ -197,57 +198,81 @@ impl Ticket {
         let give_up_at = context.give_up_at().min(context.now + SHORT_TERM);
         self.ending = Some(Ending { has_entered, give_up_at });
         if self.due_at.is_some() {
-            self.enter(self.next_ending_stage(), context.now);
+            self.enter(self.next_ending_stage(None, context), context.now);
+        }
+    }
+
+    fn first_stage(&self) -> Stage {
+        match self.renewed_at {
+            None if self.number == 0 => Stage::Draw,
+            None => Stage::Renew,
+            Some(_) => Stage::Look,
         }
     }
 
     /// What is left to do in this round, now that the request of this stage has been answered.
     fn next_stage(&self, ahead: Option<Ahead>, context: &Context) -> Option<Stage> {
         let (sight, now) = (&self.sight, self.server_time(context));
-        if self.number == 0 {
-            return Some(Stage::Draw);
-        }
         let cover = || sight.cover(self.number, now).map(Stage::Cover);
-        let is_stale = self.ends_at(now) < now + RENEWAL_LEAD || now >= self.renew_by;
+        let is_stale = self.time_left(context) < RENEWAL_LEAD || now >= self.renew_by;
         let renew = || is_stale.then_some(Stage::Renew);
         let count = || sight.is_worth_counting(self.number, now).then_some(Stage::Count);
         match self.stage {
             Stage::Look => cover().or_else(renew).or_else(count),
-            Stage::Draw | Stage::Cover(_) => renew().or_else(count),
+            Stage::Cover(_) => renew().or_else(count),
             Stage::Renew => count(),
             _ => sight.calls(self.number, ahead?).then_some(Stage::Called(context.last_seq)),
         }
     }
 
-    fn next_ending_stage(&self) -> Stage {
-        let has_entered = self.ending.is_some_and(|ending| ending.has_entered);
-        // A ticket that leaves from the middle of the queue would not move the counter.
-        let is_near_front = has_entered || self.number - self.sight.counter.first <= MAX_LEAD;
+    fn next_ending_stage(&self, live: Option<Ahead>, context: &Context) -> Stage {
+        let (sight, first) = (&self.sight, live.and_then(|live| live.first));
+        // A ticket that leaves from the middle of a queue that is backed up would not move the front.
+        let may_move_front = sight.is_near_front(self.number) || sight.free_places > 0;
+        // The front is written only now and then, since each write is in the way of a hand-off.
+        let is_worth_a_write = first.is_none_or(|first| first - sight.front.first >= FRONT_STEP)
+            || (self.has_entered() && sight.is_vouch_due(self.server_time(context)));
         match self.stage {
             _ if self.number == 0 => Stage::Done,
-            Stage::Return if is_near_front && self.sight.counter.is_sound() => Stage::FindFirst,
-            Stage::Return | Stage::AdvanceTo(_) => Stage::Done,
+            Stage::Return if may_move_front && sight.front.is_set() => Stage::FindFirst,
+            Stage::FindFirst if is_worth_a_write => Stage::AdvanceTo(first),
+            Stage::Return | Stage::FindFirst | Stage::AdvanceTo(_) => Stage::Done,
             _ => Stage::Return,
         }
+    }
+
+    fn see(&mut self, record: &LockRecord, context: &Context) {
+        self.sight = Sight::new(record, &context.config.id, self.limit, self.server_time(context));
     }
 
     fn sleep(&mut self, ahead: Option<Ahead>, jitter: f64, context: &Context) {
         let now = self.server_time(context);
         // The next round needs time for a look and a renewal before the ticket drops out.
-        let slack = (SHORT_TERM / 5 + context.round_trip * 2).min(SHORT_TERM / 2);
-        let longest = (self.ends_at(now) - now).saturating_sub(slack).max(BACKOFF.first);
-        let usual = self.sight.pause(self.number, ahead, now).min(longest).mul_f64(1.0 - jitter / 8.0);
+        let slack = (Duration::from_millis(750) + context.round_trip * 2).min(SHORT_TERM / 2);
+        let longest = self.time_left(context).saturating_sub(slack).max(BACKOFF.first);
+        let usual = self.sight.pause(self.number, ahead).min(longest).mul_f64(1.0 - jitter / 10.0);
         let pause = self.sight.next_expiry(ahead, now).map_or(usual, |at| usual.min(at - now));
         self.enter(Stage::Look, context.now + pause);
         self.failures = 0;
+    }
+
+    fn back_off(&mut self, stage: Stage, jitter: f64, context: &Context) {
+        self.enter(stage, context.now + BACKOFF.delay(self.failures, jitter));
+        self.failures = self.failures.saturating_add(1);
     }
 
     fn enter(&mut self, stage: Stage, at: Moment) {
         (self.stage, self.due_at) = (stage, Some(at));
     }
 
-    fn ends_at(&self, now: ServerTime) -> ServerTime {
-        self.sight.counter.vouch.end_of(self.renewed_at, now)
+    fn has_entered(&self) -> bool {
+        self.ending.is_some_and(|ending| ending.has_entered)
+    }
+
+    /// How long the ticket lives without a renewal or a new vouch.
+    fn time_left(&self, context: &Context) -> Duration {
+        let now = self.server_time(context);
+        self.renewed_at.map_or(Duration::ZERO, |at| self.sight.front.vouch.end_of(at, now) - now)
     }
 
     fn server_time(&self, context: &Context) -> ServerTime {

@@ -10,6 +10,7 @@ use super::record::{
     BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
     REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, client_of, token_time,
 };
+use super::ticket::Front;
 use super::time::ServerTime;
 use crate::error::LossReason;
 
@@ -77,6 +78,12 @@ impl Change {
     /// Whether this change makes a record where there is none.
     pub fn creates(&self) -> bool {
         !self.joins.is_empty() || !self.bars.is_empty()
+    }
+
+    /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
+    pub fn only_asks_for_places(&self) -> bool {
+        let has_more = self.revoke.is_some() || self.leaves.len() + self.bars.len() + self.renewals.len() > 0;
+        !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
     }
 
     /// Adds a renewal. Two of the same lease become one, with the longer term.
@@ -198,12 +205,16 @@ impl Join {
     fn apply(&self, lock: &mut LockRecord, seq: i64, now: ServerTime) {
         let repeated = lock.lease(&self.id).is_some() || lock.bars(&self.id);
         let done = self.once && lock.last.as_ref().is_some_and(|mark| mark.until > now);
-        if repeated || done || !lock.has_room_for(self.limit) {
+        if repeated || done {
             return;
         }
         let granted = lock.would_grant(self.limit);
-        let has_place = granted || lock.has_place_for(client_of(&self.id));
-        if !has_place || (lock.tickets.is_some() && !self.passes_tickets()) {
+        if !granted && !(lock.has_room_for(self.limit) && lock.has_place_for(client_of(&self.id))) {
+            // From here on, the rest of a crowd is kept out without a write.
+            lock.tickets = lock.tickets.or(self.waiting_term.map(|_| Front::default()));
+            return;
+        }
+        if lock.tickets.is_some() && !self.passes_tickets() {
             return;
         }
         let Some(term) = (if granted { Some(self.term) } else { self.waiting_term }) else { return };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ticket::{Counter, PLACES};
+use super::ticket::{Front, PLACES};
 use super::time::ServerTime;
 use crate::error::LossReason;
 
@@ -44,7 +44,7 @@ pub struct LockRecord {
     /// more, and one with a `?` has to read the record. It is one string because a change event gives a
     /// changed string whole, and a changed array as a diff.
     pub wake: String,
-    pub tickets: Option<Counter>,
+    pub tickets: Option<Front>,
     pub written_at: ServerTime,
     pub purge_at: ServerTime,
 }

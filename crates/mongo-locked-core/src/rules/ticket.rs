@@ -1,22 +1,22 @@
 //! Tickets: the queue behind a lock's record.
 //!
 //! Every waiter in a record rewrites all of it once a second, so the record has [`PLACES`] for only a few clients. Each
-//! further client draws a number from the record's [`Counter`], and stores a ticket of its own under that number.
-//! Clients enter the record in about the order of their numbers.
+//! further client draws a number from the lock's counter, and stores a ticket of its own under that number. Neither
+//! touches the record, which says only where the [`Front`] of the tickets is. Clients enter it in about the order of their numbers.
 //!
 //! Tickets decide only who may join next. Exclusion never rests on them, so their writes need not be durable, and a
 //! ticket that is lost or damaged costs its client no more than its place.
 //!
 //! A dead client's ticket must not keep a free lock idle, so a ticket lasts only for the [`SHORT_TERM`] from its last
 //! renewal. A thousand renewals at that pace would be a load in themselves. But a dead ticket is in nobody's way while
-//! the record is full or clients keep entering it, and for that long one [`Vouch`] in the counter renews all the tickets
+//! the record is full or clients keep entering it, and for that long one [`Vouch`] in the record renews all the tickets
 //! at once. When the queue stalls the vouch runs out, the living renew their own tickets, and the dead drop out together.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::{LINGER, TOKENS_PER_MILLI};
+use super::record::LINGER;
 use super::time::ServerTime;
 
 /// How many clients may wait in a record.
@@ -31,14 +31,15 @@ pub const SHORT_TERM: Duration = Duration::from_secs(5);
 /// How long after its own last renewal a ticket can be vouched for.
 pub const LONG_TERM: Duration = Duration::from_mins(1);
 
+/// How long a lock's counter stays after a draw. A new one starts from the time, as tokens do, and so above any old ticket.
+pub const COUNTER_LINGER: Duration = Duration::from_hours(24);
+
 /// The field of a record that says that there may be tickets. While it is there, a caller that waits joins only in its turn.
-/// A counter that is damaged reads as the default one, which the next edit replaces.
+/// The default is what the first refused join leaves, and what a damaged field reads as. The next edit replaces it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Counter {
+pub struct Front {
     /// No live ticket is thought to have a lower number.
     pub first: i64,
-    /// The last number drawn.
-    pub last: i64,
     pub vouch: Vouch,
 }
 
@@ -57,15 +58,14 @@ pub struct TicketRecord {
     pub pid: u32,
 }
 
-/// One atomic write to a counter. Like a change, it may be applied late, twice or not at all.
+/// One atomic write to a record's front. Like a change, it may be applied late, twice or not at all.
 #[derive(Debug, Clone, Copy)]
-pub enum CounterEdit {
-    /// Issues the next number. A new counter starts from this time, and so above the tickets of any earlier one.
-    Draw(ServerTime),
-    /// Widens the counter to cover a live ticket, which may have been taken for dead.
+pub enum FrontEdit {
+    /// Moves the front back to a live ticket if it has passed that over.
     Cover { number: i64, vouch: Vouch },
-    /// Moves `first` up to `to`, unless it has been moved below `from`. A counter with no number left is removed.
-    Advance { from: i64, to: i64, vouch: Vouch },
+    /// Moves the front up `to` the first live ticket, or removes it if there is none. It stays if it has been moved back
+    /// below `from` since the tickets were read.
+    Advance { from: i64, to: Option<i64>, vouch: Vouch },
 }
 
 /// Which of a lock's tickets to read, in the order of their numbers.
@@ -78,19 +78,19 @@ pub struct Selection {
     pub limit: u32,
 }
 
-impl Counter {
-    pub fn is_sound(self) -> bool {
-        0 < self.first && self.first <= self.last
+impl Front {
+    pub fn is_set(self) -> bool {
+        self.first > 0
     }
 
     pub fn covers(self, number: i64) -> bool {
-        (self.first..=self.last).contains(&number)
+        self.is_set() && self.first <= number
     }
 
     /// The first `limit` tickets that are live at `now`, up to the number `last`.
     pub fn live_tickets(self, last: i64, now: ServerTime, limit: u32) -> Selection {
         Selection {
-            // A ticket is stored a moment after its number is drawn, and `first` may have passed it in between.
+            // A ticket is stored a moment after its number is drawn, and the front may have passed it in between.
             numbers: self.first - MAX_LEAD..=last,
             renewed_after: self.vouch.cutoff_at(now),
             renewed_by: now + SHORT_TERM,
@@ -124,25 +124,17 @@ impl Vouch {
     }
 }
 
-impl CounterEdit {
-    pub fn apply(self, stored: &mut Option<Counter>) {
-        let new = |number, vouch| Counter { first: number, last: number, vouch };
-        *stored = match (self, stored.filter(|counter| counter.is_sound())) {
-            (Self::Draw(_), Some(counter)) => Some(Counter { last: counter.last + 1, ..counter }),
-            (Self::Draw(now), None) => Some(new(first_number(now), Vouch::default())),
-            (Self::Cover { number, vouch }, Some(counter)) => Some(Counter {
-                first: counter.first.min(number),
-                last: counter.last.max(number),
-                vouch: counter.vouch.or_later(vouch),
-            }),
-            (Self::Cover { number, vouch }, None) => Some(new(number, vouch)),
-            (Self::Advance { from, to, vouch }, Some(counter)) => {
-                let first = if counter.first < from { counter.first } else { counter.first.max(to) };
-                let advanced = Counter { first, last: counter.last, vouch: counter.vouch.or_later(vouch) };
-                Some(advanced).filter(|counter| counter.is_sound())
+impl FrontEdit {
+    pub fn apply(self, stored: &mut Option<Front>) {
+        let front = stored.filter(|front| front.is_set());
+        let (first, vouch) = match (self, front.map(|front| front.first)) {
+            (Self::Cover { number, vouch }, first) => {
+                (Some(first.map_or(number, |first| first.min(number))), vouch)
             }
-            (Self::Advance { .. }, None) => None,
+            (Self::Advance { from, vouch, .. }, Some(first)) if first < from => (Some(first), vouch),
+            (Self::Advance { to, vouch, .. }, first) => (to.map(|to| to.max(first.unwrap_or(to))), vouch),
         };
+        *stored = first.map(|first| Front { first, vouch: front.unwrap_or_default().vouch.or_later(vouch) });
     }
 }
 
@@ -152,11 +144,6 @@ impl Selection {
             && self.renewed_after < ticket.renewed_at
             && ticket.renewed_at <= self.renewed_by
     }
-}
-
-/// The first number of a counter that is made at `now`.
-pub fn first_number(now: ServerTime) -> i64 {
-    now.0.saturating_mul(TOKENS_PER_MILLI)
 }
 
 /// When the clean-up index may delete a ticket that is renewed at about `now`.

@@ -46,7 +46,7 @@ impl<S: Server> Collection<S> {
     }
 
     async fn write_lone(&self, form: Form, write: &Write) -> Outcomes {
-        let modified = self.write_single(write).await?;
+        let Some(modified) = self.write_single(write).await? else { return Ok(vec![Outcome::KeptOut]) };
         let mut forecast = locked(&self.forecast);
         match form {
             Form::Join => forecast.count_joins(1, modified.is_new.into()),

@@ -9,7 +9,7 @@ use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
     Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
 };
-use crate::rules::ticket::{Counter, TicketRecord, Vouch};
+use crate::rules::ticket::{Front, TicketRecord, Vouch};
 use crate::rules::time::ServerTime;
 
 pub const FORMAT: i32 = 1;
@@ -90,13 +90,11 @@ pub fn parse(document: &Document) -> Result<LockRecord> {
     }
 }
 
-/// The counter in a lock's document. Damage to it does not make the document unreadable, and the next edit repairs it.
-pub fn counter(lock: &Document) -> Option<Counter> {
+/// The front of the tickets in a lock's document. Damage to it does not make the document unreadable.
+pub fn front(lock: &Document) -> Option<Front> {
     let parse = |fields: &Document| {
         let vouch = Vouch { at: time(fields, "vouchedAt")?, cutoff: time(fields, "cutoff")? };
-        let counter =
-            Counter { first: fields.get_i64("first").ok()?, last: fields.get_i64("last").ok()?, vouch };
-        (counter.is_sound() && counter.last < MAX_INTEGER).then_some(counter)
+        Some(Front { first: fields.get_i64("first").ok()?, vouch }).filter(|front| front.is_set())
     };
     Some(lock.get("tickets")?.as_document().and_then(parse).unwrap_or_default())
 }
@@ -122,7 +120,7 @@ fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
         previous: fields.object("previous", parse_previous)?,
         last: fields.object("last", parse_mark)?,
         barred: fields.list("barred", parse_bar)?.unwrap_or_default(),
-        tickets: counter(fields.0),
+        tickets: front(fields.0),
         // Every write replaces these four, so damage to them does no harm.
         left: fields.0.get_array("left").into_iter().flatten().filter_map(as_text).collect(),
         wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),

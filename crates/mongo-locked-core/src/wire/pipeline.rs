@@ -166,16 +166,9 @@ fn join(joins: &[Join], seq: i64) -> Document {
             { "$setIsSubset": ["$$value.leases.limit", ["$$this.lease.limit"]] },
         ] },
     };
-    // All the joins of a write are one client's, so they do not change whether it has a place.
-    let waiter = joins.iter().find(|join| join.waiting_term.is_some());
-    let may_wait =
-        waiter.map_or(false.into(), |join| bson!({ "$and": ["$$this.waitingTerm", has_place(&join.id)] }));
-    let admitted = doc! { "$and": [
-        { "$or": ["$$granted", may_wait] },
-        { "$or": ["$$this.passes", { "$eq": [{ "$type": "$tickets" }, "missing"] }] },
-        { "$lt": [size, "$$this.room"] },
-        { "$not": { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] } },
-        { "$not": { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] } },
+    let is_moot = doc! { "$or": [
+        { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] },
+        { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] },
     ] };
     let lease = doc! { "$mergeObjects": ["$$this.lease", {
         "token": "$$token",
@@ -184,10 +177,26 @@ fn join(joins: &[Join], seq: i64) -> Document {
         "expiresAt": { "$add": [NOW, { "$cond": ["$$granted", "$$this.term", "$$this.waitingTerm"] }] },
     }] };
     let joined = doc! { "token": "$$token", "leases": { "$concatArrays": ["$$value.leases", [lease]] } };
+    let has_room = bson!({ "$lt": [size, "$$this.room"] });
+    let outcome = match joins.iter().find(|join| join.waiting_term.is_some()) {
+        None => bson!({ "$cond": [{ "$and": ["$$granted", has_room] }, joined, "$$value"] }),
+        // All the joins of a write are one client's, so they do not change whether it has a place.
+        Some(waiter) => {
+            let may_wait = bson!({ "$and": ["$$this.waitingTerm", has_place(&waiter.id)] });
+            let passes =
+                bson!({ "$or": ["$$this.passes", { "$eq": [{ "$type": "$$value.tickets" }, "missing"] }] });
+            let front = bson!({ "$cond": ["$$this.waitingTerm", { "tickets": true }, null] });
+            bson!({ "$cond": [
+                { "$and": [has_room, { "$or": ["$$granted", may_wait] }] },
+                { "$cond": [passes, { "$mergeObjects": ["$$value", joined] }, "$$value"] },
+                { "$mergeObjects": [front, "$$value"] },
+            ] })
+        }
+    };
     doc! { "$replaceWith": { "$mergeObjects": ["$$ROOT", { "$reduce": {
         "input": literal(joins.iter().map(request).collect::<Vec<_>>()),
-        "initialValue": { "token": "$token", "leases": "$leases" },
-        "in": { "$let": { "vars": vars, "in": { "$cond": [admitted, joined, "$$value"] } } },
+        "initialValue": { "token": "$token", "leases": "$leases", "tickets": "$tickets" },
+        "in": { "$cond": [is_moot, "$$value", { "$let": { "vars": vars, "in": outcome } }] },
     } }] } }
 }
 

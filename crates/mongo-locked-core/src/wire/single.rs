@@ -25,24 +25,34 @@ impl<S: Server> Collection<S> {
         let renewals = vec![Renew { id: "".into(), term: self.deadline, holding: false }];
         // No lock has the empty name.
         let write = Write { name: "".into(), change: Change { renewals, ..Change::default() } };
-        self.modify(&write, "$$NOW".into()).await.map(drop)
+        self.modify(&write, target_of(&write), "$$NOW".into()).await.map(drop)
     }
 
     /// As the general write would, if the server's clock showed `now`. For comparing it with the rules.
     pub async fn write_at(&self, write: &Write, now: DateTime) -> Result<Written, Failure> {
-        Ok(self.modify(write, now.into()).await?.map_or(Written::Missing, |modified| modified.written))
+        Ok(self
+            .modify(write, ours(&*write.name), now.into())
+            .await?
+            .map_or(Written::Missing, |modified| modified.written))
     }
 
-    pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
+    /// `None` if tickets keep the change out.
+    pub(super) async fn write_single(&self, write: &Write) -> Result<Option<Modified>, Failure> {
         for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
             match self.modify_now(write).await {
-                Ok(Some(modified)) => return Ok(modified),
-                Ok(None) if !self.exists(&write.name).await? => {
-                    return Ok(Modified { written: Written::Missing, is_new: false });
+                Ok(Some(modified)) => return Ok(Some(modified)),
+                Ok(None) if self.find_record(&write.name).await?.is_none() => {
+                    return Ok(Some(Modified { written: Written::Missing, is_new: false }));
                 }
                 Ok(None) => {}
-                Err(failure) if failure::is_duplicate_key(&failure) && attempts_left > 0 => {
-                    self.exists(&write.name).await?;
+                Err(failure) if failure::is_duplicate_key(&failure) => {
+                    let has_tickets =
+                        self.find_record(&write.name).await?.is_some_and(|record| record.tickets.is_some());
+                    if write.change.only_asks_for_places() && (has_tickets || attempts_left == 0) {
+                        return Ok(None);
+                    } else if attempts_left == 0 {
+                        return Err(failure);
+                    }
                 }
                 Err(failure) => return Err(failure),
             }
@@ -56,14 +66,14 @@ impl<S: Server> Collection<S> {
             Topology::Standalone | Topology::ReplicaSet => Some("$$NOW".into()),
         };
         let Some(now) = now else { return Ok(None) };
-        self.modify(write, now).await
+        self.modify(write, target_of(write), now).await
     }
 
     /// `None` if no document matched.
-    async fn modify(&self, write: &Write, now: Bson) -> Result<Option<Modified>, Failure> {
+    async fn modify(&self, write: &Write, filter: Document, now: Bson) -> Result<Option<Modified>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
-            "query": ours(&*write.name),
+            "query": filter,
             "update": pipeline::of_change(&write.change, now),
             "upsert": write.change.creates(),
             "new": true,
@@ -81,7 +91,7 @@ impl<S: Server> Collection<S> {
     async fn shard_time(&self, write: &Write) -> Result<Option<Bson>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
-            "query": ours(&*write.name),
+            "query": target_of(write),
             "update": {
                 "$currentDate": { "writtenAt": true },
                 "$setOnInsert": { "token": 0_i64, "leases": [], "purgeAt": DateTime::from_millis(0) },
@@ -98,14 +108,22 @@ impl<S: Server> Collection<S> {
     }
 
     /// After a write that matched nothing: fails with the reason if a document is in the way.
-    async fn exists(&self, name: &str) -> Result<bool, Failure> {
+    async fn find_record(&self, name: &str) -> Result<Option<LockRecord>, Failure> {
         let found =
             self.server.query(&self.database, doc! { "find": &self.name, "filter": { "_id": name } }).await;
-        match found.map_err(|failure| Failure::certain(failure.error))?.first() {
-            Some(document) => record_of(name, document).map(|_| true).map_err(Failure::certain),
-            None => Ok(false),
-        }
+        let found = found.map_err(|failure| Failure::certain(failure.error))?;
+        found.first().map(|document| record_of(name, document).map_err(Failure::certain)).transpose()
     }
+}
+
+/// A crowd's joins must not all write the one document, where each conflict repeats the whole pipeline. So those that
+/// tickets keep out match nothing, and fail on `_id`.
+fn target_of(Write { name, change }: &Write) -> Document {
+    let mut filter = ours(&**name);
+    if change.only_asks_for_places() {
+        filter.insert("tickets", doc! { "$exists": false });
+    }
+    filter
 }
 
 /// Matches a lock's document only if it is whole and in our format.

@@ -1,15 +1,15 @@
-//! The commands for tickets, and for their counter in the lock's document.
+//! The commands for tickets, for their counter, and for their front in the lock's document.
 //!
-//! No write here waits for a majority or the journal, since losing one costs a client no more than its place. None uses
-//! `$$NOW`, which behind a mongos is the wrong clock, and none deletes, which would need another privilege.
+//! No write here waits for a majority or the journal, since losing one costs a client no more than its place. None deletes,
+//! which would need another privilege. Behind a mongos `$$NOW` is the wrong clock, so only the counter goes by it.
 
 use bson::{Bson, Document, bson, doc};
 
 use super::document::{self, FORMAT, MAX_INTEGER, date};
 use super::{Collection, Server, failure};
 use crate::request::{Failure, TicketReply, TicketRequest};
-use crate::rules::record::Name;
-use crate::rules::ticket::{CounterEdit, Selection, TicketRecord, Vouch, first_number};
+use crate::rules::record::{Name, TOKENS_PER_MILLI};
+use crate::rules::ticket::{COUNTER_LINGER, FrontEdit, Selection, TicketRecord};
 use crate::rules::time::millis;
 
 impl<S: Server> Collection<S> {
@@ -25,22 +25,28 @@ impl<S: Server> Collection<S> {
             }
             TicketRequest::Edit(edit) => {
                 let (filter, update) = (doc! { "_id": &**name, "v": FORMAT }, of_edit(*edit));
-                let edited = self.modify_quickly(filter, update.into(), "tickets", false).await?;
-                TicketReply::Counter(document::counter(&edited))
+                let edited = self.modify_quickly(filter, update.into(), false).await?;
+                TicketReply::Front(document::front(&edited))
+            }
+            TicketRequest::Draw => {
+                let counter =
+                    self.modify_quickly(doc! { "_id": { "lock": &**name } }, draw().into(), true).await?;
+                let drawn = counter.get_i64("last").ok().zip(document::time(&counter, "drawnAt"));
+                let (number, at) = drawn.ok_or_else(|| failure::unexpected("findAndModify"))?;
+                TicketReply::Drawn(number, at)
             }
             TicketRequest::Renew { number, host, pid, purge_at } => {
                 let update = bson!({
                     "$set": { "v": FORMAT, "host": &**host, "pid": i64::from(*pid), "purgeAt": date(*purge_at) },
                     "$currentDate": { "renewedAt": true },
                 });
-                let renewed =
-                    self.modify_quickly(doc! { "_id": id(name, *number) }, update, "renewedAt", true).await?;
+                let renewed = self.modify_quickly(doc! { "_id": id(name, *number) }, update, true).await?;
                 let at = document::time(&renewed, "renewedAt");
                 TicketReply::Renewed(at.ok_or_else(|| failure::unexpected("findAndModify"))?)
             }
             TicketRequest::Return(number) => {
                 let update = bson!({ "$unset": { "renewedAt": true }, "$currentDate": { "purgeAt": true } });
-                self.modify_quickly(doc! { "_id": id(name, *number) }, update, "_id", false).await?;
+                self.modify_quickly(doc! { "_id": id(name, *number) }, update, false).await?;
                 TicketReply::Returned
             }
             TicketRequest::List(selection) => TicketReply::Tickets(self.tickets(name, selection).await?),
@@ -69,17 +75,16 @@ impl<S: Server> Collection<S> {
         Ok(self.server.query(&self.database, find).await?.iter().filter_map(document::ticket).collect())
     }
 
-    /// Gives one field of the document as the update has left it, or nothing if no document matched.
+    /// Gives the document as the update has left it, without any leases, or nothing if no document matched.
     async fn modify_quickly(
         &self,
         filter: Document,
         update: Bson,
-        field: &str,
         upsert: bool,
     ) -> Result<Document, Failure> {
         let command = doc! {
             "findAndModify": &self.name, "query": filter, "update": update, "upsert": upsert,
-            "new": true, "fields": { field: 1 }, "writeConcern": { "w": 1 }, "maxTimeMS": millis(self.deadline),
+            "new": true, "fields": { "leases": 0, "barred": 0 }, "writeConcern": { "w": 1 }, "maxTimeMS": millis(self.deadline),
         };
         let reply = self.server.run(&self.database, command).await?;
         Ok(reply.get_document("value").cloned().unwrap_or_default())
@@ -91,37 +96,38 @@ fn id(name: &str, number: i64) -> Document {
     doc! { "lock": name, "ticket": number }
 }
 
-/// [`CounterEdit::apply`] as an update pipeline.
-fn of_edit(edit: CounterEdit) -> Vec<Document> {
-    let new = |number: i64, Vouch { at, cutoff }| bson!({ "first": number, "last": number, "vouchedAt": date(at), "cutoff": date(cutoff) });
-    let edited = |first: Bson, last: Bson, Vouch { at, cutoff }| {
-        bson!({ "$mergeObjects": ["$tickets", {
-            "first": first, "last": last,
-            "vouchedAt": { "$max": ["$tickets.vouchedAt", date(at)] },
-            "cutoff": { "$max": ["$tickets.cutoff", date(cutoff)] },
-        }] })
-    };
-    let (first, last) = ("$tickets.first", "$tickets.last");
-    let (if_sound, otherwise) = match edit {
-        CounterEdit::Draw(now) => (
-            bson!({ "$mergeObjects": ["$tickets", { "last": { "$add": [last, 1_i64] } }] }),
-            new(first_number(now), Vouch::default()),
-        ),
-        CounterEdit::Cover { number, vouch } => (
-            edited(bson!({ "$min": [first, number] }), bson!({ "$max": [last, number] }), vouch),
-            new(number, vouch),
-        ),
-        CounterEdit::Advance { from, to, vouch } => {
-            let first = bson!({ "$cond": [{ "$lt": [first, from] }, first, { "$max": [first, to] }] });
-            let advanced = edited(first.clone(), last.into(), vouch);
-            (bson!({ "$cond": [{ "$lte": [first, last] }, advanced, "$$REMOVE"] }), "$$REMOVE".into())
+/// Counts up, or starts again from the time if the counter is new or damaged.
+fn draw() -> Vec<Document> {
+    let is_sound = bson!({ "$and": [
+        { "$eq": [{ "$type": "$last" }, "long"] }, { "$lt": [0, "$last"] }, { "$lt": ["$last", MAX_INTEGER] },
+    ] });
+    let start = bson!({ "$multiply": [{ "$toLong": "$$NOW" }, TOKENS_PER_MILLI] });
+    vec![doc! { "$set": {
+        "v": FORMAT, "last": { "$cond": [is_sound, { "$add": ["$last", 1_i64] }, start] },
+        "drawnAt": "$$NOW", "purgeAt": { "$add": ["$$NOW", millis(COUNTER_LINGER)] },
+    } }]
+}
+
+/// [`FrontEdit::apply`] as an update pipeline.
+fn of_edit(edit: FrontEdit) -> Vec<Document> {
+    let types = ["first", "vouchedAt", "cutoff"].map(|field| bson!({ "$type": format!("$tickets.{field}") }));
+    let is_set = bson!({ "$and": [{ "$eq": [types.to_vec(), ["long", "date", "date"]] }, { "$lt": [0, "$tickets.first"] }] });
+    // `$min` and `$max` pass over the fields of a front that is not set.
+    let (first, vouch) = match edit {
+        FrontEdit::Cover { number, vouch } => (bson!({ "$min": ["$$front.first", number] }), vouch),
+        FrontEdit::Advance { from, to, vouch } => {
+            let was_moved_back = bson!({ "$and": ["$$front", { "$lt": ["$$front.first", from] }] });
+            let advanced = to.map(|to| bson!({ "$max": ["$$front.first", to] }));
+            (bson!({ "$cond": [was_moved_back, "$$front.first", advanced] }), vouch)
         }
     };
-    let types =
-        ["first", "last", "vouchedAt", "cutoff"].map(|field| bson!({ "$type": format!("$tickets.{field}") }));
-    let is_sound = bson!({ "$and": [
-        { "$eq": [types.to_vec(), ["long", "long", "date", "date"]] },
-        { "$lt": [0, first] }, { "$lte": [first, last] }, { "$lt": [last, MAX_INTEGER] },
-    ] });
-    vec![doc! { "$set": { "tickets": { "$cond": [is_sound, if_sound, otherwise] } } }]
+    let edited = bson!({ "$mergeObjects": ["$$front", {
+        "first": &first,
+        "vouchedAt": { "$max": ["$$front.vouchedAt", date(vouch.at)] },
+        "cutoff": { "$max": ["$$front.cutoff", date(vouch.cutoff)] },
+    }] });
+    let vars = doc! { "front": { "$cond": [is_set, "$tickets", null] } };
+    vec![
+        doc! { "$set": { "tickets": { "$let": { "vars": vars, "in": { "$cond": [first, edited, "$$REMOVE"] } } } } },
+    ]
 }

@@ -24,6 +24,12 @@ fn join(id: &str, limit: u32) -> Change {
     Change { joins: vec![join], ..Change::default() }
 }
 
+fn in_turn(id: &str, limit: u32) -> Change {
+    let mut change = join(id, limit);
+    change.joins[0].has_turn = true;
+    change
+}
+
 fn renew(id: &str) -> Change {
     Change { renewals: vec![Renew { id: id.into(), term: TERM, holding: true }], ..Change::default() }
 }
@@ -54,7 +60,7 @@ fn a_reader_does_not_overtake_a_waiting_writer() {
 #[test]
 fn readers_leave_the_last_place_to_a_writer() {
     let readers = (0..300).map(|n| (0, join(&format!("r-{n}"), SHARED)));
-    let lock = after(readers.chain([(0, join("w1", 1)), (0, join("w2", 1))]));
+    let lock = after(readers.chain([(0, in_turn("w1", 1)), (0, in_turn("w2", 1))]));
     assert_eq!(lock.holders().len(), 255);
     assert_eq!(ids(lock.waiters()), ["w1"]);
 }
