@@ -232,7 +232,7 @@ describe('calls', { concurrency: 5 }, () => {
     const waiting = b.withLock('x', () => {});
     await queued(a, 'x');
     const { now, holders, waiters, ...rest } = await a.inspect('x');
-    assert.deepEqual(rest, { name: 'x', previous: null, last: null });
+    assert.deepEqual(rest, { name: 'x', queued: 0, previous: null, last: null });
     const { host, lockedAt, renewedAt, expiresAt, ...holder } = holders[0];
     assert.deepEqual(holder, {
       holder: 'a',

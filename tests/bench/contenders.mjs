@@ -30,3 +30,17 @@ export const underLoad = {
   ...oursInNode,
   command: (uri) => [process.execPath, ['--expose-gc', join(root, 'tests/bench/load-worker.mjs'), uri]],
 };
+
+const fleet = (label, kind, library) => ({
+  label,
+  kind,
+  command: (uri) => [process.execPath, [join(root, 'tests/bench/fleet-worker.mjs'), uri, library]],
+});
+
+/** What the fleet workloads measure. The Rust peer is left out, since its worker has only one client. */
+export const fleets = {
+  ours: fleet('mongo-locked', 'ours', 'ours'),
+  polling: fleet('polling loop', 'floor', 'polling'),
+  'mongo-locks': fleet('mongo-locks', 'peer', 'mongo-locks'),
+  locco: fleet('locco', 'peer', 'locco'),
+};

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { chartOf } from './chart.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
-import { judge, median, takeTurns, waitsOf } from './statistics.mjs';
+import { judge, median, mostPassed, takeTurns, waitsOf } from './statistics.mjs';
 import { fasterThanPeers } from './workloads/shared.mjs';
 
 const rows = [
@@ -14,6 +14,10 @@ const rows = [
   { label: 'bare', kind: 'floor', value: 4000 },
 ];
 const result = { title: 'Race', unit: 'cycles/s', rows, targets: [fasterThanPeers(rows, 2)] };
+
+test('a client is passed by the later arrivals that are served before it', () => {
+  assert.deepEqual([[], [0, 1, 2], [1, 0, 3, 2], [1, 2, 3, 0]].map(mostPassed), [0, 0, 1, 3]);
+});
 
 test('entrants take turns, and the warm-up does not count', async () => {
   const values = { a: [1e6, 9, 100, 10], b: [0, 3, 1, 2] };

@@ -89,6 +89,25 @@ export class Stage {
     return (await this.#totals()).commands - before.commands;
   }
 
+  /** How many sockets and change streams the primary has open. */
+  async connections() {
+    const admin = this.#deployment.client.db('admin');
+    const streams = admin.aggregate([
+      { $currentOp: { allUsers: true, idleCursors: true } },
+      { $match: { 'cursor.originatingCommand.pipeline.0.$changeStream': { $exists: true } } },
+    ]);
+    const { connections } = await admin.command({ serverStatus: 1 });
+    return { sockets: connections.current, streams: (await streams.toArray()).length };
+  }
+
+  /** Stops every server for `ms`. */
+  async freeze(ms) {
+    const servers = this.#deployment.members ?? [this.#deployment.server];
+    for (const server of servers) server.freeze();
+    await pause(ms);
+    for (const server of servers) server.thaw();
+  }
+
   /**
    * Adds to the result of `work` how many writes it caused. This waits for any that trail it, which would
    * otherwise fall on the next contender.

@@ -50,6 +50,12 @@ export function waitsOf(turns) {
   return ordered.map(([asked, granted]) => granted - asked);
 }
 
+/** The most later arrivals that went before any one client. `served` has their numbers of arrival, in turn. */
+export function mostPassed(served) {
+  const passers = (number, turn) => served.slice(0, turn).filter((other) => other > number).length;
+  return Math.max(0, ...served.map(passers));
+}
+
 const RELATIONS = {
   'at least': (value, bound) => value >= bound,
   'at most': (value, bound) => value <= bound,

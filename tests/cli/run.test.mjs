@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { after, describe, it } from 'node:test';
 import { proxy, standalone, until } from '../rig/index.mjs';
 import { startWorkers } from '../workers/index.mjs';
-import { commandLine, HOLD, isAlive, PROGRAMS, READY } from './cli.mjs';
+import { commandLine, HOLD, isAlive, PROGRAMS, READY, rows } from './cli.mjs';
 
 const server = await standalone();
 after(() => server.stop());
@@ -211,6 +211,19 @@ describe('run', { concurrency: 6 }, () => {
     await screen.shows(/Waiting for job \(2 of 2 in the queue\): held by first for \d/);
     child.closeStdin();
     assert.match((await screen.result()).stdout, /\r +\rran\r\n$/);
+  });
+
+  it('shows its place behind a full document, and status counts the queue', async (t) => {
+    const cli = open(t);
+    const { child } = await cli.hold('job');
+    for (let count = 0; count < 14; count++) cli.run('job', ['--wait', 120], 'true');
+    await until(async () => (await cli.inspect('job')).queued === 2);
+    const screen = cli.terminal('CLI run job --wait 120 -- echo ran');
+    await screen.shows(/Waiting for job \(15 of 15 in the queue\)/);
+    assert.match((await cli('status', 'job')).stdout, /\n3 more clients are queued for it\.\n/);
+    assert.equal(rows((await cli('list')).stdout)[0].WAITERS, '15');
+    child.closeStdin();
+    assert.equal((await screen.result()).code, 0);
   });
 
   it('passes on an ignored SIGHUP, as under nohup', async (t) => {

@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
 import { sharded, skewedServerClock } from '../rig/index.mjs';
+import { PLACES, queueUp } from './queue.mjs';
 import { remoteClient, scene, survive, TTL } from './scene.mjs';
 
 const cluster = await sharded();
@@ -33,6 +34,16 @@ for (const [seconds, router] of await Promise.all([100, -100].map(addRouter))) {
         [lease.token],
       );
       await lease.release();
+    });
+
+    test('keeps tickets that others respect', async (t) => {
+      const { b, database } = await skewedScene(t);
+      const lease = await b.acquire('x');
+      const { turns } = await queueUp(t, router.uri(database), b, PLACES + 3);
+      assert.ok(await survive(lease, 6000));
+      assert.equal((await b.inspect('x')).queued, 3);
+      await lease.release();
+      assert.equal(new Set(await Promise.all(turns)).size, PLACES + 3);
     });
 
     test('grants and renews leases that others respect', async (t) => {

@@ -5,8 +5,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { connect } from 'mongo-locked';
 import { findReleased } from '../../scripts/released.mjs';
 import { commandLine, PROGRAMS } from '../cli/cli.mjs';
+import { PLACES, queueUp } from '../faults/queue.mjs';
 import { replicaSet, standalone, temporaryDirectory, until } from '../rig/index.mjs';
 import { startWorkers } from '../workers/index.mjs';
 
@@ -110,6 +112,26 @@ for (const [topology, server] of Object.entries(servers)) {
         if (isReleased(turn) !== isReleased(turns[index - 1])) handOffs.add(isReleased(turn));
       }
       assert.equal(handOffs.size, 2, 'the lock passed between the builds in both directions');
+    });
+
+    test('the release passes the tickets, keeps them, and holds alone', async (t) => {
+      const uri = server.uri();
+      const [[old], locks] = [await start(t, uri, [released]), await connect(uri)];
+      t.after(() => locks.close());
+      const first = await locks.acquire(name);
+      const { turns } = await queueUp(t, uri, locks, PLACES + 3, name);
+      const { grant } = await enqueue(old);
+      assert.equal((await locks.inspect(name)).queued, 3);
+      const cli = commandLine(t, uri, released.program);
+      assert.match((await cli('list')).stderr, /^1 lock in/);
+      assert.equal((await cli('doctor')).code, 0);
+
+      await first.release();
+      const { token } = await grant;
+      await until(async () => (await locks.inspect(name)).waiters.length === 3);
+      assert.deepEqual(pids(await holders(old)), [old.pid]);
+      await old.call('release', { name });
+      assert.equal((await Promise.all(turns)).filter((other) => other > token).length, 3);
     });
 
     test('a hot semaphore stays within its limit', async (t) => {

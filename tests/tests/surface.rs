@@ -96,6 +96,11 @@ fn definition(mut item: Item, wanted: &str) -> Option<Item> {
             if item.fields.iter().all(is_private) {
                 item.fields = Fields::Unit;
             }
+            // Users can neither build such a struct nor name all its fields, so a hidden one is no part of the surface.
+            let is_open = item.attrs.iter().any(|attribute| attribute.path().is_ident("non_exhaustive"));
+            if let (true, Fields::Named(fields)) = (is_open, &mut item.fields) {
+                fields.named = fields.named.iter().filter(|field| !is_private(field)).cloned().collect();
+            }
             for field in &mut item.fields {
                 assert!(!is_private(field), "{} mixes public and private fields", item.ident);
                 keep_contract(&mut field.attrs);

@@ -264,6 +264,10 @@ impl Rig {
         if !change.creates() && !server.locks.contains_key(name) {
             return Outcome::Written(Written::Missing);
         }
+        let has_tickets = server.locks.get(name).is_some_and(|record| record.tickets.is_some());
+        if has_tickets && change.only_asks_for_places() {
+            return Outcome::KeptOut;
+        }
         let now = START + server.elapsed;
         let record = server.locks.entry(name.clone()).or_default();
         change.apply(record, now);

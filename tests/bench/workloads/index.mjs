@@ -8,6 +8,7 @@
 // `pace.rounds(n)` and `pace.size(n)` are n, or less in a quick run.
 
 import { cycles } from './cycles.mjs';
+import { candidates, herd, mixes } from './fleet.mjs';
 import { flatMemory, loading, macro } from './footprint.mjs';
 import { handOff } from './hand-off.mjs';
 import { held } from './held.mjs';
@@ -36,4 +37,5 @@ export const workloads = [
   renewals,
   slowLink,
   pending,
+  ...[herd, candidates, mixes].flatMap((workload) => [workload(alone), workload('one-member replica set')]),
 ];

@@ -33,6 +33,22 @@ async fn format_1_documents_keep_their_meaning() {
 }
 
 #[tokio::test]
+async fn tickets_keep_their_meaning() {
+    let stored = Stored::new().await;
+    let json: Vec<Document> = serde_json::from_str(include_str!("fixtures/tickets.json")).unwrap();
+    stored.documents.insert_many(json).await.unwrap();
+    let locks = stored.connect().await;
+    let renew = doc! { "$currentDate": { "renewedAt": true } };
+    stored.documents.update_one(doc! { "pid": 42 }, renew).await.unwrap();
+    assert_eq!(locks.inspect("crowded").await.unwrap().queued, 1);
+
+    // There is room for both, so the newcomer draws the next number and need not wait for the other to look.
+    assert!(locks.lock("crowded").acquire().await.unwrap().token() > 1_800_000_000_000_000);
+    let next = doc! { "_id": { "lock": "crowded", "ticket": 1_800_000_000_000_002_i64 } };
+    assert_eq!(stored.documents.count_documents(next).await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn fields_that_a_later_release_adds_are_kept() {
     let stored = Stored::new().await;
     let locks = stored.connect().await;

@@ -37,7 +37,7 @@ pub async fn show_progress(locks: &Locks, name: &str) -> Infallible {
 fn progress(lock: &LockInfo) -> String {
     let host = gethostname::gethostname();
     let is_ours = |lease: &LeaseInfo| lease.pid == std::process::id() && *lease.host == host;
-    let behind_document = || Some(live_waiters(lock).count() + lock.queued_ahead()?);
+    let behind_document = || Some(live_waiters(lock).count() + lock.queued_ahead?);
     let ahead = live_waiters(lock).position(is_ours).or_else(behind_document);
     let place = ahead
         .map_or_else(String::new, |ahead| format!(" ({} of {} in the queue)", ahead + 1, all_waiting(lock)));

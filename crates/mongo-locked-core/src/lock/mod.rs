@@ -20,6 +20,8 @@ mod plan;
 mod poll;
 mod reply;
 mod sight;
+#[cfg(test)]
+mod tests;
 mod ticket;
 
 use self::local_queue::LocalQueue;

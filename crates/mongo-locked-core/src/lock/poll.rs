@@ -42,7 +42,12 @@ impl Lock {
 
     /// When the lock wants its record to be read.
     pub fn read_at(&self) -> Option<Moment> {
-        let poll_at = self.waiting_view().and_then(|view| view.poll_at);
+        // A write shows the record too. In a crowd, a read beside it would cost the server a socket for each waiter.
+        let is_writing_by =
+            |at| self.in_flight.is_some() || self.states().filter_map(State::write_at).any(|due| due <= at);
+        let poll_at = self
+            .waiting_view()
+            .and_then(|view| view.poll_at.filter(|at| view.record.tickets.is_none() || !is_writing_by(*at)));
         self.states().filter_map(State::read_at).chain(poll_at).min()
     }
 

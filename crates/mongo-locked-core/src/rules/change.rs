@@ -208,8 +208,13 @@ impl Join {
         if repeated || done {
             return;
         }
-        let granted = lock.would_grant(self.limit);
-        if !granted && !(lock.has_room_for(self.limit) && lock.has_place_for(client_of(&self.id))) {
+        let (granted, client) = (lock.would_grant(self.limit), client_of(&self.id));
+        let has_place = if granted {
+            self.passes_tickets() || !lock.is_in_a_rush(client, now)
+        } else {
+            lock.has_room_for(self.limit) && lock.has_place_for(client)
+        };
+        if !has_place {
             // From here on, the rest of a crowd is kept out without a write.
             lock.tickets = lock.tickets.or(self.waiting_term.map(|_| Front::default()));
             return;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ticket::{Front, PLACES};
+use super::ticket::{Front, PLACES, RUSH, RUSH_TIME};
 use super::time::ServerTime;
 use crate::error::LossReason;
 
@@ -160,6 +160,12 @@ impl LockRecord {
         self.leases.len() < PLACES || waiting_clients(self.leases.iter(), client) < PLACES
     }
 
+    /// Whether too many clients besides `client` have only just started.
+    pub fn is_in_a_rush(&self, client: &str, now: ServerTime) -> bool {
+        let is_new = |lease: &&LeaseRecord| lease.locked_at > Some(now.earlier_by(RUSH_TIME));
+        self.leases.len() >= RUSH && other_clients(self.leases.iter().filter(is_new), client) >= RUSH
+    }
+
     /// Whether the record holds nothing besides its token.
     pub fn is_idle(&self) -> bool {
         let has_past = self.previous.is_some() || self.last.is_some() || !self.barred.is_empty();
@@ -195,8 +201,11 @@ pub fn client_of(id: &str) -> &str {
 
 /// How many clients besides `client` have a lease that is not known to have started.
 pub fn waiting_clients<'a>(leases: impl Iterator<Item = &'a LeaseRecord>, client: &str) -> usize {
-    let waiting = leases.filter(|lease| lease.locked_at.is_none()).map(|lease| client_of(&lease.id));
-    waiting.filter(|other| *other != client).collect::<BTreeSet<_>>().len()
+    other_clients(leases.filter(|lease| lease.locked_at.is_none()), client)
+}
+
+fn other_clients<'a>(leases: impl Iterator<Item = &'a LeaseRecord>, client: &str) -> usize {
+    leases.map(|lease| client_of(&lease.id)).filter(|other| *other != client).collect::<BTreeSet<_>>().len()
 }
 
 impl MarkRecord {

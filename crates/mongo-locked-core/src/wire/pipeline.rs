@@ -10,7 +10,7 @@ use crate::rules::change::{Change, Join, Renew, Revoke};
 use crate::rules::record::{
     BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
 };
-use crate::rules::ticket::PLACES;
+use crate::rules::ticket::{PLACES, RUSH, RUSH_TIME};
 use crate::rules::time::millis;
 
 /// The time of this write, for every stage after the first.
@@ -182,12 +182,21 @@ fn join(joins: &[Join], seq: i64) -> Document {
         None => bson!({ "$cond": [{ "$and": ["$$granted", has_room] }, joined, "$$value"] }),
         // All the joins of a write are one client's, so they do not change whether it has a place.
         Some(waiter) => {
-            let may_wait = bson!({ "$and": ["$$this.waitingTerm", has_place(&waiter.id)] });
+            let is_waiting = bson!({ "$not": "$$this.lockedAt" });
+            let may_wait =
+                bson!({ "$and": ["$$this.waitingTerm", has_few_clients(is_waiting, PLACES, &waiter.id)] });
+            // The server parses the pipeline anew for every write, so this is left out where no rush can be.
+            let may_start = if joins.iter().any(|join| join.limit as usize > RUSH) {
+                let is_new = bson!({ "$gt": ["$$this.lockedAt", { "$subtract": [NOW, millis(RUSH_TIME)] }] });
+                bson!({ "$or": ["$$this.passes", has_few_clients(is_new, RUSH, &waiter.id)] })
+            } else {
+                true.into()
+            };
             let passes =
                 bson!({ "$or": ["$$this.passes", { "$eq": [{ "$type": "$$value.tickets" }, "missing"] }] });
             let front = bson!({ "$cond": ["$$this.waitingTerm", { "tickets": true }, null] });
             bson!({ "$cond": [
-                { "$and": [has_room, { "$or": ["$$granted", may_wait] }] },
+                { "$and": [has_room, { "$cond": ["$$granted", may_start, may_wait] }] },
                 { "$cond": [passes, { "$mergeObjects": ["$$value", joined] }, "$$value"] },
                 { "$mergeObjects": [front, "$$value"] },
             ] })
@@ -200,12 +209,11 @@ fn join(joins: &[Join], seq: i64) -> Document {
     } }] } }
 }
 
-/// Whether the client that made this id has a place to wait in, or can take one.
-fn has_place(id: &str) -> Bson {
-    let waiting = filter("$leases", bson!({ "$not": "$$this.lockedAt" }));
-    let clients = map(waiting, bson!({ "$first": { "$split": ["$$this.id", "-"] } }));
+/// Whether fewer than `most` clients have a lease that meets the condition, besides the client that made `id`.
+fn has_few_clients(condition: Bson, most: usize, id: &str) -> Bson {
+    let clients = map(filter("$leases", condition), bson!({ "$first": { "$split": ["$$this.id", "-"] } }));
     let others = bson!({ "$setDifference": [clients, literal(vec![client_of(id)])] });
-    bson!({ "$lt": [{ "$size": others }, i64::try_from(PLACES).unwrap_or(i64::MAX)] })
+    bson!({ "$lt": [{ "$size": others }, i64::try_from(most).unwrap_or(i64::MAX)] })
 }
 
 fn finish(change: &Change) -> Document {

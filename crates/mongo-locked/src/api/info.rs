@@ -30,8 +30,10 @@ pub struct LockInfo {
     pub previous: Option<Previous>,
     /// The last success of [`once`](crate::LockRequest::once).
     pub last: Option<Mark>,
+    /// How many of the `queued` are ahead of this process, if it is among them.
+    #[doc(hidden)]
     #[serde(skip)]
-    queued_ahead: Option<usize>,
+    pub queued_ahead: Option<usize>,
 }
 
 /// A holder or a waiter.
@@ -119,13 +121,6 @@ pub struct Mark {
 }
 
 impl LockInfo {
-    /// How many of the [`queued`](Self::queued) are ahead of this process, if it is among them.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn queued_ahead(&self) -> Option<usize> {
-        self.queued_ahead
-    }
-
     pub(super) fn new(Snapshot { name, now, record, tickets }: Snapshot) -> Result<Self> {
         let record = record?;
         Ok(Self {

@@ -156,8 +156,9 @@ impl World {
     async fn run(&self) {
         let dice = &self.server.dice;
         *self.server.cost.locked() = Duration::from_micros(dice.pick(&[0, 50, 500]));
-        let (clients, links): (Vec<_>, Vec<_>) = (0..3).map(|_| self.connect_anywhere()).unzip();
-        let crowd = dice.pick(&[1, 2, 6]);
+        // Now and then there are more clients than a record has places for.
+        let (size, crowd) = if dice.below(20) == 0 { (40, 2) } else { (3, dice.pick(&[1, 2, 6])) };
+        let (clients, links): (Vec<_>, Vec<_>) = (0..size).map(|_| self.connect_anywhere()).unzip();
         let each = clients.iter().zip(&links).flat_map(|client| std::iter::repeat_n(client, crowd));
         let callers = join_all(each.map(|(locks, link)| self.caller(locks, link, &clients)));
         let finished = timeout(SECOND * 7200, async { tokio::join!(callers, self.visitor(&clients)) }).await;

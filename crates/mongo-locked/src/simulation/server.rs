@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use mongo_locked_core::request::{Form, Outcome, Request, Response, Write, Written};
-use mongo_locked_core::rules::record::{LeaseId, LockRecord};
+use mongo_locked_core::request::{Form, Outcome, Request, Response, TicketRequest, Write, Written};
+use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -99,10 +99,10 @@ impl Server {
         let (form, size) = match request {
             Request::Write(form, writes) => (*form, writes.len()),
             Request::Probe(_) => (Form::Single, 0),
+            Request::Ticket(name, request) => return self.serve_ticket(name, request).await,
             _ => return self.read(request).await,
         };
-        let stall = *self.stalled_until.locked() - clock::now();
-        sleep(self.latency().max(stall).min(LONGEST_COMMAND)).await;
+        self.wait_to_write().await;
         self.work(size).await;
         self.store.execute(request, |write| self.apply(form, write, started, stamp, size > 1))
     }
@@ -117,6 +117,19 @@ impl Server {
                     found.map_or(Outcome::Unclear, |(_, record)| Outcome::Written(Written::ReadBack(record)));
             }
         }
+    }
+
+    async fn wait_to_write(&self) {
+        let stall = *self.stalled_until.locked() - clock::now();
+        sleep(self.latency().max(stall).min(LONGEST_COMMAND)).await;
+    }
+
+    async fn serve_ticket(&self, name: &Name, request: &TicketRequest) -> Response {
+        if !matches!(request, TicketRequest::Look | TicketRequest::List(_)) {
+            self.wait_to_write().await;
+        }
+        self.work(0).await;
+        Response::Ticket(self.store.serve_ticket(name, request, self.now()))
     }
 
     async fn read(&self, request: &Request) -> Response {
@@ -144,6 +157,11 @@ impl Server {
         let change = &write.change;
         self.store.edit(&write.name, |stored| {
             stored.take_if(|record| record.purge_at <= self.now());
+            let is_kept_out = stored.as_ref().is_some_and(|record| record.tickets.is_some())
+                && change.only_asks_for_places();
+            if is_kept_out && (!is_batch || form == Form::Join) {
+                return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
+            }
             let takes_shortcut = is_batch || self.dice.below(2) == 0;
             let misses = match (form, &*stored) {
                 (Form::Join, Some(_)) if stamp.is_some() => true,

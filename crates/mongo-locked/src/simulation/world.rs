@@ -51,7 +51,7 @@ impl World {
 
     pub fn connect_over(&self, round_trip: Duration, timeout: Duration) -> (Locks, Arc<Link>) {
         let (link, mut links) = (Arc::new(Link::new(self.server.clone(), round_trip)), self.links.locked());
-        let (id, seed) = (format!("client{:03}", links.len()), self.server.dice.below(u64::MAX));
+        let (id, seed) = (format!("client{:04}", links.len()), self.server.dice.below(u64::MAX));
         links.push(link.clone());
         let config = Config {
             id: id.clone(),

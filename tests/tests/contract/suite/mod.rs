@@ -1,5 +1,6 @@
 //! The cases of the contract. Each takes a fresh [`place::Place`].
 
+pub mod crowds;
 pub mod exclusion;
 pub mod fixed;
 pub mod once;
@@ -39,6 +40,10 @@ macro_rules! contract {
                 a_semaphore_admits_its_limit_and_other_limits_take_turns
                 several_names_in_any_order_do_not_deadlock
                 max_hold_starts_when_every_name_is_granted
+            );
+            contract!($topology, crowds:
+                a_crowd_queues_behind_the_document_and_is_served
+                a_crowd_runs_a_job_once
             );
             contract!($topology, reentry:
                 taking_a_lock_inside_itself_fails_or_shares

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use mongo_locked::{Error, ErrorKind, Lease, LockInfo, LockRequest, Locks};
 use mongo_locked_rig::Topology;
 use tokio::sync::{Mutex, MutexGuard};
@@ -18,15 +19,18 @@ pub struct Place {
     pub a: Locks,
     pub b: Locks,
     pub c: Locks,
+    uri: String,
 }
 
 impl Place {
     pub async fn new(topology: Topology) -> Self {
         let uri = topology.fresh_uri();
-        let connect = async |label| {
-            Locks::builder().uri(&uri).holder(label).timeout(SECOND * 30).connect().await.unwrap()
-        };
-        Self { a: connect("a").await, b: connect("b").await, c: connect("c").await }
+        Self { a: connect(&uri, "a").await, b: connect(&uri, "b").await, c: connect(&uri, "c").await, uri }
+    }
+
+    /// So many more clients.
+    pub async fn crowd(&self, size: usize) -> Vec<Locks> {
+        join_all((0..size).map(|_| connect(&self.uri, "crowd"))).await
     }
 
     /// Waits until the lock looks a certain way.
@@ -54,6 +58,10 @@ impl Place {
             None => false,
         }
     }
+}
+
+async fn connect(uri: &str, label: &str) -> Locks {
+    Locks::builder().uri(uri).holder(label).timeout(SECOND * 30).connect().await.unwrap()
 }
 
 /// Cases take turns on the cluster. A moving chunk stops writes, and under another case's load it does so for

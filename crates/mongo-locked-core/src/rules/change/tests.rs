@@ -58,6 +58,29 @@ fn a_reader_does_not_overtake_a_waiting_writer() {
 }
 
 #[test]
+fn the_thirteenth_client_to_wait_is_refused_and_then_only_a_turn_or_a_try_gets_in() {
+    let mut lock = after((0..14).map(|n| (0, join(&format!("c{n}-1"), 1))));
+    assert!(lock.waiters().len() == 12 && lock.tickets.is_some());
+    in_turn("c13-2", 1).apply(&mut lock, at(0));
+    assert_eq!(lock.waiters().len(), 12);
+
+    join("late-1", 1).apply(&mut lock, at(60));
+    assert_eq!(lock.leases, []);
+    let mut attempt = join("try-1", 1);
+    attempt.joins[0].waiting_term = None;
+    attempt.apply(&mut lock, at(60));
+    in_turn("c13-3", 1).apply(&mut lock, at(60));
+    assert_eq!(ids(&lock.leases), ["try-1", "c13-3"]);
+}
+
+#[test]
+fn readers_need_tickets_only_when_they_come_in_a_rush() {
+    let readers = |a_second: i64| after((0..100).map(|n| (n / a_second, join(&format!("c{n}-1"), SHARED))));
+    assert_eq!((readers(20).leases.len(), readers(20).tickets), (100, None));
+    assert!(readers(100).leases.len() == 32 && readers(100).tickets.is_some());
+}
+
+#[test]
 fn readers_leave_the_last_place_to_a_writer() {
     let readers = (0..300).map(|n| (0, join(&format!("r-{n}"), SHARED)));
     let lock = after(readers.chain([(0, in_turn("w1", 1)), (0, in_turn("w2", 1))]));
