@@ -10,7 +10,7 @@ export const PLACES = 12;
 export async function queueUp(t, uri, observer, size, name = 'x') {
   const turns = [];
   while (turns.length < size) {
-    const locks = await connect(uri);
+    const locks = await connect(uri, { createIndexes: false });
     t.after(() => locks.close());
     turns.push(locks.withLock(name, ({ token }) => token));
     // Some are still waiting when their test ends.

@@ -52,7 +52,7 @@ impl Client {
                 };
                 if let Some(job) = jobs.first() {
                     self.update_job(job, |lock, context| {
-                        lock.on_ticket_reply(attempt, reply, jitter, context)
+                        lock.on_ticket_reply(attempt, reply, jitter, context);
                     });
                 }
             }

@@ -1,7 +1,7 @@
 //! A client's ticket for one lock, from the draw until it has been returned. [`crate::rules::ticket`] has the idea.
 //!
-//! A ticket sends one request at a time. It is *drawn* and stored, and then goes in rounds. A round starts with a *look* at the lock's record, and does whichever
-//! of these the [`Sight`] of it calls for:
+//! A ticket sends one request at a time. It is *drawn* and stored, and then goes in rounds. A round starts with a *look* at the
+//! lock's record, and does whichever of these the [`Sight`] of it calls for:
 //!
 //! 1. *Cover*: put the front right if it has passed this ticket over, or renew the vouch if the record is full.
 //! 2. *Renew* the ticket, unless the vouch does that.
@@ -168,7 +168,7 @@ impl Ticket {
         match self.stage {
             _ if is_final && self.is_ending() => self.enter(Stage::Done, context.now),
             stage @ (Stage::Return | Stage::FindFirst | Stage::AdvanceTo(_)) => {
-                self.back_off(stage, jitter, context)
+                self.back_off(stage, jitter, context);
             }
             _ if self.is_ending() => self.enter(self.next_ending_stage(None, context), context.now),
             // A server that will not keep tickets must not keep their callers from the lock.

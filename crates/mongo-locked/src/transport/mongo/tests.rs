@@ -244,9 +244,11 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
 /// The joins of one write are one client's. A write from a crowd also has its client's first lease leave, now and then.
 fn write_of_a_crowd(limit: Option<u32>) -> impl Strategy<Value = Change> {
     (0..80_u8, vec(join(), 1..3), prop::bool::weighted(0.2)).prop_map(move |(client, mut joins, leaves)| {
-        joins.iter_mut().for_each(|join| join.limit = limit.unwrap_or(join.limit));
         let own = |id: &str| LeaseId::from(format!("$client{client}-{id}"));
-        joins.iter_mut().for_each(|join| (join.id, join.term) = (own(&join.id), Duration::from_hours(1)));
+        for join in &mut joins {
+            (join.id, join.term, join.limit) =
+                (own(&join.id), Duration::from_hours(1), limit.unwrap_or(join.limit));
+        }
         let leaves = leaves.then(|| Leave { id: own("a"), ..Leave::default() }).into_iter().collect();
         Change { joins, leaves, ..Change::default() }
     })
