@@ -123,7 +123,7 @@ for (const [topology, server] of Object.entries(servers)) {
       const { grant } = await enqueue(old);
       assert.equal((await locks.inspect(name)).queued, 3);
       const cli = commandLine(t, uri, released.program);
-      assert.match((await cli('list')).stderr, /^1 lock in/);
+      assert.match((await cli('list')).stderr, /: 1 lock in/);
       assert.equal((await cli('doctor')).code, 0);
 
       await first.release();
