@@ -27,3 +27,13 @@ function addWaiters(signal: AbortSignal): Waiters {
   waitersOf.set(signal, waiters);
   return waiters;
 }
+
+/** Settles as `work` does, or rejects with the reason of `signal` if that aborts first. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  if (!signal) return work;
+  return new Promise((resolve, reject) => {
+    const stopListening = onAbort(signal, () => reject(signal.reason));
+    if (signal.aborted) reject(signal.reason);
+    work.then(resolve, reject).finally(stopListening);
+  });
+}

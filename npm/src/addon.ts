@@ -18,6 +18,7 @@ export interface Port {
 interface Addon {
   Port: new () => Port;
   runCommandLine(args: string[]): number;
+  check(call: string): string | null;
   doubtAboutDuration(text: string): string | null;
 }
 

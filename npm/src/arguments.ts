@@ -85,6 +85,9 @@ const signal = guarded((value, argument) => {
 
 const pid = integer(MAX_U32, `a string, or an integer from 0 to ${MAX_U32}`);
 const limit = integer(MAX_U32, 'an integer from 1 to 200');
+const weight = integer(MAX_U32, 'an integer from 1 to the limit');
+const attempts = integer(MAX_U32, 'an integer from 1 to 1000');
+const count = integer(Number.MAX_SAFE_INTEGER, 'a whole number');
 export const token = integer(Number.MAX_SAFE_INTEGER, "a lease's token");
 
 export const processId: Reader<string | number> = (value, argument) =>
@@ -100,14 +103,16 @@ export const callback: Reader<(...args: unknown[]) => unknown> = (value, argumen
   return value as (...args: unknown[]) => unknown;
 };
 
-export function body(value: unknown): (leases: unknown) => unknown {
+export type Body = (...args: unknown[]) => unknown;
+
+export function body(value: unknown): Body {
   const refusal =
     'body must not be or return a generator, whose code would run after the release; loop over it inside the body';
   if (isGeneratorFunction(value)) throw invalid(refusal);
   const work = callback(value, 'body');
-  return (leases) => {
+  return (...args) => {
     // One that is bound or wrapped shows only now.
-    const result = work(leases);
+    const result = work(...args);
     if (isGeneratorObject(result)) throw invalid(refusal);
     return result;
   };
@@ -144,9 +149,40 @@ function parseDate(value: unknown): number {
 }
 
 const common = { ttl, wait, signal, maxHold: duration, holder: text, reentrant };
+const ticks = { cron: text, timeZone: text, attempts };
 
-export const lockOptions = options({ ...common, shared: flag, limit });
-export const onceOptions = options({ every: period, remember: period, ...common });
+export const lockOptions = options({ ...common, shared: flag, limit, weight, history: flag });
+export const onceOptions = options({
+  ...ticks,
+  every: period,
+  remember: period,
+  share: flag,
+  force: flag,
+  history: flag,
+  ...common,
+});
+export const scheduleOptions = options({
+  ...ticks,
+  retryDelay: duration,
+  catchUp: wait,
+  onError: callback,
+  ...common,
+});
+export const electOptions = options({
+  ttl,
+  maxHold: duration,
+  holder: text,
+  limit,
+  weight,
+  history: flag,
+  signal,
+  onError: callback,
+});
+export const resumeOptions = options({ ttl, wait, signal, maxHold: duration, holder: text });
+export const detachOptions = options({ ttl });
+export const waitOptions = options({ wait, signal });
+export const watchOptions = options({ signal });
+export const historyOptions = options({ limit: count });
 export const listOptions = options({ prefix: text });
 export const fencedReadOptions = options({ upsert: flag });
 export const fencedUpdateOptions = options({ upsert: flag, runValidators: flag, arrayFilters });
@@ -158,6 +194,38 @@ export const connectOptions = options({
   timeout: duration,
   createIndexes: flag,
 });
+
+/** Few people mean a grace of 20 ms. */
+const patience: Reader<Duration> = (value, argument) =>
+  (typeof value === 'number' && value < 100 ? period : wait)(value, argument);
+const closeReaders = { grace: patience, timeout: patience, release: flag };
+const strictCloseOptions = options(closeReaders);
+
+/** `close` is often a listener or a hook, and is then given a signal's name, a result or a test's context. */
+export const closeOptions = guarded((value, argument) => {
+  const prototype = typeof value === 'object' && value ? Object.getPrototypeOf(value) : undefined;
+  const isPlain = prototype === null || (prototype && Object.getPrototypeOf(prototype) === null);
+  if (!isPlain) return undefined;
+  const keys = Object.keys(value as object);
+  if (keys.some((key) => Object.hasOwn(closeReaders, key))) return strictCloseOptions(value, argument);
+  if (keys.length > 0)
+    warnOnce('close options', 'close has ignored its argument; the options are grace, timeout, release');
+  return undefined;
+});
+
+/** The signal in a call's options. Whatever is wrong with those is for the call itself to report. */
+export function signalAmong(args: unknown[]): AbortSignal | undefined {
+  try {
+    return signal(args.map((arg) => Object(arg).signal).find(Boolean), 'signal');
+  } catch {
+    return undefined;
+  }
+}
+
+/** The arguments after the name, where the options may be left out. */
+export function optionsAndBody([first, second]: unknown[]): [options: unknown, body: unknown] {
+  return typeof first === 'function' && second === undefined ? [undefined, first] : [first, second];
+}
 
 function options<T extends object>(readers: { [Key in keyof T]: Reader<T[Key]> }): Reader<Partial<T>> {
   const known = Object.keys(readers) as (keyof T & string)[];

@@ -100,6 +100,12 @@ export class StartedCall<Name extends keyof Calls> {
   }
 }
 
+/** Throws if the addon would refuse these arguments. */
+export function check(name: 'schedule' | 'elect' | 'close', args: unknown): void {
+  const failure = loadAddon().check(JSON.stringify({ [name]: args }));
+  if (failure) throw toError(JSON.parse(failure));
+}
+
 /** Cancels a call, or lets go of what it produced. A grant is released. */
 export function discard(id: Id): void {
   listeners.delete(id);

@@ -1,14 +1,25 @@
 import * as read from './arguments.js';
-import { call, discard, nextId, StartedCall } from './bridge.js';
+import { call, check, discard, nextId, port, StartedCall } from './bridge.js';
 import { LockError } from './error.js';
 import { Grant } from './grant.js';
 import { Lease } from './lease.js';
-import { type Failure, type Granted, type Id, toError, toLockInfo } from './protocol.js';
-import { enclosingTurns, takeTurn } from './turn.js';
-import type { Duration, LockInfo, LockOptions, LockStatus, Locks, OnceResult } from './types.js';
+import { type Failure, type Granted, type Id, toError, toLockInfo, toRun } from './protocol.js';
+import { startElection, startSchedule } from './runner.js';
+import { type Caller, enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
+import type {
+  CloseOptions,
+  Duration,
+  Election,
+  LockInfo,
+  LockStatus,
+  Locks,
+  Run,
+  Schedule,
+  SharedResult,
+} from './types.js';
 
-/** Frees the cursor of a list whose reader walked away without ending it. */
-const unfinishedLists = new FinalizationRegistry(discard);
+/** Frees the cursor of a list or a watch whose reader walked away without ending it. */
+const unfinishedCursors = new FinalizationRegistry(discard);
 
 /** Takes `unknown` because JavaScript may pass anything. `Locks` has the types and the documentation. */
 export class Client implements Locks {
@@ -21,9 +32,12 @@ export class Client implements Locks {
     this.#onClose = onClose;
   }
 
+  static callerOf(locks: Locks): Caller {
+    return { client: locks, id: (locks as Client).#id };
+  }
+
   async withLock<T>(name: unknown, ...rest: unknown[]): Promise<T> {
-    const [options, work] =
-      typeof rest[0] === 'function' && rest[1] === undefined ? [undefined, rest[0]] : rest;
+    const [options, work] = read.optionsAndBody(rest);
     const isSingle = typeof name === 'string';
     const names = isSingle ? [read.text(name, 'name')] : read.names(name, 'name');
     const { signal, ...terms } = read.lockOptions(options, 'options');
@@ -32,16 +46,18 @@ export class Client implements Locks {
     const id = nextId();
     const started = new StartedCall('begin', [this.#id, names, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome);
-    return (await this.#run(id, granted, terms, (leases) => body(isSingle ? leases[0] : leases))) as T;
+    return (await takeTurn(Client.callerOf(this), id, granted, terms, (leases) =>
+      body(isSingle ? leases[0] : leases),
+    )) as T;
   }
 
-  async once<T>(name: unknown, options: unknown, work: unknown): Promise<OnceResult<T>> {
+  async once<T>(name: unknown, options: unknown, work: unknown): Promise<SharedResult<T>> {
     const lock = read.text(name, 'name');
     const { signal, ...terms } = read.onceOptions(options, 'options');
     const body = read.body(work);
 
     const id = nextId();
-    let granted: Granted[] | null;
+    let granted: Granted[] | string | null;
     try {
       const started = new StartedCall('beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
       granted = started.finish(await started.outcome);
@@ -50,8 +66,49 @@ export class Client implements Locks {
       if (isBusy) return { ran: false, reason: 'busy' };
       throw error;
     }
-    if (!granted) return { ran: false, reason: 'done' };
-    return { ran: true, value: (await this.#run(id, granted, terms, ([lease]) => body(lease))) as T };
+    if (!Array.isArray(granted))
+      return {
+        ran: false,
+        reason: 'done',
+        ...(granted && { value: JSON.parse(granted) }),
+      } as SharedResult<T>;
+    const value = await takeTurn(Client.callerOf(this), id, granted, terms, ([lease], attempt) =>
+      body(lease, ...attempt),
+    );
+    return { ran: true, value: value as T };
+  }
+
+  schedule(...args: unknown[]): Schedule {
+    return startSchedule(args, async () => Client.callerOf(this));
+  }
+
+  elect(...args: unknown[]): Election {
+    return startElection(args, async () => Client.callerOf(this));
+  }
+
+  async resume<T>(handle: unknown, ...rest: unknown[]): Promise<T> {
+    const [options, work] = read.optionsAndBody(rest);
+    const text = read.text(handle, 'handle');
+    if (work === undefined) return (await this.#takeBare('resume', text, options)) as T;
+    const { signal, ...terms } = read.resumeOptions(options, 'options');
+    const body = read.body(work);
+
+    const id = nextId();
+    const started = new StartedCall('beginResumed', [this.#id, text, terms, enclosingGrants()], id, signal);
+    const granted = started.finish(await started.outcome);
+    return (await takeTurn(Client.callerOf(this), id, granted, { isResumed: true }, ([lease]) =>
+      body(lease),
+    )) as T;
+  }
+
+  async history(name: unknown, options?: unknown): Promise<Run[]> {
+    const lock = read.text(name, 'name');
+    const { limit } = read.historyOptions(options, 'options');
+    return (await call('history', [this.#id, lock])).slice(0, limit).map(toRun);
+  }
+
+  async forget(name: unknown): Promise<boolean> {
+    return await call('forget', [this.#id, read.text(name, 'name')]);
   }
 
   acquire(name: unknown, options?: unknown): Promise<Lease> {
@@ -62,8 +119,20 @@ export class Client implements Locks {
     return this.#takeBare('tryAcquire', name, options);
   }
 
-  async acquireLock(name: unknown, expireAt: unknown, processId: unknown): Promise<boolean> {
-    return await call('acquireLock', this.#fixed(name, expireAt, processId));
+  async acquireLock(
+    name: unknown,
+    expireAt: unknown,
+    processId: unknown,
+    options?: unknown,
+  ): Promise<boolean> {
+    const lease = this.#fixed(name, expireAt, processId);
+    const { signal, ...terms } = read.waitOptions(options, 'options');
+
+    const id = nextId();
+    const started = new StartedCall('acquireLock', [lease, terms, enclosingGrants()], id, signal);
+    const isGranted = started.finish(await started.outcome);
+    port().abandon(id);
+    return isGranted;
   }
 
   async extendLock(name: unknown, expireAt: unknown, processId: unknown): Promise<boolean> {
@@ -90,7 +159,7 @@ export class Client implements Locks {
     const { prefix = '' } = read.listOptions(options, 'options');
     const cursor = { id: nextId() };
     await call('list', [this.#id, prefix], cursor.id);
-    unfinishedLists.register(cursor, cursor.id);
+    unfinishedCursors.register(cursor, cursor.id);
     let failure: Failure | undefined;
     try {
       for (
@@ -110,45 +179,66 @@ export class Client implements Locks {
     if (failure) throw toError(failure);
   }
 
+  async *watch(name: unknown, options?: unknown): AsyncGenerator<LockInfo> {
+    const lock = read.text(name, 'name');
+    const { signal } = read.watchOptions(options, 'options');
+    const cursor = { id: nextId() };
+    await call('watch', [this.#id, lock], cursor.id);
+    unfinishedCursors.register(cursor, cursor.id);
+    try {
+      for (;;) {
+        const started = new StartedCall('nextState', cursor.id, nextId(), signal);
+        const state = started.finish(await started.outcome);
+        if (!state) return;
+        yield toLockInfo(state);
+      }
+    } finally {
+      discard(cursor.id);
+    }
+  }
+
   async revoke(name: unknown, options: unknown): Promise<boolean> {
     const lock = read.text(name, 'name');
     const { token, now = false, note = null } = read.revokeOptions(options, 'options');
     return await call('revoke', [this.#id, lock, read.token(token, 'token'), now, note]);
   }
 
-  async close(): Promise<void> {
-    if (!this.#closed) {
-      this.#onClose();
-      const forget = () => discard(this.#id);
-      this.#closed = call('close', this.#id).then(forget, forget);
+  async close(options?: unknown): Promise<void> {
+    const how = readCloseOptions(options);
+    // The named exports must stay on a client whose bodies may still take locks through them.
+    const staysDefault = !this.#closed && how !== undefined;
+    if (!this.#closed && !staysDefault) this.#onClose();
+    // A later call may bring a timeout to one that hangs.
+    if (!this.#closed || how) {
+      const forget = () => {
+        if (staysDefault) this.#onClose();
+        if (how?.timeout !== undefined) giveUpOnTurns(this.#id);
+        discard(this.#id);
+      };
+      this.#closed = call('close', [this.#id, how ?? {}]).then(forget, forget);
     }
     // Closing waits for the running bodies, so one of them cannot wait for it.
     if (!enclosingTurns().some(({ client }) => client === this.#id)) await this.#closed;
   }
 
-  async #takeBare(how: 'acquire' | 'tryAcquire', name: unknown, options: unknown): Promise<Lease | null> {
+  async #takeBare(
+    how: 'acquire' | 'tryAcquire' | 'resume',
+    name: unknown,
+    options: unknown,
+  ): Promise<Lease | null> {
     const lock = read.text(name, 'name');
-    const { signal, ...terms } = read.lockOptions(options, 'options');
+    const { signal, ...terms } = (how === 'resume' ? read.resumeOptions : read.lockOptions)(
+      options,
+      'options',
+    );
 
     const id = nextId();
     const started = new StartedCall(how, [this.#id, lock, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome)?.[0];
     if (!granted) return null;
-    const grant = new Grant(this, id, 1, { isBare: true });
+    const grant = new Grant(this, id, 1, { isBare: true, isResumed: how === 'resume' });
     const ending = grant.ending();
     return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
-  }
-
-  #run(
-    id: Id,
-    granted: Granted[],
-    { reentrant }: LockOptions,
-    body: (leases: Lease[]) => unknown,
-  ): Promise<unknown> {
-    const grant = new Grant(this, id, granted.length);
-    const leases = granted.map((lease, index) => new Lease(grant, index, lease));
-    const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
-    return takeTurn({ client: this.#id, grant }, enclosing, () => body(leases));
   }
 
   #fixed(name: unknown, expireAt: unknown, processId: unknown): [Id, string, Duration, string | number] {
@@ -159,6 +249,13 @@ export class Client implements Locks {
       read.processId(processId, 'processId'),
     ];
   }
+}
+
+/** Throws if they are bad, before anything has been closed. */
+export function readCloseOptions(options: unknown): CloseOptions | undefined {
+  const how = read.closeOptions(options, 'options');
+  if (how) check('close', how);
+  return how;
 }
 
 function enclosingGrants(): Id[] {

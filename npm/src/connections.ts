@@ -1,8 +1,9 @@
 // Opens clients, and knows which of them is the default.
 
 import { nextId } from './bridge.js';
-import { Client } from './client.js';
+import { Client, readCloseOptions } from './client.js';
 import { Connection } from './connection.js';
+import type { Connect } from './runner.js';
 import { warn } from './telemetry.js';
 import type { ConnectOptions, Locks } from './types.js';
 
@@ -17,6 +18,8 @@ let implicit: Connection | undefined;
 let failed: Connection | undefined;
 /** The last client to close stays the default, so a straggler gets `CLOSED` and does not reconnect. */
 let lastClosed: Locks | undefined;
+/** Aborts at the next `close` of the default client, even if that has never connected. */
+let closing = new AbortController();
 
 /**
  * Connects, and checks that the server and the collection will do. The first connection is the default,
@@ -67,8 +70,16 @@ export function defaultClient(): Locks | Promise<Locks> {
   });
 }
 
+/** @internal The default client, for a schedule or an election. */
+export function defaultConnect(): Connect {
+  return Object.assign(async () => Client.callerOf(await defaultClient()), { closed: closing.signal });
+}
+
 /** @internal Closes the default client, if there is one. */
-export async function closeDefault(): Promise<void> {
+export async function closeDefault(options: unknown): Promise<void> {
+  const how = readCloseOptions(options);
+  closing.abort();
+  closing = new AbortController();
   const [current] = connections;
   if (current && (current === failed ? !current.client : current.isDropped)) {
     forget(current);
@@ -76,8 +87,16 @@ export async function closeDefault(): Promise<void> {
     lastClosed = new Client(nextId(), () => {});
   }
   const [first] = connections;
+  if (first && !first.client && how?.timeout !== undefined) {
+    // Connecting may outlast the timeout, and nothing is held meanwhile.
+    first.open().then(
+      (client) => client.close(),
+      () => {},
+    );
+    return;
+  }
   const client = first ? (first.client ?? (await first.open().catch(() => undefined))) : lastClosed;
-  await client?.close();
+  await client?.close(how);
 }
 
 function connectImplicitly(): Connection {

@@ -1,12 +1,22 @@
 // The methods of the default client, as functions.
 
+import { unlessAborted } from './abort.js';
+import { signalAmong } from './arguments.js';
 import { closeDefault, defaultClient } from './connections.js';
 import type { Locks } from './types.js';
 
-function onDefault<Name extends Exclude<keyof Locks, 'list' | 'close'>>(name: Name): Locks[Name] {
+/** @internal The default client, unless a signal among the arguments of a call aborts first. */
+export function connected(args: unknown[], client = defaultClient()): Promise<Locks> {
+  return unlessAborted(Promise.resolve(client), signalAmong(args));
+}
+
+/** @internal */
+export function onDefault<
+  Name extends Exclude<keyof Locks, 'list' | 'watch' | 'schedule' | 'elect' | 'close'>,
+>(name: Name): Locks[Name] {
   const callOn = (locks: Locks, args: unknown[]) => Reflect.apply(locks[name], locks, args);
   const callOnceConnected = async (client: Promise<Locks>, args: unknown[]) =>
-    await callOn(await client, args);
+    await callOn(await connected(args, client), args);
   // An async function here would add a frame and two promises to every call that waits.
   const method = (...args: unknown[]) => {
     const client = defaultClient();
@@ -27,7 +37,7 @@ export const tryAcquire: Locks['tryAcquire'] = onDefault('tryAcquire');
 /** Runs `body` under the lock unless it has succeeded lately. See {@link Locks.once}. */
 export const once: Locks['once'] = onDefault('once');
 
-/** Tries once to take a fixed lease, which is not renewed. See {@link Locks.acquireLock}. */
+/** Takes a fixed lease, which is not renewed. See {@link Locks.acquireLock}. */
 export const acquireLock: Locks['acquireLock'] = onDefault('acquireLock');
 
 /** Releases a fixed lease. See {@link Locks.releaseLock}. */
@@ -51,4 +61,4 @@ export const list: Locks['list'] = async function* list(options) {
 };
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */
-export const close: Locks['close'] = () => closeDefault();
+export const close: Locks['close'] = (options?: unknown) => closeDefault(options);

@@ -26,7 +26,7 @@ export class LockError extends Error {
   declare readonly holder?: string;
   /** For `LOST`: why. */
   declare readonly reason?: LossReason;
-  /** For `LOST`: what the body returned. The property is there if and only if the body ran. */
+  /** For `LOST`, and for a result that cannot be shared: what the body returned. The property is there if and only if the body ran. */
   declare readonly value?: unknown;
 
   constructor(

@@ -3,18 +3,25 @@
 import { getEventListeners } from 'node:events';
 import { call, discard, nextId, port, send } from './bridge.js';
 import { LockError } from './error.js';
-import { type Failure, type Id, toError } from './protocol.js';
+import { type Ending, type Failure, type Id, toError } from './protocol.js';
+import type { Duration } from './types.js';
 
 /** What is known of one lease. Most holders never ask for a signal, so all of it is filled in on demand. */
 interface Alarm {
   controller?: AbortController;
   watch?: Id;
   loss?: Failure;
+  isDetached?: boolean;
+}
+
+export function isRefusal(error: unknown): boolean {
+  return error instanceof LockError && error.code === 'INVALID_ARGUMENT';
 }
 
 export class Grant {
   readonly #alarms: Alarm[];
   readonly #isBare: boolean;
+  readonly #isResumed: boolean;
   /** Held until the grant ends, so that a client that is still at work does not count as dropped. */
   #client: object | undefined;
 
@@ -22,10 +29,11 @@ export class Grant {
     client: object,
     readonly id: Id,
     leases: number,
-    { isBare = false } = {},
+    { isBare = false, isResumed = false } = {},
   ) {
     this.#client = client;
     this.#isBare = isBare;
+    this.#isResumed = isResumed;
     this.#alarms = Array.from({ length: leases }, () => ({}));
   }
 
@@ -43,7 +51,9 @@ export class Grant {
 
   /** Gives the grant back if it ended on its way here, as it can while the process is paused or busy. */
   async refuse(ending: Failure): Promise<never> {
-    await this.finish(false);
+    // Discarding a resumed lease detaches it again, where finishing would end it.
+    if (this.#isResumed) discard(this.id);
+    else await this.finish({ failed: ending.message });
     throw toError(ending);
   }
 
@@ -63,7 +73,7 @@ export class Grant {
     this.#raise(index, alarm.loss ?? this.#endingOf(index));
     if (!alarm.loss && !this.isFinished && alarm.watch === undefined) {
       alarm.watch = nextId();
-      send(alarm.watch, 'watch', [this.id, index], (outcome) =>
+      send(alarm.watch, 'awaitLoss', [this.id, index], (outcome) =>
         this.#raise(index, outcome.Ok ?? outcome.Err),
       );
     }
@@ -84,10 +94,26 @@ export class Grant {
     return loss?.code === 'LOST' ? loss : null;
   }
 
+  /** Gives the handle. Unless the call was refused as invalid, the lease is no longer held. */
+  async detach(index: number, lock: string, ttl: Duration | null): Promise<string> {
+    const alarm = this.#alarms[index] ?? {};
+    if (this.isFinished) {
+      const message = `lock ${JSON.stringify(lock)}: the lease has been released, so it cannot be detached`;
+      throw alarm.loss ? toError(alarm.loss) : new LockError('LOST', message, { lock });
+    }
+    alarm.isDetached = true;
+    try {
+      return await call('detach', [this.id, index, ttl]);
+    } catch (error) {
+      alarm.isDetached = !isRefusal(error);
+      throw error;
+    }
+  }
+
   /** Releases every lease, and gives the failure that the caller should see. */
-  async finish(succeeded: boolean): Promise<Failure | null> {
+  async finish(ending: Ending): Promise<Failure | null> {
     this.#end();
-    const [verdict, losses] = await call('finish', [this.id, succeeded]);
+    const [verdict, losses] = await call('finish', [this.id, ending]);
     for (const [index, loss] of losses.entries()) this.#raise(index, loss);
     return verdict;
   }
@@ -117,7 +143,8 @@ export class Grant {
   #raise(index: number, ending: Failure | null | undefined): void {
     const alarm = this.#alarms[index];
     // A release is no loss, unless it was another's: that of the bodies with which a bare lease was shared.
-    const isOwnRelease = ending?.reason === 'released' && (this.isFinished || !this.#isBare);
+    const isOwnRelease =
+      ending?.reason === 'released' && (this.isFinished || !this.#isBare || alarm?.isDetached);
     if (!alarm || !ending || isOwnRelease) return;
     alarm.loss = ending;
     if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(ending));

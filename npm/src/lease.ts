@@ -1,5 +1,6 @@
 import { setTimeout } from 'node:timers';
-import type { Grant } from './grant.js';
+import * as read from './arguments.js';
+import { type Grant, isRefusal } from './grant.js';
 import { type Failure, type Granted, toError, toPrevious } from './protocol.js';
 import { warn } from './telemetry.js';
 import type { Previous, Lease as PublicLease } from './types.js';
@@ -16,6 +17,7 @@ export class Lease implements PublicLease {
   readonly #index: number;
   #isBare = false;
   #released: Promise<Failure | null> | undefined;
+  #detached: Promise<string> | undefined;
 
   /** The lease of a body, whose end releases it. */
   constructor(grant: Grant, index: number, [name, token, previous]: Granted) {
@@ -48,15 +50,32 @@ export class Lease implements PublicLease {
   }
 
   async release(): Promise<void> {
-    if (this.#isBare) unreleased.unregister(this);
-    this.#released ??= this.#isBare ? this.#grant.finish(true) : this.#grant.releaseEarly(this.#index);
-    const failure = await this.#released;
+    const failure = await this.#end();
     if (failure) throw toError(failure);
+  }
+
+  async detach(options?: unknown): Promise<string> {
+    const { ttl = null } = read.detachOptions(options, 'options');
+    this.#detached ??= this.#grant.detach(this.#index, this.name, ttl);
+    try {
+      return await this.#detached;
+    } catch (error) {
+      if (isRefusal(error)) this.#detached = undefined;
+      throw error;
+    } finally {
+      if (this.#detached) await this.#end();
+    }
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     // Whoever called `release` has had its failure, and may have handled it.
     await (this.#released ?? this.release());
+  }
+
+  #end(): Promise<Failure | null> {
+    if (this.#isBare) unreleased.unregister(this);
+    this.#released ??= this.#isBare ? this.#grant.finish('succeeded') : this.#grant.releaseEarly(this.#index);
+    return this.#released;
   }
 }
 

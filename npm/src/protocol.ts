@@ -9,9 +9,10 @@ import type {
   LockStatus,
   LossReason,
   Previous,
+  Run,
 } from './types.js';
 
-/** Names a call, and afterwards the client, list or grant that the call produced. */
+/** Names a call, and afterwards the client, list, watch, runner or grant that the call produced. */
 export type Id = number;
 
 type Take<Names> = [client: Id, names: Names, options: object, enclosing: Id[]];
@@ -20,9 +21,10 @@ type Fixed = [client: Id, name: string, ttl: Duration, processId: string | numbe
 export interface Calls {
   /** Gives the place, as text for people. */
   connect(call: [uri: string, options: ConnectOptions]): string;
-  close(client: Id): null;
+  close(call: [client: Id, options: object]): null;
 
-  acquireLock(call: Fixed): boolean;
+  /** Discarding its id undoes it, and abandoning that lets the lease stand. */
+  acquireLock(call: [lease: Fixed, options: object, enclosing: Id[]]): boolean;
   extendLock(call: Fixed): boolean;
   releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;
   getLockStatus(call: [client: Id, name: string]): LockStatus;
@@ -30,18 +32,39 @@ export interface Calls {
   acquire(call: Take<string>): Granted[];
   tryAcquire(call: Take<string>): Granted[] | null;
   begin(call: Take<string[]>): Granted[];
-  beginOnce(call: Take<string>): Granted[] | null;
-  watch(call: [grant: Id, index: number]): Failure;
+  /** A job that is done gives null, or the JSON of its shared result. */
+  beginOnce(call: Take<string>): Granted[] | string | null;
+  resume(call: Take<string>): Granted[];
+  beginResumed(call: Take<string>): Granted[];
+  awaitLoss(call: [grant: Id, index: number]): Failure;
+  detach(call: [grant: Id, index: number, ttl: Duration | null]): string;
   release(call: [grant: Id, index: number]): Failure | null;
-  finish(call: [grant: Id, succeeded: boolean]): [verdict: Failure | null, losses: (Failure | null)[]];
+  finish(call: [grant: Id, ending: Ending]): [verdict: Failure | null, losses: (Failure | null)[]];
+
+  schedule(call: [client: Id, name: string, options: object]): null;
+  elect(call: [client: Id, name: string, options: object]): null;
+  /** The end comes when the runner has stopped or its client has closed. */
+  step(call: [runner: Id, hasFailed: boolean]): Granted[] | 'again' | 'end';
+  stop(runner: Id): null;
+  history(call: [client: Id, name: string]): Json<Run>[];
+  forget(call: [client: Id, name: string]): boolean;
 
   inspect(call: [client: Id, name: string]): Json<LockInfo>;
   list(call: [client: Id, prefix: string]): null;
   nextPage(list: Id): Outcome<Json<LockInfo>>[];
+  watch(call: [client: Id, name: string]): null;
+  nextState(watch: Id): Json<LockInfo> | null;
   revoke(call: [client: Id, name: string, token: number, now: boolean, note: string | null]): boolean;
 }
 
-export type Granted = [name: string, token: number, previous: Json<Previous> | null];
+export type Granted = [
+  name: string,
+  token: number,
+  previous: Json<Previous> | null,
+  attempt: [tick: number, attempt: number] | null,
+];
+
+export type Ending = 'succeeded' | { failed: string | null } | { computed: { Ok: string } | { Err: string } };
 
 export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
 
@@ -96,10 +119,23 @@ export function toLockInfo(lock: Json<LockInfo>): LockInfo {
   };
 }
 
+export function toRun(run: Json<Run>): Run {
+  return {
+    ...run,
+    tick: toDate(run.tick),
+    startedAt: new Date(run.startedAt),
+    finishedAt: toDate(run.finishedAt),
+  };
+}
+
+function toDate(time: string | null): Date | null {
+  return time === null ? null : new Date(time);
+}
+
 function toLeaseInfo(lease: Json<LeaseInfo>): LeaseInfo {
   return {
     ...lease,
-    lockedAt: lease.lockedAt === null ? null : new Date(lease.lockedAt),
+    lockedAt: toDate(lease.lockedAt),
     renewedAt: new Date(lease.renewedAt),
     expiresAt: new Date(lease.expiresAt),
     revoked: lease.revoked && { ...lease.revoked, at: new Date(lease.revoked.at) },

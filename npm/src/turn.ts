@@ -2,15 +2,46 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { keepAlive, letExit } from './bridge.js';
-import type { Grant } from './grant.js';
-import { type Id, toError } from './protocol.js';
+import { computed, failedWith } from './ending.js';
+import { Grant } from './grant.js';
+import { Lease } from './lease.js';
+import { type Granted, type Id, toError } from './protocol.js';
+import type { Attempt } from './types.js';
+
+/** A client, and the number by which the addon knows it. */
+export interface Caller {
+  client: object;
+  id: Id;
+}
 
 interface Turn {
   client: Id;
   grant: Grant;
+  hasTick: boolean;
+  runner: Runner | undefined;
+}
+
+/** The schedule or the election that a turn belongs to. */
+export interface Runner {
+  readonly isStopping: boolean;
+  /** Its client has closed without waiting for the body. */
+  giveUp(): void;
+}
+
+/** The options of a call that matter once it has its locks. */
+interface Terms {
+  reentrant?: boolean | 'wait';
+  cron?: string;
+  history?: boolean;
+  share?: boolean;
+  isResumed?: boolean;
+  runner?: Runner;
 }
 
 const turns = new AsyncLocalStorage<Turn[]>();
+
+/** The running bodies that keep Node alive, since one may have nothing to wait for but its lease's signal. */
+const awaited = new Set<Turn>();
 
 /** The bodies that the caller is inside. A timer that a body set keeps the context after that body ends. */
 export function enclosingTurns(): Turn[] {
@@ -21,24 +52,52 @@ export function inNoTurn<T>(work: () => T): T {
   return turns.run([], work);
 }
 
-/** Runs `body` inside the `enclosing` turns, unless the grant has ended by now, and then releases. */
-export async function takeTurn<T>(turn: Turn, enclosing: Turn[], body: () => T): Promise<Awaited<T>> {
-  const { grant } = turn;
+/** Lets Node exit although bodies of this client still run. */
+export function giveUpOnTurns(client: Id): void {
+  for (const turn of awaited) {
+    if (turn.client !== client) continue;
+    stopAwaiting(turn);
+    turn.runner?.giveUp();
+  }
+}
+
+function stopAwaiting(turn: Turn): void {
+  if (awaited.delete(turn)) letExit();
+}
+
+/** Runs `body` under what the call `id` was granted, unless that has ended by now, and then releases. */
+export async function takeTurn<T>(
+  caller: Caller,
+  id: Id,
+  granted: Granted[],
+  { reentrant, cron, history, share, isResumed = false, runner }: Terms,
+  body: (leases: Lease[], attempt: [Attempt?]) => T,
+): Promise<Awaited<T>> {
+  const grant = new Grant(caller.client, id, granted.length, { isResumed });
   const ending = grant.ending();
   if (ending) return await grant.refuse(ending);
 
+  const leases = granted.map((lease, index) => new Lease(grant, index, lease));
+  const [tick, attempt] = granted[0]?.[3] ?? [];
+  const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
   let value: Awaited<T>;
-  // A body may have nothing to wait for but its lease's signal.
+  const turn = { client: caller.id, grant, hasTick: tick !== undefined, runner };
+  awaited.add(turn);
   keepAlive();
   try {
-    value = await turns.run([...enclosing, turn], body);
+    value = await turns.run(
+      [...enclosing, turn],
+      body,
+      leases,
+      attempt ? [{ tick: new Date(Number(tick)), attempt }] : [],
+    );
   } catch (error) {
-    await grant.finish(false);
+    await grant.finish(history || cron ? failedWith(error) : { failed: null });
     throw error;
   } finally {
-    letExit();
+    stopAwaiting(turn);
   }
-  const loss = await grant.finish(true);
-  if (loss) throw toError(loss, { value });
+  const failure = await grant.finish(share ? computed(value) : 'succeeded');
+  if (failure) throw toError(failure, { value });
   return value;
 }

@@ -240,6 +240,9 @@ describe('calls', { concurrency: 5 }, () => {
       token: lease.token,
       shared: false,
       limit: 1,
+      weight: 1,
+      expired: false,
+      detached: false,
       fixed: false,
       revoked: null,
     });

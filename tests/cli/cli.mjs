@@ -78,7 +78,7 @@ export function isAlive(pid) {
 export function rows(text) {
   const [header, ...lines] = text
     .split('\n\n')
-    .find((block) => /^(NAME|STATE) /.test(block))
+    .find((block) => /^(NAME|STATE|TICK) /.test(block))
     .trimEnd()
     .split('\n');
   const titles = [...header.matchAll(/\S+( \S+)*/g)];

@@ -21,6 +21,17 @@ describe('once across processes', { concurrency: true }, () => {
     }
   });
 
+  test('a thousand callers in five processes get one fill and its value', async (t) => {
+    const pods = await startWorkers(t, server.uri('share'), mixed(5));
+    const options = { name: 'rates', remember: LONG, wait: LONG, callers: 200, work: 500 };
+    const values = (await Promise.all(pods.map((pod) => pod.call('share', options)))).flat();
+    const fillers = pods.flatMap(({ pid, child }) =>
+      child.events.filter(({ started }) => started).map(() => pid),
+    );
+    assert.equal(fillers.length, 1);
+    assert.deepEqual(values, Array(1000).fill(fillers[0]));
+  });
+
   for (const doomed of mixed(2)) {
     test(`a thousand waiters get one more fill when the ${doomed} filler is killed`, async (t) => {
       const link = await proxy(server);

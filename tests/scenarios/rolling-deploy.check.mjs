@@ -46,19 +46,21 @@ async function enqueue(waiter, options) {
  * Has four callers in each worker take turns. Gives the turns in the order in which they began, each with how
  * many were then inside. All queue behind a holder first, so no process is done before another has begun.
  */
-async function crowd(workers, { turns, ...options }) {
+async function crowd(workers, { turns, ...options }, weights = new Map()) {
   const log = join(temporaryDirectory(), 'log');
   const [gate] = workers;
   await gate.call('acquire', { name });
   const done = Promise.all(
-    workers.map((one) => one.call('crowd', { name, callers: 4, turns, log, ...options })),
+    workers.map((one) =>
+      one.call('crowd', { name, callers: 4, turns, log, weight: weights.get(one.pid), ...options }),
+    ),
   );
   await Promise.all([done, Promise.all(workers.map(queued)).then(() => gate.call('release', { name }))]);
 
   let inside = 0;
   const begun = [];
   for (const [, sign, token, pid] of readFileSync(log, 'utf8').matchAll(/([+-])(\d+) (\d+)/g)) {
-    inside += sign === '+' ? 1 : -1;
+    inside += (sign === '+' ? 1 : -1) * (weights.get(Number(pid)) ?? 1);
     if (sign === '+') begun.push({ token: Number(token), pid: Number(pid), inside });
   }
   assert.equal(begun.length, workers.length * 4 * turns);
@@ -140,6 +142,28 @@ for (const [topology, server] of Object.entries(servers)) {
       assert.ok(turns.every(({ inside }) => inside <= 3));
     });
 
+    test('weights never over-admit beside the release', async (t) => {
+      const workers = await start(t, server.uri(), [released, current, released, current]);
+      const weights = new Map(workers.map(({ pid }, index) => [pid, [undefined, 3, undefined, 5][index]]));
+      const turns = await crowd(workers, { turns: 10, limit: 5 }, weights);
+      assert.equal(Math.max(...turns.map(({ inside }) => inside)), 5);
+    });
+
+    test('the release waits behind a lease that travels, and revokes a weighted one whole', async (t) => {
+      const uri = server.uri();
+      const [old, one, other] = await start(t, uri, [released, current, current]);
+      const { token } = await one.call('acquire', { name, limit: 3, weight: 3 });
+      const { grant } = await enqueue(old, { limit: 3 });
+      const handle = await one.call('detach', { name, ttl: LONG });
+      assert.equal(await old.call('releaseLock', { name, owner: handle }), false);
+      assert.equal((await other.call('resume', { handle })).token, token);
+      assert.deepEqual(pids(await holders(old)), Array(3).fill(other.pid));
+
+      assert.equal(await old.call('revokeNow', { name, token }), true);
+      assert.equal((await grant).previous.token, token);
+      assert.deepEqual(pids(await holders(one)), [old.pid]);
+    });
+
     test('the lock passes back and forth, sooner than a waiter would renew', async (t) => {
       let [holder, waiter] = await start(t, server.uri(), [released, current]);
       let { token } = await holder.call('acquire', { name, ttl: LONG });
@@ -158,6 +182,20 @@ for (const [topology, server] of Object.entries(servers)) {
       for (const five of times.values()) {
         assert.ok(five.sort((a, b) => a - b)[2] < 1000, `hand-offs took ${five.map(Math.round)} ms`);
       }
+    });
+
+    test('a tick that is done is done for both, and its documents are in nobody’s way', async (t) => {
+      const [old, fresh] = await start(t, server.uri(), [released, current]);
+      const [call, cron] = [{ callers: 1, work: 0 }, '@every 3650 days'];
+      assert.deepEqual(await fresh.call('once', { ...call, name: 'a', cron }), ['ran']);
+      assert.deepEqual(await old.call('once', { ...call, name: 'a', every: LONG }), ['done']);
+      assert.deepEqual(await old.call('once', { ...call, name: 'b', every: LONG }), ['ran']);
+      assert.deepEqual(await fresh.call('once', { ...call, name: 'b', cron }), ['done']);
+      assert.deepEqual(await fresh.call('share', { ...call, name: 'b', remember: LONG }), [fresh.pid]);
+      assert.deepEqual(
+        (await old.call('list')).map((lock) => lock.name),
+        ['a', 'b'],
+      );
     });
 
     test('one of many callers of once runs the job', async (t) => {

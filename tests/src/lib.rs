@@ -22,5 +22,9 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    jobs: "docs/jobs.md",
+    leaders: "docs/leaders.md",
     rust: "docs/rust.md",
+    shutdown: "docs/shutdown.md",
+    travel: "docs/travel.md",
 }

@@ -15,14 +15,14 @@ export function rustProgram(name) {
  * language, `{ module }` gives a Node worker on another build of the package.
  */
 export function startWorkers(t, uri, languages) {
-  return Promise.all(
-    languages.map(async (language) => {
-      const worker = new Worker(language);
-      t.after(() => worker.child.kill());
-      await worker.call('connect', { uri });
-      return worker;
-    }),
-  );
+  return Promise.all(languages.map((language) => startWorker(t, uri, language)));
+}
+
+export async function startWorker(t, uri, language, env) {
+  const worker = new Worker(language, env);
+  t.after(() => worker.child.kill());
+  await worker.call('connect', { uri });
+  return worker;
 }
 
 /** Node, Rust, Node, and so on. */
@@ -33,12 +33,12 @@ export function mixed(count) {
 class Worker {
   #calls = 0;
 
-  constructor(language) {
+  constructor(language, env) {
     const script = fileURLToPath(new URL('worker.mjs', import.meta.url));
     this.child =
       language === 'Rust'
-        ? spawnChild(rustProgram('worker'))
-        : spawnChild(process.execPath, language.module ? [script, language.module] : [script]);
+        ? spawnChild(rustProgram('worker'), [], { env })
+        : spawnChild(process.execPath, language.module ? [script, language.module] : [script], { env });
     this.pid = this.child.pid;
   }
 

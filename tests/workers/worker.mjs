@@ -31,6 +31,12 @@ const calls = {
     return { token: lease.token, previous: lease.previous };
   },
   release: ({ name }) => leases.get(name).release(),
+  detach: ({ name, ttl }) => leases.get(name).detach({ ttl }),
+  async resume({ handle }) {
+    const lease = await locks.resume(handle);
+    leases.set(lease.name, lease);
+    return { token: lease.token };
+  },
   async reacquire(args) {
     await calls.release(args);
     return calls.acquire(args);
@@ -55,6 +61,25 @@ const calls = {
     };
     const call = async () => (await locks.once(name, options, job)).reason ?? 'ran';
     return Promise.all(Array.from({ length: callers }, call));
+  },
+
+  /** The same with a shared result, which is the id of the process that computes it. */
+  share({ name, callers, work, ...options }) {
+    const fill = () => {
+      console.log(JSON.stringify({ started: name }));
+      return sleep(work, process.pid);
+    };
+    const call = async () => (await locks.once(name, { ...options, share: true }, fill)).value;
+    return Promise.all(Array.from({ length: callers }, call));
+  },
+
+  /** Runs for ever, and reports the tick of each run as it starts and as it finishes. */
+  schedule({ name, work, ...options }) {
+    locks.schedule(name, options, async (_, { tick, attempt }) => {
+      console.log(JSON.stringify({ started: +tick, attempt }));
+      await sleep(work);
+      console.log(JSON.stringify({ finished: +tick }));
+    });
   },
 
   fencedIncrement: ({ name }) =>

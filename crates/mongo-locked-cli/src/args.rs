@@ -17,6 +17,9 @@ const EXAMPLES: &str = "\
 Examples:
   export MONGO_LOCKED_URI=mongodb://localhost:27017/app
   mongo-locked run backup -- ./backup.sh
+  mongo-locked schedule report '0 2 * * *' -- ./report.sh
+  mongo-locked history report
+  mongo-locked elect leader -- ./coordinator
   mongo-locked status backup
   mongo-locked revoke backup --token 1798171200000003 --note 'hung since Monday'";
 
@@ -26,6 +29,9 @@ A duration is whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days
 COMMAND finds its fencing token in MONGO_LOCKED_TOKEN. If the lock is lost, COMMAND and its descendants get \
 SIGTERM and then SIGKILL before the lock can pass on.
 
+With --cron, COMMAND also gets MONGO_LOCKED_TICK and MONGO_LOCKED_ATTEMPT. Prefer it to --every, which is wrong for hosts \
+that do not fire together and for a run that is late.
+
 Exit codes, apart from COMMAND's own:
     0  already done     70  lock lost       77  unauthorized
    64  usage            75  busy            78  no URI
@@ -33,7 +39,47 @@ Exit codes, apart from COMMAND's own:
 
 Examples:
   mongo-locked run migrate --wait forever -- npm run migrate
+  mongo-locked run report --cron '0 2 * * *' --time-zone Europe/Paris --busy-exit 0 -- ./report.sh
   mongo-locked run report --every 1h --max-hold 45m --busy-exit 0 -- ./report.sh";
+
+const SCHEDULE_NOTES: &str = "\
+Run this on every host. One of them runs COMMAND for each tick, and any of them tries again if that fails or dies. \
+It goes on until it gets a signal, which it passes on to a COMMAND that is running, and then exits with 0.
+
+COMMAND gets MONGO_LOCKED_TICK, MONGO_LOCKED_ATTEMPT and MONGO_LOCKED_TOKEN.
+
+Examples:
+  mongo-locked schedule report '0 2 * * mon-fri' --time-zone Europe/Paris -- ./report.sh
+  mongo-locked schedule sweep '@every 90s' --attempts 1 -- ./sweep.sh";
+
+const ELECT_NOTES: &str = "\
+Run this on every host. COMMAND runs on the one that leads, with its fencing token in MONGO_LOCKED_TOKEN. If the lock is \
+lost, COMMAND and its descendants are ended before another host can lead. When COMMAND ends, this host stands again, after \
+a pause if it has failed. An outage of MongoDB does not end it, even at the start.
+
+On SIGTERM it passes the signal on, waits for COMMAND, hands over and exits with 0.
+
+Example:
+  mongo-locked elect leader --ttl 10s -- ./coordinator --port 8080";
+
+const HANDLE_NOTES: &str = "\
+acquire prints a handle, and the lock then stays taken for its --ttl with no process running. Whoever has the handle can \
+extend it, release it, or work under it with `run --resume` or with `resume` in Node or Rust.
+
+Exit codes: 64 for a bad handle, 70 if its lease has ended, and 75 if the lock is busy or the lease is resumed elsewhere.
+
+Example:
+  handle=$(mongo-locked acquire deploy --ttl 30m --wait 10m)
+  mongo-locked extend \"$handle\" --ttl 30m
+  mongo-locked release \"$handle\"";
+
+const OUTCOMES: &str = "\
+Outcomes:
+  running    Its lease still stands.
+  succeeded  It ended well, under the lock.
+  failed     It ended with an error or an exit code other than 0, or was interrupted.
+  lost       It lost the lock before it ended.
+  died       Its process never said how it ended.";
 
 const STATES: &str = "\
 States, all by the server's clock:
@@ -42,6 +88,7 @@ States, all by the server's clock:
   dead     It expired, and blocks nobody.
   revoked  It can no longer renew, and has not yet let go.
   fixed    A fixed lease, which lasts until it is released or expires.
+  detached It waits to be resumed with its handle, and lasts until then or until it expires.
   waiting  It is in the queue.
   free     Nobody holds the lock.";
 
@@ -60,6 +107,45 @@ pub enum Command {
     /// Run a command while holding a lock
     #[command(after_help = RUN_NOTES)]
     Run(Run),
+    /// Run a command once on every tick of a schedule, on one of the hosts that run this
+    #[command(after_help = SCHEDULE_NOTES)]
+    Schedule(Schedule),
+    /// Keep a command running on one of the hosts that run this
+    #[command(after_help = ELECT_NOTES)]
+    Elect(Elect),
+    /// Take a lock that outlives this command, and print its handle
+    #[command(after_help = HANDLE_NOTES)]
+    Acquire(Acquire),
+    /// Make the lease of a handle last longer
+    #[command(after_help = HANDLE_NOTES)]
+    Extend {
+        /// What `acquire` printed
+        handle: String,
+        /// How long it is to last from now, at least
+        #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+        ttl: Duration,
+    },
+    /// Free the lock of a handle
+    #[command(after_help = HANDLE_NOTES)]
+    Release {
+        /// What `acquire` printed
+        handle: String,
+    },
+    /// Print who holds a lock, and again whenever that changes
+    Watch {
+        /// The lock
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a job's last runs, newest first
+    #[command(after_help = OUTCOMES)]
+    History {
+        /// The lock
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// List the locks that are held or have something to tell
     #[command(after_help = STATES)]
     List {
@@ -73,6 +159,9 @@ pub enum Command {
     Status {
         /// The lock
         name: String,
+        /// Exit with 1 unless the job has succeeded this recently
+        #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+        succeeded_within: Option<Duration>,
         #[command(flatten)]
         format: Format,
     },
@@ -96,9 +185,89 @@ pub enum Command {
 pub struct Run {
     /// The lock
     pub name: String,
-    /// How long the lock stays blocked if this process crashes [default: 30s]
+    #[command(flatten)]
+    pub holding: Holding,
+    #[command(flatten)]
+    pub queueing: Queueing,
+    /// Take over the lease of this handle, and release it afterwards
+    #[arg(long, value_name = "HANDLE", conflicts_with_all = ["shared", "limit", "weight", "once"])]
+    pub resume: Option<String>,
+    /// Run once per tick of this schedule, such as '0 2 * * *', @daily or '@every 90s'
+    #[arg(long, value_name = "EXPR", group = "once", conflicts_with_all = ["shared", "limit"])]
+    pub cron: Option<String>,
+    #[command(flatten)]
+    pub ticks: Ticks,
+    /// Run once per tick of a schedule with this period: a success counts for half of it
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
-    pub ttl: Option<Duration>,
+    #[arg(group = "once", conflicts_with_all = ["shared", "limit"])]
+    pub every: Option<Duration>,
+    /// Skip the command if it started this recently and succeeded
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    #[arg(group = "once", conflicts_with_all = ["shared", "limit"])]
+    pub remember: Option<Duration>,
+    /// Run even if the job is done, and do not mark it as done
+    #[arg(long, requires = "once")]
+    pub force: bool,
+    /// The exit code if the lock is busy
+    #[arg(long, value_name = "N", default_value_t = exit::BUSY)]
+    pub busy_exit: u8,
+    /// The program and its arguments, run without a shell
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Schedule {
+    /// The lock
+    pub name: String,
+    /// Five fields in quotes, or six with the second first; or @daily, or '@every 90s'
+    pub cron: String,
+    #[command(flatten)]
+    pub ticks: Ticks,
+    /// How long after a failure or a death to try again [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub retry_delay: Option<Duration>,
+    /// How late a missed tick may start [default: until the next tick]
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub catch_up: Option<Duration>,
+    #[command(flatten)]
+    pub holding: Holding,
+    /// The program and its arguments, run without a shell
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Elect {
+    /// The lock
+    pub name: String,
+    #[command(flatten)]
+    pub holding: Holding,
+    /// The program and its arguments, run without a shell
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Acquire {
+    /// The lock
+    pub name: String,
+    /// How long the lock stays taken unless it is extended or released
+    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    pub ttl: Duration,
+    #[command(flatten)]
+    pub queueing: Queueing,
+    /// The label that others see [default: HOST:PID]
+    #[arg(long, value_name = "LABEL")]
+    pub holder: Option<String>,
+    /// Say on stderr why it waits, without a terminal too
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Queueing {
     /// How long to wait in the queue, or `forever`
     #[arg(long, value_name = "DURATION", value_parser = wait, allow_hyphen_values = true, default_value = "0")]
     pub wait: Duration,
@@ -108,26 +277,35 @@ pub struct Run {
     /// Allow up to N holders, from 1 to 200
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=200))]
     pub limit: Option<u32>,
-    /// Run once per tick of a schedule with this period: a success counts for half of it
+    /// Count as N of those holders
+    #[arg(long, value_name = "N", requires = "limit")]
+    pub weight: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct Ticks {
+    /// The schedule's zone, such as Europe/Paris [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "cron")]
+    pub time_zone: Option<String>,
+    /// How many runs may begin for one tick [default: 3]
+    #[arg(long, value_name = "N", requires = "cron")]
+    pub attempts: Option<u32>,
+}
+
+#[derive(clap::Args)]
+pub struct Holding {
+    /// How long the lock stays blocked if this process crashes [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
-    #[arg(conflicts_with_all = ["remember", "shared", "limit"])]
-    pub every: Option<Duration>,
-    /// Skip the command if it started this recently and succeeded
-    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
-    #[arg(conflicts_with_all = ["shared", "limit"])]
-    pub remember: Option<Duration>,
+    pub ttl: Option<Duration>,
     /// Give up the lock and end the command after this long
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub max_hold: Option<Duration>,
-    /// The exit code if the lock is busy
-    #[arg(long, value_name = "N", default_value_t = exit::BUSY)]
-    pub busy_exit: u8,
     /// The label that others see [default: HOST:PID]
     #[arg(long, value_name = "LABEL")]
     pub holder: Option<String>,
-    /// The program and its arguments, run without a shell
-    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
-    pub command: Vec<OsString>,
+    /// Say on stderr why the command waits or is skipped, without a terminal too
+    #[arg(long)]
+    pub verbose: bool,
 }
 
 #[derive(clap::Args)]

@@ -8,6 +8,7 @@ use mongo_locked::{Error, ErrorKind};
 use crate::show;
 
 pub const OK: u8 = 0;
+pub const NO_RECENT_SUCCESS: u8 = 1;
 pub const USAGE: u8 = 64;
 pub const NO_SUCH_TOKEN: u8 = 66;
 pub const UNAVAILABLE: u8 = 69;
@@ -38,9 +39,19 @@ impl Exit {
         Self { code, message: None }
     }
 
+    pub fn code(&self) -> u8 {
+        self.code
+    }
+
     pub fn report(self) -> u8 {
         self.message.inspect(|message| show::say(message));
         self.code
+    }
+}
+
+impl Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or_default())
     }
 }
 

@@ -1,15 +1,27 @@
 //! `list` and `status`.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
-use mongo_locked::{LeaseInfo, LockInfo, Locks, Mark, Previous};
+use mongo_locked::{LeaseInfo, LockInfo, Locks, Mark, Previous, Run};
+use serde::Serialize;
 
 use crate::args::Format;
 use crate::exit::{self, Exit, Outcome};
+use crate::history;
 use crate::place::Place;
 use crate::show::lease::{self, State};
 use crate::show::table::{Cell, Table};
-use crate::show::{self, BOLD, DIM, between, printable, shell_word, timestamp};
+use crate::show::{self, BOLD, DIM, between, printable, timestamp};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Status<'a> {
+    #[serde(flatten)]
+    lock: &'a LockInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_run: Option<&'a Run>,
+}
 
 pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
     let locks = place.visitor()?.connect().await?;
@@ -62,21 +74,29 @@ fn push_rows(table: &mut Table<impl Write>, lock: &LockInfo) -> io::Result<()> {
     Ok(())
 }
 
-pub async fn status(place: &Place, name: &str, format: Format) -> Outcome {
+pub async fn status(
+    place: &Place,
+    name: &str,
+    succeeded_within: Option<Duration>,
+    format: Format,
+) -> Outcome {
     let locks = place.visitor()?.connect().await?;
-    let lock = locks.inspect(name).await?;
+    let (lock, runs) = tokio::join!(locks.inspect(name), locks.history(name));
+    let lock = lock?;
+    // Trouble with the history must not hide who holds the lock.
+    let runs = runs.inspect_err(|error| show::say(format_args!("warning: {error}"))).unwrap_or_default();
     let mut out = show::stdout();
     if format.json {
-        show::json_line(&mut out, &lock)?;
+        show::json_line(&mut out, &Status { lock: &lock, last_run: runs.first() })?;
         show::say(format_args!("looked in {}", locks.place()));
     } else {
-        write_status(&mut out, &lock, &locks.place())?;
+        write_status(&mut out, &lock, &runs, &locks.place())?;
     }
     out.flush()?;
-    Ok(exit::OK)
+    succeeded_within.map_or(Ok(exit::OK), |within| history::check_success(&lock, &runs, within))
 }
 
-fn write_status(out: &mut impl Write, lock: &LockInfo, place: &str) -> io::Result<()> {
+fn write_status(out: &mut impl Write, lock: &LockInfo, runs: &[Run], place: &str) -> io::Result<()> {
     let free = lease::queue(lock).all(|(state, _)| state == State::Dead);
     let (name, verdict) = (printable(&lock.name), if free { "free" } else { "locked" });
     writeln!(out, "{BOLD}{name} is {verdict}{BOLD:#}")?;
@@ -90,9 +110,14 @@ fn write_status(out: &mut impl Write, lock: &LockInfo, place: &str) -> io::Resul
     // Among several holders, the ones that are simply at work need no comment.
     let notable = lease::holders(lock).filter(|(state, _)| *state != State::Held || lock.holders.len() == 1);
     let notes = notable.map(|(state, holder)| advice(lock, state, holder));
-    let history =
-        lock.previous.iter().map(|p| fate(lock, p)).chain(lock.last.iter().map(|m| success(lock, m)));
-    for paragraph in queued(lock).into_iter().chain(limits(lock)).chain(notes).chain(history) {
+    let past = lock.previous.iter().map(|p| fate(lock, p)).chain(lock.last.iter().map(|m| success(lock, m)));
+    for paragraph in queued(lock)
+        .into_iter()
+        .chain(limits(lock))
+        .chain(notes)
+        .chain(past)
+        .chain(history::summary(runs, lock.now))
+    {
         writeln!(out)?;
         paragraph.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     }
@@ -127,7 +152,7 @@ fn limits(lock: &LockInfo) -> Option<Vec<String>> {
 /// What a holder's state means for someone who wants the lock to move on.
 fn advice(lock: &LockInfo, state: State, lease: &LeaseInfo) -> Vec<String> {
     let (holder, left) = (&lease.holder, between(lock.now, lease.expires_at));
-    let revoke = format!("  mongo-locked revoke {} --token {}", shell_word(&lock.name), lease.token);
+    let revoke = format!("  {}", show::revoke_command(&lock.name, lease.token));
     let mut lines = match state {
         State::Held | State::Waiting => {
             vec![format!("{holder} is renewing on time. If its work is hung:"), revoke]
@@ -142,6 +167,20 @@ fn advice(lock: &LockInfo, state: State, lease: &LeaseInfo) -> Vec<String> {
         State::Fixed => {
             vec![format!("{holder} has a fixed lease, which ends in {left}; its process may be gone.")]
         }
+        State::Detached => {
+            vec![
+                format!(
+                    "{holder} has detached its lease, which ends in {left} unless it is resumed. If its handle is lost:"
+                ),
+                format!("{revoke} --now"),
+            ]
+        }
+        State::Revoked if lease.detached || lease.fixed => vec![
+            format!(
+                "{holder} has no process that would let go, so it keeps the lock for {left}. To free it:"
+            ),
+            format!("{revoke} --now"),
+        ],
         State::Revoked => {
             vec![format!("{holder} loses the lock when it lets go, or in {left} at the latest.")]
         }

@@ -5,11 +5,13 @@
 mod args;
 mod doctor;
 mod exit;
+mod history;
 mod inspect;
 mod place;
 mod revoke;
 mod run;
 mod show;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -32,8 +34,17 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 async fn dispatch(Args { place, command }: Args) -> Outcome {
     match command {
         Command::Run(args) => run::run(&place, args).await,
+        Command::Schedule(args) => run::schedule(&place, args).await,
+        Command::Elect(args) => run::elect(&place, args).await,
+        Command::Acquire(args) => run::acquire(&place, args).await,
+        Command::Extend { handle, ttl } => run::amend(&place, &handle, Some(ttl)).await,
+        Command::Release { handle } => run::amend(&place, &handle, None).await,
+        Command::Watch { name, format } => watch::watch(&place, &name, format).await,
+        Command::History { name, format } => history::history(&place, &name, format).await,
         Command::List { prefix, format } => inspect::list(&place, &prefix.unwrap_or_default(), format).await,
-        Command::Status { name, format } => inspect::status(&place, &name, format).await,
+        Command::Status { name, succeeded_within, format } => {
+            inspect::status(&place, &name, succeeded_within, format).await
+        }
         Command::Revoke(args) => revoke::revoke(&place, args).await,
         Command::Doctor { format } => doctor::doctor(&place, format).await,
         Command::Completions { shell } => {

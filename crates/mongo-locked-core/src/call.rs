@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crate::error::{Error, LossReason, Result};
 use crate::request::{NameRange, Snapshot};
+use crate::rules::attachment::{Attachment, Save};
 use crate::rules::change::Revoke;
+use crate::rules::mark::{Memory, Yield};
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
 use crate::rules::timeline::Deadline;
 
@@ -23,9 +25,10 @@ pub struct Terms {
     /// `max_hold` starts when the caller says so, rather than at the grant.
     pub defers_max_hold: bool,
     pub limit: u32,
+    pub weight: u32,
     pub holder: Arc<str>,
-    /// The caller wants no lease if the lock has a mark that covers its arrival.
-    pub yields_to_mark: bool,
+    /// The caller wants no lease if the lock has such a mark.
+    pub yields_to: Option<Yield>,
     pub kind: LeaseKind,
 }
 
@@ -36,9 +39,35 @@ pub enum LeaseKind {
     Body,
     /// It is renewed until it is released or the client closes.
     Bare,
-    /// It is left to stand, and any caller that gives this owner may extend or release it. Its caller must not
-    /// wait, since a lease that has waited has only a waiter's short term.
-    Fixed { owner: Arc<str> },
+    /// It is left to stand, and any caller that gives this owner may extend or release it. If it `has_end_date`, its
+    /// `ttl` counts from the call, however long that waits.
+    Fixed { owner: Arc<str>, has_end_date: bool },
+}
+
+/// What a handle says of a detached lease.
+#[derive(Debug, Clone)]
+pub struct Passport {
+    pub token: i64,
+    pub owner: Arc<str>,
+}
+
+/// A holder lets go, and leaves its lease to stand for whoever has the handle.
+#[derive(Debug, Clone)]
+pub struct Detach {
+    /// The call that waits for it to land.
+    pub call: CallId,
+    pub owner: Arc<str>,
+    /// By default the lease's own.
+    pub ttl: Option<Duration>,
+}
+
+/// What closing does to the leases that are held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shutdown {
+    /// Bodies are signalled and keep their leases. Leases without a body are lost, and `releases` says whether they leave.
+    Orderly { releases: bool },
+    /// The leases of bodies are lost too, and left to expire.
+    Abrupt,
 }
 
 /// A call on a lease that the caller has no handle on, and that must first be found in the lock's record.
@@ -56,12 +85,24 @@ pub enum Operation {
     Revoke(Revoke),
 }
 
-/// A call that only reads.
+/// A call that changes no lock.
 #[derive(Debug, Clone)]
 pub enum Query {
     Inspect(Name),
+    InspectWith(Attachment, Name),
+    Save(Name, Save),
     /// The first records in a range of names, up to a number.
     Scan(NameRange, u32),
+}
+
+impl Query {
+    /// The lock that it is about, if that is just one.
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Inspect(name) | Self::InspectWith(_, name) | Self::Save(name, _) => Some(name),
+            Self::Scan(..) => None,
+        }
+    }
 }
 
 /// A caller gives up its claim, whatever state that is in.
@@ -69,21 +110,23 @@ pub enum Query {
 pub struct Release {
     /// The holder had seen its lease lost before it let go.
     pub loss: Option<LossReason>,
-    /// Leaves a mark, to be remembered this long after the grant.
-    pub remember: Option<Duration>,
+    /// Leaves a mark.
+    pub remember: Option<Memory>,
     /// The call that waits for the release to land, and for at most how long.
     pub awaited: Option<(CallId, Duration)>,
+    /// The caller has not used any grant that it had, so a lease that it has resumed is detached again.
+    pub is_cancellation: bool,
 }
 
 /// The successful end of a call.
 #[derive(Debug)]
 pub enum Answer {
     Granted(Grant),
-    /// A mark covers the caller, which [yields](Terms::yields_to_mark) to it.
-    Marked,
+    /// The caller [yields](Terms::yields_to) to the mark with this token.
+    Marked(i64),
     /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
     Released(Option<LossReason>),
-    /// A fixed lease was taken, or whether the lease of an [`Operation`] was there to act on.
+    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`Save`] has landed.
     Done(bool),
     Swept(Box<LockRecord>),
     /// The record as it stands, expired leases and all.
@@ -95,6 +138,8 @@ pub enum Answer {
 #[derive(Debug)]
 pub struct Grant {
     pub token: i64,
+    pub limit: u32,
+    pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
     pub deadline: Deadline,
 }
@@ -114,6 +159,8 @@ pub enum Event {
     Lost(CallId, LossReason),
     /// The client is closing, and waits for the body under this claim to end.
     Closing(CallId),
+    /// The holders of this [watched](crate::Client::watch) lock may have changed.
+    Changed(Name),
     Report(Report),
 }
 

@@ -1,12 +1,12 @@
 //! What all of a client's locks and claims share.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::call::Event;
 use crate::request::Seq;
-use crate::rules::record::LeaseId;
+use crate::rules::record::{LeaseId, Name};
 use crate::rules::time::{Grid, Moment};
 
 /// The settings of a [`Client`](crate::Client).
@@ -43,6 +43,8 @@ pub(crate) struct Context {
     pub last_seq: Seq,
     /// Whether the transport is pushing notices.
     pub is_listening: bool,
+    /// The watched locks that those notices cover.
+    pub followed: BTreeSet<Name>,
     pub reports_transitions: bool,
     pub events: VecDeque<Event>,
     leases_made: u64,
@@ -56,6 +58,7 @@ impl Context {
             round_trip: config.round_trip,
             last_seq: 0,
             is_listening: false,
+            followed: BTreeSet::new(),
             reports_transitions: false,
             events: VecDeque::new(),
             leases_made: 0,

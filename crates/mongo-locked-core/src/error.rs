@@ -77,7 +77,7 @@ pub enum LossReason {
     Removed,
     /// A fence refused the lease, because a later holder had been there.
     Fenced,
-    /// The client was closed.
+    /// The client was closed, or the lease's election was stopped.
     Closed,
     /// The holder let go. This is an error only for a fence, and for a re-entrant lease
     /// that has outlived the bodies that it was shared with.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::rules::attachment::{Attachment, Save, ValueRecord};
 use crate::rules::change::Change;
+use crate::rules::history::HistoryRecord;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::ticket::{Front, FrontEdit, Selection, TicketRecord};
 use crate::rules::time::ServerTime;
@@ -21,6 +23,10 @@ pub enum Request {
     Read(Vec<Name>),
     /// As `Read`, with the server's time. A missing record is an empty one.
     Inspect(Vec<Name>),
+    /// As `Inspect`, with each lock's attachment of this kind in place of its tickets.
+    InspectWith(Attachment, Vec<Name>),
+    /// Applies each save atomically and durably. A name may come more than once.
+    Save(Vec<(Name, Save)>),
     /// Reads the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
     /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
@@ -92,6 +98,8 @@ pub enum Response {
     /// Missing and unreadable records are left out.
     Read(Vec<(Name, LockRecord)>),
     Snapshots(Vec<Snapshot>),
+    /// For each save, in their order, whether it has landed.
+    Saved(Vec<Result<bool>>),
     Probed,
     Ticket(TicketReply),
 }
@@ -140,27 +148,31 @@ pub struct Failure {
 pub struct Snapshot {
     pub name: Name,
     pub now: ServerTime,
-    /// The error is about this document alone.
+    /// The error is about this lock alone.
     pub record: Result<LockRecord>,
     /// The live ones, in order.
     pub tickets: Vec<TicketRecord>,
+    /// Empty unless it was [asked for](Request::InspectWith), as is the value.
+    pub history: HistoryRecord,
+    pub value: Option<ValueRecord>,
 }
 
-/// What a transport pushes to a client that has waiters.
+/// What a transport pushes to a client that has waiters or watchers.
 #[derive(Debug, Clone)]
 pub enum Notice {
     /// No later change will be missed.
     Listening,
-    /// One of the client's waiters on this lock has news. The text is `wake` in a committed record.
+    /// One of the client's waiters on this lock has news, or the lock is watched and has had more than a renewal. The
+    /// text is `wake` in a committed record, or empty.
     Wake(Name, String),
     /// Pushing was refused or has broken.
     Stopped,
 }
 
 impl Snapshot {
-    /// A snapshot without its tickets.
+    /// A snapshot of the record alone.
     pub fn new(name: Name, now: ServerTime, record: Result<LockRecord>) -> Self {
-        Self { name, now, record, tickets: Vec::new() }
+        Self { name, now, record, tickets: Vec::new(), history: HistoryRecord::default(), value: None }
     }
 
     /// What to read for [`tickets`](Self::tickets), if the lock may have any.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::call::{Answer, CallId, Event, LeaseKind, Operation, Release, Report, Terms};
+use crate::call::{
+    Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms,
+};
 use crate::error::Error;
 use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Written};
 use crate::rules::change::Change;
@@ -21,6 +23,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const TTL: Duration = Duration::from_secs(30);
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
+const HANDLE: &str = "handle:secret";
 const START: ServerTime = ServerTime(1_800_000_000_000);
 
 pub fn config() -> Config {
@@ -36,8 +39,9 @@ pub fn trying() -> Terms {
         max_hold: Duration::MAX,
         defers_max_hold: false,
         limit: 1,
+        weight: 1,
         holder: "holder".into(),
-        yields_to_mark: false,
+        yields_to: None,
         kind: LeaseKind::Body,
     }
 }
@@ -125,6 +129,22 @@ impl Rig {
         call
     }
 
+    pub fn detach(&mut self, claim: CallId, ttl: Duration) -> CallId {
+        let call = self.new_call();
+        self.client.detach(claim, &LOCK.into(), &Detach { call, owner: HANDLE.into(), ttl: Some(ttl) });
+        call
+    }
+
+    pub fn resume(&mut self, token: i64) -> CallId {
+        let call = self.new_call();
+        self.client.resume(call, &LOCK.into(), Passport { token, owner: HANDLE.into() }, trying());
+        call
+    }
+
+    pub fn close(&mut self) {
+        self.client.close(Shutdown::Orderly { releases: false });
+    }
+
     /// Acquires, and serves all that follows from it.
     pub fn served(&mut self, terms: Terms) -> CallId {
         let call = self.acquire(terms);
@@ -151,7 +171,7 @@ impl Rig {
                     self.sent.push(sent);
                 }
                 Action::Cancel(seq) => self.in_flight.retain(|sent| sent.seq != seq),
-                Action::Listen | Action::StopListening => {}
+                Action::Listen(_) | Action::StopListening => {}
             }
         }
         self.events.extend(std::iter::from_fn(|| self.client.poll_event()));
@@ -297,7 +317,7 @@ impl Rig {
             None => "pending".into(),
             Some(Err(error)) => error.kind().code().into(),
             Some(Ok(Answer::Granted(_))) => "granted".into(),
-            Some(Ok(Answer::Marked)) => "marked".into(),
+            Some(Ok(Answer::Marked(_))) => "marked".into(),
             Some(Ok(Answer::Released(None))) => "released".into(),
             Some(Ok(Answer::Released(Some(reason)))) => format!("lost: {}", reason.code()),
             Some(Ok(Answer::Done(is_done))) => is_done.to_string(),

@@ -19,6 +19,8 @@ pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.satur
 pub const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
 /// The bounds of `every` and `remember`.
 pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
+/// The bounds of the period in the schedule `@every`.
+pub const PERIOD: RangeInclusive<Duration> = Duration::from_millis(100)..=*MARK.end();
 
 /// Reads a duration with units, in any letter case.
 ///

@@ -105,7 +105,8 @@ impl<'a> Expansion<'a> {
 
     /// A statement of its own, so that no temporary of a key lives across an `await`.
     fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
-        let Self { private, call, keys: Keys { name, fields, locks, lease, cancel, krate, .. }, .. } = self;
+        let Self { private, call, keys: Keys { name, fields, job, locks, lease, cancel, krate, .. }, .. } =
+            self;
         if let Some(lease) = lease.as_ref().filter(|lease| variables.contains(lease)) {
             return Err(Error::new(
                 lease.span(),
@@ -125,6 +126,7 @@ impl<'a> Expansion<'a> {
                     name: #name,
                     #(locks: ::core::option::Option::Some(#locks),)*
                     #(#fields,)*
+                    job: #private::JobOptions { #(#job,)* ..::core::default::Default::default() },
                     cancel_on_loss: #cancel,
                     ..::core::default::Default::default()
                 }
@@ -137,11 +139,11 @@ impl<'a> Expansion<'a> {
         let lease = self.keys.lease.as_ref().map_or_else(|| quote!(_), ToTokens::to_token_stream);
         let body = quote!(#private::Call::body(move |#lease| #body));
         let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
-        let (succeeded, luggage) = (probe(quote!(succeeded)), probe(quote!(luggage)));
+        let (failure, luggage) = (probe(quote!(failure)), probe(quote!(luggage)));
         let run = if self.shape == Shape::Sync {
-            quote!(#call.run_blocking(#returns, #body, #succeeded))
+            quote!(#call.run_blocking(#returns, #body, &#failure))
         } else {
-            quote!(#call.run(#returns, #body, #succeeded, #luggage).await)
+            quote!(#call.run(#returns, #body, #failure, #luggage).await)
         };
         let (value, error) = (Ident::new("__value", Span::mixed_site()), Ident::new("__error", self.output));
         let fallback = self.fallback(&error);

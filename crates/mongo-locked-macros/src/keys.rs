@@ -1,5 +1,8 @@
 //! The attribute's arguments: a name, then keys.
 
+use std::ops::RangeInclusive;
+
+use mongo_locked_cron::{ATTEMPTS, check_cron, check_zone};
 use mongo_locked_duration::{MARK, MAX_HOLD, TTL};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
@@ -9,17 +12,25 @@ use syn::{Error, Expr, LitStr, Path, Result, Token, parse_quote};
 
 use crate::values;
 
+const LIMIT: RangeInclusive<u32> = 1..=200;
+
 /// The one key whose name includes its value.
 const REENTRANT_WAIT: &str = "reentrant = wait";
 
 /// Every key, with an example of its use.
-const KEYS: [(&str, &str); 13] = [
+const KEYS: [(&str, &str); 19] = [
     ("ttl", "ttl = 60"),
     ("wait", "wait = 5"),
     ("max_hold", "max_hold = \"10 min\""),
     ("every", "every = \"1h\""),
+    ("remember", "remember = \"10 min\""),
+    ("cron", "cron = \"0 2 * * *\""),
+    ("time_zone", "time_zone = \"Europe/Paris\""),
+    ("attempts", "attempts = 3"),
+    ("history", "history"),
     ("shared", "shared"),
     ("limit", "limit = 3"),
+    ("weight", "weight = 2"),
     ("reentrant", "reentrant"),
     (REENTRANT_WAIT, "reentrant = wait"),
     ("locks", "locks = self.locks"),
@@ -29,18 +40,22 @@ const KEYS: [(&str, &str); 13] = [
     ("crate", "crate = path"),
 ];
 
-const CONFLICTS: [[&str; 2]; 5] = [
-    ["shared", "limit"],
-    ["every", "shared"],
-    ["every", "limit"],
-    ["every", "reentrant"],
-    ["reentrant", REENTRANT_WAIT],
+/// No two keys of a group go together.
+const CONFLICTS: [&[&str]; 3] = [
+    &["every", "remember", "cron", "shared", "limit"],
+    &["every", "remember", "cron", "reentrant"],
+    &["reentrant", REENTRANT_WAIT],
 ];
+
+/// The first key of a pair needs the second.
+const NEEDS: [(&str, &str); 3] = [("time_zone", "cron"), ("attempts", "cron"), ("weight", "limit")];
 
 pub struct Keys {
     pub name: Expr,
     /// `field: value`, for the keys that are fields of the core's `Call`.
     pub fields: Vec<TokenStream>,
+    /// The same, for the fields of its `JobOptions`.
+    pub job: Vec<TokenStream>,
     pub locks: Option<Expr>,
     pub lease: Option<Ident>,
     /// The word `cancel`, if that is the policy.
@@ -54,13 +69,14 @@ impl Parse for Keys {
         let mut keys = Self {
             name: name(input)?,
             fields: Vec::new(),
+            job: Vec::new(),
             locks: None,
             lease: None,
             cancel: None,
             or_else: None,
             krate: parse_quote!(::mongo_locked),
         };
-        let mut seen = Vec::new();
+        let (mut seen, mut needs) = (Vec::new(), Vec::new());
         while !input.is_empty() {
             input.parse::<Token![,]>()?;
             if input.is_empty() {
@@ -74,24 +90,35 @@ impl Parse for Keys {
                 keys.set(&word, input)?;
             }
             seen.push(key);
+            needs.extend(NEEDS.iter().find(|(needy, _)| *needy == key).map(|(_, needed)| (word, needed)));
         }
-        Ok(keys)
+        match needs.into_iter().find(|(_, needed)| !seen.contains(needed)) {
+            Some((word, needed)) => {
+                let example =
+                    KEYS.iter().find(|(key, _)| key == needed).map_or(*needed, |(_, example)| example);
+                Err(Error::new(word.span(), format!("`{word}` needs `{needed}`, as in `{example}`")))
+            }
+            None => Ok(keys),
+        }
     }
 }
 
 impl Keys {
     fn set(&mut self, key: &Ident, input: ParseStream) -> Result<()> {
         let some = |value| quote!(::core::option::Option::Some(#value));
-        let mut field = |value: TokenStream| {
-            let field = Ident::new(&key.to_string(), Span::call_site());
-            self.fields.push(quote!(#field: #value));
-        };
+        let name = Ident::new(&key.to_string(), Span::call_site());
+        let mut field = |value: TokenStream| self.fields.push(quote!(#name: #value));
+        let mut job = |value: TokenStream| self.job.push(quote!(#name: #value));
         match key.to_string().as_str() {
             "ttl" => field(some(values::duration(key, &input.parse()?, TTL)?)),
             "max_hold" => field(some(values::duration(key, &input.parse()?, MAX_HOLD)?)),
-            "every" => field(some(values::duration(key, &input.parse()?, MARK)?)),
+            "every" | "remember" => job(some(values::duration(key, &input.parse()?, MARK)?)),
+            "cron" => job(some(values::text(key, &input.parse()?, check_cron)?)),
+            "time_zone" => job(some(values::text(key, &input.parse()?, check_zone)?)),
+            "attempts" => job(some(values::count(key, &input.parse()?, ATTEMPTS)?)),
+            "history" => job(quote!(true)),
             "wait" => field(values::wait(key, &input.parse()?)?),
-            "limit" => field(some(values::limit(&input.parse()?)?)),
+            "limit" | "weight" => field(some(values::count(key, &input.parse()?, LIMIT)?)),
             "locks" => self.locks = Some(input.parse()?),
             "lease" => {
                 let unnamed = |error: Error| Error::new(error.span(), "name a variable: `lease = lease`");
@@ -147,7 +174,8 @@ fn key(input: ParseStream) -> Result<(Ident, &'static str)> {
 }
 
 fn check_against(word: &Ident, key: &str, seen: &[&str]) -> Result<()> {
-    let conflict = |other: &&&str| CONFLICTS.contains(&[key, other]) || CONFLICTS.contains(&[other, key]);
+    let conflict =
+        |other: &&&str| CONFLICTS.iter().any(|group| group.contains(&key) && group.contains(other));
     let message = match seen.iter().find(conflict) {
         _ if seen.contains(&key) => format!("`{key}` is given twice; remove one"),
         Some(other) => format!("`{key}` cannot be used with `{other}`; remove one"),

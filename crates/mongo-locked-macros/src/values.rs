@@ -7,8 +7,6 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, ExprLit, ExprUnary, Lit, Result, UnOp};
 
-const LIMIT: RangeInclusive<u32> = 1..=200;
-
 /// Looks through the invisible group that `macro_rules!` puts around a fragment.
 pub fn ungrouped(expr: &Expr) -> &Expr {
     match expr {
@@ -53,12 +51,28 @@ pub fn wait(key: &Ident, value: &Expr) -> Result<TokenStream> {
         .map_err(|error| Error::new_spanned(value, format!("{error}; or write `wait = forever`")))
 }
 
-pub fn limit(value: &Expr) -> Result<TokenStream> {
+/// `check` is for a literal.
+pub fn text(
+    key: &Ident,
+    value: &Expr,
+    check: fn(&str) -> std::result::Result<(), String>,
+) -> Result<TokenStream> {
     match ungrouped(value) {
-        Expr::Lit(ExprLit { lit: Lit::Int(limit), .. })
-            if limit.base10_parse().is_ok_and(|limit| LIMIT.contains(&limit)) => {}
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => {
+            check(&text.value()).map_err(|message| Error::new_spanned(value, message))?;
+        }
+        Expr::Lit(_) => return Err(Error::new_spanned(value, format!("`{key}` takes text, in quotes"))),
+        _ => {}
+    }
+    Ok(quote!(::std::string::ToString::to_string(&(#value))))
+}
+
+pub fn count(key: &Ident, value: &Expr, range: RangeInclusive<u32>) -> Result<TokenStream> {
+    match ungrouped(value) {
+        Expr::Lit(ExprLit { lit: Lit::Int(count), .. })
+            if count.base10_parse().is_ok_and(|count| range.contains(&count)) => {}
         Expr::Lit(_) | Expr::Unary(ExprUnary { op: UnOp::Neg(_), .. }) => {
-            let message = format!("limit must be a number from {} to {}", LIMIT.start(), LIMIT.end());
+            let message = format!("{key} must be a number from {} to {}", range.start(), range.end());
             return Err(Error::new_spanned(value, message));
         }
         _ => {}

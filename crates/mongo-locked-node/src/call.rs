@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
-use mongo_locked::__private::Turn;
-use mongo_locked::{Error, Lease, LockRequest, Locks, LossReason, Revoke};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use mongo_locked::__private::spawn;
+use mongo_locked::{Error, Holder, LockRequest, Locks, Revoke, Schedule};
+use serde::Deserialize;
 
+use crate::answer::{Answer, Ending, Work, bare, connected, finish, for_body, resumed, run_or_skip, stepped};
 use crate::failure::{Failure, Result};
 use crate::mailbox::Mailbox;
-use crate::options::{ConnectOptions, LockOptions, Optionally, ProcessId, Span};
-use crate::resources::{Grant, Id, Resource, Resources, ending};
+use crate::options::{self, CloseOptions, ConnectOptions, LockOptions, Optionally, ProcessId, Span};
+use crate::resources::{Id, Resource, Resources, Undo};
+use crate::runner::Runner;
 
 const PAGE: usize = 500;
 
-/// The ids before the arguments name a client, a list or a grant.
+/// The ids before the arguments name a client, a list, a watch, a runner or a grant.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Call {
     Connect(String, ConnectOptions),
-    Close(Id),
+    Close(Id, CloseOptions),
 
-    AcquireLock(Id, String, Span, ProcessId),
+    AcquireLock((Id, String, Span, ProcessId), LockOptions, Vec<Id>),
     ExtendLock(Id, String, Span, ProcessId),
     ReleaseLock(Id, String, ProcessId),
     GetLockStatus(Id, String),
@@ -33,48 +33,58 @@ pub enum Call {
     TryAcquire(Id, String, LockOptions, Vec<Id>),
     Begin(Id, Vec<String>, LockOptions, Vec<Id>),
     BeginOnce(Id, String, LockOptions, Vec<Id>),
-    Watch(Id, usize),
+    Resume(Id, String, LockOptions, Vec<Id>),
+    BeginResumed(Id, String, LockOptions, Vec<Id>),
+    AwaitLoss(Id, usize),
+    Detach(Id, usize, Option<Span>),
     Release(Id, usize),
-    Finish(Id, bool),
+    Finish(Id, Ending),
+
+    Schedule(Id, String, LockOptions),
+    Elect(Id, String, LockOptions),
+    Step(Id, bool),
+    Stop(Id),
+    History(Id, String),
+    Forget(Id, String),
 
     Inspect(Id, String),
     List(Id, String),
     NextPage(Id),
+    Watch(Id, String),
+    NextState(Id),
     Revoke(Id, String, i64, bool, Option<String>),
 }
-
-pub struct Answer {
-    pub value: Value,
-    pub resource: Option<Resource>,
-}
-
-pub type Work = BoxFuture<'static, Result<Answer>>;
 
 impl Call {
     /// Nothing reaches the core before the future is polled. A release that started here would overtake the
     /// calls made before it.
+    #[expect(clippy::too_many_lines, reason = "it is one short arm for each call")]
     pub fn prepare(self, resources: &mut Resources, mailbox: &Arc<Mailbox>) -> Result<Work> {
         Ok(match self {
             Self::Connect(uri, options) => {
                 let builder = options.builder()?.uri(uri).observer(mailbox.observer());
                 async move { connected(builder.connect().await?) }.boxed()
             }
-            Self::Close(client) => {
-                let locks = resources.client(client)?;
-                async move { locks.close().map(Answer::new).await }.boxed()
+            Self::Close(client, options) => {
+                let (locks, close) = (resources.client(client)?, options.read()?);
+                async move { locks.close_with(close).map(Answer::new).await }.boxed()
             }
 
-            Self::AcquireLock(client, name, ttl, holder) => {
-                let (locks, ttl) = (resources.client(client)?, ttl.read("expireAt")?);
-                async move { fixed(locks.acquire_lock(&name, ttl, holder).await) }.boxed()
+            Self::AcquireLock((client, name, ttl, holder), options, outer) => {
+                let locks = resources.client(client)?;
+                let request =
+                    request(locks.lock(&name).ttl(ttl.read("expireAt")?), options, &outer, resources)?;
+                // A number is the time that is left until a date.
+                acquire_lock(locks, name, request, holder.into(), matches!(ttl, Span::Milliseconds(_)))
             }
             Self::ExtendLock(client, name, ttl, holder) => {
                 let (locks, ttl) = (resources.client(client)?, ttl.read("expireAt")?);
-                async move { fixed(locks.extend_lock(&name, ttl, holder).await) }.boxed()
+                async move { Answer::new(locks.extend_lock(&name, ttl, holder).await.map_err(of_fixed)?) }
+                    .boxed()
             }
             Self::ReleaseLock(client, name, holder) => {
                 let locks = resources.client(client)?;
-                async move { fixed(locks.release_lock(&name, holder).await) }.boxed()
+                async move { Answer::new(locks.release_lock(&name, holder).await.map_err(of_fixed)?) }.boxed()
             }
             Self::GetLockStatus(client, name) => {
                 let locks = resources.client(client)?;
@@ -83,42 +93,77 @@ impl Call {
 
             // These may wait in great numbers, and an async block would keep a second copy of each request.
             Self::Acquire(client, name, options, outer) => {
-                let request =
-                    options.apply(inside(resources.client(client)?.lock(name), &outer, resources))?;
+                let request = request(resources.client(client)?.lock(name), options, &outer, resources)?;
                 request.acquire().map(|lease| bare(lease?)).boxed()
             }
             Self::TryAcquire(client, name, options, outer) => {
-                let request =
-                    options.apply(inside(resources.client(client)?.lock(name), &outer, resources))?;
+                let request = request(resources.client(client)?.lock(name), options, &outer, resources)?;
                 request.try_acquire().map(|lease| lease?.map_or_else(|| Answer::new(()), bare)).boxed()
             }
             Self::Begin(client, names, options, outer) => {
-                let request = inside(resources.client(client)?.lock_all(names), &outer, resources);
-                let request = options.apply(request)?;
+                let request = request(resources.client(client)?.lock_all(names), options, &outer, resources)?;
                 request.begin().map(|turn| for_body(turn?)).boxed()
             }
             Self::BeginOnce(client, name, options, outer) => {
-                let request = inside(resources.client(client)?.lock(name), &outer, resources);
-                let request = options.apply_to_once(request)?;
-                request.begin_once().map(|turn| turn?.map_or_else(|| Answer::new(()), for_body)).boxed()
+                let request = request(resources.client(client)?.lock(name), options, &outer, resources)?;
+                request.begin_once().map(|begun| run_or_skip(begun?)).boxed()
             }
-            Self::Watch(grant, index) => {
+            Self::Resume(client, handle, options, outer) => {
+                let request = request(resources.client(client)?.resume(handle), options, &outer, resources)?;
+                request.acquire().map(|lease| resumed(lease?, None)).boxed()
+            }
+            Self::BeginResumed(client, handle, options, outer) => {
+                let request = request(resources.client(client)?.resume(handle), options, &outer, resources)?;
+                request.begin().map(|turn| turn.map(|turn| resumed(turn.lease(), Some(turn)))?).boxed()
+            }
+            Self::AwaitLoss(grant, index) => {
                 let lease = resources.lease(grant, index)?.view();
-                async move { Answer::new(Failure::ending(lease.name(), lease.lost().await)) }.boxed()
+                async move { Answer::new(Failure::ending(&lease, lease.lost().await)) }.boxed()
+            }
+            Self::Detach(grant, index, ttl) => {
+                let (lease, ttl) = (resources.lease(grant, index)?.view(), options::read(ttl, "ttl")?);
+                async move { Answer::new(lease.detach(ttl).await?) }.boxed()
             }
             Self::Release(grant, index) => {
                 let lease = resources.lease(grant, index)?.view();
                 async move { Answer::new(lease.release().await.err().map(Failure::from)) }.boxed()
             }
-            Self::Finish(grant, succeeded) => finish(resources.take_grant(grant)?, succeeded).boxed(),
+            Self::Finish(grant, ending) => finish(resources.take_grant(grant)?, ending).boxed(),
+
+            Self::Schedule(client, name, options) => {
+                let schedule = Schedule::new(options.apply(resources.client(client)?.lock(name))?)?;
+                keep(Resource::Runner(Runner::Schedule(schedule)))
+            }
+            Self::Elect(client, name, options) => {
+                let election = options.apply(resources.client(client)?.lock(name))?.elect()?;
+                keep(Resource::Runner(Runner::Election(election)))
+            }
+            Self::Step(runner, has_failed) => {
+                resources.runner(runner)?.step(has_failed).map(|step| stepped(step?)).boxed()
+            }
+            Self::Stop(runner) => resources.runner(runner)?.stop().map(Answer::new).boxed(),
+            Self::History(client, name) => {
+                let locks = resources.client(client)?;
+                async move { Answer::new(locks.history(&name).await?) }.boxed()
+            }
+            Self::Forget(client, name) => {
+                let locks = resources.client(client)?;
+                async move { Answer::new(locks.forget(&name).await?) }.boxed()
+            }
 
             Self::Inspect(client, name) => {
                 let locks = resources.client(client)?;
                 async move { Answer::new(locks.inspect(&name).await?) }.boxed()
             }
-            Self::List(client, prefix) => {
-                let pages = Arc::new(resources.client(client)?.list(&prefix).ready_chunks(PAGE).into());
-                async move { Ok(Answer::keeping(Resource::Pages(pages))) }.boxed()
+            Self::List(client, prefix) => keep(Resource::Pages(Arc::new(
+                resources.client(client)?.list(&prefix).ready_chunks(PAGE).into(),
+            ))),
+            Self::Watch(client, name) => {
+                keep(Resource::States(Arc::new(resources.client(client)?.watch(&name).into())))
+            }
+            Self::NextState(watch) => {
+                let states = resources.states(watch)?;
+                async move { Answer::new(states.lock().await.next().await.transpose()?) }.boxed()
             }
             Self::NextPage(list) => {
                 let pages = resources.pages(list)?;
@@ -137,52 +182,37 @@ impl Call {
     }
 }
 
-impl Answer {
-    fn new(value: impl Serialize) -> Result<Self> {
-        Ok(Self { value: serde_json::to_value(value).map_err(Failure::bug)?, resource: None })
+fn acquire_lock(
+    locks: Locks,
+    name: String,
+    request: LockRequest,
+    holder: Holder,
+    has_end_date: bool,
+) -> Work {
+    async move {
+        if !request.acquire_fixed(holder.clone(), has_end_date).await.map_err(of_fixed)? {
+            return Answer::new(false);
+        }
+        let undo = Undo::new(|| drop(spawn(async move { drop(locks.release_lock(&name, holder).await) })));
+        Answer::keeping(true, Resource::Fixed(undo))
     }
-
-    fn keeping(resource: Resource) -> Self {
-        Self { value: Value::Null, resource: Some(resource) }
-    }
+    .boxed()
 }
 
-fn connected(locks: Locks) -> Result<Answer> {
-    Ok(Answer { value: Answer::new(locks.place())?.value, resource: Some(Resource::Client(locks)) })
+fn of_fixed(error: Error) -> Failure {
+    Failure::from(error).renaming("ttl", "the time until expireAt").renaming("holder", "processId")
 }
 
-fn fixed(outcome: std::result::Result<bool, Error>) -> Result<Answer> {
-    Answer::new(outcome.map_err(|error| {
-        Failure::from(error).renaming("ttl", "the time until expireAt").renaming("holder", "processId")
-    })?)
+/// The request, with its options and inside the bodies of the `outer` grants.
+fn request<Names>(
+    request: LockRequest<Names>,
+    options: LockOptions,
+    outer: &[Id],
+    resources: &Resources,
+) -> Result<LockRequest<Names>> {
+    options.apply(outer.iter().flat_map(|grant| resources.leases(*grant)).fold(request, LockRequest::inside))
 }
 
-fn inside<Names>(request: LockRequest<Names>, outer: &[Id], resources: &Resources) -> LockRequest<Names> {
-    outer.iter().flat_map(|grant| resources.leases(*grant)).fold(request, LockRequest::inside)
-}
-
-fn bare(lease: Lease) -> Result<Answer> {
-    granted(Grant { leases: vec![lease], turn: None })
-}
-
-fn for_body(turn: Turn) -> Result<Answer> {
-    granted(Grant { leases: turn.leases(), turn: Some(turn) })
-}
-
-fn granted(grant: Grant) -> Result<Answer> {
-    let leases: Vec<_> = grant.leases.iter().map(|l| (l.name(), l.token(), l.previous())).collect();
-    Ok(Answer { value: Answer::new(leases)?.value, resource: Some(Resource::Grant(Box::new(grant))) })
-}
-
-/// Answers with the call's failure, if any, and then each lease's loss, which JavaScript cannot ask for later.
-async fn finish(Grant { leases, turn }: Grant, succeeded: bool) -> Result<Answer> {
-    let verdict = match (turn, leases.first()) {
-        (Some(turn), _) => turn.finish(succeeded).await,
-        (None, Some(lease)) => lease.view().release().await,
-        (None, None) => Ok(()),
-    };
-    let released = |lease: &Lease| lease.lost().now_or_never() == Some(LossReason::Released);
-    let losses: Vec<_> =
-        leases.iter().map(|lease| if released(lease) { None } else { ending(lease) }).collect();
-    Ok(Answer { value: json!([verdict.err().map(Failure::from), losses]), resource: None })
+fn keep(resource: Resource) -> Work {
+    std::future::ready(Answer::keeping((), resource)).boxed()
 }

@@ -1,6 +1,6 @@
 //! An error, as the fields of a `LockError`.
 
-use mongo_locked::{Error, ErrorKind, LossReason};
+use mongo_locked::{Error, ErrorKind, Lease, LossReason};
 use serde::Serialize;
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -32,9 +32,11 @@ impl Failure {
     }
 
     /// Why the work under a lease should stop.
-    pub fn ending(lock: &str, reason: LossReason) -> Self {
+    pub fn ending(lease: &Lease, reason: LossReason) -> Self {
+        let lock = lease.name();
         let failure = match reason {
-            LossReason::Closed => Self::closed(),
+            LossReason::Closed if lease.is_client_closed() => Self::closed(),
+            LossReason::Closed => Self::new(ErrorKind::Closed, "the election has been stopped".to_owned()),
             _ => Self {
                 reason: Some(reason),
                 ..Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}"))
@@ -62,7 +64,9 @@ impl From<&Error> for Failure {
             lock: error.lock().map(str::to_owned),
             holder: error.holder().map(str::to_owned),
             reason: error.reason(),
-            ..Self::new(error.kind(), error.to_string()).renaming("max hold", "maxHold")
+            ..Self::new(error.kind(), error.to_string())
+                .renaming("max hold", "maxHold")
+                .renaming("time zone", "timeZone")
         }
     }
 }

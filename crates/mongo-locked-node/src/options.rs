@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use mongo_locked::{Builder, Holder, LockRequest, Locks, parse_duration};
+use mongo_locked::__private::JobOptions;
+use mongo_locked::{Builder, Close, Holder, LockRequest, Locks, parse_duration};
 use serde::Deserialize;
 
 use crate::failure::{Failure, Result};
@@ -65,6 +66,22 @@ impl ConnectOptions {
 }
 
 #[derive(Deserialize)]
+pub struct CloseOptions {
+    grace: Option<Span>,
+    timeout: Option<Span>,
+    release: Option<bool>,
+}
+
+impl CloseOptions {
+    pub fn read(self) -> Result<Close> {
+        Ok(Close::new()
+            .with(read_or_forever(self.grace, "grace")?, Close::grace)
+            .with(read_or_forever(self.timeout, "timeout")?, Close::timeout)
+            .when(self.release == Some(true), Close::release))
+    }
+}
+
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Reentrant {
     Wait,
@@ -74,44 +91,65 @@ enum Reentrant {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "the fields are the options")]
 pub struct LockOptions {
     ttl: Option<Span>,
     wait: Option<Span>,
     max_hold: Option<Span>,
     shared: bool,
     limit: Option<u32>,
+    weight: Option<u32>,
     reentrant: Option<Reentrant>,
     holder: Option<String>,
     every: Option<Span>,
     remember: Option<Span>,
+    cron: Option<String>,
+    time_zone: Option<String>,
+    attempts: Option<u32>,
+    retry_delay: Option<Span>,
+    catch_up: Option<Span>,
+    force: bool,
+    history: bool,
+    share: bool,
 }
 
 impl LockOptions {
     pub fn apply<Names>(self, request: LockRequest<Names>) -> Result<LockRequest<Names>> {
-        let request = match self.wait {
-            Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => request.wait_forever(),
-            wait => request.with(read(wait, "wait")?, LockRequest::wait),
+        let request = request.with(read_or_forever(self.wait, "wait")?, LockRequest::wait);
+        let job = JobOptions {
+            every: read(self.every, "every")?,
+            remember: read(self.remember, "remember")?,
+            cron: self.cron,
+            time_zone: self.time_zone,
+            attempts: self.attempts,
+            retry_delay: read(self.retry_delay, "retryDelay")?,
+            catch_up: read_or_forever(self.catch_up, "catchUp")?,
+            force: self.force,
+            history: self.history,
+            share: self.share,
         };
         Ok(request
+            .job(job)
             .with(read(self.ttl, "ttl")?, LockRequest::ttl)
             .with(read(self.max_hold, "maxHold")?, LockRequest::max_hold)
             .with(self.limit, LockRequest::limit)
+            .with(self.weight, LockRequest::weight)
             .with(self.holder, LockRequest::holder)
             .when(self.shared, LockRequest::shared)
             .when(matches!(self.reentrant, Some(Reentrant::Share(true))), LockRequest::reentrant)
             .when(matches!(self.reentrant, Some(Reentrant::Wait)), LockRequest::reentrant_wait))
     }
-
-    pub fn apply_to_once(mut self, request: LockRequest) -> Result<LockRequest> {
-        let request = request
-            .with(read(self.every.take(), "every")?, LockRequest::every)
-            .with(read(self.remember.take(), "remember")?, LockRequest::remember);
-        self.apply(request)
-    }
 }
 
-fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
+pub fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
     span.map(|span| span.read(argument)).transpose()
+}
+
+fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
+    match span {
+        Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => Ok(Some(Duration::MAX)),
+        span => read(span, argument),
+    }
 }
 
 /// Calls a builder's method only for an option that was given, so that the defaults stay in the core.

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::stream::ReadyChunks;
 use mongo_locked::__private::Turn;
-use mongo_locked::{Lease, List, Locks};
+use mongo_locked::{Lease, List, Locks, Watch};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::call::Answer;
+use crate::answer::Answer;
 use crate::failure::{Failure, Result};
+use crate::runner::Runner;
 use crate::task::Task;
 
 pub type Id = i64;
@@ -21,15 +22,39 @@ pub enum Resource {
     Task(Task),
     Client(Locks),
     Pages(Pages),
+    States(Arc<Mutex<Watch>>),
+    Runner(Runner),
+    /// A fixed lease that JavaScript has not yet accepted.
+    Fixed(Undo),
     /// Boxed, since every entry of the table is as large as the largest kind.
     Grant(Box<Grant>),
 }
 
 /// The leases of one call. Dropping it releases them.
 pub struct Grant {
+    /// First, so that it acts before the leases are dropped. It does nothing once they have ended.
+    pub undo: Undo,
     pub leases: Vec<Lease>,
     /// Present if a body runs under them.
     pub turn: Option<Turn>,
+}
+
+/// Takes a call's success back when dropped, since a signal can cancel the call before JavaScript has heard of that.
+#[derive(Default)]
+pub struct Undo(Option<Box<dyn FnOnce() + Send>>);
+
+impl Undo {
+    pub fn new(undo: impl FnOnce() + Send + 'static) -> Self {
+        Self(Some(Box::new(undo)))
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        if let Some(undo) = self.0.take() {
+            undo();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -58,6 +83,9 @@ impl Resources {
     /// As `discard`, but leaves leases to expire, since work that they guard may still be under way. Returns
     /// whether any was held.
     pub fn abandon(&mut self, id: Id) -> bool {
+        if let Some(Resource::Fixed(undo)) = self.0.get_mut(&id) {
+            undo.0 = None;
+        }
         let held = self.leases(id).iter().filter(|lease| lease.view().abandon()).count();
         self.discard(id);
         held > 0
@@ -84,6 +112,20 @@ impl Resources {
         }
     }
 
+    pub fn states(&self, id: Id) -> Result<Arc<Mutex<Watch>>> {
+        match self.0.get(&id) {
+            Some(Resource::States(states)) => Ok(states.clone()),
+            _ => Err(Failure::bug("no such watch")),
+        }
+    }
+
+    pub fn runner(&self, id: Id) -> Result<Runner> {
+        match self.0.get(&id) {
+            Some(Resource::Runner(runner)) => Ok(runner.clone()),
+            _ => Err(Failure::bug("no such schedule or election")),
+        }
+    }
+
     pub fn leases(&self, id: Id) -> &[Lease] {
         match self.0.get(&id) {
             Some(Resource::Grant(grant)) => &grant.leases,
@@ -105,5 +147,5 @@ impl Resources {
 
 /// Why the work under `lease` should stop, if it should by now.
 pub fn ending(lease: &Lease) -> Option<Failure> {
-    lease.lost().now_or_never().map(|reason| Failure::ending(lease.name(), reason))
+    lease.lost().now_or_never().map(|reason| Failure::ending(lease, reason))
 }

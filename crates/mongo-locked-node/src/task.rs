@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use mongo_locked::__private::spawn;
 use tokio::task::AbortHandle;
 
-use crate::call::{Answer, Work};
+use crate::answer::{Answer, Work};
 use crate::failure::{Failure, Result};
 use crate::mailbox::{Mailbox, Message};
 use crate::resources::Id;

@@ -40,29 +40,44 @@ mod transport;
 pub use mongo_locked_macros::mongo_locked;
 
 pub use self::api::builder::Builder;
+pub use self::api::close::Close;
 pub use self::api::duration::parse_duration;
 pub use self::api::fence::{FenceError, Fenced};
 pub use self::api::fixed::{Holder, LockStatus};
+pub use self::api::history::Run;
 pub use self::api::info::{LeaseInfo, LockInfo, Mark, Previous, Revocation};
+pub use self::api::job::Job;
 pub use self::api::lease::Lease;
 pub use self::api::locks::Locks;
 pub use self::api::operate::{List, Revoke};
 pub use self::api::request::LockRequest;
 pub use self::api::scope::{outside, outside_blocking};
+pub use self::api::travel::Handle;
+pub use self::recipes::elect::Election;
 pub use self::recipes::once::Once;
+pub use self::recipes::schedule::Schedule;
+pub use self::recipes::value::Shared;
+pub use self::recipes::watch::Watch;
 pub use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
+pub use mongo_locked_core::rules::history::RunOutcome;
 
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
+    pub use mongo_locked_core::rules::limits::{DEFAULT_TTL, check_ttl};
     pub use mongo_locked_duration::doubt as doubt_about_duration;
 
     pub use crate::api::attribute::{Call, Returns, probes};
+    pub use crate::api::job::JobOptions;
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::Observer;
+    pub use crate::recipes::once::Begun;
+    pub use crate::recipes::schedule::Step;
     pub use crate::sync::block_on;
     pub use crate::transport::mongo::doctor::{Checkup, Finding, Verdict};
     pub use mongo_locked_core::call::Report;
+    pub use mongo_locked_core::rules::mark::Tick;
+    pub use mongo_locked_core::rules::schedule::Hindrance;
 
     /// An error of kind `InvalidArgument`.
     pub fn invalid_argument(message: impl Into<String>) -> crate::Error {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
@@ -16,16 +16,20 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::Mutex;
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Request {
     id: u64,
     call: String,
     uri: String,
     name: String,
+    handle: String,
     ttl: Option<u64>,
     wait: Option<u64>,
     every: Option<u64>,
     remember: Option<u64>,
+    cron: String,
+    time_zone: String,
+    retry_delay: u64,
     holder: Option<String>,
     shared: bool,
     owner: Value,
@@ -77,22 +81,32 @@ impl Worker {
             "releaseLock" => json!(locks.release_lock(name, request.owner()?).await?),
             "acquire" => self.acquire(&locks, request).await?,
             "release" => json!(self.release(name).await?),
+            "detach" => {
+                let lease = self.leases.lock().await.remove(name).context("no such lease")?;
+                json!(lease.detach(request.ttl.map(Duration::from_millis)).await?)
+            }
+            "resume" => self.keep(locks.resume(&request.handle).acquire().await?).await,
             "reacquire" => {
                 self.release(name).await?;
                 self.acquire(&locks, request).await?
             }
             "takeTurns" => json!(take_turns(&locks, request).await?),
             "once" => json!(try_join_all((0..request.callers).map(|_| once(&locks, request))).await?),
+            "share" => json!(try_join_all((0..request.callers).map(|_| share(&locks, request))).await?),
+            "schedule" => json!(schedule(&locks, request).await?),
             "fencedIncrement" | "fenceTransaction" => self.fence(&uri, request).await?,
             _ => bail!("no such call: {call}"),
         })
     }
 
     async fn acquire(&self, locks: &Locks, request: &Request) -> Result<Value> {
-        let lease = request.lock(locks).acquire().await?;
+        Ok(self.keep(request.lock(locks).acquire().await?).await)
+    }
+
+    async fn keep(&self, lease: Lease) -> Value {
         let grant = json!({ "token": lease.token(), "previous": lease.previous() });
-        self.leases.lock().await.insert(request.name.clone(), lease);
-        Ok(grant)
+        self.leases.lock().await.insert(lease.name().to_owned(), lease);
+        grant
     }
 
     async fn release(&self, name: &str) -> Result<()> {
@@ -161,14 +175,32 @@ async fn take_turns(locks: &Locks, request: &Request) -> Result<()> {
     Ok(())
 }
 
-async fn once(locks: &Locks, request: &Request) -> Result<&'static str> {
-    let job = |_| async {
-        println!("{}", json!({ "started": request.name }));
+async fn work(request: &Request) -> Result<u32> {
+    println!("{}", json!({ "started": request.name }));
+    tokio::time::sleep(Duration::from_millis(request.work)).await;
+    Ok(std::process::id())
+}
+
+async fn share(locks: &Locks, request: &Request) -> Result<Option<u32>> {
+    Ok(request.lock(locks).share(|_| work(request)).await?.value())
+}
+
+async fn schedule(locks: &Locks, request: &Request) -> Result<()> {
+    let job = request.lock(locks).cron(&request.cron).time_zone(&request.time_zone);
+    let body = |lease: Lease| async move {
+        let tick = lease.tick().context("no tick")?.duration_since(UNIX_EPOCH)?.as_millis();
+        println!("{}", json!({ "started": tick, "attempt": lease.attempt() }));
         tokio::time::sleep(Duration::from_millis(request.work)).await;
+        println!("{}", json!({ "finished": tick }));
         anyhow::Ok(())
     };
-    Ok(match request.lock(locks).once(job).await? {
-        Once::Ran(()) => "ran",
+    job.retry_delay(Duration::from_millis(request.retry_delay)).schedule()?.run(body).await;
+    Ok(())
+}
+
+async fn once(locks: &Locks, request: &Request) -> Result<&'static str> {
+    Ok(match request.lock(locks).once(|_| work(request)).await? {
+        Once::Ran(_) => "ran",
         Once::Busy => "busy",
         Once::Done => "done",
     })

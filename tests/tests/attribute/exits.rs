@@ -184,6 +184,22 @@ async fn cancel_drops_the_body_at_its_await() {
 }
 
 #[tokio::test]
+async fn closing_can_cancel_a_body() {
+    #[mongo_locked("job", locks = scene.locks, limit = 3, weight = 2, on_lost = cancel)]
+    async fn job(scene: &Scene) -> Result<(), Error> {
+        pending().await
+    }
+
+    let scene = Scene::new();
+    let (ending, ()) = tokio::join!(job(&scene), async {
+        until(|| scene.holders("job").iter().any(|lease| lease.weight == 2)).await;
+        scene.locks.close_with(mongo_locked::Close::new().grace(Duration::from_millis(100))).await;
+        assert!(!scene.is_held("job"));
+    });
+    assert_eq!(kind(ending), Some(ErrorKind::Closed));
+}
+
+#[tokio::test]
 async fn cancel_does_not_resume_a_body_that_could_go_on() {
     #[mongo_locked("job", locks = scene.locks, max_hold = 1, on_lost = cancel, lease = lease)]
     async fn job(scene: &Scene) -> Result<(), Error> {

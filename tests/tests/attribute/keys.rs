@@ -214,3 +214,46 @@ async fn or_else_gives_the_value_for_any_return_type() {
     let ending = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| never(&scene)));
     assert_eq!(ending.unwrap_err().downcast_ref(), Some(&"refused"));
 }
+
+#[tokio::test]
+async fn cron_runs_a_tick_once_and_keeps_the_error_s_message() {
+    struct Mute;
+
+    impl From<Error> for Mute {
+        fn from(_: Error) -> Self {
+            Self
+        }
+    }
+
+    const RARELY: &str = "@every 3650 days";
+
+    #[mongo_locked("job", locks = locks, cron = "@every 3650 days", time_zone = "Asia/Tokyo", lease = lease)]
+    async fn report(locks: &Locks) -> anyhow::Result<u32> {
+        anyhow::ensure!(lease.attempt() > 2, "no paper");
+        Ok(lease.attempt())
+    }
+
+    #[mongo_locked("job", locks = locks, cron = RARELY, attempts = 2)]
+    fn mute(locks: &Locks) -> Result<(), Mute> {
+        Err(Mute)
+    }
+
+    let Scene { locks, watcher } = Scene::new();
+    assert!(report(&locks).await.is_err() && mute(&locks).is_err() && mute(&locks).is_err());
+    assert_eq!(report(&locks).await.unwrap(), 3);
+    assert_eq!(report(&locks).await.unwrap_err().downcast::<Error>().unwrap().kind(), ErrorKind::Busy);
+    let errors: Vec<_> = watcher.history("job").await.unwrap().into_iter().map(|run| run.error).collect();
+    assert_eq!(errors, [None, None, Some("no paper".to_owned())]);
+}
+
+#[test]
+fn remember_skips_and_history_keeps_the_run() {
+    #[mongo_locked("job", locks = scene.locks, remember = "1h", history)]
+    fn job(scene: &Scene) -> Result<(), Error> {
+        Ok(())
+    }
+
+    let scene = Scene::new();
+    assert_eq!([kind(job(&scene)), kind(job(&scene))], [None, Some(ErrorKind::Busy)]);
+    assert_eq!(scene.watcher.history_blocking("job").unwrap().len(), 1);
+}

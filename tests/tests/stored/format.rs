@@ -49,6 +49,24 @@ async fn tickets_keep_their_meaning() {
 }
 
 #[tokio::test]
+async fn a_detached_weighted_lease_and_its_handle_keep_their_meaning() {
+    const HANDLE: &str = "ml1_MTgwMDAwMDAwMDAwMDAwMAA4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWYAdHJhdmVsX2ZpeHR1cmUAbG9ja3MAcGFyY2Vs6oXN3A";
+
+    // A handle names its database.
+    let stored = Stored::new().await;
+    let json: Vec<Document> = serde_json::from_str(include_str!("fixtures/travel.json")).unwrap();
+    stored.database.client().database("travel_fixture").collection("locks").insert_many(json).await.unwrap();
+    let locks =
+        mongo_locked::Locks::builder().uri(&stored.uri).database("travel_fixture").connect().await.unwrap();
+
+    let holders = locks.inspect("parcel").await.unwrap().holders;
+    assert_eq!(holders.iter().map(|lease| (lease.weight, lease.detached)).collect::<Vec<_>>(), [(2, true)]);
+    let lease = locks.resume(HANDLE).acquire().await.unwrap();
+    assert_eq!(lease.token(), 1_800_000_000_000_000);
+    assert_eq!(lease.detach(None).await.unwrap(), HANDLE);
+}
+
+#[tokio::test]
 async fn fields_that_a_later_release_adds_are_kept() {
     let stored = Stored::new().await;
     let locks = stored.connect().await;

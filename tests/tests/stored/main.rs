@@ -4,6 +4,7 @@
 
 mod damage;
 mod format;
+mod jobs;
 mod strangers;
 
 use mongo_locked::{Error, ErrorKind, Locks};

@@ -19,7 +19,11 @@ use super::family::Family;
 const REQUESTS_TO_END: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 const OTHERS_FORWARDED: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
-pub struct Signals(mpsc::UnboundedReceiver<Caught>);
+pub struct Signals {
+    caught: mpsc::UnboundedReceiver<Caught>,
+    have_asked_to_end: bool,
+    hangup_ends: bool,
+}
 
 struct Caught {
     number: c_int,
@@ -39,7 +43,7 @@ impl Signals {
                 sender.send(Caught { number: info.si_signo, typed })
             })
         })?;
-        Ok(Self(receiver))
+        Ok(Self { caught: receiver, have_asked_to_end: false, hangup_ends: true })
     }
 
     /// Waits for a signal that would have ended this process, and gives the exit code for it.
@@ -52,11 +56,27 @@ impl Signals {
         }
     }
 
-    async fn next(&mut self) -> Caught {
-        match self.0.recv().await {
-            Some(caught) => caught,
-            None => std::future::pending().await,
+    /// Waits for a signal that asks this process to end. The others are meant for a command.
+    pub async fn request_to_end(&mut self) {
+        while !self.have_asked_to_end {
+            self.next().await;
         }
+    }
+
+    /// Without a terminal, SIGHUP is how a service is told to read its settings again.
+    pub fn take_hangup_for_reload(&mut self) {
+        self.hangup_ends = false;
+    }
+
+    pub fn have_asked_to_end(&self) -> bool {
+        self.have_asked_to_end
+    }
+
+    async fn next(&mut self) -> Caught {
+        let Some(caught) = self.caught.recv().await else { return std::future::pending().await };
+        self.have_asked_to_end |=
+            REQUESTS_TO_END.contains(&caught.number) && (self.hangup_ends || caught.number != SIGHUP);
+        caught
     }
 }
 
@@ -82,17 +102,15 @@ impl Job {
 
     /// Waits for the command itself, and forwards signals to it meanwhile.
     pub async fn wait(&mut self, signals: &mut Signals) -> Ending {
-        let mut asked_to_end = false;
         loop {
             let Caught { number, typed } = signals.next().await;
-            asked_to_end |= REQUESTS_TO_END.contains(&number);
             if number == SIGCHLD {
                 if let Some(status) = self.reap() {
                     let exited = status.exit_status().and_then(|code| u8::try_from(code).ok());
                     let killed = || code_of_signal(status.terminating_signal().unwrap_or_default());
                     return Ending {
                         code: exited.unwrap_or_else(killed),
-                        interrupted: asked_to_end || exited.is_none(),
+                        interrupted: signals.have_asked_to_end || exited.is_none(),
                     };
                 }
             } else if let (Some(child), Some(signal)) = (self.child, Signal::from_named_raw(number)) {

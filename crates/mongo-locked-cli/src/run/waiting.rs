@@ -1,4 +1,4 @@
-//! The line that tells someone at a terminal what `run` is waiting for.
+//! The wait for a lock, and the line that tells someone at a terminal what it is waiting for.
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, Write};
@@ -7,8 +7,10 @@ use std::time::Duration;
 use mongo_locked::{LeaseInfo, LockInfo, Locks};
 use unicode_width::UnicodeWidthChar;
 
+use super::os::Signals;
+use crate::exit::{Exit, Outcome};
 use crate::show::lease::{all_waiting, live_waiters};
-use crate::show::{between, printable};
+use crate::show::{between, printable, say};
 
 /// A lock that is free is granted before anything shows.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
@@ -18,18 +20,38 @@ pub fn is_watched() -> bool {
     io::stderr().is_terminal()
 }
 
-/// Keeps the line up to date, and erases it when dropped.
-pub async fn show_progress(locks: &Locks, name: &str) -> Infallible {
+/// Awaits `grant`, unless a signal comes first.
+pub async fn wait<T>(
+    grant: impl Future<Output = T>,
+    locks: &Locks,
+    name: &str,
+    verbose: bool,
+    signals: &mut Signals,
+) -> Outcome<T> {
+    tokio::select! {
+        biased;
+        code = signals.interruption() => Err(Exit::quietly(code)),
+        granted = grant => Ok(granted),
+        never = show_progress(locks, name, verbose) => match never {},
+    }
+}
+
+/// Keeps the line up to date, and erases it when dropped. Without a terminal, it is written once if that is asked for.
+async fn show_progress(locks: &Locks, name: &str, verbose: bool) -> Infallible {
+    let describe = async || match locks.inspect(name).await {
+        Ok(lock) => progress(&lock),
+        Err(error) => format!("Waiting: {error}"),
+    };
+    tokio::time::sleep(FIRST_LOOK).await;
     if !is_watched() {
+        if verbose {
+            say(describe().await);
+        }
         return std::future::pending().await;
     }
     let mut line = Line::default();
-    tokio::time::sleep(FIRST_LOOK).await;
     loop {
-        line.replace(&match locks.inspect(name).await {
-            Ok(lock) => progress(&lock),
-            Err(error) => format!("Waiting: {error}"),
-        });
+        line.replace(&describe().await);
         tokio::time::sleep(REFRESH).await;
     }
 }

@@ -19,6 +19,19 @@ impl Signals {
         Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
+    /// A key that was pressed while a command ran is still there for [`interruption`](Self::interruption).
+    #[expect(clippy::unused_self, reason = "it is the same call as on Unix")]
+    pub fn have_asked_to_end(&self) -> bool {
+        false
+    }
+
+    #[expect(clippy::unused_self, reason = "it is the same call as on Unix")]
+    pub fn take_hangup_for_reload(&mut self) {}
+
+    pub async fn request_to_end(&mut self) {
+        self.interruption().await;
+    }
+
     /// Waits for a key that would have ended this process, and gives the exit code for it.
     pub async fn interruption(&mut self) -> u8 {
         tokio::select! {

@@ -16,13 +16,14 @@ pub enum State {
     Dead,
     Revoked,
     Fixed,
+    Detached,
     Waiting,
 }
 
 /// The holders and then the waiters. A waiter that only dead leases are ahead of is about to be granted.
 pub fn queue(lock: &LockInfo) -> impl Iterator<Item = (State, &LeaseInfo)> {
     let waiters = lock.waiters.iter().map(|lease| match State::of(lease, lock.now) {
-        State::Held => (State::Waiting, lease),
+        State::Held | State::Fixed => (State::Waiting, lease),
         state => (state, lease),
     });
     holders(lock).chain(waiters)
@@ -33,7 +34,7 @@ pub fn holders(lock: &LockInfo) -> impl Iterator<Item = (State, &LeaseInfo)> {
 }
 
 pub fn live_waiters(lock: &LockInfo) -> impl Iterator<Item = &LeaseInfo> {
-    lock.waiters.iter().filter(|lease| lease.expires_at > lock.now)
+    lock.waiters.iter().filter(|lease| !lease.expired)
 }
 
 /// The live waiters in the lock's document, and the clients behind it.
@@ -48,6 +49,7 @@ impl State {
             left if left.is_zero() => Self::Dead,
             _ if lease.revoked.is_some() => Self::Revoked,
             _ if lease.fixed => Self::Fixed,
+            _ if lease.detached => Self::Detached,
             // A renewal is due a third of the way through the term, so at half it has been missed.
             left if since_renewal > left => Self::Late,
             _ => Self::Held,
@@ -61,6 +63,7 @@ impl State {
             Self::Dead => Cell::styled("dead", BAD),
             Self::Revoked => Cell::styled("revoked", DOUBTFUL),
             Self::Fixed => Cell::styled("fixed", GOOD),
+            Self::Detached => Cell::styled("detached", GOOD),
             Self::Waiting => Cell::styled("waiting", PLAIN),
         }
     }
@@ -69,7 +72,10 @@ impl State {
 pub fn cells(state: State, lease: &LeaseInfo, now: SystemTime) -> [Cell; COLUMNS.len()] {
     [
         state.cell(),
-        Cell::plain(&lease.holder),
+        Cell::plain(&match lease.weight {
+            1 => lease.holder.clone(),
+            weight => format!("{} (weight {weight})", lease.holder),
+        }),
         Cell::plain(&lease.host),
         Cell::plain(&lease.pid.to_string()),
         Cell::plain(&lease.token.to_string()),

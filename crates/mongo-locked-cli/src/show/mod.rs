@@ -6,10 +6,12 @@ pub mod table;
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use mongo_locked::__private::{Observer, Report};
 use serde::Serialize;
 
 use crate::args::PROGRAM;
@@ -28,6 +30,15 @@ pub fn stdout() -> Box<dyn Write> {
     }
     // The buffer comes after the stripping, which would cut it up into a system call a line.
     Box::new(AutoStream::never(Box::new(BufWriter::new(io::stdout())) as Box<dyn Write>))
+}
+
+/// Passes a client's warnings on.
+pub fn warnings() -> Observer {
+    Arc::new(|report| {
+        if let Report::Warning { message } = report {
+            say(format_args!("warning: {message}"));
+        }
+    })
 }
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic if nobody listens.
@@ -83,8 +94,13 @@ fn escape(text: &str, spell: impl Fn(&mut String, char) -> std::fmt::Result) -> 
     escaped
 }
 
+/// The command that revokes a lease, to be pasted into a shell.
+pub fn revoke_command(name: &str, token: i64) -> String {
+    format!("mongo-locked revoke {} --token {token}", shell_word(name))
+}
+
 /// Quotes `word` so that it can be pasted into a POSIX shell.
-pub fn shell_word(word: &str) -> String {
+fn shell_word(word: &str) -> String {
     if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+,".contains(c)) {
         return word.to_owned();
     }
@@ -93,6 +109,11 @@ pub fn shell_word(word: &str) -> String {
 
 pub fn timestamp(time: SystemTime) -> impl Display {
     humantime::format_rfc3339_seconds(time)
+}
+
+/// A tick, which has a fraction of a second only under some periods of `@every`.
+pub fn instant(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string().replace(".000Z", "Z")
 }
 
 /// The time from `start` to `end`, in its two largest units.

@@ -1,6 +1,6 @@
 //! The way to a grant: `Joining` the lock's queue, and `Waiting` in it.
 
-use super::fixed::Detached;
+use super::fixed::Standing;
 use super::hold::Holding;
 use super::leave::Leaving;
 use super::step::{Copies, OwnLease};
@@ -8,6 +8,7 @@ use super::{Attempt, Caller, Image, Outlook, State, Step};
 use crate::call::{Answer, LeaseKind};
 use crate::context::Context;
 use crate::rules::change::{Change, Join, Renew};
+use crate::rules::mark::Yield;
 use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, Term};
@@ -25,6 +26,15 @@ pub(crate) struct Waiting {
     pub(super) lease: OwnLease,
     pub(super) renew_at: Moment,
     term: Term,
+    start: Start,
+}
+
+/// A fixed lease is never renewed, so it needs its whole term before its caller hears of the grant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    NotAsked,
+    Asked,
+    Confirmed,
 }
 
 impl State {
@@ -48,22 +58,23 @@ impl State {
 
 impl Joining {
     pub(super) fn add_to(&mut self, change: &mut Change, context: &Context) {
-        let (caller, terms) = (&self.caller, &self.caller.terms);
+        let (caller, terms, now) = (&self.caller, &self.caller.terms, context.now);
         if !self.joins.is_empty() {
             // If an earlier copy has landed, the join does nothing. The renewal then puts this write's mark on it.
-            change.renew(Renew { id: self.id.clone(), term: caller.waiting_term(), holding: false });
+            change.renew(Renew { id: self.id.clone(), term: caller.waiting_term(now), holding: false });
         }
         self.joins.add(change.seq);
         change.joins.push(Join {
             id: self.id.clone(),
             limit: terms.limit,
+            weight: terms.weight,
             holder: terms.holder.clone(),
             host: context.config.host.clone(),
             pid: context.config.pid,
-            owner: if let LeaseKind::Fixed { owner } = &terms.kind { Some(owner.clone()) } else { None },
-            term: caller.holding_term(),
-            waiting_term: (!caller.is_try()).then(|| caller.waiting_term()),
-            once: terms.yields_to_mark,
+            owner: if let LeaseKind::Fixed { owner, .. } = &terms.kind { Some(owner.clone()) } else { None },
+            term: caller.holding_term(now),
+            waiting_term: (!caller.is_try()).then(|| caller.waiting_term(now)),
+            once: terms.yields_to == Some(Yield::Any),
             has_turn: caller.has_turn,
         });
     }
@@ -86,10 +97,8 @@ impl Joining {
     }
 
     pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
-        if !self.caller.is_covered_by_mark(outlook) {
-            return State::Joining(self);
-        }
-        step.answer(Answer::Marked, None);
+        let Some(token) = self.caller.mark_in(outlook) else { return State::Joining(self) };
+        step.answer(Answer::Marked(token), None);
         self.withdraw(step)
     }
 
@@ -122,7 +131,8 @@ impl Joining {
         let term = Term::confirmed(stored, image.attempt.sent, caller.terms.ttl);
         let renew_at = term.waiter_renews_at(image.record.leases.len(), step.context.grid);
         let lease = OwnLease { id, token: stored.token, known_after: step.context.last_seq, joins };
-        State::Waiting(Waiting { caller, lease, renew_at, term })
+        let start = if stored.locked_at.is_some() { Start::Confirmed } else { Start::NotAsked };
+        State::Waiting(Waiting { caller, lease, renew_at, term, start })
     }
 
     /// Gives up this id, and lets the caller join again under a new one.
@@ -133,11 +143,12 @@ impl Joining {
 }
 
 impl Waiting {
-    pub(super) fn add_to(&self, change: &mut Change, record: Option<&LockRecord>) {
+    pub(super) fn add_to(&self, change: &mut Change, record: Option<&LockRecord>, now: Moment) {
+        let holding = self.start == Start::Asked;
         // On a link too slow for the short term, a granted waiter would block the queue and never start.
-        let is_granted = record.is_some_and(|record| record.is_granted(&self.lease.id));
-        let term = if is_granted { self.caller.holding_term() } else { self.caller.waiting_term() };
-        change.renew(Renew { id: self.lease.id.clone(), term, holding: false });
+        let is_granted = holding || record.is_some_and(|record| record.is_granted(&self.lease.id));
+        let term = if is_granted { self.caller.holding_term(now) } else { self.caller.waiting_term(now) };
+        change.renew(Renew { id: self.lease.id.clone(), term, holding });
     }
 
     pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
@@ -151,6 +162,9 @@ impl Waiting {
             self.term =
                 self.term.or_later(Term::confirmed(stored, image.attempt.sent, self.caller.terms.ttl));
             self.renew_at = self.term.waiter_renews_at(image.record.leases.len(), step.context.grid);
+            if stored.locked_at.is_some() {
+                self.start = Start::Confirmed;
+            }
         }
         State::Waiting(self)
     }
@@ -162,8 +176,8 @@ impl Waiting {
 
     pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
         let record = &*outlook.after_releases;
-        if self.caller.is_covered_by_mark(outlook) {
-            step.answer(Answer::Marked, None);
+        if let Some(token) = self.caller.mark_in(outlook) {
+            step.answer(Answer::Marked(token), None);
             return self.withdraw(step);
         }
         let Some(stored) = self.lease.find_in(record) else { return State::Waiting(self) };
@@ -181,21 +195,24 @@ impl Waiting {
             return self.write_now();
         }
         match &self.caller.terms.kind {
-            LeaseKind::Fixed { owner } => {
-                Detached::start(owner.clone(), &self.caller, self.lease, self.term, stored, record, step)
+            LeaseKind::Fixed { .. } if self.start != Start::Confirmed => {
+                Self { start: Start::Asked, ..self }.write_now()
+            }
+            LeaseKind::Fixed { owner, .. } => {
+                Standing::start(owner.clone(), &self.caller, self.lease, self.term, stored, record, step)
             }
             LeaseKind::Body | LeaseKind::Bare => {
-                Holding::start(&self.caller, self.lease, self.term, stored, record, step)
+                State::Holding(Holding::start(&self.caller, self.lease, self.term, stored, record, step))
             }
         }
     }
 
     pub(super) fn on_time(self, step: &mut Step) -> State {
-        let Self { caller, lease, renew_at, term } = self;
+        let Self { caller, lease, renew_at, term, start } = self;
         let ttl = caller.terms.ttl;
         match caller.on_time(step) {
-            Some(caller) if caller.is_try() => Self { caller, lease, renew_at, term }.write_now(),
-            Some(caller) => State::Waiting(Self { caller, lease, renew_at, term }),
+            Some(caller) if caller.is_try() => Self { caller, lease, renew_at, term, start }.write_now(),
+            Some(caller) => State::Waiting(Self { caller, lease, renew_at, term, start }),
             None => Leaving::withdrawal(lease.id, lease.joins, true, ttl, step),
         }
     }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::{Outlook, State, Step};
-use crate::call::{Answer, Event, Report, Terms};
+use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
+use crate::rules::limits::TTL;
 use crate::rules::record::LockRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline;
@@ -49,12 +50,18 @@ impl Caller {
         matches!(self.patience, Patience::Tries { .. })
     }
 
-    pub fn holding_term(&self) -> Duration {
-        timeline::holding_term(self.terms.ttl, self.terms.max_hold)
+    /// The term to ask for in a write that is sent `now`.
+    pub fn holding_term(&self, now: Moment) -> Duration {
+        match self.terms.kind {
+            LeaseKind::Fixed { has_end_date: true, .. } if !self.terms.wait.is_zero() => {
+                self.terms.ttl.saturating_sub(now - self.arrived).max(*TTL.start())
+            }
+            _ => timeline::holding_term(self.terms.ttl, self.terms.max_hold),
+        }
     }
 
-    pub(super) fn waiting_term(&self) -> Duration {
-        timeline::waiting_term(self.holding_term())
+    pub(super) fn waiting_term(&self, now: Moment) -> Duration {
+        timeline::waiting_term(self.holding_term(now))
     }
 
     pub fn next_timer(&self) -> Option<Moment> {
@@ -97,25 +104,27 @@ impl Caller {
 
     /// For a caller that has no lease.
     pub fn has_answer_in(&self, outlook: &Outlook) -> bool {
-        let is_busy = self.can_be_refused_by(outlook) && !outlook.after_leaves.would_grant(self.terms.limit);
-        is_busy || self.is_covered_by_mark(outlook)
+        let Terms { limit, weight, .. } = self.terms;
+        let is_busy = self.can_be_refused_by(outlook) && !outlook.after_leaves.would_grant(limit, weight);
+        is_busy || self.mark_in(outlook).is_some()
     }
 
     pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
         if !self.has_answer_in(outlook) {
             return State::Queued(self);
         }
-        if self.is_covered_by_mark(outlook) {
-            step.answer(Answer::Marked, None);
+        if let Some(token) = self.mark_in(outlook) {
+            step.answer(Answer::Marked(token), None);
         } else {
             self.answer_busy(&outlook.after_leaves, step);
         }
         State::Ended
     }
 
-    pub fn is_covered_by_mark(&self, outlook: &Outlook) -> bool {
-        let mark = outlook.after_releases.last.as_ref().filter(|_| self.terms.yields_to_mark);
-        mark.is_some_and(|mark| mark.covers(outlook.clock.latest_at(self.arrived)))
+    /// The token of the lock's mark, if the caller yields to that.
+    pub fn mark_in(&self, outlook: &Outlook) -> Option<i64> {
+        let (marks, mark) = self.terms.yields_to.zip(outlook.after_releases.last.as_ref())?;
+        marks.is_met_by(mark, outlook.clock.latest_at(self.arrived)).then_some(mark.token)
     }
 
     pub(super) fn can_be_refused_by(&self, outlook: &Outlook) -> bool {
@@ -123,10 +132,17 @@ impl Caller {
     }
 
     pub(super) fn answer_busy(&self, record: &LockRecord, step: &mut Step) {
-        let holder = record.holders().first().map(|lease| lease.holder.clone());
-        let clash = record.clash_of_limits(self.terms.limit);
-        let error = clash.into_iter().fold(Error::busy(step.lock, holder.as_deref()), Error::noting);
-        let report = Report::Busy { lock: step.lock.clone(), holder, waited: step.now() - self.arrived };
-        step.emit(Event::Answer { call: step.claim, answer: Err(error), report: Some(report) });
+        let busy = Error::busy(step.lock, record.holders().first().map(|lease| &*lease.holder));
+        self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), step);
+    }
+
+    pub(super) fn refuse(&self, error: Error, step: &mut Step) {
+        let (holder, waited) = (error.holder().map(Into::into), step.now() - self.arrived);
+        let report = (error.kind() == ErrorKind::Busy).then(|| Report::Busy {
+            lock: step.lock.clone(),
+            holder,
+            waited,
+        });
+        step.emit(Event::Answer { call: step.claim, answer: Err(error), report });
     }
 }

@@ -23,7 +23,7 @@ use crate::rules::timeline::Term;
 /// `finally` or a retry, is refused too. After that the client may act for the owner like any other.
 const OVERRUN_MEMORY: Duration = Duration::from_mins(20);
 
-pub(crate) struct Detached {
+pub(crate) struct Standing {
     pub(super) owner: Arc<str>,
     pub(super) lease: OwnLease,
     told_of: Option<i64>,
@@ -52,24 +52,24 @@ pub(super) struct FixedRelease {
     pub is_unchecked: bool,
     held: Duration,
     /// Set if this client took the lease.
-    own: Option<Detached>,
+    own: Option<Standing>,
 }
 
 impl State {
     pub fn is_memory_of(&self, wanted: &str) -> bool {
-        matches!(self, Self::Detached(Detached { owner, .. }) | Self::Overrun(Overrun { owner, .. }) if **owner == *wanted)
+        matches!(self, Self::Standing(Standing { owner, .. }) | Self::Overrun(Overrun { owner, .. }) if **owner == *wanted)
     }
 
     /// Whether this is a new lease of the owner whose overrun `other` remembers.
     pub fn supersedes(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Detached(new), Self::Overrun(old)) if new.owner == old.owner)
+        matches!((self, other), (Self::Standing(new), Self::Overrun(old)) if new.owner == old.owner)
     }
 
     /// Whether a release for `owner` can take this claim over, and need not look for the lease first. Either the
     /// lease is trusted to be there, or an earlier call has stopped waiting for its release.
     pub fn knows_lease_of(&self, owner: &str, now: Moment) -> bool {
         match self {
-            Self::Detached(lease) => *lease.owner == *owner && now + lease.margin < lease.stands_until,
+            Self::Standing(lease) => *lease.owner == *owner && now + lease.margin < lease.stands_until,
             Self::Leaving(leaving) => {
                 leaving.unawaited_release().is_some_and(|release| *release.owner == *owner)
             }
@@ -79,7 +79,7 @@ impl State {
 
     pub fn release_known_lease(self, step: &mut Step) -> Self {
         match self {
-            Self::Detached(detached) => detached.release(false, step.context.give_up_at(), step),
+            Self::Standing(standing) => standing.release(false, step.context.give_up_at(), step),
             Self::Leaving(leaving) => leaving.awaited(step.context.give_up_at(), step),
             other => other,
         }
@@ -87,17 +87,17 @@ impl State {
 
     /// When the claim wants the record to be read.
     pub fn read_at(&self) -> Option<Moment> {
-        if let Self::Detached(detached) = self { detached.check_at } else { None }
+        if let Self::Standing(standing) = self { standing.check_at } else { None }
     }
 
     pub fn on_read_sent(&mut self, now: Moment) {
-        if let Self::Detached(detached) = self {
-            detached.check_at.take_if(|at| *at <= now);
+        if let Self::Standing(standing) = self {
+            standing.check_at.take_if(|at| *at <= now);
         }
     }
 }
 
-impl Detached {
+impl Standing {
     /// Gives a fixed lease to `caller`. It is `stored` in `record`.
     pub(super) fn start(
         owner: Arc<str>,
@@ -115,7 +115,7 @@ impl Detached {
             // If this lease just expires, no leave will keep a late copy of its join from bringing it back.
             step.spawn(Amending::bar(lease.id.clone(), step));
         }
-        let detached = Self {
+        let standing = Self {
             owner,
             lease,
             told_of: record.previous.as_ref().map(|previous| previous.token),
@@ -125,7 +125,7 @@ impl Detached {
             margin: term.margin(),
             check_at: None,
         };
-        detached.schedule_check(step)
+        standing.schedule_check(step)
     }
 
     pub(super) fn on_record(self, attempt: Attempt, record: &LockRecord, step: &Step) -> State {
@@ -135,7 +135,7 @@ impl Detached {
                 Self { expires_at: stored.expires_at, stands_until, ..self }.schedule_check(step)
             }
             None if attempt.seq > self.lease.known_after => self.end(record, step),
-            _ => State::Detached(self),
+            _ => State::Standing(self),
         }
     }
 
@@ -162,7 +162,7 @@ impl Detached {
 
     fn schedule_check(self, step: &Step) -> State {
         let check_at = step.context.grid.align(self.stands_until.earlier_by(self.margin), self.margin / 2);
-        State::Detached(Self { check_at: Some(check_at), ..self })
+        State::Standing(Self { check_at: Some(check_at), ..self })
     }
 
     /// The lease is gone from `record`. It was overrun unless there is evidence of a release.
@@ -218,7 +218,7 @@ impl FixedRelease {
         image: Image,
         step: &mut Step,
     ) -> State {
-        let is_taken_out = |own: &Detached| {
+        let is_taken_out = |own: &Standing| {
             matches!(image.written, Written::Vacated) || image.record.left.contains(&own.lease.id)
         };
         let mut memory =
@@ -241,6 +241,6 @@ impl FixedRelease {
 
     /// The leave did not get through, so the lease may still stand.
     pub fn give_up(self) -> State {
-        self.own.map_or(State::Ended, State::Detached)
+        self.own.map_or(State::Ended, State::Standing)
     }
 }

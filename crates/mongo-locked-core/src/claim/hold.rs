@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::leave::Leaving;
 use super::step::OwnLease;
+use super::travel::{Detaching, Origin};
 use super::{Caller, Image, State, Step};
-use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report};
+use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report, Shutdown};
 use crate::error::{Error, LossReason};
 use crate::rules::change::{Change, Renew};
 use crate::rules::record::{LeaseRecord, LockRecord};
@@ -24,7 +25,7 @@ pub(crate) struct Holding {
 pub(crate) struct Lost {
     pub(super) lease: OwnLease,
     pub(super) tenure: Tenure,
-    reason: LossReason,
+    pub(super) reason: LossReason,
 }
 
 /// What stays the same from a grant to its release.
@@ -34,6 +35,8 @@ pub(super) struct Tenure {
     /// The token of the `previous` that the holder was told of.
     pub told_of: Option<i64>,
     pub has_body: bool,
+    /// Set if the lease was resumed.
+    pub origin: Option<Box<Origin>>,
 }
 
 impl State {
@@ -83,10 +86,11 @@ impl Holding {
         stored: &LeaseRecord,
         record: &LockRecord,
         step: &mut Step,
-    ) -> State {
+    ) -> Self {
+        let LeaseRecord { limit, weight, .. } = *stored;
         let (now, terms, token) = (step.now(), &caller.terms, lease.token);
         let deadline = Deadline { term, hold_ends: (!terms.defers_max_hold).then(|| now + terms.max_hold) };
-        let grant = Grant { token, previous: record.previous.clone().map(Box::new), deadline };
+        let grant = Grant { token, limit, weight, previous: record.previous.clone().map(Box::new), deadline };
         let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
         step.answer(Answer::Granted(grant), Some(report));
 
@@ -95,9 +99,10 @@ impl Holding {
             granted_at: now,
             told_of: record.previous.as_ref().map(|previous| previous.token),
             has_body: terms.kind == LeaseKind::Body,
+            origin: None,
         };
-        let (max_hold, limit) = (terms.max_hold, terms.limit);
-        Self { lease, tenure, deadline, renew_at: now, max_hold, limit }.schedule_renewal(stored, step)
+        Self { lease, tenure, deadline, renew_at: now, max_hold: terms.max_hold, limit }
+            .schedule_renewal(stored, step)
     }
 
     pub(super) fn add_to(&self, change: &mut Change, now: Moment) {
@@ -122,7 +127,7 @@ impl Holding {
         let confirmed = Term::confirmed(stored, image.attempt.sent, self.tenure.ttl);
         self.deadline.term = self.deadline.term.or_later(confirmed);
         step.emit(Event::Renewed(step.claim, self.deadline));
-        self.schedule_renewal(stored, step)
+        State::Holding(self.schedule_renewal(stored, step))
     }
 
     pub(super) fn on_time(self, step: &mut Step) -> State {
@@ -132,26 +137,41 @@ impl Holding {
         }
     }
 
-    pub(super) fn release(self, release: Release, step: &mut Step) -> State {
-        match release.loss {
-            Some(reason) => self.lose(reason, step).release(release, step),
-            None => Leaving::release(self.lease, &self.tenure, release, step),
+    pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
+        match (
+            release.loss,
+            self.tenure.origin.take_if(|_| release.is_cancellation && release.loss.is_none()),
+        ) {
+            (Some(reason), _) => self.lose(reason, step).release(release, step),
+            (None, Some(origin)) => {
+                self.report_release(step);
+                Detaching::put_back(self.lease.id, *origin, step)
+            }
+            (None, None) => Leaving::release(self.lease, &self.tenure, release, step),
         }
     }
 
-    pub(super) fn close(self, step: &mut Step) -> State {
-        if !self.tenure.has_body {
-            return self.lose(LossReason::Closed, step);
+    pub(super) fn close(self, shutdown: Shutdown, step: &mut Step) -> State {
+        match shutdown {
+            Shutdown::Orderly { .. } if self.tenure.has_body => {
+                step.emit(Event::Closing(step.claim));
+                State::Holding(self)
+            }
+            _ => self.lose(LossReason::Closed, step).close(shutdown, step),
         }
-        step.emit(Event::Closing(step.claim));
-        State::Holding(self)
     }
 
-    fn schedule_renewal(self, stored: &LeaseRecord, step: &Step) -> State {
+    /// For a lease that this client stops holding without a leave.
+    pub(super) fn report_release(&self, step: &mut Step) {
+        let held = step.now() - self.tenure.granted_at;
+        step.report(Report::Released { lock: step.lock.clone(), token: self.lease.token, held });
+    }
+
+    fn schedule_renewal(self, stored: &LeaseRecord, step: &Step) -> Self {
         let usual = self.deadline.term.holder_renews_at(step.context.round_trip, step.context.grid);
         // A lease that has waited still has a waiter's short term, and the record does not know that it has started.
         let first = stored.locked_at.is_none().then(|| self.tenure.granted_at + FIRST_RENEWAL_DELAY);
-        State::Holding(Self { renew_at: first.into_iter().fold(usual, Moment::min), ..self })
+        Self { renew_at: first.into_iter().fold(usual, Moment::min), ..self }
     }
 
     fn lose(self, reason: LossReason, step: &mut Step) -> State {
@@ -164,7 +184,24 @@ impl Holding {
 }
 
 impl Lost {
-    pub(super) fn release(self, release: Release, step: &Step) -> State {
+    pub(super) fn close(mut self, shutdown: Shutdown, step: &mut Step) -> State {
+        match shutdown {
+            Shutdown::Orderly { releases: true } if !self.tenure.has_body => {
+                return self.release(Release::default(), step);
+            }
+            Shutdown::Orderly { .. } => {}
+            // Closing waits for the body no longer.
+            Shutdown::Abrupt => self.tenure.has_body = false,
+        }
+        State::Lost(self)
+    }
+
+    pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
+        if let Some(origin) =
+            self.tenure.origin.take_if(|_| release.is_cancellation && self.reason != LossReason::Revoked)
+        {
+            return Detaching::put_back(self.lease.id, *origin, step);
+        }
         let release = Release { loss: Some(self.reason), remember: None, ..release };
         Leaving::release(self.lease, &self.tenure, release, step)
     }

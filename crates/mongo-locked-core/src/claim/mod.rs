@@ -4,8 +4,10 @@
 //! has confirmed its place, `Holding` when that place is granted, and `Leaving` until its lease is gone. A free
 //! lock takes it from `Joining` through `Waiting` to `Holding` on one reply.
 //!
-//! A fixed lease is `Detached` instead of `Holding`. Calls on a lease that they have no handle on, such as a
+//! A fixed lease is `Standing` instead of `Holding`. Calls on a lease that they have no handle on, such as a
 //! release by owner or a revocation, are `Finding` it, and then `Leaving` or `Amending`.
+//!
+//! A holder that hands its lease on is `Detaching`, and the caller that takes it over is `Resuming` and then `Holding`.
 //!
 //! Each input below takes a state and gives the next one. `docs/architecture.md` has the diagram.
 
@@ -19,16 +21,18 @@ mod operation;
 mod step;
 #[cfg(test)]
 mod tests;
+mod travel;
 
 use self::acquire::{Joining, Waiting};
 pub(crate) use self::caller::Caller;
-use self::fixed::{Detached, Overrun};
+use self::fixed::{Overrun, Standing};
 use self::hold::{Holding, Lost};
 pub(crate) use self::input::{Attempt, Image, Outlook, Part};
 use self::leave::Leaving;
 use self::operation::{Amending, Finding};
 pub(crate) use self::step::{Health, Step};
-use crate::call::{CallId, Operation, Release};
+use self::travel::{Detaching, Resuming};
+use crate::call::{CallId, Operation, Release, Shutdown};
 use crate::context::Context;
 use crate::error::Error;
 use crate::request::Seq;
@@ -55,13 +59,17 @@ pub(crate) enum State {
     /// Its lease is on its way out of the record.
     Leaving(Leaving),
     /// A fixed lease that this client took, which stands without renewal.
-    Detached(Detached),
+    Standing(Standing),
     /// A fixed lease that this client took, and that ended without a release.
     Overrun(Overrun),
     /// It needs a fresh record to find the lease that its call is about.
     Finding(Finding),
     /// It is extending, revoking or barring a lease.
     Amending(Amending),
+    /// Its holder has let go, and its lease is being left to stand for a handle.
+    Detaching(Box<Detaching>),
+    /// It is taking over a detached lease.
+    Resuming(Box<Resuming>),
     Ended,
 }
 
@@ -75,10 +83,12 @@ impl State {
     pub fn add_to(&mut self, change: &mut Change, record: Option<&LockRecord>, context: &Context) {
         match self {
             Self::Joining(joining) => joining.add_to(change, context),
-            Self::Waiting(waiting) => waiting.add_to(change, record),
+            Self::Waiting(waiting) => waiting.add_to(change, record, context.now),
             Self::Holding(holding) => holding.add_to(change, context.now),
             Self::Leaving(leaving) => leaving.add_to(change),
             Self::Amending(amending) => amending.add_to(change),
+            Self::Detaching(detaching) => detaching.add_to(change),
+            Self::Resuming(resuming) => resuming.add_to(change, context),
             _ => {}
         }
     }
@@ -91,8 +101,10 @@ impl State {
             Self::Waiting(waiting) => waiting.on_written(image, step),
             Self::Holding(holding) => holding.on_written(image, step),
             Self::Leaving(leaving) => leaving.on_written(image, step),
-            Self::Detached(detached) => detached.on_record(image.attempt, image.record, step),
+            Self::Standing(standing) => standing.on_record(image.attempt, image.record, step),
             Self::Amending(amending) => amending.on_written(image, step),
+            Self::Detaching(detaching) => detaching.on_written(image, step),
+            Self::Resuming(resuming) => resuming.on_written(image, step),
             other => other,
         }
     }
@@ -101,7 +113,7 @@ impl State {
     pub fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> Self {
         match self {
             Self::Waiting(waiting) => waiting.on_read(attempt, record),
-            Self::Detached(detached) => detached.on_record(attempt, record, step),
+            Self::Standing(standing) => standing.on_record(attempt, record, step),
             other => other,
         }
     }
@@ -134,12 +146,13 @@ impl State {
             Self::Finding(_) | Self::Amending(_) if is_final || error.is_lasting() => {
                 step.fail(error.clone())
             }
+            Self::Detaching(detaching) if is_final => detaching.fail(error.clone(), step),
             other if is_final => other.refuse_caller(error, step),
             other => other,
         }
     }
 
-    /// Time has passed. Nothing happens before [`next_timer`](Self::next_timer).
+    /// The time of [`next_timer`](Self::next_timer) has come.
     pub fn on_time(self, step: &mut Step) -> Self {
         match self {
             Self::Queued(caller) => caller.on_time(step).map_or(Self::Ended, Self::Queued),
@@ -150,6 +163,8 @@ impl State {
             Self::Overrun(overrun) => overrun.on_time(step),
             Self::Finding(finding) => finding.on_time(step),
             Self::Amending(amending) => amending.on_time(step),
+            Self::Detaching(detaching) => detaching.fail(step.unavailable(), step),
+            Self::Resuming(_) => self.refuse_caller(&step.unavailable(), step),
             other => other,
         }
     }
@@ -161,7 +176,8 @@ impl State {
             Self::Lost(lost) => lost.release(release, step),
             Self::Joining(joining) => joining.withdraw(step),
             Self::Waiting(waiting) => waiting.withdraw(step),
-            Self::Detached(detached) => detached.undo(step),
+            Self::Standing(standing) => standing.undo(step),
+            Self::Resuming(resuming) => resuming.withdraw(step),
             Self::Queued(_) => Self::Ended,
             other => other,
         }
@@ -176,15 +192,16 @@ impl State {
     }
 
     /// The client has started to close.
-    pub fn close(self, step: &mut Step) -> Self {
+    pub fn close(self, shutdown: Shutdown, step: &mut Step) -> Self {
         match self {
-            Self::Holding(holding) => holding.close(step),
+            Self::Holding(holding) => holding.close(shutdown, step),
+            Self::Lost(lost) => lost.close(shutdown, step),
             other => other.refuse_caller(&Error::closed(), step),
         }
     }
 
     fn refuse_caller(self, error: &Error, step: &mut Step) -> Self {
-        if self.caller().is_none() {
+        if self.caller().is_none() && !matches!(self, Self::Resuming(_)) {
             return self;
         }
         step.fail(error.clone());
@@ -209,8 +226,10 @@ impl State {
         match self {
             Self::Waiting(_) | Self::Holding(_) | Self::Finding(_) => Some(Part::Renewal),
             Self::Leaving(leaving) => Some(leaving.part()),
-            Self::Joining(_) | Self::Amending(_) => Some(Part::Other),
-            Self::Queued(_) | Self::Lost(_) | Self::Detached(_) | Self::Overrun(_) | Self::Ended => None,
+            Self::Joining(_) | Self::Amending(_) | Self::Detaching(_) | Self::Resuming(_) => {
+                Some(Part::Other)
+            }
+            Self::Queued(_) | Self::Lost(_) | Self::Standing(_) | Self::Overrun(_) | Self::Ended => None,
         }
     }
 
@@ -228,7 +247,7 @@ impl State {
     pub fn needs_reply_by(&self, now: Moment) -> Option<Moment> {
         match self {
             Self::Holding(holding) => Some(holding.deadline.term.trusted_until()),
-            other => other.caller().map(|caller| now + caller.holding_term() / 2),
+            other => other.caller().map(|caller| now + caller.holding_term(now) / 2),
         }
     }
 
@@ -243,7 +262,9 @@ impl State {
             Self::Finding(Finding { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
                 Some(*give_up_at)
             }
-            Self::Lost(_) | Self::Detached(_) | Self::Ended => None,
+            Self::Detaching(detaching) => Some(detaching.give_up_at),
+            Self::Resuming(resuming) => Some(resuming.give_up_at),
+            Self::Lost(_) | Self::Standing(_) | Self::Ended => None,
         }
     }
 
@@ -264,14 +285,14 @@ impl State {
 
     /// Whether the claim only remembers a fixed lease, and can be dropped without harm to any call.
     pub fn is_memory(&self) -> bool {
-        matches!(self, Self::Detached(_) | Self::Overrun(_))
+        matches!(self, Self::Standing(_) | Self::Overrun(_))
     }
 
     pub fn delays_closing(&self, now: Moment) -> bool {
         match self {
             Self::Holding(Holding { tenure, .. }) | Self::Lost(Lost { tenure, .. }) => tenure.has_body,
             Self::Leaving(leaving) => now < leaving.awaited_until,
-            Self::Finding(_) | Self::Amending(_) => true,
+            Self::Finding(_) | Self::Amending(_) | Self::Detaching(_) => true,
             _ => false,
         }
     }
@@ -284,10 +305,12 @@ impl State {
             Self::Holding(_) => "holding",
             Self::Lost(_) => "lost",
             Self::Leaving(_) => "leaving",
-            Self::Detached(_) => "detached",
+            Self::Standing(_) => "standing",
             Self::Overrun(_) => "overrun",
             Self::Finding(_) => "finding",
             Self::Amending(_) => "amending",
+            Self::Detaching(_) => "detaching",
+            Self::Resuming(_) => "resuming",
             Self::Ended => "ended",
         }
     }

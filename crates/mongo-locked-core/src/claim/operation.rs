@@ -130,7 +130,7 @@ impl Amending {
 
 /// `None` if neither a lease nor the mark has the token.
 fn revocation(revoke: Revoke, record: &LockRecord) -> Option<Amendment> {
-    let lease = record.leases.iter().find(|lease| lease.token == revoke.token);
+    let lease = record.lease_with(revoke.token);
     let is_marked = record.last.as_ref().is_some_and(|mark| mark.token == revoke.token);
     let evicted = lease.filter(|_| revoke.now).map(|lease| lease.id.clone());
     (lease.is_some() || is_marked).then_some(Amendment::Revoke { revoke, evicted })
@@ -140,9 +140,13 @@ fn revocation(revoke: Revoke, record: &LockRecord) -> Option<Amendment> {
 fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option<&'a LeaseRecord> {
     let mut states = others.iter().map(|claim| &claim.state);
     let stored = match states.clone().find(|state| state.is_memory_of(owner)) {
-        Some(State::Detached(detached)) => detached.lease.find_in(record),
+        Some(State::Standing(standing)) => standing.lease.find_in(record),
         Some(_overrun) => None,
-        None => record.holders().iter().find(|lease| lease.owner.as_deref() == Some(owner)),
+        // A fixed lease that still waits is not yet its owner's to release.
+        None => record
+            .leases
+            .iter()
+            .find(|lease| lease.locked_at.is_some() && lease.owner.as_deref() == Some(owner)),
     }?;
     // Of two releases, only the first has a lease to release. And nobody can mean a lease before hearing of its grant.
     let is_coming_or_going = states.any(|state| match state {
@@ -170,7 +174,7 @@ fn release(
     }
     // The release takes the memory over, and gives it back if it fails.
     match stored.map(|_| std::mem::replace(memory, State::Ended)) {
-        Some(State::Detached(detached)) => Some(detached.release(true, give_up_at, step)),
+        Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, step)),
         _ => None,
     }
 }

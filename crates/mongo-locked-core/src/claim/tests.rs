@@ -5,6 +5,7 @@ mod fixed;
 mod hold;
 mod once;
 mod operation;
+mod travel;
 
 use std::time::Duration;
 

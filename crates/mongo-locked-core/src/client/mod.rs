@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use self::listener::Listener;
 use self::query::Queries;
-use crate::call::{CallId, Event, Operation, Query, Release, Terms};
+use crate::call::{CallId, Detach, Event, Operation, Passport, Query, Release, Shutdown, Terms};
 use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
 use crate::flow::{Class, Flow, Job, Kind};
@@ -56,8 +56,9 @@ pub enum Action {
     Send(Seq, Request),
     /// Give up on this request and free its socket. It needs no reply.
     Cancel(Seq),
-    /// Start passing on the notices for leases whose ids start with the client's.
-    Listen,
+    /// Start passing on the notices for leases whose ids start with the client's, and for these watched locks. This takes
+    /// the place of any earlier stream.
+    Listen(Vec<Name>),
     StopListening,
 }
 
@@ -104,6 +105,25 @@ impl Client {
         self.start(call, name, |lock, context| lock.acquire(call, terms, context));
     }
 
+    /// Makes a claim on a detached lease, whose limit and weight stay. The answer is a grant or an error.
+    pub fn resume(&mut self, call: CallId, name: &Name, passport: Passport, terms: Terms) {
+        self.start(call, name, |lock, context| lock.resume(call, passport, terms, context));
+    }
+
+    pub fn detach(&mut self, claim: CallId, name: &Name, detach: &Detach) {
+        self.entry(name);
+        self.update(name, |lock, context| lock.detach(claim, detach, context));
+    }
+
+    /// Starts or stops giving [`Event::Changed`] for a lock.
+    pub fn watch(&mut self, name: &Name, is_watched: bool) {
+        if !self.is_closing {
+            self.entry(name);
+            self.listener.set_watched(name, is_watched);
+            self.update(name, |lock, context| lock.set_watched(is_watched, context));
+        }
+    }
+
     /// Releases a holder, or withdraws a caller that has not heard of a grant.
     pub fn release(&mut self, claim: CallId, name: &Name, release: Release) {
         self.entry(name);
@@ -131,19 +151,21 @@ impl Client {
         self.start(call, name, |lock, context| lock.operate(call, operation, context));
     }
 
+    /// A client that is closing still serves attachments, since the bodies that it waits for have their ends to record.
     pub fn query(&mut self, call: CallId, query: Query) {
-        if self.is_closing {
+        if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
             return self.refuse(call, Error::closed());
         }
         self.queries.start(call, query, &mut self.flow, &self.context);
     }
 
-    /// Refuses waiting callers and new calls, signals the running bodies, and stops renewing other leases.
-    pub fn close(&mut self) {
+    /// Refuses waiting callers and new calls, and ends every watch. It may be called again to go further.
+    pub fn close(&mut self, shutdown: Shutdown) {
         self.is_closing = true;
+        self.listener.watched.clear();
         // In order, so that a run does not depend on the order of a hash map.
         for name in self.locks.keys().cloned().collect::<BTreeSet<_>>() {
-            self.update(&name, Lock::close);
+            self.update(&name, |lock, context| lock.close(shutdown, context));
         }
     }
 
@@ -203,12 +225,18 @@ impl Client {
 
     pub fn handle_notice(&mut self, notice: Notice) {
         if let Notice::Wake(name, wake) = notice {
-            return self.update(&name, |lock, context| lock.on_wake(&wake, context));
+            return self.update(&name, |lock, context| {
+                lock.on_wake(&wake, context);
+                lock.show_notice_to_watch(context);
+            });
         }
         self.listener.on_change(matches!(notice, Notice::Listening), self.random.f64(), &mut self.context);
         // Before the notices began, or since they stopped, any waiter may have missed its news.
         for name in self.waiting.clone() {
             self.update(&name, |lock, context| lock.on_wake("", context));
+        }
+        for name in self.listener.watched.clone() {
+            self.update(&name, |lock, context| lock.poll_watch(context));
         }
     }
 

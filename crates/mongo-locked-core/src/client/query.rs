@@ -1,4 +1,4 @@
-//! Calls that only read. They share the flow controller with the locks, and are retried in the same way.
+//! Calls that change no lock. They share the flow controller with the locks, and are retried in the same way.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -6,7 +6,7 @@ use crate::call::{Answer, CallId, Event, Query};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::flow::{Flow, Job, Kind, Retry};
-use crate::request::{Reply, Request, Response, Snapshot};
+use crate::request::{Failure, Reply, Request, Response, Snapshot};
 use crate::rules::time::Moment;
 
 #[derive(Default)]
@@ -42,42 +42,41 @@ impl Queries {
         self.pending.get(&call).map(|pending| pending.retry)
     }
 
-    /// The request for one scan, or for any number of inspections.
-    pub fn request(&self, jobs: &[Job]) -> Request {
-        let mut names = BTreeSet::new();
+    /// The request for one scan, or for any number of other queries of this kind.
+    pub fn request(&self, kind: Kind, jobs: &[Job]) -> Request {
+        let (mut names, mut saves) = (BTreeSet::new(), Vec::new());
         for pending in calls(jobs).filter_map(|call| self.pending.get(&call)) {
             match &pending.query {
                 Query::Scan(range, limit) => return Request::Scan(range.clone(), *limit),
-                Query::Inspect(name) => names.insert(name.clone()),
-            };
+                Query::Inspect(name) | Query::InspectWith(_, name) => names.extend([name.clone()]),
+                Query::Save(name, save) => saves.push((name.clone(), save.clone())),
+            }
         }
-        Request::Inspect(names.into_iter().collect())
+        match kind {
+            Kind::Save(_) => Request::Save(saves),
+            Kind::InspectWith(attachment) => Request::InspectWith(attachment, names.into_iter().collect()),
+            _ => Request::Inspect(names.into_iter().collect()),
+        }
     }
 
     pub fn on_reply(&mut self, jobs: &[Job], reply: Reply, jitter: f64, context: &mut Context) {
-        let snapshots = match reply {
-            Ok(Response::Snapshots(snapshots)) => snapshots,
-            Ok(_) => return self.on_failure(jobs, &Error::unanswered(), jitter, context),
-            Err(failure) => return self.on_failure(jobs, &failure.error, jitter, context),
-        };
-        let by_name: HashMap<_, &Snapshot> =
-            snapshots.iter().map(|snapshot| (&snapshot.name, snapshot)).collect();
-        for call in calls(jobs) {
-            let answer = match self.pending.get(&call).map(|pending| &pending.query) {
-                Some(Query::Inspect(name)) => match by_name.get(name) {
-                    Some(Snapshot { record: Err(error), .. }) => Err(error.clone()),
-                    Some(&found) => Ok(Answer::Inspected(Box::new(found.clone()))),
-                    None => Err(Error::unanswered()),
-                },
-                Some(Query::Scan(..)) => Ok(Answer::Scanned(snapshots.clone())),
-                None => continue,
-            };
-            self.answer(call, answer, context);
+        match reply {
+            Ok(Response::Snapshots(snapshots)) => self.on_snapshots(jobs, &snapshots, context),
+            Ok(Response::Saved(outcomes)) if outcomes.len() == jobs.len() => {
+                for (call, has_landed) in calls(jobs).zip(outcomes) {
+                    self.answer(call, has_landed.map(Answer::Done), context);
+                }
+            }
+            Ok(_) => self.on_failure(jobs, &Failure::doubtful(Error::unanswered()), jitter, context),
+            Err(failure) => self.on_failure(jobs, &failure, jitter, context),
         }
     }
 
-    pub fn on_lost(&mut self, job: &Job, flow: &mut Flow) {
-        calls(std::slice::from_ref(job)).for_each(|call| self.enqueue(call, flow));
+    pub fn on_lost(&mut self, job: &Job, batch_size: usize, flow: &mut Flow) {
+        for call in calls(std::slice::from_ref(job)) {
+            self.pending.entry(call).and_modify(|pending| pending.retry.after_loss(batch_size));
+            self.enqueue(call, flow);
+        }
     }
 
     pub fn on_time(&mut self, flow: &mut Flow, context: &mut Context) {
@@ -100,13 +99,32 @@ impl Queries {
         self.retries.first().map(|(at, _)| *at).into_iter().chain(give_up_at).min()
     }
 
-    fn on_failure(&mut self, jobs: &[Job], error: &Error, jitter: f64, context: &mut Context) {
+    fn on_snapshots(&mut self, jobs: &[Job], snapshots: &[Snapshot], context: &mut Context) {
+        let by_name: HashMap<_, &Snapshot> =
+            snapshots.iter().map(|snapshot| (&snapshot.name, snapshot)).collect();
+        for call in calls(jobs) {
+            let Some(pending) = self.pending.get(&call) else { continue };
+            let answer = match pending.query.name().map(|name| by_name.get(name)) {
+                Some(Some(Snapshot { record: Err(error), .. })) => Err(error.clone()),
+                Some(Some(&found)) => Ok(Answer::Inspected(Box::new(found.clone()))),
+                Some(None) => Err(Error::unanswered()),
+                None => Ok(Answer::Scanned(snapshots.to_vec())),
+            };
+            self.answer(call, answer, context);
+        }
+    }
+
+    fn on_failure(&mut self, jobs: &[Job], failure: &Failure, jitter: f64, context: &mut Context) {
+        let error = &failure.error;
         for call in calls(jobs) {
             if !error.is_transient() || error.is_lasting() {
                 self.answer(call, Err(error.clone()), context);
             } else if let Some(pending) = self.pending.get_mut(&call) {
                 pending.cause = Some(error.clone());
                 pending.retry.after_failure(None, jitter, context);
+                if failure.may_be_one_document {
+                    pending.retry.split(jobs.len());
+                }
                 self.retries.extend(pending.retry.at.map(|at| (at, call)));
             }
         }
@@ -115,6 +133,8 @@ impl Queries {
     fn enqueue(&self, call: CallId, flow: &mut Flow) {
         let kind = match self.pending.get(&call).map(|pending| &pending.query) {
             Some(Query::Inspect(_)) => Kind::Inspect,
+            Some(Query::InspectWith(attachment, _)) => Kind::InspectWith(*attachment),
+            Some(Query::Save(_, save)) => Kind::Save(save.attachment()),
             Some(Query::Scan(..)) => Kind::Scan,
             None => return,
         };
@@ -122,11 +142,9 @@ impl Queries {
     }
 
     fn answer(&mut self, call: CallId, answer: Result<Answer>, context: &mut Context) {
-        let answer = match self.pending.remove(&call).map(|pending| pending.query) {
-            Some(Query::Inspect(name)) => answer.map_err(|error| error.about(&name)),
-            Some(Query::Scan(..)) => answer,
-            None => return,
-        };
+        let Some(Pending { query, .. }) = self.pending.remove(&call) else { return };
+        let answer =
+            answer.map_err(|error| query.name().into_iter().fold(error, |error, name| error.about(name)));
         context.events.push_back(Event::Answer { call, answer, report: None });
     }
 }

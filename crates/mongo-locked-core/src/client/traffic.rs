@@ -56,7 +56,7 @@ impl Client {
                     });
                 }
             }
-            (Kind::Inspect | Kind::Scan, reply) => {
+            (Kind::Inspect | Kind::InspectWith(_) | Kind::Save(_) | Kind::Scan, reply) => {
                 self.queries.on_reply(&jobs, reply, jitter, &mut self.context);
             }
         }
@@ -93,7 +93,7 @@ impl Client {
                     let jobs = self.flow.jobs(seq);
                     for job in &jobs {
                         self.update_job(job, |lock, _| lock.on_lost(seq, jobs.len()));
-                        self.queries.on_lost(job, &mut self.flow);
+                        self.queries.on_lost(job, jobs.len(), &mut self.flow);
                     }
                 }
                 Timeout::Expired(seq) => {
@@ -167,7 +167,9 @@ impl Client {
                 }
                 request
             }
-            Kind::Inspect | Kind::Scan => self.queries.request(jobs),
+            Kind::Inspect | Kind::InspectWith(_) | Kind::Save(_) | Kind::Scan => {
+                self.queries.request(kind, jobs)
+            }
         }
     }
 

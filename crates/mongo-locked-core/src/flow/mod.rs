@@ -29,6 +29,7 @@ use self::round_trip::RoundTrip;
 use crate::call::CallId;
 use crate::context::Config;
 use crate::request::{Form, Seq};
+use crate::rules::attachment::Attachment;
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -248,11 +249,14 @@ impl Flow {
     fn most_jobs(&self, class: Class) -> usize {
         let is_late_renewal =
             |flight: &Flight| flight.opening.class.is_urgent && matches!(flight.status, Status::Overtaken(_));
-        let joins = || self.traffic.get(&Kind::Write(Form::Join).into()).map_or(0, |joins| joins.jobs);
+        let in_flight = |kind: Kind| self.traffic.get(&kind.into()).map_or(0, |traffic| traffic.jobs);
+        let joins = || in_flight(Kind::Write(Form::Join));
         match class.kind {
             _ if !class.is_rationed() => usize::MAX,
             // The server is back from a stall, and a holder's renewal is in its backlog.
             _ if self.flights.values().any(is_late_renewal) => 0,
+            // When many schedules fire together, the releases of the first runs would slow the starts of the rest.
+            Kind::Write(Form::General) if in_flight(Kind::Save(Attachment::History)) > GENERAL_BATCH => 2,
             // Joins that found their lock busy come back as general writes, and would slow those of free locks.
             Kind::Write(Form::General) if joins() > JOIN_BATCH => self.allowance.locks().min(GENERAL_BATCH),
             _ => self.allowance.locks(),

@@ -139,7 +139,10 @@ fn general_writes_give_way_while_joins_pile_up() {
         rig.poll();
         rig.sent.clear();
         for n in 0..200 {
-            rig.acquire_on(&format!("once{n}"), Terms { yields_to_mark: true, ..trying() });
+            rig.acquire_on(
+                &format!("once{n}"),
+                Terms { yields_to: Some(crate::rules::mark::Yield::Any), ..trying() },
+            );
         }
         rig.poll();
         sizes(&rig.sent).iter().sum::<usize>()

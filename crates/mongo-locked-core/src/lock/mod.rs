@@ -8,7 +8,7 @@
 //!
 //! The client drives a lock in a loop:
 //!
-//! 1. It passes on an input: a call (this file), a reply ([`reply`]) or a notice ([`poll`]).
+//! 1. It passes on an input: a call (this file), a reply ([`reply`]) or a notice ([`poll`], [`watch`]).
 //! 2. It calls [`Lock::on_time`], which fires whatever timers are due.
 //! 3. It asks for [`Lock::next_write`], [`Lock::read_at`], [`Lock::ticket_request_at`] and [`Lock::next_timer`],
 //!    and files the lock by them.
@@ -23,6 +23,7 @@ mod sight;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod watch;
 
 use self::local_queue::LocalQueue;
 use self::plan::Guess;
@@ -30,7 +31,8 @@ use self::poll::View;
 pub(crate) use self::reply::Batch;
 use self::reply::Trouble;
 use self::ticket::Ticket;
-use crate::call::{Answer, CallId, Event, Operation, Release, Terms};
+use self::watch::Watch;
+use crate::call::{Answer, CallId, Detach, Event, Operation, Passport, Release, Shutdown, Terms};
 use crate::claim::{Caller, Claim, Health, State, Step};
 use crate::context::Context;
 use crate::request::Seq;
@@ -59,6 +61,7 @@ pub(crate) struct Lock {
     ticket_request: Option<Seq>,
     /// A write has met tickets, and the lock has not drawn one of its own since.
     was_kept_out: bool,
+    watch: Option<Box<Watch>>,
 }
 
 impl Lock {
@@ -76,12 +79,24 @@ impl Lock {
             ticket: None,
             ticket_request: None,
             was_kept_out: false,
+            watch: None,
         }
     }
 
     pub fn acquire(&mut self, id: CallId, terms: Terms, context: &Context) {
         self.forget_old_trouble();
         self.file(Claim { id, state: State::Queued(Caller::new(terms, context)) });
+    }
+
+    pub fn resume(&mut self, id: CallId, passport: Passport, terms: Terms, context: &mut Context) {
+        self.forget_old_trouble();
+        self.file(Claim { id, state: State::resume(passport, terms, context) });
+    }
+
+    pub fn detach(&mut self, id: CallId, detach: &Detach, context: &mut Context) {
+        let claim = self.claims.extract_if(.., |claim| claim.id == id).next();
+        let claim = Claim { id: detach.call, state: claim.map_or(State::Ended, |claim| claim.state) };
+        self.step(vec![claim], context, |state, step| state.detach(detach.clone(), step));
     }
 
     pub fn operate(&mut self, id: CallId, operation: Operation, context: &mut Context) {
@@ -113,8 +128,9 @@ impl Lock {
         self.pass_on(context);
     }
 
-    pub fn close(&mut self, context: &mut Context) {
-        self.step_queued_too(context, State::close);
+    pub fn close(&mut self, shutdown: Shutdown, context: &mut Context) {
+        self.step_queued_too(context, |state, step| state.close(shutdown, step));
+        self.watch = None;
         self.claims.retain(|claim| !claim.state.is_memory());
     }
 
@@ -146,16 +162,20 @@ impl Lock {
 
     /// Whether the lock has nothing to do. It may still remember fixed leases.
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.ticket.is_none() && self.states().all(State::is_memory)
+        !self.is_watched() && !self.has_calls()
     }
 
     pub fn is_empty(&self) -> bool {
         self.is_idle() && self.claims.is_empty()
     }
 
-    /// An idle lock sends nothing, so its last error may be hours old.
+    fn has_calls(&self) -> bool {
+        !self.queue.is_empty() || self.ticket.is_some() || !self.states().all(State::is_memory)
+    }
+
+    /// A lock without calls writes nothing, so its last error may be hours old.
     fn forget_old_trouble(&mut self) {
-        if self.is_idle() {
+        if !self.has_calls() {
             self.trouble = None;
         }
     }
@@ -227,7 +247,7 @@ impl Lock {
             State::Ended => return,
             State::Queued(_) => return self.queue.insert(claim, self.callers_in_record()),
             // An owner's new lease takes the place of its overrun one, whichever of them is filed first.
-            State::Detached(_) | State::Overrun(_) => {
+            State::Standing(_) | State::Overrun(_) => {
                 if self.states().any(|other| other.supersedes(&claim.state)) {
                     return;
                 }

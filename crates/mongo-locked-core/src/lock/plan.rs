@@ -2,12 +2,13 @@
 
 use super::Lock;
 use super::local_queue::places_for;
-use crate::call::CallId;
+use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
 use crate::context::Context;
 use crate::flow::{Class, Kind};
 use crate::request::{Form, Seq, Write};
 use crate::rules::change::Change;
+use crate::rules::mark::Yield;
 use crate::rules::time::Moment;
 
 const TRIES_PER_WRITE: usize = 32;
@@ -73,9 +74,10 @@ impl Lock {
 
     fn form(&self, entrants: &[(CallId, &Caller)]) -> Form {
         let parts: Vec<Part> = self.states().filter_map(State::part).collect();
+        let is_plain = |terms: &Terms| terms.yields_to != Some(Yield::Any) && terms.weight == 1;
         match (entrants, &parts[..], self.guess) {
             (.., Guess::Irregular) => Form::Single,
-            ([(_, caller)], [], Guess::NoLease) if !caller.terms.yields_to_mark => Form::Join,
+            ([(_, caller)], [], Guess::NoLease) if is_plain(&caller.terms) => Form::Join,
             ([], [Part::PlainLeave], Guess::OneLease) => Form::Leave,
             ([], [_, ..], _) if parts.iter().all(|part| *part == Part::Renewal) => Form::Renewal,
             _ => Form::General,

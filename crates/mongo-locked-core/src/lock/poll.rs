@@ -48,18 +48,21 @@ impl Lock {
         let poll_at = self
             .waiting_view()
             .and_then(|view| view.poll_at.filter(|at| view.record.tickets.is_none() || !is_writing_by(*at)));
-        self.states().filter_map(State::read_at).chain(poll_at).min()
+        let of_watch = self.watch.as_ref().and_then(|watch| watch.poll_at);
+        self.states().filter_map(State::read_at).chain(poll_at).chain(of_watch).min()
     }
 
     /// Gives the name for a read that is about to be sent.
     pub fn take_read(&mut self, context: &Context) -> Name {
         self.claims.iter_mut().for_each(|claim| claim.state.on_read_sent(context.now));
         self.schedule_poll(context);
+        self.schedule_watch(context);
         self.name.clone()
     }
 
     pub fn on_read(&mut self, attempt: Attempt, record: LockRecord, context: &mut Context) {
         self.step_all(context, |state, step| state.on_read(attempt, &record, step));
+        self.show_read_to_watch(attempt, &record, context);
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
             self.answer_callers(&record, clock, None, context);
@@ -72,11 +75,14 @@ impl Lock {
         }
     }
 
-    /// `wake` names the waiters that have news. Those with a bare id have been granted, and start without a read.
+    /// `wake` names the waiters that have news. Those with a bare id for each of their slots have been granted, and start
+    /// without a read.
     pub fn on_wake(&mut self, wake: &str, context: &mut Context) {
         if let Some(view) = &mut self.view {
             view.poll_at = Some(context.now);
-            let is_named = |lease: &&LeaseRecord| wake.split(' ').any(|id| *id == *lease.id);
+            let is_named = |lease: &&LeaseRecord| {
+                wake.split(' ').filter(|id| **id == *lease.id).count() >= lease.weight as usize
+            };
             let (leases, clock) = (view.record.leases.iter().filter(is_named).cloned().collect(), view.clock);
             self.answer_callers(&LockRecord { leases, ..LockRecord::default() }, clock, None, context);
         }

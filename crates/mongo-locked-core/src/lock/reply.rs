@@ -112,7 +112,7 @@ impl Lock {
             .states()
             .filter_map(State::caller)
             .chain(first)
-            .any(|caller| caller.is_covered_by_mark(&outlook));
+            .any(|caller| caller.mark_in(&outlook).is_some());
         let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying());
         let answered =
             queued.filter(|(_, caller)| caller.has_answer_in(&outlook)).map(|(id, _)| id).collect();
@@ -126,7 +126,7 @@ impl Lock {
         let empty = LockRecord::default();
         let image = Image { attempt, written: &written, record: written.record().unwrap_or(&empty) };
         self.trouble = None;
-        self.guess = match image.record.leases.len() {
+        self.guess = match image.record.slots().count() {
             0 => Guess::NoLease,
             1 => Guess::OneLease,
             _ => Guess::Contended,

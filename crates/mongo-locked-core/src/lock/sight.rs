@@ -51,9 +51,10 @@ impl Sight {
     pub fn new(record: &LockRecord, client: &str, limit: u32, now: ServerTime) -> Self {
         let leases = record.leases.iter().filter(|lease| lease.expires_at > now);
         let places = PLACES.saturating_sub(waiting_clients(leases.clone(), client));
+        let slots: usize = leases.clone().map(|lease| lease.weight as usize).sum();
         Self {
             front: record.tickets.unwrap_or_default(),
-            free_places: places.min((room_for(limit) as usize).saturating_sub(leases.clone().count())),
+            free_places: places.min((room_for(limit) as usize).saturating_sub(slots)),
             renewed_at: record.leases.iter().map(|lease| lease.renewed_at).max().unwrap_or_default(),
             pace: pace(leases.clone(), record, now),
             expires_at: leases.map(|lease| lease.expires_at).min(),

@@ -109,7 +109,7 @@ fn closing_waits_for_the_return_of_a_ticket_but_not_for_ever() {
     let mut rig = Rig::new();
     let _others = fill(&rig);
     let call = rig.served(waiting());
-    rig.client.close();
+    rig.close();
     rig.stall(SECOND);
     assert_eq!((&*rig.answer(call), rig.client.has_closed()), ("CLOSED", false));
     rig.stall(SECOND * 4);

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::mark::Memory;
 use super::record::{
     BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
     REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, client_of, token_time,
@@ -17,12 +18,13 @@ use crate::error::LossReason;
 /// All that one client has to say about one lock. Even an empty change drops the expired leases.
 #[derive(Debug, Clone, Default)]
 pub struct Change {
-    /// Stamped on the leases that join or renew, so that an image shows whether this write reached them.
+    /// Stamped on the leases that join, renew or are swapped, so that an image shows whether this write reached them.
     pub seq: i64,
     pub revoke: Option<Revoke>,
     pub leaves: Vec<Leave>,
-    /// The ids whose joins must not land, since a copy of each may still be on its way.
+    /// The ids whose joins or swaps must not land, since a copy of each may still be on its way.
     pub bars: Vec<LeaseId>,
+    pub swaps: Vec<Swap>,
     pub renewals: Vec<Renew>,
     pub joins: Vec<Join>,
 }
@@ -31,6 +33,7 @@ pub struct Change {
 pub struct Join {
     pub id: LeaseId,
     pub limit: u32,
+    pub weight: u32,
     pub holder: Arc<str>,
     pub host: Arc<str>,
     pub pid: u32,
@@ -53,6 +56,34 @@ pub struct Renew {
     pub holding: bool,
 }
 
+/// Detaches or resumes a lease, by giving it a new id in the same place and with the same token.
+///
+/// No id is ever used again. So of several swaps from one id only the first does anything, and no late write for the old
+/// id can renew the lease or take it out.
+#[derive(Debug, Clone)]
+pub struct Swap {
+    pub from: LeaseId,
+    pub token: i64,
+    pub to: LeaseId,
+    /// This may be shorter than what the lease had left.
+    pub term: Duration,
+    pub keeper: Keeper,
+}
+
+/// Who has a lease after a swap.
+#[derive(Debug, Clone)]
+pub enum Keeper {
+    /// Whoever has the handle that this owner stands for.
+    Handle {
+        owner: Arc<str>,
+    },
+    Process {
+        holder: Arc<str>,
+        host: Arc<str>,
+        pid: u32,
+    },
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Leave {
     pub id: LeaseId,
@@ -60,8 +91,8 @@ pub struct Leave {
     pub started: bool,
     /// The token of the `previous` that this holder was told of, which its successors need not hear.
     pub told_of: Option<i64>,
-    /// Marks a success of `once`, to be remembered this long after its start.
-    pub remember: Option<Duration>,
+    /// Marks a success of `once`.
+    pub remember: Option<Memory>,
     /// Its caller has to be told if the lease has gone already. A write whose reply cannot show that must miss instead.
     pub expects_lease: bool,
 }
@@ -82,7 +113,8 @@ impl Change {
 
     /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
     pub fn only_asks_for_places(&self) -> bool {
-        let has_more = self.revoke.is_some() || self.leaves.len() + self.bars.len() + self.renewals.len() > 0;
+        let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len();
+        let has_more = self.revoke.is_some() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
     }
 
@@ -100,7 +132,7 @@ impl Change {
     }
 
     /// The leave that marks a success. `once` is exclusive, so there is at most one.
-    pub fn success(&self) -> Option<(&LeaseId, Duration)> {
+    pub fn success(&self) -> Option<(&LeaseId, Memory)> {
         self.leaves.iter().rev().find_map(|leave| Some((&leave.id, leave.remember?)))
     }
 
@@ -112,6 +144,9 @@ impl Change {
         // Before the renewals, so that a late one finds nothing to revive.
         self.drop_leases(lock, now);
         self.bar_joins(lock, now);
+        for swap in &self.swaps {
+            swap.apply(lock, self.seq, now);
+        }
         for renewal in &self.renewals {
             renewal.apply(lock, self.seq, now);
         }
@@ -124,9 +159,9 @@ impl Change {
 
     fn wake(&self, lock: &LockRecord) -> String {
         let succeeded = self.success().is_some();
-        let with_news = if succeeded { &lock.leases[..] } else { lock.holders() };
+        let with_news = if succeeded { usize::MAX } else { lock.granted_slots().count() };
         let tells_more = succeeded || lock.previous.is_some() || lock.last.is_some();
-        let asleep = with_news.iter().filter(|lease| lease.locked_at.is_none());
+        let asleep = lock.slots().take(with_news).filter(|lease| lease.locked_at.is_none());
         let end = |lease: &LeaseRecord| if tells_more || lease.revoked.is_some() { "? " } else { " " };
         asleep.flat_map(|lease| [&*lease.id, end(lease)]).collect()
     }
@@ -163,18 +198,36 @@ impl Change {
 impl Revoke {
     fn apply(&self, lock: &mut LockRecord, now: ServerTime) {
         lock.last.take_if(|mark| mark.token == self.token);
-        let holders = lock.holders().len();
-        for (place, lease) in
-            lock.leases.iter_mut().enumerate().filter(|(_, lease)| lease.token == self.token)
-        {
+        let is_granted = lock.granted_slots().any(|lease| lease.token == self.token);
+        for lease in lock.leases.iter_mut().filter(|lease| lease.token == self.token) {
             // Its owner may have started on the grant without having said so yet.
-            if place < holders {
+            if is_granted {
                 lease.locked_at.get_or_insert(now);
             }
             let first = || RevocationRecord { at: now, by: self.by.clone(), note: self.note.clone() };
             lease.revoked.get_or_insert_with(first);
             if self.now {
                 lease.expires_at = now;
+            }
+        }
+    }
+}
+
+impl Swap {
+    fn apply(&self, lock: &mut LockRecord, seq: i64, now: ServerTime) {
+        if lock.bars(&self.to) {
+            return;
+        }
+        let is_meant = |lease: &&mut LeaseRecord| lease.id == self.from && lease.token == self.token;
+        for lease in lock.leases.iter_mut().filter(is_meant).filter(|lease| lease.revoked.is_none()) {
+            (lease.id, lease.seq, lease.owner) = (self.to.clone(), seq, None);
+            (lease.renewed_at, lease.expires_at) = (now, now + self.term);
+            lease.locked_at.get_or_insert(now);
+            match self.keeper.clone() {
+                Keeper::Handle { owner } => lease.owner = Some(owner),
+                Keeper::Process { holder, host, pid } => {
+                    (lease.holder, lease.host, lease.pid) = (holder, host, pid);
+                }
             }
         }
     }
@@ -208,7 +261,7 @@ impl Join {
         if repeated || done {
             return;
         }
-        let (granted, client) = (lock.would_grant(self.limit), client_of(&self.id));
+        let (granted, client) = (lock.would_grant(self.limit, self.weight), client_of(&self.id));
         let has_place = if granted {
             self.passes_tickets() || !lock.is_in_a_rush(client, now)
         } else {
@@ -229,6 +282,7 @@ impl Join {
             token: lock.token,
             seq,
             limit: self.limit,
+            weight: self.weight,
             holder: self.holder.clone(),
             host: self.host.clone(),
             pid: self.pid,
@@ -241,14 +295,14 @@ impl Join {
     }
 }
 
-fn mark(lease: &LeaseRecord, remember: Duration, now: ServerTime) -> MarkRecord {
+fn mark(lease: &LeaseRecord, remember: Memory, now: ServerTime) -> MarkRecord {
     let started_at = lease.locked_at.unwrap_or(now);
     MarkRecord {
         holder: lease.holder.clone(),
         token: lease.token,
         started_at,
         finished_at: now,
-        until: started_at + remember,
+        until: remember.end(started_at),
     }
 }
 

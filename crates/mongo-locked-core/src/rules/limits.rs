@@ -27,11 +27,23 @@ pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Dur
     mongo_locked_duration::check(argument, value, range).map_err(Error::invalid)
 }
 
+pub fn check_ttl(ttl: Duration) -> Result<()> {
+    check_duration("ttl", ttl, TTL)
+}
+
 pub fn check_limit(limit: u32) -> Result<()> {
     if (1..=MAX_LIMIT).contains(&limit) {
         return Ok(());
     }
     Err(Error::invalid(format!("limit must be 1 to {MAX_LIMIT}, not {limit}")))
+}
+
+pub fn check_weight(weight: u32, limit: u32) -> Result<()> {
+    if (1..=limit).contains(&weight) {
+        return Ok(());
+    }
+    let hint = if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
+    Err(Error::invalid(format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}")))
 }
 
 pub fn check_database(name: &str) -> Result<()> {

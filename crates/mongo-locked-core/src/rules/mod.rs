@@ -1,8 +1,12 @@
 //! The rules of the lock as pure functions: no I/O, and time is always an argument.
 
+pub mod attachment;
 pub mod change;
+pub mod history;
 pub mod limits;
+pub mod mark;
 pub mod record;
+pub mod schedule;
 pub mod ticket;
 pub mod time;
 pub mod timeline;

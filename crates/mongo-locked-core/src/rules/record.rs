@@ -1,17 +1,19 @@
 //! What is stored for a lock: a queue of leases, and who in it holds.
 
 use std::collections::BTreeSet;
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::ticket::{Front, PLACES, RUSH, RUSH_TIME};
 use super::time::ServerTime;
-use crate::error::LossReason;
+use crate::error::{Error, LossReason, Result};
 
 pub type Name = Arc<str>;
 pub type LeaseId = Arc<str>;
 
-/// The most leases in one record. Writes slow down with its size, and holders must still get to renew.
+/// How many [slots](LockRecord::slots) make a record full. Writes slow down with its size, and holders must still get to
+/// renew. The last lease to join may go past this by its weight, so a heavy caller needs no more room than a light one.
 pub const CAPACITY: u32 = 256;
 
 /// The `limit` of a shared lease: more than any semaphore's, and as good as unbounded.
@@ -28,6 +30,9 @@ pub const BAR_TERM: Duration = Duration::from_mins(20);
 
 /// Tokens start from the server's time in milliseconds times this, so they outlive their record.
 pub const TOKENS_PER_MILLI: i64 = 1000;
+
+/// How the `owner` of a detached lease starts. The rest is the secret in its handle.
+pub const HANDLE_OWNER: &str = "handle:";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct LockRecord {
@@ -56,10 +61,13 @@ pub struct LeaseRecord {
     /// The highest-numbered write of its owner that has reached this lease.
     pub seq: i64,
     pub limit: u32,
+    /// How many of the `limit` it takes. It is stored that many times in a row, so that a client which knows nothing of
+    /// weights counts it rightly.
+    pub weight: u32,
     pub holder: Arc<str>,
     pub host: Arc<str>,
     pub pid: u32,
-    /// Who may release and extend a fixed lease. Other leases have none.
+    /// Who may release and extend a fixed or a detached lease. Other leases have none.
     pub owner: Option<Arc<str>>,
     /// Set once the owner is known to have started on its grant.
     pub locked_at: Option<ServerTime>,
@@ -103,13 +111,44 @@ pub struct Bar {
     pub until: ServerTime,
 }
 
+impl LeaseRecord {
+    pub fn is_detached(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.starts_with(HANDLE_OWNER))
+    }
+
+    /// Whether the handle with this `owner` may act on the lease now.
+    pub fn ensure_detached(&self, name: &str, owner: &str) -> Result<()> {
+        match self.owner.as_deref() {
+            Some(stored) if stored == owner => Ok(()),
+            Some(_) => {
+                Err(Error::invalid("handle is not the one that this lease was detached with").about(name))
+            }
+            None => Err(Error::busy(name, Some(&self.holder)).noting("it has been resumed there")),
+        }
+    }
+}
+
 impl LockRecord {
-    /// The granted leases: number i is granted when i is under its limit and all before it have the same
-    /// limit. Taking a lease out never undoes a grant, so a grant seen in any image still stands.
-    pub fn holders(&self) -> &[LeaseRecord] {
+    /// The queue as it is stored, where a lease has as many slots as its weight.
+    pub fn slots(&self) -> impl Iterator<Item = &LeaseRecord> {
+        self.leases.iter().flat_map(|lease| repeat_n(lease, lease.weight as usize))
+    }
+
+    /// Slot number i is granted when i is under its limit and all before it have the same limit.
+    pub fn granted_slots(&self) -> impl Iterator<Item = &LeaseRecord> {
         let limit = self.leases.first().map_or(0, |first| first.limit);
-        let alike = self.leases.iter().take_while(|lease| lease.limit == limit).count();
-        &self.leases[..alike.min(limit as usize)]
+        self.slots().take(limit as usize).take_while(move |lease| lease.limit == limit)
+    }
+
+    /// The leases whose slots are all granted. Taking a lease out never undoes a grant, so a grant seen in any image
+    /// still stands.
+    pub fn holders(&self) -> &[LeaseRecord] {
+        let (granted, mut end) = (self.granted_slots().count(), 0);
+        let is_granted = |lease: &&LeaseRecord| {
+            end += lease.weight as usize;
+            end <= granted
+        };
+        &self.leases[..self.leases.iter().take_while(is_granted).count()]
     }
 
     pub fn waiters(&self) -> &[LeaseRecord] {
@@ -120,6 +159,22 @@ impl LockRecord {
         self.leases.iter().find(|lease| *lease.id == *id)
     }
 
+    /// Unlike its id, a lease's token stays the same when it is detached and resumed.
+    pub fn lease_with(&self, token: i64) -> Option<&LeaseRecord> {
+        self.leases.iter().find(|lease| lease.token == token)
+    }
+
+    /// The lease with this token, or else why a handle to it on the lock `name` is no good. Its expiry is not looked at.
+    pub fn good_lease(&self, name: &str, token: i64) -> Result<&LeaseRecord> {
+        match (self.lease_with(token), self.fate_of(token)) {
+            (Some(lease), _) if lease.revoked.is_none() => Ok(lease),
+            (Some(_), _) => Err(Error::lost(name, LossReason::Revoked)),
+            (None, Some(reason)) => Err(Error::lost(name, reason)),
+            (None, None) => Err(Error::lost(name, LossReason::Removed)
+                .noting("it has been released, or has ended some time ago")),
+        }
+    }
+
     pub fn bars(&self, id: &str) -> bool {
         self.barred.iter().any(|bar| *bar.id == *id)
     }
@@ -128,10 +183,10 @@ impl LockRecord {
         self.holders().iter().any(|lease| *lease.id == *id)
     }
 
-    /// Whether a lease with this limit would be granted if it joined now.
-    pub fn would_grant(&self, limit: u32) -> bool {
+    /// Whether a lease with this limit and weight would be granted if it joined now.
+    pub fn would_grant(&self, limit: u32, weight: u32) -> bool {
         self.has_room_for(limit)
-            && self.leases.len() < limit as usize
+            && self.slots().count() + weight as usize <= limit as usize
             && self.leases.iter().all(|lease| lease.limit == limit)
     }
 
@@ -152,7 +207,7 @@ impl LockRecord {
     }
 
     pub fn has_room_for(&self, limit: u32) -> bool {
-        self.leases.len() < room_for(limit) as usize
+        self.slots().count() < room_for(limit) as usize
     }
 
     /// Whether `client` has a place to wait in, or can take one.
@@ -183,7 +238,7 @@ impl LockRecord {
     }
 }
 
-/// How many places a lease with this limit may take. Readers leave the last one, or a crowd of them could
+/// How many slots make a record full for a lease with this limit. Readers leave the last one, or a crowd of them could
 /// keep a writer out of the queue for ever.
 pub fn room_for(limit: u32) -> u32 {
     if limit == SHARED { CAPACITY - 1 } else { CAPACITY }
@@ -206,12 +261,4 @@ pub fn waiting_clients<'a>(leases: impl Iterator<Item = &'a LeaseRecord>, client
 
 fn other_clients<'a>(leases: impl Iterator<Item = &'a LeaseRecord>, client: &str) -> usize {
     leases.map(|lease| client_of(&lease.id)).filter(|other| *other != client).collect::<BTreeSet<_>>().len()
-}
-
-impl MarkRecord {
-    /// Whether this success stands for a caller who arrived at `time`: one who came while it was
-    /// remembered, or who was waiting while it ran.
-    pub fn covers(&self, time: ServerTime) -> bool {
-        time < self.until.max(self.finished_at)
-    }
 }

@@ -94,9 +94,20 @@ impl ClockSample {
         ServerTime((self.server + (moment - self.sent)).0.saturating_sub(millis(self.sent - moment)))
     }
 
-    /// The least that the server's clock can show at `moment`, which is after the sample.
+    /// The least that the server's clock can have shown at `moment`.
     pub fn earliest_at(self, moment: Moment) -> ServerTime {
-        self.server + (moment - self.received)
+        (self.server + (moment - self.received)).earlier_by(self.received - moment)
+    }
+
+    /// Narrows this sample by an `earlier` one, so that a slow reply does not set the estimate back. The result stays
+    /// within this sample's own bounds, even if the server's clock has stepped.
+    pub fn refined_by(self, earlier: Self) -> Self {
+        /// Two clocks may drift apart by one part in this many.
+        const DRIFT: u32 = 5000;
+
+        let age = self.received - earlier.received;
+        let reached = earlier.earliest_at(self.received).earlier_by(age / DRIFT);
+        Self { server: reached.clamp(self.server, self.server + (self.received - self.sent)), ..self }
     }
 
     /// A moment by which the server's clock will have reached `time`.

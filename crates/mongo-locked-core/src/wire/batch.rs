@@ -200,7 +200,7 @@ impl<S: Server> Collection<S> {
     }
 
     /// One statement for each write.
-    async fn update(&self, statements: Vec<Document>) -> Result<Document, Failure> {
+    pub(super) async fn update(&self, statements: Vec<Document>) -> Result<Document, Failure> {
         let reply =
             self.durably(doc! { "update": &self.name, "updates": statements, "ordered": false }).await?;
         // After some errors, such as a step-down, the server skips the rest without listing them.

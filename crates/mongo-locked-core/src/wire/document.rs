@@ -77,16 +77,21 @@ pub fn date(time: ServerTime) -> DateTime {
 }
 
 pub fn parse(document: &Document) -> Result<LockRecord> {
+    parse_as("document", document, parse_lock)
+}
+
+/// Reads a document of ours, which a message calls `what`.
+pub(super) fn parse_as<T>(what: &str, document: &Document, parse: fn(Fields) -> Parsed<T>) -> Result<T> {
     match document.get("v").and_then(as_integer) {
-        Some(format) if format == i64::from(FORMAT) => parse_lock(Fields(document)).map_err(|field| {
-            Error::incompatible(format!("its document is damaged: `{field}` is missing or malformed"))
+        Some(format) if format == i64::from(FORMAT) => parse(Fields(document)).map_err(|field| {
+            Error::incompatible(format!("its {what} is damaged: `{field}` is missing or malformed"))
         }),
         Some(format) if format > FORMAT.into() => Err(Error::incompatible(format!(
-            "its document has format {format}, and this release of mongo-locked knows only {FORMAT}"
+            "its {what} has format {format}, and this release of mongo-locked knows only {FORMAT}"
         ))),
-        _ => Err(Error::incompatible(
-            "the collection has a document of that name that mongo-locked did not write",
-        )),
+        _ => Err(Error::incompatible(format!(
+            "the collection has a {what} of that name that mongo-locked did not write"
+        ))),
     }
 }
 
@@ -101,7 +106,7 @@ pub fn front(lock: &Document) -> Option<Front> {
 
 /// `None` for a ticket that is damaged, and so holds no place.
 pub fn ticket(ticket: &Document) -> Option<TicketRecord> {
-    let pid = ticket.get("pid").and_then(as_integer).and_then(|pid| pid.try_into().ok());
+    let pid = ticket.get("pid").and_then(as_u32);
     Some(TicketRecord {
         number: as_integer(ticket.get_document("_id").ok()?.get("ticket")?)?,
         renewed_at: time(ticket, "renewedAt")?,
@@ -111,31 +116,43 @@ pub fn ticket(ticket: &Document) -> Option<TicketRecord> {
 }
 
 /// The error is the path of the offending field.
-type Parsed<T> = Result<T, String>;
+pub(super) type Parsed<T> = Result<T, String>;
 
 fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
+    let mut left: Vec<_> = fields.0.get_array("left").into_iter().flatten().filter_map(as_text).collect();
+    left.dedup();
     Ok(LockRecord {
         token: fields.required("token", as_integer)?,
-        leases: fields.list("leases", parse_lease)?.ok_or("leases")?,
+        leases: weigh(fields.list("leases", parse_lease)?.ok_or("leases")?),
         previous: fields.object("previous", parse_previous)?,
         last: fields.object("last", parse_mark)?,
         barred: fields.list("barred", parse_bar)?.unwrap_or_default(),
         tickets: front(fields.0),
         // Every write replaces these four, so damage to them does no harm.
-        left: fields.0.get_array("left").into_iter().flatten().filter_map(as_text).collect(),
+        left,
         wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),
         written_at: time(fields.0, "writtenAt").unwrap_or_default(),
         purge_at: time(fields.0, "purgeAt").unwrap_or_default(),
     })
 }
 
+/// Makes one lease of the slots that repeat it. Every write treats those alike, since it finds them by id or by token.
+fn weigh(mut slots: Vec<LeaseRecord>) -> Vec<LeaseRecord> {
+    slots.dedup_by(|slot, lease| {
+        let is_repeat = slot.id == lease.id && slot.token == lease.token;
+        lease.weight += u32::from(is_repeat);
+        is_repeat
+    });
+    slots
+}
+
 fn parse_lease(fields: Fields) -> Parsed<LeaseRecord> {
-    let as_u32 = |value: &Bson| u32::try_from(as_integer(value)?).ok();
     Ok(LeaseRecord {
         id: fields.required("id", as_text)?,
         token: fields.required("token", as_integer)?,
         seq: fields.required("seq", as_integer)?,
         limit: fields.required("limit", |value| as_u32(value).filter(|n| (1..=CAPACITY).contains(n)))?,
+        weight: 1,
         holder: fields.required("holder", as_text)?,
         host: fields.required("host", as_text)?,
         pid: fields.required("pid", as_u32)?,
@@ -183,19 +200,23 @@ fn parse_bar(fields: Fields) -> Parsed<Bar> {
 }
 
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a Document);
+pub(super) struct Fields<'a>(&'a Document);
 
 impl<'a> Fields<'a> {
-    fn optional<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<Option<T>> {
+    pub fn optional<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<Option<T>> {
         self.0.get(key).map(|value| convert(value).ok_or_else(|| key.to_owned())).transpose()
     }
 
-    fn required<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<T> {
+    pub fn required<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<T> {
         self.optional(key, convert)?.ok_or_else(|| key.to_owned())
     }
 
-    fn object<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<T>> {
+    pub fn object<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<T>> {
         self.0.get(key).map(|value| nested(key, value, parse)).transpose()
+    }
+
+    pub fn values<T>(self, parse: fn(Fields) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.0.iter().map(|(key, value)| nested(key, value, parse)).collect()
     }
 
     fn list<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {
@@ -219,15 +240,19 @@ pub fn as_integer(value: &Bson) -> Option<i64> {
     (0..=MAX_INTEGER).contains(&integer).then_some(integer)
 }
 
-fn as_text(value: &Bson) -> Option<Arc<str>> {
+pub(super) fn as_u32(value: &Bson) -> Option<u32> {
+    as_integer(value)?.try_into().ok()
+}
+
+pub(super) fn as_text(value: &Bson) -> Option<Arc<str>> {
     value.as_str().map(Arc::from)
 }
 
-fn as_time(value: &Bson) -> Option<ServerTime> {
+pub(super) fn as_time(value: &Bson) -> Option<ServerTime> {
     value.as_datetime().map(|date| ServerTime(date.timestamp_millis()))
 }
 
-/// The document for a record that one join has made out of nothing.
+/// The document for a record that one join with a weight of 1 has made out of nothing.
 pub fn of_first_join(name: &str, record: &LockRecord) -> Document {
     let lease = |lease: &LeaseRecord| {
         let mut document = doc! {

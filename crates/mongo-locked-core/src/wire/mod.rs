@@ -3,6 +3,7 @@
 //! A [`Collection`] needs only a [`Server`], which sends one command. Its futures need no runtime, and they neither
 //! wait nor retry: the [`Client`](crate::Client) times out and repeats whole requests.
 
+mod attachments;
 mod batch;
 pub mod document;
 pub mod failure;
@@ -74,6 +75,10 @@ impl<S: Server> Collection<S> {
                 Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())
             }
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
+            Request::InspectWith(attachment, names) => {
+                Response::Snapshots(self.inspect_with(*attachment, names).await?)
+            }
+            Request::Save(saves) => Response::Saved(self.save(saves).await?),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
             Request::Probe(timeout) => {
                 // No lock has the empty name.

@@ -4,9 +4,10 @@
 
 use bson::{Bson, Document, bson, doc};
 
-use super::document::FORMAT;
+use super::document::{FORMAT, date};
 use super::strings;
-use crate::rules::change::{Change, Join, Renew, Revoke};
+use crate::rules::change::{Change, Join, Keeper, Renew, Revoke, Swap};
+use crate::rules::mark::Memory;
 use crate::rules::record::{
     BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
 };
@@ -25,13 +26,14 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     let mut stages = vec![start];
     stages.extend(change.revoke.as_ref().map(revoke));
     stages.push(drop_leases(change));
+    stages.extend(change.swaps.iter().map(|each| swap(each, change.seq)));
     stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
     stages.extend((!change.joins.is_empty()).then(|| join(&change.joins, change.seq)));
     stages.push(finish(change));
     stages
 }
 
-/// One join to a record without leases, or to none. Unlike the general write, it leaves bars that are due in place.
+/// One join with a weight of 1, to a record without leases or to none. Unlike the general write, it leaves bars that are due in place.
 pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
     let token = next_token(bson!({ "$ifNull": ["$token", 0] }), "$$NOW");
     let mut lease: Document =
@@ -67,7 +69,7 @@ pub(super) fn of_last_leave(ids: Vec<&str>) -> Vec<Document> {
 fn revoke(revoke: &Revoke) -> Document {
     let mut revoked = doc! { "at": NOW, "by": literal(&*revoke.by) };
     revoked.extend(revoke.note.as_deref().map(|note| ("note".to_owned(), literal(note))));
-    let granted = bson!({ "$in": [revoke.token, map(holders(), "$$this.token")] });
+    let granted = bson!({ "$in": [revoke.token, map(granted_slots(), "$$this.token")] });
     let fields = doc! {
         "lockedAt": { "$ifNull": ["$$this.lockedAt", { "$cond": [granted, NOW, "$$REMOVE"] }] },
         "revoked": { "$ifNull": ["$$this.revoked", revoked] },
@@ -109,9 +111,13 @@ fn drop_leases(change: &Change) -> Document {
     };
     if let Some((id, remember)) = change.success() {
         let started_at = bson!({ "$ifNull": ["$$lease.lockedAt", NOW] });
+        let until = match remember {
+            Memory::For(duration) => bson!({ "$add": [&started_at, millis(duration)] }),
+            Memory::Until(end) => date(end).into(),
+        };
         let mark = doc! {
             "holder": "$$lease.holder", "token": "$$lease.token", "startedAt": &started_at,
-            "finishedAt": NOW, "until": { "$add": [started_at, millis(remember)] },
+            "finishedAt": NOW, "until": until,
         };
         let succeeded = bson!({ "$and": [{ "$eq": ["$$this.id", literal(&**id)] }, good] });
         fields.insert("last", of_last_lease(succeeded, mark, "$last".into()));
@@ -129,6 +135,29 @@ fn bar_joins(change: &Change) -> Bson {
     let others = filter(current, bson!({ "$not": { "$in": ["$$this.id", &ids] } }));
     let added = map(ids, doc! { "id": "$$this", "until": { "$add": [NOW, millis(BAR_TERM)] } });
     bson!({ "$slice": [{ "$concatArrays": [others, added] }, -i64::from(CAPACITY)] })
+}
+
+fn swap(swap: &Swap, seq: i64) -> Document {
+    let is_meant = bson!({ "$and": [
+        { "$eq": [["$$this.id", "$$this.token"], literal(bson!([&*swap.from, swap.token]))] },
+        { "$not": "$$this.revoked" },
+        { "$not": { "$in": [literal(&*swap.to), "$barred.id"] } },
+    ] });
+    let keeper = match &swap.keeper {
+        Keeper::Handle { owner } => doc! { "owner": &**owner },
+        Keeper::Process { holder, host, pid } => {
+            doc! { "holder": &**holder, "host": &**host, "pid": i64::from(*pid) }
+        }
+    };
+    let swapped = bson!({ "$mergeObjects": [
+        { "$unsetField": { "field": "owner", "input": "$$this" } },
+        literal(keeper),
+        {
+            "id": literal(&*swap.to), "seq": seq, "lockedAt": { "$ifNull": ["$$this.lockedAt", NOW] },
+            "renewedAt": NOW, "expiresAt": { "$add": [NOW, millis(swap.term)] },
+        },
+    ] });
+    doc! { "$set": { "leases": map("$leases", bson!({ "$cond": [is_meant, swapped, "$$this"] })) } }
 }
 
 fn renew(renewals: &[Renew], seq: i64) -> Document {
@@ -154,7 +183,7 @@ fn join(joins: &[Join], seq: i64) -> Document {
     let request = |join: &Join| {
         doc! {
             "lease": identity(join, seq), "room": room_for(join.limit), "once": join.once,
-            "passes": join.passes_tickets(),
+            "passes": join.passes_tickets(), "weight": join.weight, "fitsAfter": join.limit.saturating_sub(join.weight),
             "term": millis(join.term), "waitingTerm": join.waiting_term.map(millis),
         }
     };
@@ -162,7 +191,7 @@ fn join(joins: &[Join], seq: i64) -> Document {
     let vars = doc! {
         "token": next_token("$$value.token".into(), NOW),
         "granted": { "$and": [
-            { "$lt": [&size, "$$this.lease.limit"] },
+            { "$lte": [&size, "$$this.fitsAfter"] },
             { "$setIsSubset": ["$$value.leases.limit", ["$$this.lease.limit"]] },
         ] },
     };
@@ -176,7 +205,12 @@ fn join(joins: &[Join], seq: i64) -> Document {
         "renewedAt": NOW,
         "expiresAt": { "$add": [NOW, { "$cond": ["$$granted", "$$this.term", "$$this.waitingTerm"] }] },
     }] };
-    let joined = doc! { "token": "$$token", "leases": { "$concatArrays": ["$$value.leases", [lease]] } };
+    let slots = if joins.iter().all(|join| join.weight == 1) {
+        bson!([lease])
+    } else {
+        bson!({ "$map": { "input": { "$range": [0, "$$this.weight"] }, "as": "slot", "in": lease } })
+    };
+    let joined = doc! { "token": "$$token", "leases": { "$concatArrays": ["$$value.leases", slots] } };
     let has_room = bson!({ "$lt": [size, "$$this.room"] });
     let outcome = match joins.iter().find(|join| join.waiting_term.is_some()) {
         None => bson!({ "$cond": [{ "$and": ["$$granted", has_room] }, joined, "$$value"] }),
@@ -218,7 +252,7 @@ fn has_few_clients(condition: Bson, most: usize, id: &str) -> Bson {
 
 fn finish(change: &Change) -> Document {
     let succeeded = change.success().is_some();
-    let with_news = if succeeded { "$leases".into() } else { holders() };
+    let with_news = if succeeded { "$leases".into() } else { granted_slots() };
     let end = bson!({ "$cond": [{ "$or": [succeeded, "$previous", "$last", "$$this.revoked"] }, "? ", " "] });
     let wake = bson!({ "$reduce": {
         "input": filter(with_news, bson!({ "$not": "$$this.lockedAt" })),
@@ -239,7 +273,7 @@ fn purge_time(last_report: Bson, now: &str) -> Bson {
     bson!({ "$max": [{ "$add": [last_report, millis(REPORT_LINGER)] }, { "$add": [others, millis(LINGER)] }] })
 }
 
-fn holders() -> Bson {
+fn granted_slots() -> Bson {
     let differs = map("$leases", bson!({ "$ne": ["$$this.limit", "$$limit"] }));
     let alike = bson!({ "$indexOfArray": [{ "$concatArrays": [differs, [true]] }, true] });
     bson!({ "$let": {

@@ -50,24 +50,29 @@ impl<S: Server> Collection<S> {
         self.snapshots(range, limit).await
     }
 
-    async fn snapshots(&self, names: Document, limit: u32) -> Result<Vec<Snapshot>, Failure> {
+    /// The first documents whose `_id` meets the condition, each with the server's time as `readAt`.
+    pub(super) async fn read_with_time(&self, ids: Document, limit: u32) -> Result<Vec<Document>, Failure> {
         let command = doc! {
             "aggregate": &self.name,
             "pipeline": [
-                { "$match": { "_id": names } },
+                { "$match": { "_id": ids } },
                 { "$sort": { "_id": 1 } },
                 { "$limit": limit },
                 { "$set": { "readAt": "$$NOW" } },
             ],
             "cursor": { "batchSize": limit.saturating_add(1) },
         };
+        self.committed(command, None).await
+    }
+
+    async fn snapshots(&self, names: Document, limit: u32) -> Result<Vec<Snapshot>, Failure> {
         let snapshot = |document: &Document| {
             let (name, now) = (document::name(document)?, document::time(document, "readAt")?);
             let record = document::parse(document).map_err(|error| error.about(&name));
             Some(Snapshot::new(name, now, record))
         };
         let mut snapshots: Vec<_> =
-            self.committed(command, None).await?.iter().filter_map(snapshot).collect();
+            self.read_with_time(names, limit).await?.iter().filter_map(snapshot).collect();
         for snapshot in &mut snapshots {
             if let Some(selection) = snapshot.live_tickets() {
                 snapshot.tickets = self.tickets(&snapshot.name, &selection).await?;

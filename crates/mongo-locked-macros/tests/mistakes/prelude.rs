@@ -16,14 +16,18 @@ mod stand_in {
         use std::time::Duration;
 
         use crate::Error;
-        pub(crate) use crate::probes::{self, Luggage, Returns};
+        pub(crate) use crate::probes::{self, Failure, Luggage, Returns};
 
         #[derive(Default)]
         pub struct Call {
             pub name: String,
             pub ttl: Option<Duration>,
+            pub job: JobOptions,
             pub cancel_on_loss: bool,
         }
+
+        #[derive(Default)]
+        pub struct JobOptions {}
 
         impl Call {
             pub fn body<B, F: FnOnce(()) -> B>(body: F) -> F {
@@ -34,13 +38,13 @@ mod stand_in {
                 self,
                 _: Returns<T>,
                 _: impl FnOnce(()) -> F,
-                _: fn(&T) -> bool,
+                _: Failure<T>,
                 _: Luggage<T, Packed>,
             ) -> Result<T, Error> {
                 Err(Error)
             }
 
-            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: fn(&T) -> bool) -> Result<T, Error> {
+            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: &Failure<T>) -> Result<T, Error> {
                 Err(Error)
             }
         }

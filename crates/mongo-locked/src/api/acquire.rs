@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use super::lease::Lease;
 use super::request::{Ending, LockRequest};
 use super::turn::Turn;
-use crate::recipes::several::take_all;
+use crate::recipes::several::{Taken, take_all};
 use crate::sync::block_on;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 
@@ -27,9 +27,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let turn = self.take(Ending::Run).await?;
-        let lease = turn.lease();
-        turn.run(async move { body(lease).await }).await
+        self.take(Ending::Run).await?.run_with(body).await
     }
 
     /// The blocking form of [`run`](Self::run).
@@ -116,7 +114,7 @@ impl LockRequest<Vec<String>> {
     {
         let turn = self.take(Ending::Run).await?;
         let leases = turn.leases();
-        turn.run(async move { body(leases).await }).await
+        turn.run(async move { body(leases).await }, |_| None).await
     }
 
     /// The blocking form of `run`.
@@ -137,8 +135,10 @@ impl LockRequest<Vec<String>> {
     }
 
     fn take(self, ending: Ending) -> impl Future<Output = Result<Turn>> {
-        take_all(self, ending)
-            .map(|turn| turn?.ok_or_else(|| Error::invalid("every and remember are only for once")))
+        take_all(self, ending).map(|taken| match taken? {
+            Taken::Lock(turn) => Ok(turn),
+            Taken::Marked(_) => Err(Error::invalid("every and remember are only for once")),
+        })
     }
 }
 

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
-use self::probes::Luggage;
 pub use self::probes::Returns;
+use self::probes::{Failure, Luggage};
+use super::job::JobOptions;
 use super::lease::Lease;
 use super::locks::Locks;
 use super::request::LockRequest;
 use super::turn::Turn;
+use crate::recipes::once::Begun;
 use crate::sync::block_on;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 
@@ -26,8 +28,9 @@ pub struct Call {
     pub ttl: Option<Duration>,
     pub wait: Duration,
     pub max_hold: Option<Duration>,
-    pub every: Option<Duration>,
+    pub job: JobOptions,
     pub limit: Option<u32>,
+    pub weight: Option<u32>,
     pub shared: bool,
     pub reentrant: bool,
     pub reentrant_wait: bool,
@@ -47,7 +50,7 @@ impl Call {
         self,
         _: Returns<T>,
         body: impl FnOnce(Lease) -> F,
-        succeeded: fn(&T) -> bool,
+        failure: Failure<T>,
         luggage: Luggage<T, Packed>,
     ) -> Result<T> {
         let cancel_on_loss = self.cancel_on_loss;
@@ -61,7 +64,7 @@ impl Call {
                 let body = pin!(turn.enclose(body));
                 if cancel_on_loss {
                     // The loss is polled first, so that a body never resumes once it is known.
-                    match select(pin!(turn.lost()), body).await {
+                    match select(Box::pin(turn.cancelled()), body).await {
                         Either::Left((error, _)) => Err(error),
                         Either::Right((value, _)) => Ok(value),
                     }
@@ -70,7 +73,7 @@ impl Call {
                 }
             };
             mem::forget(on_panic);
-            let release = turn.finish(ending.as_ref().is_ok_and(succeeded));
+            let release = finish(turn, ending.as_ref().ok(), &failure);
             match ending.map(luggage.pack) {
                 Ok(Ok(packed)) => (Ok(packed), release),
                 Ok(Err(value)) => return block_on(release).map(|()| value),
@@ -86,13 +89,13 @@ impl Call {
         self,
         _: Returns<T>,
         body: impl FnOnce(Lease) -> T,
-        succeeded: fn(&T) -> bool,
+        failure: &Failure<T>,
     ) -> Result<T> {
         let turn = block_on(self.begin())?;
         let on_panic = ReleaseOnPanic(&turn);
         let value = turn.enclose_blocking(|| body(turn.lease()));
         mem::forget(on_panic);
-        block_on(turn.finish(succeeded(&value))).map(|()| value)
+        block_on(finish(turn, Some(&value), failure)).map(|()| value)
     }
 
     async fn begin(self) -> Result<Turn> {
@@ -104,6 +107,7 @@ impl Call {
         request = self.ttl.into_iter().fold(request, LockRequest::ttl);
         request = self.max_hold.into_iter().fold(request, LockRequest::max_hold);
         request = self.limit.into_iter().fold(request, LockRequest::limit);
+        request = self.weight.into_iter().fold(request, LockRequest::weight);
         if self.shared {
             request = request.shared();
         }
@@ -113,11 +117,27 @@ impl Call {
         if self.reentrant_wait {
             request = request.reentrant_wait();
         }
-        let Some(period) = self.every else { return request.begin().await };
+        if !self.job.runs_once() {
+            return request.job(self.job).begin().await;
+        }
         let name = request.names.clone();
-        let turn = request.every(period).begin_once().await?;
-        turn.ok_or_else(|| Error::new(ErrorKind::Busy, "the job has already run for this tick").about(&name))
+        match request.job(self.job).begin_once().await? {
+            Begun::Turn(turn) => Ok(turn),
+            Begun::Done(_) => {
+                Err(Error::new(ErrorKind::Busy, "the job has already run for this tick").about(&name))
+            }
+        }
     }
+}
+
+/// A body that was cancelled has no `value`.
+fn finish<T>(
+    turn: Turn,
+    value: Option<&T>,
+    failure: &Failure<T>,
+) -> impl Future<Output = Result<()>> + use<T> {
+    let error = value.filter(|_| turn.is_recorded()).and_then(failure.message);
+    turn.failing(error).finish(value.is_some_and(failure.is_absent))
 }
 
 /// A panic is often the end of the process, which would cut off a release that had only been started.

@@ -1,4 +1,4 @@
-//! Fixed leases: one attempt and no renewal, under a holder's name.
+//! Fixed leases: no renewal, and under a holder's name.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::builder::random_id;
 use super::locks::Locks;
-use super::request::Ending;
+use super::reentry::{admit, reenter};
+use super::request::{Ending, LockRequest};
 use crate::engine::mismatch;
 use crate::recipes::status::status;
 use crate::sync::block_on;
 use mongo_locked_core::call::{Answer, LeaseKind, Operation, Terms};
-use mongo_locked_core::error::{ErrorKind, Result};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits;
 use mongo_locked_core::rules::record::Name;
 
@@ -39,7 +40,8 @@ pub enum LockStatus {
 
 impl Locks {
     /// Tries once to take `name` for `ttl`. The lease is not renewed, is not re-entrant, and stays when the
-    /// process exits. For work that runs in this process, prefer [`lock`](Self::lock).
+    /// process exits. For work that runs in this process, prefer [`lock`](Self::lock). To wait for a fixed lease, use
+    /// [`LockRequest::acquire_lock`].
     ///
     /// ```
     /// # use std::time::Duration;
@@ -59,14 +61,7 @@ impl Locks {
     ///
     /// Dropping the future undoes the attempt.
     pub async fn acquire_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
-        let holder = holder.into();
-        let terms =
-            self.lock(name).ttl(ttl).holder(holder.to_string()).options.terms(Ending::TryAcquire, self)?;
-        let (name, owner) = (checked_name(name)?, holder.owner()?);
-        match self.0.engine.acquire(name, Terms { kind: LeaseKind::Fixed { owner }, ..terms }).await {
-            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
-            acquired => acquired.map(|_| true),
-        }
+        self.lock(name).ttl(ttl).acquire_lock(holder).await
     }
 
     /// Releases the fixed lease that `holder` has on `name`, and returns whether it still had one. A client
@@ -86,7 +81,7 @@ impl Locks {
     ///
     /// A bad argument or a failure of MongoDB.
     pub async fn extend_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
-        limits::check_duration("ttl", ttl, limits::TTL)?;
+        limits::check_ttl(ttl)?;
         self.operate(&checked_name(name)?, Operation::Extend { owner: holder.into().owner()?, ttl }).await
     }
 
@@ -136,7 +131,62 @@ impl Locks {
     }
 }
 
-pub(super) fn checked_name(name: &str) -> Result<Name> {
+impl LockRequest {
+    /// As [`Locks::acquire_lock`], with this request's [`ttl`](Self::ttl) and [`wait`](Self::wait). The TTL counts from
+    /// the grant.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let request = locks.lock("deploy").ttl(Duration::from_secs(600)).wait(Duration::from_secs(60));
+    /// assert!(request.acquire_lock("pipeline-7").await?);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any other option, a bad argument, a wait inside a body that holds this lock, or a failure of MongoDB. `false`
+    /// always means that the lock stayed busy.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the queue, and undoes a grant that was on its way.
+    pub async fn acquire_lock(self, holder: impl Into<Holder>) -> Result<bool> {
+        self.acquire_fixed(holder.into(), false).await
+    }
+
+    /// The blocking form of [`acquire_lock`](Self::acquire_lock).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn acquire_lock_blocking(self, holder: impl Into<Holder>) -> Result<bool> {
+        block_on(self.acquire_lock(holder))
+    }
+
+    /// If the lease `has_end_date`, its TTL counts from the call, and the wait ends in time for that.
+    #[doc(hidden)]
+    pub async fn acquire_fixed(self, holder: Holder, has_end_date: bool) -> Result<bool> {
+        let Self { locks, names: name, options } = self.holder(holder.to_string());
+        let mut terms = options.terms(Ending::TryAcquire, &locks)?;
+        if options.has_mode() || terms.max_hold != Duration::MAX {
+            return Err(Error::invalid("a fixed lease takes no options but ttl and wait"));
+        }
+        if has_end_date {
+            terms.wait = terms.wait.min(terms.ttl.saturating_sub(*limits::TTL.start()));
+        }
+        let (name, kind) = (checked_name(&name)?, LeaseKind::Fixed { owner: holder.owner()?, has_end_date });
+        let _under_way = admit(&locks, &name, &options)?;
+        if !terms.wait.is_zero() {
+            // It shares nothing, but must not wait for the body that it is inside.
+            reenter(&locks, &name, &terms, &options)?;
+        }
+        match locks.0.engine.acquire(name, Terms { kind, ..terms }).await {
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
+            acquired => acquired.map(|_| true),
+        }
+    }
+}
+
+pub(crate) fn checked_name(name: &str) -> Result<Name> {
     limits::check_text("name", name).map(|()| name.into())
 }
 

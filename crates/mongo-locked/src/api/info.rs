@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use mongo_locked_core::error::{LossReason, Result};
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::record::{LeaseRecord, MarkRecord, PreviousRecord, SHARED};
+use mongo_locked_core::rules::time::ServerTime;
 
 use crate::engine::HOST;
 
@@ -19,7 +20,7 @@ pub struct LockInfo {
     /// When it was read.
     #[serde(serialize_with = "rfc3339")]
     pub now: SystemTime,
-    /// The granted leases. One that expired before `now` is dead, and stays until the next write drops it.
+    /// The granted leases. One that has [`expired`](LeaseInfo::expired) is dead, and stays until the next write drops it.
     pub holders: Vec<LeaseInfo>,
     /// The leases in the queue, in order. A client with many callers waiting shows only its first few.
     pub waiters: Vec<LeaseInfo>,
@@ -40,6 +41,7 @@ pub struct LockInfo {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are facts about a lease, and not its states")]
 pub struct LeaseInfo {
     /// Its label.
     pub holder: String,
@@ -62,6 +64,12 @@ pub struct LeaseInfo {
     pub shared: bool,
     /// The [`limit`](crate::LockRequest::limit) that it gave, which is 1 for a mutex. A shared lease has none.
     pub limit: Option<u32>,
+    /// How much of that limit it takes: its [`weight`](crate::LockRequest::weight).
+    pub weight: u32,
+    /// Whether it had expired when it was read, and so blocks nobody.
+    pub expired: bool,
+    /// Whether it is [detached](crate::Lease::detach), and waits to be resumed.
+    pub detached: bool,
     /// Whether it is a [fixed lease](crate::Locks::acquire_lock), which does not renew.
     pub fixed: bool,
     /// Set if it has been revoked and has not yet let go.
@@ -121,13 +129,13 @@ pub struct Mark {
 }
 
 impl LockInfo {
-    pub(super) fn new(Snapshot { name, now, record, tickets }: Snapshot) -> Result<Self> {
-        let record = record?;
+    pub(crate) fn new(Snapshot { name, now, record, tickets, .. }: Snapshot) -> Result<Self> {
+        let (record, info) = (record?, |lease| LeaseInfo::new(lease, now));
         Ok(Self {
             name: name.to_string(),
             now: now.into(),
-            holders: record.holders().iter().map(LeaseInfo::new).collect(),
-            waiters: record.waiters().iter().map(LeaseInfo::new).collect(),
+            holders: record.holders().iter().map(info).collect(),
+            waiters: record.waiters().iter().map(info).collect(),
             previous: record.previous.as_ref().map(Previous::new),
             last: record.last.as_ref().map(Mark::new),
             queued: tickets.len(),
@@ -139,7 +147,7 @@ impl LockInfo {
 }
 
 impl LeaseInfo {
-    fn new(lease: &LeaseRecord) -> Self {
+    fn new(lease: &LeaseRecord, now: ServerTime) -> Self {
         Self {
             holder: lease.holder.to_string(),
             host: lease.host.to_string(),
@@ -150,7 +158,10 @@ impl LeaseInfo {
             expires_at: lease.expires_at.into(),
             shared: lease.limit == SHARED,
             limit: (lease.limit != SHARED).then_some(lease.limit),
-            fixed: lease.owner.is_some(),
+            weight: lease.weight,
+            expired: lease.expires_at <= now,
+            detached: lease.is_detached(),
+            fixed: lease.owner.is_some() && !lease.is_detached(),
             revoked: lease.revoked.as_ref().map(|revoked| Revocation {
                 at: revoked.at.into(),
                 by: revoked.by.to_string(),
@@ -185,12 +196,15 @@ impl Mark {
     }
 }
 
-fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&humantime::format_rfc3339_millis(*time))
 }
 
 #[expect(clippy::ref_option, reason = "serde passes the field by reference")]
-fn optional_rfc3339<S: Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn optional_rfc3339<S: Serializer>(
+    time: &Option<SystemTime>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     match time {
         Some(time) => rfc3339(time, serializer),
         None => serializer.serialize_none(),

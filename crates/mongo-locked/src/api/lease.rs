@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::Either;
 
 use super::info::Previous;
 use super::locks::Locks;
 use super::share::{Role, Share};
+use crate::engine::Engine;
 use crate::engine::hold::Hold;
 use crate::sync::block_on;
 use mongo_locked_core::error::{LossReason, Result};
+use mongo_locked_core::rules::mark::Memory;
+use mongo_locked_core::rules::time::ServerTime;
 
 /// A granted lock, renewed in the background for as long as this value lives.
 ///
@@ -55,8 +58,20 @@ impl Lease {
         self.hold().previous.as_deref().map(Previous::new)
     }
 
-    /// Waits until the work under this lease should stop: the lease is lost or released, or the client is
-    /// [closing](Locks::close). The future does not keep the lease alive.
+    /// The tick that this run is for, if its job has a [`cron`](crate::LockRequest::cron).
+    #[must_use]
+    pub fn tick(&self) -> Option<SystemTime> {
+        self.share.grant.attempt.get().map(|(tick, _)| (*tick).into())
+    }
+
+    /// Which attempt at its [`tick`](Self::tick) this run is, from 1. Without a tick it is 1.
+    #[must_use]
+    pub fn attempt(&self) -> u32 {
+        self.share.grant.attempt.get().map_or(1, |(_, attempt)| *attempt)
+    }
+
+    /// Waits until the work under this lease should stop: the lease is lost or released, the client is
+    /// [closing](Locks::close), or its [`Election`](crate::Election) is stopping. The future does not keep the lease alive.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -130,6 +145,12 @@ impl Lease {
         was_held
     }
 
+    /// Gives back a grant that its caller never got to use. One that was resumed is detached again.
+    #[doc(hidden)]
+    pub fn cancel(&self) {
+        drop(self.share.hand_over(|| self.share.grant.guard.cancel(self.hold())));
+    }
+
     /// How long the work under a lost lease has to stop before the lock may pass on.
     #[doc(hidden)]
     #[must_use]
@@ -137,15 +158,36 @@ impl Lease {
         self.hold().time_to_stop()
     }
 
+    /// Whether the client has closed. If not, it is an election that has signalled this lease with `Closed`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn is_client_closed(&self) -> bool {
+        self.engine().is_closed()
+    }
+
     /// Whether no other lease can hold together with this one.
     #[doc(hidden)]
     #[must_use]
     pub fn is_exclusive(&self) -> bool {
-        self.share.grant.limit == 1
+        self.hold().limit == 1
     }
 
     pub(crate) fn hold(&self) -> &Hold {
         &self.share.grant.hold
+    }
+
+    /// As [`lost`](Self::lost), which the client's closing is not.
+    pub(crate) fn ended(&self) -> impl Future<Output = LossReason> + Send + use<> {
+        let hold = self.share.grant.hold.clone();
+        async move { hold.ended(false).await }
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.share.grant.locks.0.engine
+    }
+
+    pub(crate) fn set_attempt(&self, tick: ServerTime, attempt: u32) {
+        self.share.grant.attempt.get_or_init(|| (tick, attempt));
     }
 
     /// Starts a `max_hold` that was deferred. A re-entrant share has no say in that of its lease.
@@ -160,13 +202,13 @@ impl Lease {
     }
 
     /// Whether a body that has this lease would wait for itself if it asked `locks` for `name`.
-    pub(super) fn blocks(&self, locks: &Locks, name: &str) -> bool {
+    pub(crate) fn blocks(&self, locks: &Locks, name: &str) -> bool {
         Arc::ptr_eq(&self.share.grant.locks.0, &locks.0) && self.name() == name && !self.share.has_ended()
     }
 
     pub(super) fn end(
         &self,
-        remember: Option<Duration>,
+        remember: Option<Memory>,
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         self.share.end(remember, patience)

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 use super::builder::Builder;
+use super::close::Close;
 use super::request::LockRequest;
 use crate::engine::Engine;
 use crate::engine::telemetry::Pending;
@@ -144,13 +145,15 @@ impl Locks {
     /// Waiters and new calls get [`Closed`](crate::ErrorKind::Closed). Running bodies are told through
     /// [`Lease::lost`](crate::Lease::lost) but keep their locks, and the future ends once they have ended and
     /// released; a body that awaits it therefore waits for itself. Bare leases are lost and stop renewing.
-    /// Fixed leases stay.
+    /// Fixed and detached leases stay.
+    ///
+    /// This cancels no body and has no time limit. For those, use [`close_with`](Self::close_with).
     ///
     /// # Cancel safety
     ///
     /// Closing goes on if the future is dropped.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.0.engine.close()
+        self.close_with(Close::new().without_cancelling())
     }
 
     /// The blocking form of [`close`](Self::close).

@@ -11,6 +11,7 @@ use super::fixed::checked_name;
 use super::info::LockInfo;
 use super::locks::Locks;
 use crate::engine::mismatch;
+use crate::recipes::forget::reopen_tick;
 use crate::recipes::status;
 use crate::sync::block_on;
 use mongo_locked_core::call::{Answer, Operation, Query};
@@ -100,7 +101,14 @@ impl Locks {
     pub async fn revoke(&self, name: &str, Revoke { token, now, note }: Revoke) -> Result<bool> {
         note.iter().try_for_each(|note| limits::check_text("note", note))?;
         let revoke = change::Revoke { token, now, by: self.0.holder.clone(), note: note.map(Into::into) };
-        self.operate(&checked_name(name)?, Operation::Revoke(revoke)).await
+        let name = checked_name(name)?;
+        let was_there = self.operate(&name, Operation::Revoke(revoke)).await?;
+        if was_there && let Err(error) = reopen_tick(self, &name, token).await {
+            self.0
+                .engine
+                .warn(format!("if the token was that of a tick's success, that tick is still done: {error}"));
+        }
+        Ok(was_there)
     }
 
     /// The blocking form of [`revoke`](Self::revoke).

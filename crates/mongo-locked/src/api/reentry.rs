@@ -1,7 +1,7 @@
 //! Taking one lock, from the queue or from a body that holds it already.
 
-use futures_util::future::{Either, TryFutureExt, ready};
-use mongo_locked_core::call::{LeaseKind, Terms};
+use futures_util::future::{Either, FutureExt, ready};
+use mongo_locked_core::call::{Answer, LeaseKind, Terms};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 
 use super::lease::Lease;
@@ -9,29 +9,40 @@ use super::locks::Locks;
 use super::request::{Options, Reentry};
 use super::scope::Scope;
 use super::share::{Role, Share};
-use crate::engine::Acquired;
+use crate::engine::closing::UnderWay;
+use crate::engine::{Acquired, mismatch};
+use crate::recipes::several::Taken;
 
-/// Starts at the call. `None` means that a mark covers the caller.
+/// Starts at the call.
 pub(crate) fn take<'a>(
     locks: &'a Locks,
     name: &str,
     terms: Terms,
     options: &Options,
-) -> impl Future<Output = Result<Option<Lease>>> + use<'a> {
+) -> impl Future<Output = Result<Taken<Lease>>> + use<'a> {
     if let Some(share) = reenter(locks, name, &terms, options).transpose() {
-        return Either::Left(ready(share.map(|share| Some(Lease::new(share)))));
+        return Either::Left(ready(share.map(|share| Taken::Lock(Lease::new(share)))));
     }
-    let (limit, role) = (terms.limit, if terms.yields_to_mark { Role::Job } else { Role::Keeper });
-    Either::Right(locks.0.engine.acquire(name.into(), terms).map_ok(move |acquired| match acquired {
+    let role = if terms.yields_to.is_some() { Role::Job } else { Role::Keeper };
+    Either::Right(locks.0.engine.acquire(name.into(), terms).map(move |acquired| match acquired? {
         Acquired::Lease(guard, hold) => {
-            Some(Lease::new(Share::first(locks.clone(), guard, hold, limit, role)))
+            Ok(Taken::Lock(Lease::new(Share::first(locks.clone(), guard, hold, role))))
         }
-        Acquired::Fixed | Acquired::Marked => None,
+        Acquired::Marked(token) => Ok(Taken::Marked(token)),
+        Acquired::Fixed => Err(mismatch(&Answer::Done(true))),
     }))
 }
 
+/// Lets a call begin, unless the client is closing and the call is no part of one of its running bodies.
+pub(crate) fn admit(locks: &Locks, name: &str, options: &Options) -> Result<UnderWay> {
+    let is_running = |lease: &Lease| lease.blocks(locks, lease.name());
+    let is_inside =
+        || options.enclosing.iter().any(|lease| is_running(lease)) || Scope::find(is_running).is_some();
+    locks.0.engine.admit(name, is_inside)
+}
+
 /// A share in the lease of the innermost body that holds this lock, or `None` if the caller must queue.
-fn reenter(locks: &Locks, name: &str, terms: &Terms, options: &Options) -> Result<Option<Share>> {
+pub(super) fn reenter(locks: &Locks, name: &str, terms: &Terms, options: &Options) -> Result<Option<Share>> {
     const INSIDE: &str = "the caller is inside a body that holds it, or has inherited that body's context through \
         a queue, a pool, a listener or a timer. If this call is part of that body's work, use reentrant to share \
         the lease. If it is not, use reentrant: 'wait' (reentrant_wait in Rust) or outside, and it will queue";
@@ -44,8 +55,11 @@ fn reenter(locks: &Locks, name: &str, terms: &Terms, options: &Options) -> Resul
         return reentered(INSIDE);
     }
     outer.hold().verdict()?;
-    if !outer.is_exclusive() && outer.share().grant.limit != terms.limit {
+    if !outer.is_exclusive() && outer.hold().limit != terms.limit {
         return reentered("the caller holds it with others, and cannot change how it is shared");
+    }
+    if !outer.is_exclusive() && outer.hold().weight < terms.weight {
+        return reentered("the caller holds it with a lower weight, which it cannot raise");
     }
     Ok(outer.share().another(if terms.kind == LeaseKind::Body { Role::Keeper } else { Role::Guest }))
 }

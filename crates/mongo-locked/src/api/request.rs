@@ -1,13 +1,15 @@
 //! The options of a request, and their validation.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use super::job::JobOptions;
 use super::lease::Lease;
 use super::locks::Locks;
 use mongo_locked_core::call::{LeaseKind, Terms};
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::limits::{self, DEFAULT_TTL};
+use mongo_locked_core::rules::mark::{Memory, Yield};
 use mongo_locked_core::rules::record::SHARED;
 
 /// A request for a lock, made by [`Locks::lock`], or for several, made by [`Locks::lock_all`].
@@ -38,9 +40,12 @@ pub(crate) struct Options {
     max_hold: Option<Duration>,
     shared: bool,
     limit: Option<u32>,
+    weight: Option<u32>,
     holder: Option<String>,
-    every: Option<Duration>,
-    remember: Option<Duration>,
+    /// Boxed, since most calls have none of these and very many may wait.
+    job: Option<Box<JobOptions>>,
+    /// The marks that the caller yields to and the one that its success leaves, once its recipe has worked them out.
+    pub marks: Option<(Yield, Memory)>,
     pub reentry: Reentry,
     /// Innermost last.
     pub enclosing: Vec<Arc<Lease>>,
@@ -62,6 +67,18 @@ pub(crate) enum Ending {
     TryAcquire,
     Run,
     Once,
+    Schedule,
+    Elect,
+}
+
+impl Ending {
+    pub fn has_body(self) -> bool {
+        !matches!(self, Self::Acquire | Self::TryAcquire)
+    }
+
+    pub fn is_job(self) -> bool {
+        matches!(self, Self::Once | Self::Schedule)
+    }
 }
 
 impl<Names> LockRequest<Names> {
@@ -108,6 +125,13 @@ impl<Names> LockRequest<Names> {
         self
     }
 
+    /// Takes this many of a semaphore's [`limit`](Self::limit), all or nothing. Callers are served in order of arrival,
+    /// so light ones never pass a heavy one. By default it is 1.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.options.weight = Some(weight);
+        self
+    }
+
     /// Inside a body that already holds this lock, shares its lease instead of failing with
     /// [`Reentered`](crate::ErrorKind::Reentered).
     ///
@@ -132,6 +156,23 @@ impl<Names> LockRequest<Names> {
         self
     }
 
+    /// For `once`: runs the job whatever is marked, and leaves the mark alone. It still takes the lock.
+    pub fn force(mut self) -> Self {
+        self.options.job_mut().force = true;
+        self
+    }
+
+    /// Sets all the options of a job, without changing the request's type.
+    #[doc(hidden)]
+    pub fn job(mut self, job: JobOptions) -> Self {
+        self.options.job = (job != JobOptions::default()).then(|| Box::new(job));
+        self
+    }
+
+    pub(crate) fn renamed<Other>(self, rename: impl FnOnce(Names) -> Other) -> LockRequest<Other> {
+        LockRequest { locks: self.locks, names: rename(self.names), options: self.options }
+    }
+
     /// Says that the caller is inside the body of `lease`, where that cannot be seen from Rust.
     #[doc(hidden)]
     pub fn inside(mut self, lease: &Lease) -> Self {
@@ -142,71 +183,86 @@ impl<Names> LockRequest<Names> {
 
 impl LockRequest {
     /// For [`once`](Self::once): the period of the caller's schedule. A success is remembered for half of
-    /// it, so no tick is doubled or missed while the callers fire within that half.
+    /// it, so no tick is doubled or missed while the callers fire within that half. Where they may not, or a late
+    /// run must not count for the next tick, use [`cron`](Self::cron).
     pub fn every(mut self, period: Duration) -> Self {
-        self.options.every = Some(period);
+        self.options.job_mut().every = Some(period);
         self
     }
 
     /// For [`once`](Self::once): how long after its start a success keeps the job from running again.
     pub fn remember(mut self, remember: Duration) -> Self {
-        self.options.remember = Some(remember);
+        self.options.job_mut().remember = Some(remember);
         self
     }
 
     /// One name is the simplest case of several.
     pub(crate) fn into_list(self) -> LockRequest<Vec<String>> {
-        LockRequest { locks: self.locks, names: vec![self.names], options: self.options }
+        self.renamed(|name| vec![name])
     }
 }
 
 impl Options {
     pub fn terms(&self, ending: Ending, locks: &Locks) -> Result<Terms> {
         let (ttl, max_hold) = (self.ttl.unwrap_or(DEFAULT_TTL), self.max_hold.unwrap_or(Duration::MAX));
-        limits::check_duration("ttl", ttl, limits::TTL)?;
+        limits::check_ttl(ttl)?;
         limits::check_duration("max hold", max_hold, limits::MAX_HOLD)?;
         self.limit.into_iter().try_for_each(limits::check_limit)?;
         self.holder.iter().try_for_each(|holder| limits::check_text("holder", holder))?;
-        self.every.into_iter().try_for_each(|every| limits::check_duration("every", every, limits::MARK))?;
-        self.remember
-            .into_iter()
-            .try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
+        self.job().check(ending)?;
         if let Some(conflict) = self.conflict(ending) {
             return Err(Error::invalid(conflict));
         }
-        let waits = matches!(ending, Ending::Acquire | Ending::Run);
+        let weight = self.weight.unwrap_or(1);
+        limits::check_weight(weight, self.limit.unwrap_or(1))?;
+        let waits = matches!(ending, Ending::Acquire | Ending::Run | Ending::Elect);
         Ok(Terms {
             ttl,
             wait: self.wait.unwrap_or(if waits { Duration::MAX } else { Duration::ZERO }),
             max_hold,
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
-            holder: self.holder.as_deref().map_or_else(|| locks.0.holder.clone(), Into::into),
-            yields_to_mark: ending == Ending::Once,
-            kind: if matches!(ending, Ending::Run | Ending::Once) {
-                LeaseKind::Body
-            } else {
-                LeaseKind::Bare
-            },
+            weight,
+            holder: self.holder(locks),
+            yields_to: self.marks.map(|(yields_to, _)| yields_to),
+            kind: if ending.has_body() { LeaseKind::Body } else { LeaseKind::Bare },
         })
     }
 
-    /// How long a success of `once` is remembered.
-    pub fn memory(&self) -> Option<Duration> {
-        self.remember.or(self.every.map(|period| period / 2))
+    /// For a call that tries once unless it is given a `wait`.
+    pub fn try_by_default(&mut self) {
+        self.wait.get_or_insert_default();
+    }
+
+    /// Whether it says how the lock is to be shared.
+    pub fn has_mode(&self) -> bool {
+        self.shared || self.limit.is_some() || self.weight.is_some() || self.reentry == Reentry::Share
+    }
+
+    pub fn holder(&self, locks: &Locks) -> Arc<str> {
+        self.holder.as_deref().map_or_else(|| locks.0.holder.clone(), Into::into)
+    }
+
+    pub fn job(&self) -> &JobOptions {
+        static NONE: LazyLock<JobOptions> = LazyLock::new(JobOptions::default);
+        self.job.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn job_mut(&mut self) -> &mut JobOptions {
+        self.job.get_or_insert_default()
     }
 
     fn conflict(&self, ending: Ending) -> Option<&'static str> {
-        let once = ending == Ending::Once;
+        let (once, elect) = (ending.is_job(), ending == Ending::Elect);
         let conflicts = [
             (self.shared && self.limit.is_some(), "shared and limit cannot be used together"),
-            (self.every.is_some() && self.remember.is_some(), "every and remember cannot be used together"),
-            (!once && self.memory().is_some(), "every and remember are only for once"),
-            (once && self.memory().is_none(), "once needs every or remember"),
             (
                 once && (self.shared || self.limit > Some(1)),
                 "once runs alone, so it takes neither shared nor limit",
             ),
+            (self.shared && self.weight.is_some(), "shared and weight cannot be used together"),
+            (elect && self.wait.is_some(), "elect waits for as long as it takes, so it takes no wait"),
+            (elect && self.reentry == Reentry::Share, "elect cannot be reentrant"),
             (once && self.reentry == Reentry::Share, "once cannot be reentrant"),
         ];
         conflicts.into_iter().find_map(|(applies, message)| applies.then_some(message))

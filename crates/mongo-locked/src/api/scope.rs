@@ -12,7 +12,7 @@ tokio::task_local! {
 }
 
 #[derive(Default)]
-pub(super) struct Scope {
+pub(crate) struct Scope {
     leases: Vec<Lease>,
     outer: Option<Arc<Scope>>,
 }

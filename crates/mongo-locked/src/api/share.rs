@@ -1,20 +1,26 @@
 //! One grant, shared by the callers that have entered it. The lock is released when the last body lets go.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::locks::Locks;
 use crate::engine::ClaimGuard;
+use crate::engine::closing::UnderWay;
 use crate::engine::hold::Hold;
 use crate::sync::Locking;
 use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::mark::Memory;
+use mongo_locked_core::rules::time::ServerTime;
 
 pub(super) struct Grant {
     pub locks: Locks,
     pub guard: ClaimGuard,
     pub hold: Arc<Hold>,
-    pub limit: u32,
+    /// The owner in its handle, once it has one.
+    pub owner: OnceLock<Arc<str>>,
+    /// The tick that the lease was taken for, and which attempt at it this is.
+    pub attempt: OnceLock<(ServerTime, u32)>,
     keepers: Mutex<Keepers>,
 }
 
@@ -22,7 +28,8 @@ pub(super) struct Grant {
 struct Keepers {
     count: usize,
     /// A success of `once`, which the release will mark whenever it comes.
-    remember: Option<Duration>,
+    remember: Option<Memory>,
+    under_way: Option<UnderWay>,
 }
 
 /// One caller's part in a grant.
@@ -46,9 +53,11 @@ pub(super) enum Role {
 }
 
 impl Share {
-    pub fn first(locks: Locks, guard: ClaimGuard, hold: Arc<Hold>, limit: u32, role: Role) -> Self {
-        let keepers = Mutex::new(Keepers { count: 1, remember: None });
-        let grant = Arc::new(Grant { locks, guard, hold, limit, keepers });
+    pub fn first(locks: Locks, guard: ClaimGuard, hold: Arc<Hold>, role: Role) -> Self {
+        let under_way = Some(locks.0.engine.under_way());
+        let keepers = Mutex::new(Keepers { count: 1, remember: None, under_way });
+        let grant =
+            Arc::new(Grant { locks, guard, hold, owner: OnceLock::new(), attempt: OnceLock::new(), keepers });
         Self { grant, role, is_first: true, has_ended: false.into() }
     }
 
@@ -68,7 +77,7 @@ impl Share {
     /// Ends this share at the call. If no keeper is left, the future waits for the release, at most `patience`.
     pub fn end(
         &self,
-        remember: Option<Duration>,
+        remember: Option<Memory>,
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + use<> {
         /// There is little to gain from waiting to release what is already lost.
@@ -96,8 +105,28 @@ impl Share {
         self.leave(None, |remember| self.grant.guard.release_in_background(&self.grant.hold, remember));
     }
 
+    /// Ends this share, and has `detach` pass the lease on, unless something else still rests on it.
+    pub fn hand_over<T>(&self, detach: impl FnOnce() -> T) -> Result<T> {
+        let mut keepers = self.grant.keepers.locked();
+        let obstacle = match self.role {
+            Role::Job => {
+                "the lease of a job cannot be detached, since its release is what marks the job as done"
+            }
+            _ if !self.is_first || keepers.count > usize::from(!self.has_ended()) => {
+                "a lease cannot be detached while it is shared through reentrant"
+            }
+            _ => {
+                self.has_ended.store(true, Ordering::Relaxed);
+                let detached = detach();
+                (keepers.count, keepers.under_way) = (0, None);
+                return Ok(detached);
+            }
+        };
+        Err(Error::invalid(obstacle).about(&self.grant.hold.name))
+    }
+
     /// Counts this share out, once, and calls `release` if no keeper is left.
-    fn leave<T>(&self, remember: Option<Duration>, release: impl FnOnce(Option<Duration>) -> T) -> Option<T> {
+    fn leave<T>(&self, remember: Option<Memory>, release: impl FnOnce(Option<Memory>) -> T) -> Option<T> {
         let mut keepers = self.grant.keepers.locked();
         let had_ended = self.has_ended.swap(true, Ordering::Relaxed);
         if self.role == Role::Guest {
@@ -106,6 +135,8 @@ impl Share {
         keepers.count -= usize::from(!had_ended);
         keepers.remember = keepers.remember.or(remember);
         // Under the lock, so that of two keepers that end together only the last sends the first release.
-        (keepers.count == 0).then(|| release(keepers.remember))
+        let released = (keepers.count == 0).then(|| release(keepers.remember));
+        keepers.under_way.take_if(|_| released.is_some());
+        released
     }
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture, abortable};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use mongo_locked_core::call::{Answer, CallId, Event, Operation, Query, Release, Report, Terms};
+use mongo_locked_core::call::{
+    Answer, CallId, Detach, Event, Operation, Passport, Query, Release, Report, Shutdown, Terms,
+};
 use mongo_locked_core::error::{LossReason, Result};
 use mongo_locked_core::request::{self, Notice, Seq};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_core::{Action, Client, Config};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::hold::Hold;
 use super::telemetry::{self, Observer, Pending};
@@ -26,15 +28,20 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How many commands to take in before turning to renewals again.
 const COMMANDS_PER_TURN: usize = 1024;
 
-/// Each of these is the method of [`Client`] with the same name.
+/// Most of these are the method of [`Client`] with the same name.
 pub(super) enum Command {
-    Acquire(CallId, Name, Terms, Reply),
+    /// With a passport, it resumes.
+    Acquire(CallId, Name, Terms, Option<Box<Passport>>, Reply),
+    Detach(CallId, Name, Detach, Reply),
     Release(CallId, Name, Release, Option<Reply>),
     Abandon(CallId, Name),
     EndHoldAt(CallId, Name, Moment),
     Operate(CallId, Name, Operation, Reply),
     Query(CallId, Query, Reply),
-    Close(oneshot::Sender<()>),
+    Watch(Name, Arc<Notify>),
+    Unwatch(Name, Arc<Notify>),
+    Close(Shutdown, oneshot::Sender<()>),
+    Warn(String),
 }
 
 pub(super) type Reply = oneshot::Sender<Box<(Result<Delivery>, Pending)>>;
@@ -62,6 +69,7 @@ pub(super) struct Actor {
     /// The calls that wait for an answer, with the lock's name if that may be a grant.
     callers: HashMap<CallId, (Reply, Option<Name>)>,
     holds: HashMap<CallId, Arc<Hold>>,
+    watchers: HashMap<Name, Vec<Arc<Notify>>>,
     requests: FuturesUnordered<Abortable<BoxFuture<'static, (Seq, request::Reply)>>>,
     cancellers: HashMap<Seq, AbortHandle>,
     notices: Option<BoxStream<'static, Notice>>,
@@ -79,6 +87,7 @@ impl Actor {
             observer,
             callers: HashMap::new(),
             holds: HashMap::new(),
+            watchers: HashMap::new(),
             requests: FuturesUnordered::new(),
             cancellers: HashMap::new(),
             notices: None,
@@ -111,7 +120,7 @@ impl Actor {
             // Commands first: a holder that let go in time has not lost its lease, however late this thread is.
             commands.drain(..).for_each(|command| self.obey(command));
             if !has_handles && !self.client.is_closing() {
-                self.client.close();
+                self.client.close(Shutdown::Orderly { releases: false });
             }
             for (seq, reply) in replies.drain(..) {
                 self.cancellers.remove(&seq);
@@ -128,9 +137,17 @@ impl Actor {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Acquire(call, name, terms, reply) => {
-                self.client.acquire(call, &name, terms);
+            Command::Acquire(call, name, terms, passport, reply) => {
+                match passport {
+                    Some(passport) => self.client.resume(call, &name, *passport, terms),
+                    None => self.client.acquire(call, &name, terms),
+                }
                 self.callers.insert(call, (reply, Some(name)));
+            }
+            Command::Detach(claim, name, detach, reply) => {
+                self.holds.remove(&claim);
+                self.callers.insert(detach.call, (reply, None));
+                self.client.detach(claim, &name, &detach);
             }
             Command::Release(claim, name, release, reply) => {
                 self.callers.remove(&claim);
@@ -152,10 +169,31 @@ impl Actor {
                 self.callers.insert(call, (reply, None));
                 self.client.query(call, query);
             }
-            Command::Close(reply) => {
-                self.closers.push(reply);
-                self.client.close();
+            Command::Watch(name, bell) => {
+                if !self.watchers.contains_key(&name) {
+                    self.client.watch(&name, true);
+                }
+                self.watchers.entry(name).or_default().push(bell);
             }
+            Command::Unwatch(name, bell) => {
+                let bells = self.watchers.entry(name.clone()).or_default();
+                bells.retain(|other| !Arc::ptr_eq(other, &bell));
+                if bells.is_empty() {
+                    self.watchers.remove(&name);
+                    self.client.watch(&name, false);
+                }
+            }
+            Command::Close(shutdown, reply) => {
+                self.client.close(shutdown);
+                if shutdown == Shutdown::Abrupt {
+                    // The holders have to know of their loss before the caller goes on.
+                    self.tell_events();
+                    reply.send(()).unwrap_or_default();
+                } else {
+                    self.closers.push(reply);
+                }
+            }
+            Command::Warn(message) => self.tell(Event::Report(Report::Warning { message })),
         }
     }
 
@@ -192,7 +230,7 @@ impl Actor {
                 self.is_connected = true;
             }
             Action::Cancel(seq) => self.cancellers.remove(&seq).iter().for_each(AbortHandle::abort),
-            Action::Listen => self.notices = Some(self.transport.clone().listen(&self.id)),
+            Action::Listen(watched) => self.notices = Some(self.transport.clone().listen(&self.id, watched)),
             Action::StopListening => self.notices = None,
         }
     }
@@ -224,6 +262,9 @@ impl Actor {
                 if let Some(hold) = self.holds.get(&claim) {
                     hold.signal_closing();
                 }
+            }
+            Event::Changed(name) => {
+                self.watchers.get(&name).into_iter().flatten().for_each(|bell| bell.notify_one());
             }
             Event::Report(report) => drop(self.observe(Some(report))),
         }

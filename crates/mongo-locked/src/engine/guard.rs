@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, CallId, Release};
-use mongo_locked_core::error::{LossReason, Result};
+use mongo_locked_core::call::{Answer, CallId, Detach, Release};
+use mongo_locked_core::error::{Error, LossReason, Result};
+use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
 
 use super::Engine;
@@ -30,7 +31,7 @@ impl ClaimGuard {
     pub fn release(
         &self,
         hold: &Arc<Hold>,
-        remember: Option<Duration>,
+        remember: Option<Memory>,
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.spend();
@@ -49,8 +50,37 @@ impl ClaimGuard {
     }
 
     /// As `release`, with nobody to wait for it.
-    pub fn release_in_background(&self, hold: &Hold, remember: Option<Duration>) {
+    pub fn release_in_background(&self, hold: &Hold, remember: Option<Memory>) {
         self.give_up(let_go(hold, remember));
+    }
+
+    /// Starts at the call. A lease that is not held by then is released instead.
+    pub fn detach(
+        &self,
+        hold: &Arc<Hold>,
+        owner: Arc<str>,
+        ttl: Option<Duration>,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let release = let_go(hold, None);
+        let loss = release.loss.or(self.spend().then_some(LossReason::Released));
+        let delivery = if let Some(reason) = loss {
+            self.engine.send(Command::Release(self.claim, self.name.clone(), release, None));
+            Err(Error::lost(&self.name, reason))
+        } else {
+            let detach = Detach { call: self.engine.new_call(), owner, ttl };
+            Ok(self.engine.ask(|reply| Command::Detach(self.claim, self.name.clone(), detach, reply)))
+        };
+        let hold = hold.clone();
+        async move {
+            let answer = delivery?.await;
+            answer.as_ref().err().and_then(Error::reason).inspect(|reason| hold.found_lost(*reason));
+            answer.map(drop)
+        }
+    }
+
+    /// For a grant that its caller never got to use.
+    pub fn cancel(&self, hold: &Hold) {
+        self.give_up(Release { is_cancellation: true, ..let_go(hold, None) });
     }
 
     /// Stops renewing without releasing, so the lease stays until it expires.
@@ -80,12 +110,12 @@ impl ClaimGuard {
 
 impl Drop for ClaimGuard {
     fn drop(&mut self) {
-        self.give_up(Release::default());
+        self.give_up(Release { is_cancellation: true, ..Release::default() });
     }
 }
 
 /// The holder must stop believing before the server lets anyone else in.
-fn let_go(hold: &Hold, remember: Option<Duration>) -> Release {
+fn let_go(hold: &Hold, remember: Option<Memory>) -> Release {
     let loss = Some(hold.end(LossReason::Released)).filter(|ending| *ending != LossReason::Released);
-    Release { loss, remember, awaited: None }
+    Release { loss, remember, ..Release::default() }
 }

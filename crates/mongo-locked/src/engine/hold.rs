@@ -17,6 +17,8 @@ use crate::sync::Locking;
 pub(crate) struct Hold {
     pub name: Name,
     pub token: i64,
+    pub limit: u32,
+    pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
     process: Process,
     state: Mutex<State>,
@@ -30,9 +32,18 @@ struct State {
 }
 
 impl Hold {
-    pub fn new(name: Name, Grant { token, previous, deadline }: Grant) -> Self {
+    pub fn new(name: Name, Grant { token, limit, weight, previous, deadline }: Grant) -> Self {
         let state = Mutex::new(State { deadline, ending: None, is_closing: false });
-        Self { name, token, previous, process: Process::current(), state, changed: Notify::new() }
+        Self {
+            name,
+            token,
+            limit,
+            weight,
+            previous,
+            process: Process::current(),
+            state,
+            changed: Notify::new(),
+        }
     }
 
     /// Why the lease is not held, if it is not. This comes from the deadline, not from a timer, so it is
@@ -56,6 +67,11 @@ impl Hold {
             let hold_ends = &mut state.deadline.hold_ends;
             (hold_ends.is_none() && end != Moment::NEVER).then(|| *hold_ends.insert(end))
         })
+    }
+
+    /// How long the lease is held if nothing renews it.
+    pub fn time_left(&self) -> Duration {
+        self.state.locked().deadline.at() - clock::now()
     }
 
     /// How long the work under a lost lease has to stop: until halfway through the margin.
@@ -130,7 +146,7 @@ mod tests {
         clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
         let term = || Term::new(clock::now(), Duration::from_secs(30));
         let deadline = Deadline { term: term(), hold_ends: None };
-        let hold = Hold::new("x".into(), Grant { token: 1, previous: None, deadline });
+        let hold = Hold::new("x".into(), Grant { token: 1, limit: 1, weight: 1, previous: None, deadline });
 
         tokio::time::advance(deadline.at() - clock::now()).await;
         assert_eq!(hold.extend(term()), Some(LossReason::Expired));

@@ -3,25 +3,35 @@
 //! channel, and their answers come back the same way.
 
 mod actor;
+pub(crate) mod closing;
 mod guard;
+mod hints;
 pub(crate) mod hold;
 pub(crate) mod telemetry;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use mongo_locked_core::Config;
-use mongo_locked_core::call::{Answer, CallId, Operation, Query, Terms};
+use mongo_locked_core::call::{Answer, CallId, Operation, Passport, Query, Terms};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
-use mongo_locked_core::rules::record::Name;
-use tokio::sync::{mpsc, oneshot};
+use mongo_locked_core::request::Snapshot;
+use mongo_locked_core::rules::attachment::Save;
+use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
+use mongo_locked_core::rules::time::{ClockSample, Moment};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use self::actor::{Actor, Command, Delivery, Reply};
+use self::closing::Phase;
 pub(crate) use self::guard::ClaimGuard;
+pub(crate) use self::hints::Hints;
 use self::hold::Hold;
 use self::telemetry::Observer;
+use crate::runtime::clock;
 use crate::runtime::process::Process;
+use crate::sync::Locking;
 use crate::transport::Transport;
 
 pub(crate) static HOST: LazyLock<Arc<str>> =
@@ -34,7 +44,13 @@ pub(crate) struct Engine(Arc<Shared>);
 struct Shared {
     commands: mpsc::UnboundedSender<Command>,
     calls_made: AtomicU64,
+    id: String,
     timeout: Duration,
+    runtime: Handle,
+    schedules: Arc<()>,
+    server_clock: Mutex<Option<ClockSample>>,
+    phase: watch::Sender<Phase>,
+    under_way: watch::Sender<()>,
     process: Process,
 }
 
@@ -43,31 +59,56 @@ pub(crate) enum Acquired {
     Lease(ClaimGuard, Arc<Hold>),
     /// A fixed lease, which stands by itself.
     Fixed,
-    Marked,
+    Marked(i64),
 }
 
 impl Engine {
     /// Starts a client on the current runtime. It runs until this handle and all its guards are gone.
     pub fn start(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let timeout = config.timeout;
+        let (id, timeout) = (config.id.clone(), config.timeout);
         tokio::spawn(Actor::new(transport, config, observer).run(inbox));
         Self(Arc::new(Shared {
             commands,
             calls_made: AtomicU64::new(0),
+            id,
             timeout,
+            runtime: Handle::current(),
+            schedules: Arc::default(),
+            server_clock: Mutex::default(),
+            phase: watch::Sender::default(),
+            under_way: watch::Sender::default(),
             process: Process::current(),
         }))
     }
 
     /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
     pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
+        self.claim(name, terms, None)
+    }
+
+    /// As `acquire`, for a detached lease. Dropping the future leaves that detached.
+    pub fn resume(
+        &self,
+        name: Name,
+        passport: Passport,
+        terms: Terms,
+    ) -> impl Future<Output = Result<Acquired>> + use<> {
+        self.claim(name, terms, Some(Box::new(passport)))
+    }
+
+    fn claim(
+        &self,
+        name: Name,
+        terms: Terms,
+        passport: Option<Box<Passport>>,
+    ) -> impl Future<Output = Result<Acquired>> + use<> {
         let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
-        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, reply));
+        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
         async move {
             let acquired = match delivery.await {
                 Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
-                Ok(Delivery::Answer(Answer::Marked)) => Ok(Acquired::Marked),
+                Ok(Delivery::Answer(Answer::Marked(token))) => Ok(Acquired::Marked(token)),
                 other => other.map(|_| Acquired::Fixed),
             };
             guard.spend();
@@ -81,17 +122,88 @@ impl Engine {
             .into_answer()
     }
 
+    /// Drops the expired leases with a write, and gives the record that is left.
+    pub async fn sweep(&self, name: &Name) -> Result<LockRecord> {
+        match self.operate(name, Operation::Sweep).await? {
+            Answer::Swept(record) => Ok(*record),
+            other => Err(mismatch(&other)),
+        }
+    }
+
     pub async fn query(&self, query: Query) -> Result<Answer> {
         self.ask(|reply| Command::Query(self.new_call(), query, reply)).await?.into_answer()
     }
 
-    /// Starts closing at the call. The future ends once running bodies have ended and released.
-    pub fn close(&self) -> impl Future<Output = ()> + use<> {
-        let (reply, replied) = oneshot::channel();
-        self.send(Command::Close(reply));
-        async move { replied.await.unwrap_or_default() }
+    pub async fn inspect(&self, query: Query) -> Result<Snapshot> {
+        match self.query(query).await? {
+            Answer::Inspected(snapshot) => Ok(*snapshot),
+            other => Err(mismatch(&other)),
+        }
     }
 
+    /// Returns whether it has landed.
+    pub async fn save(&self, name: &Name, save: Save) -> Result<bool> {
+        match self.query(Query::Save(name.clone(), save)).await? {
+            Answer::Done(has_landed) => Ok(has_landed),
+            other => Err(mismatch(&other)),
+        }
+    }
+}
+
+/// What the recipes need besides claims.
+impl Engine {
+    /// On the engine's timers, so the caller needs no runtime.
+    pub fn sleep(&self, duration: Duration) -> tokio::time::Sleep {
+        let _entered = self.0.runtime.enter();
+        tokio::time::sleep(duration)
+    }
+
+    pub async fn sleep_until(&self, moment: Moment) {
+        while clock::now() < moment {
+            // In steps, since tokio's timers stand still during suspend.
+            self.sleep((moment - clock::now()).min(Duration::from_mins(5))).await;
+        }
+    }
+
+    /// The task must await no claim, or the application's telemetry would run on the engine's thread.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if self.0.process.is_current() {
+            self.0.runtime.spawn(task);
+        }
+    }
+
+    pub fn warn(&self, message: String) {
+        self.send(Command::Warn(message));
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    /// A text that no client will ever make again.
+    pub fn unique_id(&self) -> Arc<str> {
+        format!("{}-{:x}", self.0.id, self.new_call().0).into()
+    }
+
+    /// The best that this client knows of the server's clock, with `sample` as the latest news.
+    pub fn server_clock(&self, sample: ClockSample) -> ClockSample {
+        let mut known = self.0.server_clock.locked();
+        let refined = known.map_or(sample, |earlier| sample.refined_by(earlier));
+        *known.insert(refined)
+    }
+
+    pub fn has_made(&self, unique_id: &str) -> bool {
+        client_of(unique_id) == self.0.id
+    }
+
+    /// Each of the client's schedules keeps a clone, so that it can count the others.
+    pub fn schedules(&self) -> Arc<()> {
+        self.0.schedules.clone()
+    }
+}
+
+/// The way to the actor.
+impl Engine {
     fn new_call(&self) -> CallId {
         CallId(self.0.calls_made.fetch_add(1, Ordering::Relaxed))
     }

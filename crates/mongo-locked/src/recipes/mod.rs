@@ -1,5 +1,14 @@
 //! Ways to use claims. The core knows one claim on one lock; whatever is built from several steps lives here.
 
+pub(crate) mod elect;
+pub(crate) mod forget;
+pub(crate) mod history;
 pub(crate) mod once;
+pub(crate) mod recorder;
+mod runner;
+pub(crate) mod schedule;
 pub(crate) mod several;
 pub(crate) mod status;
+pub(crate) mod tick;
+pub(crate) mod value;
+pub(crate) mod watch;

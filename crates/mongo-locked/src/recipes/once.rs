@@ -1,7 +1,12 @@
 //! Running a job once across processes: a claim that yields to a mark, and a release that leaves one.
 
-use super::several::take_all;
+use std::sync::Arc;
+
+use super::several::{Taken, take_all};
+use super::{tick, value};
+use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
+use crate::api::reentry::admit;
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
 use crate::sync::block_on;
@@ -14,13 +19,21 @@ pub enum Once<T> {
     Ran(T),
     /// Someone else holds the lock, and may or may not succeed.
     Busy,
-    /// The job has succeeded already.
+    /// The job has succeeded already, or its tick has had all its attempts.
     Done,
 }
 
+/// How the first half of `once` has ended.
+pub enum Begun {
+    /// The caller is to run the job.
+    Turn(Turn),
+    /// With the JSON of the job's result, if that is shared.
+    Done(Option<Arc<str>>),
+}
+
 impl LockRequest {
-    /// Runs `body` under the lock, unless it has succeeded lately. Say how lately with [`every`](Self::every)
-    /// or [`remember`](Self::remember). An error or a crash leaves the job to the next caller.
+    /// Runs `body` under the lock, unless it has succeeded lately. Say how lately with [`cron`](Self::cron),
+    /// [`every`](Self::every) or [`remember`](Self::remember). An error or a crash leaves the job to the next caller.
     ///
     /// With a [`wait`](Self::wait), callers that are waiting when the job succeeds get [`Once::Done`] without
     /// taking a turn.
@@ -48,12 +61,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let turn = match self.begin_once().await {
-            Ok(Some(turn)) => turn,
-            refusal => return Ok(skipped(refusal)?),
-        };
-        let lease = turn.lease();
-        turn.run(async move { body(lease).await }).await.map(Once::Ran)
+        self.run_once(body, |_| None).await
     }
 
     /// The blocking form of [`once`](Self::once).
@@ -63,21 +71,50 @@ impl LockRequest {
         body: impl FnOnce(Lease) -> Result<T, E>,
     ) -> Result<Once<T>, E> {
         let turn = match block_on(self.begin_once()) {
-            Ok(Some(turn)) => turn,
+            Ok(Begun::Turn(turn)) => turn,
             refusal => return Ok(skipped(refusal)?),
         };
         let lease = turn.lease();
         turn.run_blocking(|| body(lease)).map(Once::Ran)
     }
 
-    /// The first half of `once`, for a body that Rust does not call. `None` means done, and busy is an error.
+    /// The first half of `once`, for a body that Rust does not call. Busy is an error.
     #[doc(hidden)]
-    pub fn begin_once(self) -> impl Future<Output = Result<Option<Turn>>> {
-        take_all(self.into_list(), Ending::Once)
+    pub async fn begin_once(mut self) -> Result<Begun> {
+        self.options.terms(Ending::Once, &self.locks)?;
+        let _under_way = admit(&self.locks, &checked_name(&self.names)?, &self.options)?;
+        let job = self.options.job();
+        if let Some(timetable) = job.timetable()? {
+            return Ok(Box::pin(tick::begin_once(self, timetable))
+                .await?
+                .map_or(Begun::Done(None), Begun::Turn));
+        }
+        let marks = job.marks(None);
+        if let Some((_, memory)) = marks.filter(|_| job.share) {
+            return Box::pin(value::begin_once(self, memory)).await;
+        }
+        self.options.marks = marks;
+        Ok(match take_all(self.into_list(), Ending::Once).await? {
+            Taken::Lock(turn) => Begun::Turn(turn),
+            Taken::Marked(_) => Begun::Done(None),
+        })
+    }
+
+    pub(crate) async fn run_once<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
+        self,
+        body: impl FnOnce(Lease) -> F,
+        describe: fn(&E) -> Option<String>,
+    ) -> Result<Once<T>, E> {
+        let turn = match self.begin_once().await {
+            Ok(Begun::Turn(turn)) => turn,
+            refusal => return Ok(skipped(refusal)?),
+        };
+        let lease = turn.lease();
+        turn.run(async move { body(lease).await }, describe).await.map(Once::Ran)
     }
 }
 
-fn skipped<T>(refusal: Result<Option<Turn>>) -> Result<Once<T>> {
+fn skipped<T>(refusal: Result<Begun>) -> Result<Once<T>> {
     match refusal {
         Err(error) if error.kind() == ErrorKind::Busy => Ok(Once::Busy),
         other => other.map(|_| Once::Done),

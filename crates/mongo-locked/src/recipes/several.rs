@@ -7,18 +7,27 @@ use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::limits;
 
 use crate::api::lease::Lease;
-use crate::api::reentry::take;
+use crate::api::reentry::{admit, take};
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
 use crate::runtime::clock;
 
-/// Gives the leases in the caller's order, or `None` if the job of `once` is done.
+/// What a caller that asks for a lock gets, unless that is an error.
+pub(crate) enum Taken<T> {
+    Lock(T),
+    /// It has yielded to the mark with this token.
+    Marked(i64),
+}
+
+/// Gives the leases in the caller's order.
 ///
 /// Every pending call holds this future, so what it awaits only rarely is boxed.
-pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) -> Result<Option<Turn>> {
+pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) -> Result<Taken<Turn>> {
     let LockRequest { locks, names, options } = &request;
     let terms = Terms { defers_max_hold: names.len() > 1, ..options.terms(ending, locks)? };
     let order = order_of(names)?;
+    // A job has been admitted by its own recipe.
+    let _under_way = (!ending.is_job()).then(|| admit(locks, &names[order[0]], options)).transpose()?;
     let wait_until = clock::now() + terms.wait;
     let mut is_retry = false;
     loop {
@@ -35,8 +44,10 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
                 options,
             );
             match taking.await {
-                Ok(Some(lease)) => leases.push(lease),
-                refusal => return give_back(Turn::new(leases, options), refusal.err()).await,
+                Ok(Taken::Lock(lease)) => leases.push(lease),
+                // Only a call with one name yields to a mark, so there is nothing to give back.
+                Ok(Taken::Marked(token)) => return Ok(Taken::Marked(token)),
+                Err(error) => return give_back(Turn::new(leases, options), error).await,
             }
         }
         // The first may have been lost while the last was awaited, or the process may have been paused.
@@ -46,12 +57,17 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
             }
             let mut placed: Vec<_> = order.iter().zip(leases).collect();
             placed.sort_by_key(|(index, _)| **index);
-            return Ok(Some(Turn::new(placed.into_iter().map(|(_, lease)| lease).collect(), options)));
+            let turn = Turn::new(placed.into_iter().map(|(_, lease)| lease).collect(), options);
+            // An attempt at a tick has to be counted too, which its own recipe does.
+            if options.job().history && options.job().cron.is_none() {
+                return Box::pin(turn.record_start(terms.holder, options.job().every)).await.map(Taken::Lock);
+            }
+            return Ok(Taken::Lock(turn));
         };
         // Even a caller that will not wait gets a second try, since one pause says nothing about the next.
         if std::mem::replace(&mut is_retry, true) && clock::now() >= wait_until {
             let error = Error::lost(lost.name(), lost.hold().ending().unwrap_or(LossReason::Expired));
-            return give_back(Turn::new(leases, options), Some(error)).await;
+            return give_back(Turn::new(leases, options), error).await;
         }
     }
 }
@@ -67,6 +83,6 @@ fn order_of(names: &[String]) -> Result<Vec<usize>> {
     Ok(order)
 }
 
-fn give_back(turn: Turn, error: Option<Error>) -> impl Future<Output = Result<Option<Turn>>> {
-    Box::pin(async move { turn.finish(false).await.and(error.map_or(Ok(None), Err)) })
+fn give_back(turn: Turn, error: Error) -> impl Future<Output = Result<Taken<Turn>>> {
+    Box::pin(async move { turn.finish(false).await.and(Err(error)) })
 }

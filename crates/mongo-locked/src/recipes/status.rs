@@ -1,19 +1,16 @@
 //! Who holds a lock: a read, and a write only if a lease has run out.
 
-use mongo_locked_core::call::{Answer, Operation, Query};
+use mongo_locked_core::call::Query;
 use mongo_locked_core::error::Result;
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::record::Name;
 
 use crate::api::fixed::LockStatus;
-use crate::engine::{Engine, mismatch};
+use crate::engine::Engine;
 
 /// The record as it stands, expired leases and all.
 pub(crate) async fn read(engine: &Engine, name: &Name) -> Result<Snapshot> {
-    match engine.query(Query::Inspect(name.clone())).await? {
-        Answer::Inspected(snapshot) => Ok(*snapshot),
-        other => Err(mismatch(&other)),
-    }
+    engine.inspect(Query::Inspect(name.clone())).await
 }
 
 pub(crate) async fn status(engine: &Engine, name: &Name) -> Result<LockStatus> {
@@ -23,10 +20,7 @@ pub(crate) async fn status(engine: &Engine, name: &Name) -> Result<LockStatus> {
     let holder_expired = expired().any(|lease| lease.locked_at.is_some());
     // Only a write may say that a lease has expired, since that orders the answer against a late renewal.
     if expired().next().is_some() {
-        record = match engine.operate(name, Operation::Sweep).await? {
-            Answer::Swept(record) => *record,
-            other => return Err(mismatch(&other)),
-        };
+        record = engine.sweep(name).await?;
     }
     Ok(match record.holders().first() {
         Some(lease) => LockStatus::LockedBy(lease.holder.to_string()),

@@ -1,157 +1,22 @@
 //! Random calls of every kind, under random faults.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use mongo_locked_core::rules::record::SHARED;
-use mongo_locked_core::rules::time::Moment;
-use mongo_locked_core::rules::timeline::margin;
 use tokio::time::{sleep, timeout};
 
+use super::calls::NAMES;
 use super::link::Link;
 use super::server::MAX_SKEW_MS;
-use super::world::Tenant;
 use super::{SECOND, World, simulate};
 use crate::runtime::clock;
 use crate::sync::Locking;
-use crate::{Error, ErrorKind, Lease, LockRequest, Locks, LossReason, Revoke};
-
-const NAMES: [&str; 2] = ["x", "y"];
-
-/// Revocations spare the fixed leases of this lock, so their releases have a right answer.
-const UNREVOKED: &str = "y";
+use crate::{Close, ErrorKind, Locks};
 
 /// What a client may send in a second while the server does not answer, with all its callers on two locks.
 const MOST_REQUESTS_IN_TROUBLE: u64 = 60;
 
-/// The calls.
-impl World {
-    async fn call(&self, locks: &Locks, others: &[Locks]) -> Result<(), Error> {
-        let dice = &self.server.dice;
-        let (name, ttl) = (dice.pick(&NAMES), SECOND * dice.pick(&[1, 3, 30]));
-        let wait = dice.pick(&[Duration::ZERO, SECOND / 50, SECOND * 2, Duration::MAX]);
-        let request =
-            locks.lock(name).ttl(ttl).wait(wait).max_hold(dice.pick(&[SECOND, Duration::MAX, Duration::MAX]));
-        match dice.below(16) {
-            0..4 => self.hold(request, 1).await,
-            4 | 5 => self.hold(request.shared(), SHARED).await,
-            6 | 7 => self.hold(request.limit(2), 2).await,
-            8 => self.run_once(request).await,
-            9 => timeout(dice.millis(dice.pick(&[30, 200])), self.hold(request, 1)).await.unwrap_or(Ok(())),
-            10 => {
-                self.hold_both(locks.lock_all(dice.pick(&[["x", "y"], ["y", "x"]])).ttl(ttl).wait(wait)).await
-            }
-            11 => self.reenter(request, locks).await,
-            12 | 13 => self.hold_fixed(locks, others, name, ttl).await,
-            14 => locks.get_lock_status(name).await.map(drop),
-            _ => match self.server.record(name).leases.first() {
-                Some(lease) if name != UNREVOKED || lease.owner.is_none() => {
-                    locks.revoke(name, Revoke::token(lease.token)).await.map(drop)
-                }
-                _ => Ok(()),
-            },
-        }
-    }
-
-    async fn run_once(&self, request: LockRequest) -> Result<(), Error> {
-        let asked_at = self.server.now();
-        let body = |lease: Lease| async move {
-            self.enter(&lease, 1);
-            let last = self.server.record(lease.name()).last;
-            let remembered =
-                last.filter(|mark| mark.until > self.server.now() + SECOND / 4 && mark.until > asked_at);
-            self.check(remembered.is_none(), || format!("{lease:?} ran a job that was done"));
-            self.work(&lease).await
-        };
-        request.remember(SECOND * 3).once(body).await.map(drop)
-    }
-
-    async fn hold_both(&self, request: LockRequest<Vec<String>>) -> Result<(), Error> {
-        let body = |leases: Vec<Lease>| async move {
-            for lease in &leases {
-                self.enter(lease, 1);
-            }
-            self.work(&leases[0]).await
-        };
-        request.run(body).await
-    }
-
-    async fn reenter(&self, request: LockRequest, locks: &Locks) -> Result<(), Error> {
-        let body = |outer: Lease| async move {
-            self.enter(&outer, 1);
-            let refusal = locks.lock(outer.name()).try_acquire().await.map_err(|error| error.kind());
-            self.check(refusal.as_ref().err() == Some(&ErrorKind::Reentered), || {
-                format!("re-entry gave {refusal:?}")
-            });
-            let token = outer.token();
-            let inner = |inner: Lease| async move {
-                self.check(inner.token() == token, || format!("{inner:?} is not its outer body's lease"));
-                self.work(&inner).await
-            };
-            locks.lock(outer.name()).reentrant().run(inner).await?;
-            self.work(&outer).await
-        };
-        request.run(body).await
-    }
-
-    /// Takes a fixed lease, may extend or overrun it, and has any client release it twice.
-    async fn hold_fixed(
-        &self,
-        locks: &Locks,
-        others: &[Locks],
-        name: &str,
-        ttl: Duration,
-    ) -> Result<(), Error> {
-        let dice = &self.server.dice;
-        let any_client = || others.get(dice.pick(&[0, 1, 2, 9, 9, 9])).unwrap_or(locks);
-        let trusted_from_now = || clock::now() + ttl.saturating_sub(margin(ttl));
-        let (owner, until) =
-            (format!("owner{}", dice.below(u64::MAX)), Rc::new(Cell::new(trusted_from_now())));
-        if !locks.acquire_lock(name, ttl, &*owner).await? {
-            return Ok(());
-        }
-        let stored = self.server.record(name).leases.into_iter().find(|lease| *lease.holder == owner);
-        self.check(stored.is_some(), || format!("{owner} was granted no lease"));
-        let (token, inside_until) = (stored.map_or(0, |lease| lease.token), until.clone());
-        let is_inside = Box::new(move || clock::now() < inside_until.get());
-        self.admit(Tenant { name: name.to_owned(), token, limit: 1, is_inside });
-
-        let (overruns, has_right_answer) = (dice.below(4) == 0, name == UNREVOKED && !self.server.duplicates);
-        sleep(if overruns { ttl + SECOND } else { dice.millis(500) }).await;
-        if dice.below(2) == 0 {
-            let extended_until = trusted_from_now();
-            let is_extended = any_client().extend_lock(name, ttl, &*owner).await?;
-            let was_due = has_right_answer && clock::now() < until.get();
-            self.check(is_extended || !was_due, || format!("{owner} could not extend"));
-            until.set(if is_extended { extended_until } else { Moment::ORIGIN });
-        }
-        let trusted_until = until.replace(Moment::ORIGIN);
-        let is_released = any_client().release_lock(name, &*owner).await?;
-        let was_due = has_right_answer && clock::now() < trusted_until;
-        self.check(is_released || !was_due, || format!("{owner} could not release"));
-        let is_released_again = any_client().release_lock(name, &*owner).await?;
-        // A release that had to be repeated cannot tell who took the lease out.
-        self.check(!is_released_again || self.has_faults(), || format!("{owner} released twice"));
-        Ok(())
-    }
-
-    fn judge(&self, result: Result<(), Error>, is_closing: bool) {
-        self.log(&format!("returns {result:?}"));
-        let Err(error) = result else { return };
-        self.check(error.kind() != ErrorKind::Busy || error.holder().is_some(), || {
-            format!("nobody holds: {error}")
-        });
-        let is_expected = matches!(error.reason(), Some(LossReason::MaxHold | LossReason::Revoked))
-            || matches!(error.kind(), ErrorKind::Busy | ErrorKind::InvalidArgument)
-            || (is_closing && error.kind() == ErrorKind::Closed);
-        self.check(is_expected || self.has_faults(), || format!("without any fault: {error}"));
-    }
-}
-
-/// The run.
 impl World {
     async fn run(&self) {
         let dice = &self.server.dice;
@@ -196,9 +61,18 @@ impl World {
         let calls = join_all((0..4).map(|_| async { self.judge(self.call(&locks, others).await, true) }));
         let close = async {
             sleep(dice.millis(dice.pick(&[10, 100, 3000]))).await;
-            locks.close().await;
+            let close = Close::new().grace(dice.millis(dice.pick(&[0, 5000]))).release();
+            if dice.below(3) == 0 {
+                // Its hung bodies' leases are left to expire.
+                let (patience, asked_at) = (dice.millis(2000), clock::now());
+                locks.close_with(close.timeout(patience)).await;
+                return self.check(clock::now() - asked_at <= patience + SECOND / 100, || {
+                    "closing overran".to_owned()
+                });
+            }
+            locks.close_with(close).await;
             let mut leases = NAMES.iter().flat_map(|name| self.server.record(name).leases);
-            let left = leases.find(|lease| lease.holder == locks.0.holder);
+            let left = leases.find(|lease| lease.holder == locks.0.holder && !lease.is_detached());
             self.check(left.is_none() || self.has_faults(), || format!("closing left {left:?}"));
         };
         tokio::join!(calls, close);
@@ -228,7 +102,7 @@ impl World {
         self.connect_over(Duration::from_millis(dice.pick(&[0, 2, 20, 80])), SECOND * dice.pick(&[10, 300]))
     }
 
-    fn has_faults(&self) -> bool {
+    pub fn has_faults(&self) -> bool {
         *self.server.fault_rate.locked() > 0
     }
 }

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, StreamExt};
 use mongo_locked_core::error::Error;
 use mongo_locked_core::request::{Failure, Form, Notice, Outcome, Reply, Request, Response, Written};
+use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use tokio::time::sleep;
 
@@ -21,6 +22,7 @@ pub(super) struct Link {
     round_trip: Duration,
     silent_until: Mutex<Moment>,
     next_delay: Mutex<Duration>,
+    next_reply_delay: Mutex<Duration>,
     load: Mutex<Load>,
     /// Each request in flight has a clone.
     socket: Arc<()>,
@@ -37,8 +39,16 @@ pub(super) struct Load {
 
 impl Link {
     pub fn new(server: Arc<Server>, round_trip: Duration) -> Self {
-        let (silent_until, next_delay) = (Mutex::new(Moment::ORIGIN), Mutex::default());
-        Self { server, round_trip, silent_until, next_delay, load: Mutex::default(), socket: Arc::default() }
+        let (silent_until, [next_delay, next_reply_delay]) = (Mutex::new(Moment::ORIGIN), Default::default());
+        Self {
+            server,
+            round_trip,
+            silent_until,
+            next_delay,
+            next_reply_delay,
+            load: Mutex::default(),
+            socket: Arc::default(),
+        }
     }
 
     pub fn go_silent(&self, duration: Duration) {
@@ -47,6 +57,10 @@ impl Link {
 
     pub fn delay_next_write(&self, delay: Duration) {
         *self.next_delay.locked() = delay;
+    }
+
+    pub fn delay_next_reply(&self, delay: Duration) {
+        *self.next_reply_delay.locked() = delay;
     }
 
     pub fn load(&self) -> Load {
@@ -71,6 +85,10 @@ impl Link {
 
     /// The way back, on which an answer may be lost.
     async fn answer(&self) {
+        let delay = std::mem::take(&mut *self.next_reply_delay.locked());
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
         self.travel().await;
         if self.loses() {
             pending::<()>().await;
@@ -139,10 +157,10 @@ impl Transport for Link {
     }
 
     /// A third of the streams are refused, and the others break now and then or miss events.
-    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
+    fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
         let (server, link) = (self.server.clone(), self.clone());
         let is_refused = server.is_down() || server.dice.below(3) == 0;
-        let notices = Arc::new(server.store.clone()).listen(client);
+        let notices = Arc::new(server.store.clone()).listen(client, watched);
         notices
             .take_while(move |_| ready(!is_refused && !server.goes_wrong()))
             .filter(move |_| ready(!link.loses()))

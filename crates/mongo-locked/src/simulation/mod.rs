@@ -1,17 +1,20 @@
 //! The real engine in virtual time, over a [link] and a [server] that go wrong in every way that we know of.
 //!
-//! [`chance`] makes random calls under random faults. [`stories`], [`load`] and [`fleet`] plan theirs. All of them have the
+//! [`chance`] makes random [`calls`] under random faults. [`stories`], [`load`], [`fleet`], [`ticks`] and [`year`] plan theirs. All of them have the
 //! [`World`] check each grant.
 //!
 //! A run depends on its seed alone. `SEEDS=5000` runs more of them, and `SEED=17` replays one with its trace.
 
+mod calls;
 mod chance;
 mod fleet;
 mod link;
 mod load;
 mod server;
 mod stories;
+mod ticks;
 mod world;
+mod year;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

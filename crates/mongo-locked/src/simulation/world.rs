@@ -31,6 +31,7 @@ pub(super) struct Tenant {
     pub name: String,
     pub token: i64,
     pub limit: u32,
+    pub weight: u32,
     /// Whether it still believes that it has the lock.
     pub is_inside: Box<dyn Fn() -> bool>,
 }
@@ -81,26 +82,54 @@ impl World {
         }
     }
 
-    /// Whoever enters must find every conflicting holder already told, and bring a higher token.
+    /// A new grant must bring a token of its own.
     pub fn admit(&self, new: Tenant) {
-        let Tenant { name, token, limit, .. } = &new;
+        let is_used = |other: &Tenant| other.name == new.name && other.token == new.token;
+        self.check(!self.tenants.locked().iter().any(is_used), || {
+            format!("the token {} of {} was used before", new.token, new.name)
+        });
+        self.seat(new);
+    }
+
+    /// Whoever enters must find every conflicting holder already told, and bring no lower token.
+    fn seat(&self, new: Tenant) {
+        let Tenant { name, token, limit, weight, .. } = &new;
         self.log(&format!("{token} enters {name} with limit {limit}"));
         let mut tenants = self.tenants.locked();
         let earlier = || tenants.iter().filter(|other| other.name == *name);
         for other in earlier().filter(|other| other.limit != *limit || *limit == 1) {
             self.check(!(other.is_inside)(), || format!("{token} entered {name} beside {}", other.token));
-            self.check(other.token < *token, || format!("{token} entered {name} after {}", other.token));
+            // A lease that has travelled enters again with its token.
+            self.check(other.token <= *token, || format!("{token} entered {name} after {}", other.token));
         }
-        let inside = earlier().filter(|other| (other.is_inside)()).count();
-        self.check(inside < *limit as usize, || format!("{token} found {inside} inside {name}"));
+        let inside: u32 = earlier().filter(|other| (other.is_inside)()).map(|other| other.weight).sum();
+        self.check(inside + weight <= *limit, || format!("{token} found {inside} inside {name}"));
         tenants.push(new);
     }
 
     pub fn enter(&self, lease: &Lease, limit: u32) {
+        self.admit(self.tenant(lease, limit));
+    }
+
+    pub fn enter_resumed(&self, lease: &Lease, limit: u32) {
+        let is_twin = |other: &Tenant| {
+            other.name == lease.name() && other.token == lease.token() && (other.is_inside)()
+        };
+        self.check(!self.tenants.locked().iter().any(is_twin), || format!("{lease:?} is held twice"));
+        self.seat(self.tenant(lease, limit));
+    }
+
+    fn tenant(&self, lease: &Lease, limit: u32) -> Tenant {
         self.check(lease.is_held(), || format!("a body started without {lease:?}"));
         self.check_deadline(lease);
         let (name, token, lease) = (lease.name().to_owned(), lease.token(), lease.view());
-        self.admit(Tenant { name, token, limit, is_inside: Box::new(move || lease.is_held()) });
+        Tenant {
+            name,
+            token,
+            limit,
+            weight: lease.hold().weight,
+            is_inside: Box::new(move || lease.is_held()),
+        }
     }
 
     /// A job of some length, which sometimes fails.

@@ -1,6 +1,6 @@
 //! `memory://`: the pure rules over a map.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -15,6 +15,7 @@ use mongo_locked_core::request::{
     NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest, Write,
     Written,
 };
+use mongo_locked_core::rules::attachment::{Attachment, Attachments, Save};
 use mongo_locked_core::rules::record::{LockRecord, Name};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use mongo_locked_core::ticket_store::TicketStore;
@@ -29,11 +30,20 @@ pub(crate) struct MemoryStore {
 struct State {
     records: BTreeMap<Name, LockRecord>,
     tickets: TicketStore,
+    attachments: BTreeMap<Name, Attachments>,
+    /// As `purge_at_len`, for the attachments.
+    purge_attachments_at_len: usize,
     /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
     token_floor: i64,
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
-    watchers: Vec<(String, mpsc::UnboundedSender<Notice>)>,
+    listeners: Vec<Listener>,
+}
+
+struct Listener {
+    client: String,
+    watched: BTreeSet<Name>,
+    notices: mpsc::UnboundedSender<Notice>,
 }
 
 impl MemoryStore {
@@ -63,6 +73,12 @@ impl MemoryStore {
             Request::Write(_, writes) => Response::Written(writes.iter().map(write).collect()),
             Request::Read(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
+            Request::InspectWith(attachment, names) => {
+                Response::Snapshots(self.inspect_with(*attachment, names))
+            }
+            Request::Save(saves) => {
+                Response::Saved(saves.iter().map(|(name, save)| Ok(self.save(name, save))).collect())
+            }
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
             Request::Probe(_) => Response::Probed,
             Request::Ticket(name, request) => Response::Ticket(self.serve_ticket(name, request, self.now())),
@@ -89,6 +105,32 @@ impl MemoryStore {
     fn inspect(&self, names: &[Name]) -> Vec<Snapshot> {
         let (state, now) = (self.state.locked(), self.now());
         names.iter().map(|name| state.snapshot(name, now)).collect()
+    }
+
+    fn inspect_with(&self, attachment: Attachment, names: &[Name]) -> Vec<Snapshot> {
+        let (mut state, now) = (self.state.locked(), self.now());
+        let snapshot = |name: &Name| {
+            let record = state.records.get(name).cloned().unwrap_or_default();
+            let mut snapshot = Snapshot::new(name.clone(), now, Ok(record));
+            if let Some(stored) = state.attachments.get_mut(name) {
+                stored.purge(now);
+                match attachment {
+                    Attachment::History => snapshot.history = stored.history.clone().unwrap_or_default(),
+                    Attachment::Value => snapshot.value = stored.value.clone().map(|(value, _)| value),
+                }
+            }
+            snapshot
+        };
+        names.iter().map(snapshot).collect()
+    }
+
+    fn save(&self, name: &Name, save: &Save) -> bool {
+        let (mut state, now) = (self.state.locked(), self.now());
+        if state.attachments.len() >= state.purge_attachments_at_len {
+            state.attachments.retain(|_, stored| stored.purge(now));
+            state.purge_attachments_at_len = state.attachments.len() * 2;
+        }
+        save.apply(state.attachments.entry(name.clone()).or_default(), now)
     }
 
     pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {
@@ -122,9 +164,11 @@ impl Transport for MemoryStore {
         Box::pin(async move { Ok(self.execute(&request, |write| Outcome::Written(self.write(write)))) })
     }
 
-    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
-        let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.state.locked().watchers.push((client.to_owned(), sender));
+    fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
+        let (notices, mut receiver) = mpsc::unbounded_channel();
+        let listener =
+            Listener { client: client.to_owned(), watched: watched.into_iter().collect(), notices };
+        self.state.locked().listeners.push(listener);
         let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
         stream::iter([Notice::Listening]).chain(wakes).boxed()
     }
@@ -152,11 +196,11 @@ impl State {
     }
 
     fn wake(&mut self, name: &Name, record: &LockRecord) {
-        self.watchers.retain(|(client, watcher)| {
-            if record.wake.contains(client) {
-                watcher.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
+        self.listeners.retain(|Listener { client, watched, notices }| {
+            if record.wake.contains(client) || watched.contains(name) {
+                notices.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
             } else {
-                !watcher.is_closed()
+                !notices.is_closed()
             }
         });
     }

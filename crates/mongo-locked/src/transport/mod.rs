@@ -8,13 +8,15 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use mongo_locked_core::request::{Notice, Reply, Request};
+use mongo_locked_core::rules::record::Name;
 
 pub(crate) trait Transport: Send + Sync {
     /// Dropping the future gives the request up, although it may still take effect.
     fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply>;
 
-    /// Notices for the leases whose ids start with `client`. The stream ends when it is refused or breaks.
-    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice>;
+    /// Notices for the leases whose ids start with `client`, and for the `watched` locks. The stream ends when it is
+    /// refused or breaks.
+    fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice>;
 
     /// Gives back whatever the transport has open. A later request opens it again.
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {

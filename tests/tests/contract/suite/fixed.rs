@@ -1,6 +1,6 @@
-use mongo_locked::LockStatus;
+use mongo_locked::{ErrorKind, LockStatus};
 
-use super::place::{HOUR, Place, SECOND};
+use super::place::{HOUR, Place, SECOND, kind};
 
 pub async fn only_the_holder_releases_and_extends(Place { a, b, .. }: Place) {
     assert_eq!(a.get_lock_status("x").await.unwrap(), LockStatus::Available);
@@ -50,4 +50,23 @@ pub async fn the_status_says_expired_once(place: Place) {
     assert_eq!(place.b.get_lock_status("x").await.unwrap(), LockStatus::Available);
     assert!(!place.a.release_lock("x", 4242).await.unwrap());
     assert_eq!(place.b.inspect("x").await.unwrap().previous.unwrap().holder, "4242");
+}
+
+pub async fn a_fixed_lease_can_wait_its_turn(place: Place) {
+    let inside = place.a.lock("x").run(|_| place.a.lock("x").wait(HOUR).acquire_lock("job")).await;
+    assert_eq!(kind(inside), Some(ErrorKind::Reentered));
+
+    let lease = place.a.lock("x").acquire().await.unwrap();
+    let request = place.b.lock("x").ttl(HOUR);
+    assert!(!request.clone().wait(SECOND / 10).acquire_lock("late").await.unwrap());
+    place.until("x", |lock| lock.waiters.is_empty()).await;
+
+    let waiter = tokio::spawn(request.wait_forever().acquire_lock("job"));
+    place.until("x", |lock| lock.waiters.len() == 1).await;
+    assert!(!place.a.release_lock("x", "job").await.unwrap());
+    lease.release().await.unwrap();
+    assert!(waiter.await.unwrap().unwrap());
+    let lock = place.a.inspect("x").await.unwrap();
+    assert!(lock.holders[0].fixed && lock.holders[0].expires_at > lock.now + HOUR / 2);
+    assert!(place.a.release_lock("x", "job").await.unwrap() && place.is_free("x").await);
 }

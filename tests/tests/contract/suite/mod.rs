@@ -1,14 +1,20 @@
 //! The cases of the contract. Each takes a fresh [`place::Place`].
 
+pub mod closing;
 pub mod crowds;
 pub mod exclusion;
 pub mod fixed;
+pub mod leaders;
 pub mod once;
 pub mod operating;
 pub mod place;
 pub mod reentry;
 pub mod renewal;
+pub mod ticks;
+pub mod travel;
+pub mod values;
 pub mod waiting;
+pub mod weights;
 
 macro_rules! contract {
     ($store:ident: $topology:ident) => {
@@ -58,11 +64,44 @@ macro_rules! contract {
                 a_body_that_releases_its_lease_is_still_marked
                 those_who_wait_for_a_job_are_done_with_it
             );
+            contract!($topology, ticks:
+                a_tick_is_done_after_one_success
+                a_crowd_gets_a_tick_s_attempts_and_no_more
+                force_runs_whatever_is_marked_and_leaves_the_mark
+                the_history_tells_a_loss_from_a_cancellation_and_a_death
+                a_schedule_runs_each_tick_in_one_client_until_it_stops
+            );
+            contract!($topology, values:
+                every_caller_gets_the_one_value_until_it_is_forgotten
+                nobody_gets_the_value_of_another_run
+                a_value_that_cannot_be_stored_marks_nothing
+            );
             contract!($topology, fixed:
                 only_the_holder_releases_and_extends
                 a_name_is_an_identity_that_any_client_may_use
                 a_late_release_does_not_touch_a_successor
                 the_status_says_expired_once
+                a_fixed_lease_can_wait_its_turn
+            );
+            contract!($topology, travel:
+                a_detached_lease_keeps_the_lock_and_one_caller_resumes_it
+                a_stale_handle_does_not_touch_a_successor
+                a_body_can_pass_its_lease_on
+                a_bad_handle_is_refused
+            );
+            contract!($topology, weights:
+                light_callers_do_not_pass_a_heavy_one
+                a_weighted_lease_is_one_lease
+                the_heaviest_callers_take_turns
+            );
+            contract!($topology, leaders:
+                one_candidate_leads_and_hands_over_when_it_stops
+                a_leader_stands_again_after_an_error_or_a_loss
+                a_watcher_sees_each_holder_and_no_dead_one
+            );
+            contract!($topology, closing:
+                calls_under_way_finish_within_the_grace
+                closing_ends_at_its_timeout_and_can_release
             );
             contract!($topology, operating:
                 a_revoked_holder_is_told_and_keeps_others_out_until_it_lets_go

@@ -241,10 +241,25 @@ fn closing_refuses_waiters_and_new_calls_and_takes_out_their_leases() {
     let mut rig = Rig::new();
     rival(&rig);
     let claims = [(); 6].map(|()| rig.served(waiting()));
-    rig.client.close();
+    rig.close();
     assert!(!rig.client.has_closed());
     let late = rig.served(trying());
     assert_eq!(claims.map(|claim| rig.answer(claim)), ["CLOSED"; 6]);
     assert_eq!((&*rig.answer(late), rig.record().waiters().len()), ("CLOSED", 0));
     assert!(rig.client.has_closed());
+}
+
+#[test]
+fn a_notice_that_names_only_some_slots_of_a_weighted_lease_is_no_grant() {
+    let mut rig = Rig::new();
+    let permit = |weight| Terms { limit: 3, weight, ..waiting() };
+    let mut rival = rig.another();
+    let claims = [(); 3].map(|()| rival.served(permit(1)));
+    let call = rig.served(permit(2));
+    for (claim, answer) in claims.into_iter().zip(["pending", "granted"]) {
+        let_go(&mut rival, claim);
+        rig.client.handle_notice(crate::request::Notice::Wake(LOCK.into(), rig.record().wake));
+        rig.poll();
+        assert_eq!(rig.answer(call), answer);
+    }
 }

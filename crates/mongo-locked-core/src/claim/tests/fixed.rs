@@ -1,7 +1,7 @@
 use super::*;
 
 fn fixed() -> Terms {
-    Terms { kind: LeaseKind::Fixed { owner: "owner".into() }, ..trying() }
+    Terms { kind: LeaseKind::Fixed { owner: "owner".into(), has_end_date: false }, ..trying() }
 }
 
 fn release() -> Operation {
@@ -30,9 +30,9 @@ fn a_fixed_lease_stands_without_renewal_and_outlasts_its_client() {
     let (mut rig, claim) = owner();
     let taken = rig.record();
     rig.run(TTL / 2);
-    rig.client.close();
+    rig.close();
     rig.run(TTL);
-    assert_eq!((&*rig.path(claim), rig.record()), ("queued joining waiting detached", taken));
+    assert_eq!((&*rig.path(claim), rig.record()), ("queued joining waiting standing", taken));
     assert!(rig.client.has_closed());
 }
 
@@ -41,7 +41,7 @@ fn the_client_that_took_a_fixed_lease_releases_it_in_one_write() {
     let (mut rig, _) = owner();
     let call = rig.operate(release());
     rig.serve();
-    assert_eq!((&*rig.answer(call), &*rig.path(call), rig.sent.len()), ("true", "detached leaving ended", 2));
+    assert_eq!((&*rig.answer(call), &*rig.path(call), rig.sent.len()), ("true", "standing leaving ended", 2));
     assert!(rig.record().is_idle());
 }
 
@@ -73,7 +73,7 @@ fn a_caller_that_overran_cannot_touch_its_owners_next_lease_for_twenty_minutes()
         assert_eq!(perform(&mut rig, operation), "false");
     }
     rig.run(Duration::from_mins(20));
-    assert_eq!(rig.path(claim), "queued joining waiting detached overrun ended");
+    assert_eq!(rig.path(claim), "queued joining waiting standing overrun ended");
     assert_eq!(perform(&mut rig, release()), "true");
 }
 
@@ -85,7 +85,7 @@ fn a_release_that_lands_after_the_expiry_is_an_overrun() {
     rig.stall(SECOND * 6);
     take(&mut rig.another());
     rig.serve();
-    assert_eq!((&*rig.answer(call), &*rig.path(call)), ("false", "detached leaving overrun"));
+    assert_eq!((&*rig.answer(call), &*rig.path(call)), ("false", "standing leaving overrun"));
     assert_eq!((&*perform(&mut rig, release()), rig.record().leases.len()), ("false", 1));
 }
 
@@ -113,7 +113,7 @@ fn a_lease_that_another_client_released_is_no_overrun() {
         rig.run(TTL);
         take(&mut rig.another());
         assert_eq!(perform(&mut rig, release()), "true");
-        assert_eq!(rig.path(claim), "queued joining waiting detached ended");
+        assert_eq!(rig.path(claim), "queued joining waiting standing ended");
     }
 }
 
@@ -124,7 +124,7 @@ fn a_release_that_finds_its_lease_released_goes_on_to_the_owners_next() {
     take(&mut rig.another());
     let call = rig.operate(release());
     rig.serve();
-    assert_eq!(rig.path(call), "detached leaving finding leaving ended");
+    assert_eq!(rig.path(call), "standing leaving finding leaving ended");
     assert_eq!((&*rig.answer(call), rig.record().leases.len()), ("true", 0));
 }
 
@@ -188,7 +188,7 @@ fn a_release_that_is_refused_leaves_the_lease_to_be_released_again() {
     let (mut rig, _) = owner();
     let call = rig.operate(release());
     refuse(&mut rig, unauthorized());
-    assert_eq!((&*rig.answer(call), &*rig.path(call)), ("UNAUTHORIZED", "detached leaving detached"));
+    assert_eq!((&*rig.answer(call), &*rig.path(call)), ("UNAUTHORIZED", "standing leaving standing"));
     rig.run(SECOND);
     assert_eq!(perform(&mut rig, release()), "true");
 }
@@ -197,7 +197,7 @@ fn a_release_that_is_refused_leaves_the_lease_to_be_released_again() {
 fn a_fixed_lease_is_undone_if_its_caller_has_gone() {
     let (mut rig, claim) = owner();
     let_go(&mut rig, claim);
-    assert_eq!(rig.path(claim), "queued joining waiting detached leaving ended");
+    assert_eq!(rig.path(claim), "queued joining waiting standing leaving ended");
     assert!(rig.record().is_idle());
 }
 
@@ -220,4 +220,23 @@ fn an_old_refusal_is_not_blamed_for_a_new_outage() {
     let claim = rig.acquire(trying());
     rig.stall(TIMEOUT);
     assert_eq!(rig.answer(claim), "UNAVAILABLE");
+}
+
+#[test]
+fn a_fixed_lease_that_has_waited_has_its_whole_term_before_its_caller_hears() {
+    for (has_end_date, term) in [(false, TTL), (true, SECOND * 20)] {
+        let mut rig = Rig::new();
+        let (mut rival, claim) = rival(&rig);
+        let call =
+            rig.served(Terms { kind: LeaseKind::Fixed { owner: "owner".into(), has_end_date }, ..waiting() });
+        rig.run(SECOND * 10);
+        assert_eq!(perform(&mut rig.another(), Operation::Release { owner: "owner".into() }), "false");
+        let_go(&mut rival, claim);
+        while rig.answer(call) == "pending" {
+            rig.run(MILLI);
+        }
+        let lease = &rig.record().leases[0];
+        assert!((lease.expires_at - lease.locked_at.unwrap()).abs_diff(term) < SECOND / 2, "{lease:?}");
+        assert_eq!(rig.path(call), "queued joining waiting standing");
+    }
 }

@@ -192,7 +192,7 @@ fn a_final_error_ends_a_release_but_not_a_hold() {
 #[test]
 fn closing_signals_a_body_and_renews_its_lease_until_it_has_released() {
     let (mut rig, claim) = holder();
-    rig.client.close();
+    rig.close();
     rig.run(TTL * 2);
     assert!(rig.events.iter().any(|event| matches!(event, Event::Closing(call) if *call == claim)));
     assert!(!rig.client.has_closed());
@@ -204,7 +204,7 @@ fn closing_signals_a_body_and_renews_its_lease_until_it_has_released() {
 fn closing_stops_renewing_a_bare_lease_and_leaves_it_to_expire() {
     let mut rig = Rig::new();
     let claim = rig.served(Terms { kind: LeaseKind::Bare, ..trying() });
-    rig.client.close();
+    rig.close();
     assert!(rig.client.has_closed());
     rig.run(TTL);
     assert_eq!((rig.loss(claim), rig.sent.len()), (Some("closed"), 1));

@@ -1,12 +1,13 @@
 use super::*;
 use crate::error::LossReason;
+use crate::rules::mark::{Memory, Yield};
 
 fn once() -> Terms {
-    Terms { yields_to_mark: true, ..waiting() }
+    Terms { yields_to: Some(Yield::Any), ..waiting() }
 }
 
 fn success(remember: Duration) -> Release {
-    Release { remember: Some(remember), ..Release::default() }
+    Release { remember: Some(Memory::For(remember)), ..Release::default() }
 }
 
 #[test]

@@ -12,6 +12,7 @@ fn join(id: &str, limit: u32) -> Change {
     let join = Join {
         id: id.into(),
         limit,
+        weight: 1,
         holder: id.into(),
         host: "host".into(),
         pid: 1,

@@ -5,6 +5,7 @@
 //! Called on `&&Returns`, it resolves to the first of those whose bounds hold.
 
 use std::convert::{Infallible, identity};
+use std::fmt::Display;
 use std::marker::PhantomData;
 
 use crate::Error;
@@ -69,23 +70,40 @@ pub fn carry<T: CarriesLockError>(error: Error) -> T {
     T::carry(error)
 }
 
-/// A `Result` has succeeded if it is `Ok`.
-pub trait Fallible<T>: Sized {
-    /// Tells a success from a failure.
-    fn succeeded(self) -> fn(&T) -> bool;
+/// How to tell that a body has failed, and why.
+pub struct Failure<T> {
+    pub(super) is_absent: fn(&T) -> bool,
+    pub(super) message: fn(&T) -> Option<String>,
 }
 
-impl<T, E> Fallible<Result<T, E>> for &Returns<Result<T, E>> {
-    fn succeeded(self) -> fn(&Result<T, E>) -> bool {
-        Result::is_ok
+/// A `Result` whose error has a message, for the history.
+pub trait Explained<T, E: Display>: Sized {
+    /// Any `Err` is a failure.
+    fn failure(self) -> Failure<Result<T, E>> {
+        Failure {
+            is_absent: Result::is_ok,
+            message: |result| result.as_ref().err().map(|error| format!("{error:#}")),
+        }
     }
 }
 
+impl<T, E: Display> Explained<T, E> for &&Returns<Result<T, E>> {}
+
+/// Any other `Result`.
+pub trait Fallible<T, E>: Sized {
+    /// Any `Err` is a failure.
+    fn failure(self) -> Failure<Result<T, E>> {
+        Failure { is_absent: Result::is_ok, message: |_| None }
+    }
+}
+
+impl<T, E> Fallible<T, E> for &Returns<Result<T, E>> {}
+
 /// Any other value is a success.
 pub trait Plain<T>: Sized {
-    /// Tells a success from a failure.
-    fn succeeded(self) -> fn(&T) -> bool {
-        |_| true
+    /// There is none.
+    fn failure(self) -> Failure<T> {
+        Failure { is_absent: |_| true, message: |_| None }
     }
 }
 

@@ -21,6 +21,7 @@ use futures_util::stream::{BoxStream, StreamExt};
 use mongo_locked_core::bson::Document;
 use mongo_locked_core::error::Error;
 use mongo_locked_core::request::{Failure, Notice, Outcome, Reply, Request, Response, Written};
+use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::wire::{Collection, Topology};
 
 use self::connection::Connection;
@@ -62,8 +63,8 @@ impl Transport for Mongo {
         })
     }
 
-    fn listen(self: Arc<Self>, client: &str) -> BoxStream<'static, Notice> {
-        self.watch(client).unwrap_or_else(|| futures_util::stream::empty().boxed())
+    fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
+        self.watch(client, &watched).unwrap_or_else(|| futures_util::stream::empty().boxed())
     }
 
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
@@ -78,11 +79,14 @@ impl Mongo {
 
     /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and
     /// events take seconds to pass a mongos.
-    fn watch(&self, client: &str) -> Option<BoxStream<'static, Notice>> {
+    fn watch(&self, client: &str, watched: &[Name]) -> Option<BoxStream<'static, Notice>> {
         let driver =
             (self.locks.topology() == Topology::ReplicaSet).then(|| self.connection().driver().ok())??;
-        let notices =
-            stream::watch(driver.database(&self.locks.database).collection(&self.locks.name), client);
+        let notices = stream::watch(
+            driver.database(&self.locks.database).collection(&self.locks.name),
+            client,
+            watched,
+        );
         Some(notices.take_until(self.connection().interrupted()).boxed())
     }
 }

@@ -13,7 +13,10 @@ use tokio::runtime::Runtime;
 
 use mongo_locked_core::bson::{DateTime, doc};
 use mongo_locked_core::request::{Form, TicketReply, TicketRequest, Write};
-use mongo_locked_core::rules::change::{Change, Join, Leave, Renew, Revoke};
+use mongo_locked_core::rules::attachment::{Attachment, Attachments, HistoryEdit, Save, ValueRecord};
+use mongo_locked_core::rules::change::{Change, Join, Keeper, Leave, Renew, Revoke, Swap};
+use mongo_locked_core::rules::history::{HistoryRecord, RunOutcome, RunRecord};
+use mongo_locked_core::rules::mark::{Memory, Tick};
 use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name, SHARED};
 use mongo_locked_core::rules::ticket::{Front, FrontEdit, Vouch};
 use mongo_locked_core::rules::time::ServerTime;
@@ -32,16 +35,24 @@ fn term() -> impl Strategy<Value = Duration> {
 }
 
 fn join() -> impl Strategy<Value = Join> {
-    let kind = (select(&[1, 1, 2, 3, SHARED][..]), weighted(0.2, Just("$owner")), prop::bool::weighted(0.2));
+    let mode = select(&[(1, 1), (1, 1), (2, 1), (3, 1), (3, 2), (3, 3), (200, 150), (SHARED, 1)][..]);
+    let kind = (mode, weighted(0.2, Just("$owner")), prop::bool::weighted(0.2));
     let parts = (id(), kind, term(), weighted(0.8, term()), any::<bool>());
-    parts.prop_map(|(id, (limit, owner, once), term, waiting_term, has_turn)| {
+    parts.prop_map(|(id, ((limit, weight), owner, once), term, waiting_term, has_turn)| {
         let (holder, host, owner) = (format!("$holder.{id}").into(), "$host".into(), owner.map(Into::into));
-        Join { id, limit, holder, host, pid: u32::MAX, owner, term, waiting_term, once, has_turn }
+        Join { id, limit, weight, holder, host, pid: u32::MAX, owner, term, waiting_term, once, has_turn }
     })
 }
 
+fn memory() -> impl Strategy<Value = Memory> {
+    prop_oneof![
+        term().prop_map(Memory::For),
+        select(&[1, 4_000_000_000_000][..]).prop_map(|end| Memory::Until(ServerTime(end)))
+    ]
+}
+
 fn leave() -> impl Strategy<Value = Leave> {
-    (id(), any::<bool>(), weighted(0.5, 0..8_i64), weighted(0.3, term()), any::<bool>()).prop_map(
+    (id(), any::<bool>(), weighted(0.5, 0..8_i64), weighted(0.3, memory()), any::<bool>()).prop_map(
         |(id, started, told_of, remember, expects_lease)| Leave {
             id,
             started,
@@ -58,14 +69,38 @@ fn renewals() -> impl Strategy<Value = Vec<Renew>> {
     })
 }
 
+fn swap() -> impl Strategy<Value = Swap> {
+    let keepers = [
+        Keeper::Handle { owner: "$handle".into() },
+        Keeper::Process { holder: "$heir".into(), host: "$other".into(), pid: 2 },
+    ];
+    (id(), 0..8_i64, id(), term(), select(keepers.to_vec()))
+        .prop_map(|(from, token, to, term, keeper)| Swap { from, token, to, term, keeper })
+}
+
 /// The tokens in it are small numbers, which `aim` turns into real ones.
 fn change() -> impl Strategy<Value = Change> {
     let revoke = (0..8_i64, any::<bool>(), weighted(0.5, Just("$note")))
         .prop_map(|(token, now, note)| Revoke { token, now, by: "$by".into(), note: note.map(Into::into) });
     let bar = weighted(0.1, id()).prop_map(Vec::from_iter);
-    (0..50_i64, weighted(0.15, revoke), vec(leave(), 0..2), bar, renewals(), vec(join(), 0..3)).prop_map(
-        |(seq, revoke, leaves, bars, renewals, joins)| Change { seq, revoke, leaves, bars, renewals, joins },
+    (
+        0..50_i64,
+        weighted(0.15, revoke),
+        vec(leave(), 0..2),
+        bar,
+        vec(swap(), 0..3),
+        renewals(),
+        vec(join(), 0..3),
     )
+        .prop_map(|(seq, revoke, leaves, bars, swaps, renewals, joins)| Change {
+            seq,
+            revoke,
+            leaves,
+            bars,
+            swaps,
+            renewals,
+            joins,
+        })
 }
 
 fn aim(mut change: Change, model: &LockRecord) -> Change {
@@ -77,6 +112,12 @@ fn aim(mut change: Change, model: &LockRecord) -> Change {
     for token in aimed.chain(change.leaves.iter_mut().filter_map(|leave| leave.told_of.as_mut())) {
         *token = tokens[usize::try_from(*token).unwrap() % tokens.len()];
     }
+    // Most swaps get the token of their lease. None makes an id that is in use, which no client would.
+    for swap in change.swaps.iter_mut().filter(|swap| swap.token > 0) {
+        swap.token = model.lease(&swap.from).map_or(0, |lease| lease.token);
+    }
+    let mut ids: std::collections::BTreeSet<_> = model.leases.iter().map(|lease| lease.id.clone()).collect();
+    change.swaps.retain(|swap| ids.insert(swap.to.clone()));
     change
 }
 
@@ -150,7 +191,8 @@ async fn stored(store: &Mongo, name: &Name) -> Option<LockRecord> {
 #[test]
 fn every_form_of_write_agrees_with_the_rules() {
     let (runtime, store) = connect();
-    let first_join = |join| Change { joins: vec![Join { once: false, ..join }], ..Change::default() };
+    let first_join =
+        |join| Change { joins: vec![Join { once: false, weight: 1, ..join }], ..Change::default() };
     let last_leave =
         |id| Change { leaves: vec![Leave { id, started: true, ..Leave::default() }], ..Change::default() };
     let change = prop_oneof![
@@ -168,6 +210,7 @@ fn every_form_of_write_agrees_with_the_rules() {
             // The shortcut for a leave is only for a lease that has not expired.
             change.joins.iter_mut().for_each(|join| join.term = Duration::from_hours(1));
             change.joins.iter_mut().for_each(|join| join.waiting_term = join.waiting_term.map(|_| join.term));
+            change.swaps.iter_mut().for_each(|swap| swap.term = Duration::from_hours(1));
             let outcomes = runtime.block_on(write(&store, form, &names[batch.clone()], &change));
             for (index, outcome) in batch.zip(outcomes) {
                 let (model, stored) = (&mut models[index], runtime.block_on(stored(&store, &names[index])));
@@ -217,7 +260,7 @@ fn every_form_of_write_agrees_with_the_rules() {
 fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
     let (runtime, store) = connect();
     let join = join().new_tree(&mut runner(1)).unwrap().current();
-    let change = Change { joins: vec![Join { once: false, ..join }], ..Change::default() };
+    let change = Change { joins: vec![Join { once: false, weight: 1, ..join }], ..Change::default() };
     let inserts = || async {
         let top = store.run_in("admin", doc! { "top": 1 }).await.unwrap();
         let totals =
@@ -348,4 +391,59 @@ fn a_join_that_tickets_keep_out_writes_nothing_alone_or_in_a_batch() {
         ));
         assert_eq!(stored(&store, &names[0]).await, before);
     });
+}
+
+fn save() -> impl Strategy<Value = Save> {
+    let revision = || select(&["a", "b", "$c"][..]).prop_map(Arc::<str>::from);
+    let history = (revision(), weighted(0.7, revision()), 0..3_i64, any::<bool>());
+    let history = history.prop_map(|(revision, replaces, runs, is_forced)| {
+        let mut history = HistoryRecord { revision: Some(revision), ..HistoryRecord::default() };
+        let [previous, at, next, after_next] = [0, 1, 2, 3].map(ServerTime);
+        for token in 0..runs {
+            let run = RunRecord { is_forced, ..RunRecord::new("$holder".into(), token, at) };
+            history.begin(run, Tick { previous, at, next, after_next });
+        }
+        if let Some(first) = history.run(0).cloned() {
+            history.put(first.ended(RunOutcome::Succeeded, Some("$error"), next));
+        }
+        history.keep_until(ServerTime(4_000_000_000_000));
+        Save::History(Arc::new(HistoryEdit { replaces, changed: history, dropped: vec![runs] }))
+    });
+    let value =
+        (0..4_i64, weighted(0.8, select(&["$json", "1"][..]))).prop_map(|(token, json)| Save::Value {
+            value: ValueRecord { token, json: json.map(Into::into) },
+            keep: Duration::from_hours(1),
+        });
+    prop_oneof![history, value]
+}
+
+#[test]
+fn attachments_are_saved_as_the_rules_say() {
+    let (runtime, store) = connect();
+    let execute = |request| runtime.block_on(store.locks.execute(&request)).unwrap();
+    let result = runner(20).run(&vec(vec(save(), 1..4), 1..6), |batches| {
+        let (name, mut model) = (new_name(), Attachments::default());
+        for batch in batches {
+            let expected: Vec<bool> =
+                batch.iter().map(|save| save.apply(&mut model, ServerTime(0))).collect();
+            let Response::Saved(landed) =
+                execute(Request::Save(batch.into_iter().map(|save| (name.clone(), save)).collect()))
+            else {
+                panic!()
+            };
+            prop_assert_eq!(landed.into_iter().map(Result::unwrap).collect::<Vec<_>>(), expected);
+            let [history, value] = [Attachment::History, Attachment::Value].map(|attachment| {
+                let Response::Snapshots(mut found) =
+                    execute(Request::InspectWith(attachment, vec![name.clone()]))
+                else {
+                    panic!()
+                };
+                found.remove(0)
+            });
+            prop_assert_eq!(history.history, model.history.clone().unwrap_or_default());
+            prop_assert_eq!(value.value, model.value.clone().map(|(value, _)| value));
+        }
+        Ok(())
+    });
+    result.unwrap();
 }

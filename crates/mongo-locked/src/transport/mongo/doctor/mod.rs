@@ -131,7 +131,7 @@ async fn writes(mongo: &Mongo) -> Option<Finding> {
 
 async fn waiting(mongo: &Mongo) -> Finding {
     let check = Check("waiting");
-    let Some(mut notices) = mongo.watch("doctor") else {
+    let Some(mut notices) = mongo.watch("doctor", &[]) else {
         return check.ok("poll: waiters are woken by a change stream only on a plain replica set");
     };
     match notices.next().await {

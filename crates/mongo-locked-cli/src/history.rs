@@ -1,0 +1,96 @@
+//! `history`, and what `status` says of a job's runs.
+
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use mongo_locked::{LockInfo, Run, RunOutcome};
+
+use crate::args::Format;
+use crate::exit::{self, Exit, Outcome};
+use crate::place::Place;
+use crate::show::table::{Cell, Table};
+use crate::show::{self, BAD, DOUBTFUL, GOOD, PLAIN, between, instant, span, timestamp};
+
+const COLUMNS: [&str; 7] = ["TICK", "ATTEMPT", "OUTCOME", "HOLDER", "STARTED", "DURATION", "ERROR"];
+
+pub async fn history(place: &Place, name: &str, format: Format) -> Outcome {
+    let locks = place.visitor()?.connect().await?;
+    let runs = locks.history(name).await?;
+    let mut out = show::stdout();
+    if format.json {
+        runs.iter().try_for_each(|run| show::json_line(&mut out, run))?;
+    } else {
+        let mut table = Table::new(&mut out, COLUMNS);
+        runs.iter().try_for_each(|run| table.push(cells(run)))?;
+        table.flush()?;
+    }
+    out.flush()?;
+    // On stderr, so that every line of stdout is a row.
+    show::say(format_args!(
+        "{} run{} in {}",
+        runs.len(),
+        if runs.len() == 1 { "" } else { "s" },
+        locks.place()
+    ));
+    Ok(exit::OK)
+}
+
+fn cells(run: &Run) -> [Cell; COLUMNS.len()] {
+    let style = match run.outcome {
+        RunOutcome::Succeeded => GOOD,
+        RunOutcome::Failed | RunOutcome::Died => BAD,
+        RunOutcome::Lost => DOUBTFUL,
+        _ => PLAIN,
+    };
+    [
+        Cell::optional(run.tick.map(instant)),
+        Cell::plain(&run.attempt.to_string()),
+        Cell::styled(run.outcome.code(), style),
+        Cell::plain(&run.holder),
+        Cell::plain(&timestamp(run.started_at).to_string()),
+        Cell::optional(run.finished_at.map(|end| between(run.started_at, end))),
+        Cell::optional(run.error.clone()),
+    ]
+}
+
+/// The last run, and the last success if that is another.
+pub fn summary(runs: &[Run], now: SystemTime) -> Option<Vec<String>> {
+    let mut lines = vec![last_run(runs, now)?];
+    let success = last_success(runs).filter(|success| Some(*success) != runs.first());
+    lines.extend(success.map(|run| format!("Last success: {}", sentence(run, now))));
+    Some(lines)
+}
+
+pub fn last_run(runs: &[Run], now: SystemTime) -> Option<String> {
+    runs.first().map(|run| format!("Last run: {}", sentence(run, now)))
+}
+
+fn sentence(run: &Run, now: SystemTime) -> String {
+    let (outcome, started) = (run.outcome.code(), between(run.started_at, now));
+    let when = match run.finished_at {
+        Some(end) => format!("{outcome} {} ago after {}", between(end, now), between(run.started_at, end)),
+        None => format!("{outcome}, started {started} ago"),
+    };
+    let tick = run.tick.map(|tick| format!(", attempt {} at the tick {}", run.attempt, instant(tick)));
+    let error = run.error.as_ref().map(|error| format!(": {error}"));
+    format!("{when}, by {}{}{}", run.holder, tick.unwrap_or_default(), error.unwrap_or_default())
+}
+
+/// For alerts. A job without a history has its mark to go by, for as long as that is kept.
+pub fn check_success(lock: &LockInfo, runs: &[Run], within: Duration) -> Outcome {
+    let marked = lock.last.as_ref().map(|mark| mark.finished_at);
+    let complaint = match last_success(runs).and_then(|run| run.finished_at).max(marked) {
+        Some(at) if lock.now.duration_since(at).unwrap_or_default() <= within => return Ok(exit::OK),
+        Some(at) => format!(
+            "its last success was {} ago, which is not within {}",
+            between(at, lock.now),
+            span(within)
+        ),
+        None => "no success is on record".to_owned(),
+    };
+    Err(Exit::new(exit::NO_RECENT_SUCCESS, format_args!("lock {:?}: {complaint}", lock.name)))
+}
+
+fn last_success(runs: &[Run]) -> Option<&Run> {
+    runs.iter().find(|run| run.outcome == RunOutcome::Succeeded)
+}

@@ -1,0 +1,44 @@
+//! `watch`.
+
+use std::io::Write;
+
+use mongo_locked::{LeaseInfo, LockInfo};
+
+use crate::args::Format;
+use crate::exit::{self, Outcome};
+use crate::place::Place;
+use crate::show::{self, printable};
+
+pub async fn watch(place: &Place, name: &str, format: Format) -> Outcome {
+    let locks = place.visitor()?.observer(show::warnings()).connect().await?;
+    show::say(format_args!("watching in {}", locks.place()));
+    let (mut states, mut out) = (locks.watch(name), show::stdout());
+    while let Some(lock) = states.next().await.transpose()? {
+        if format.json {
+            show::json_line(&mut out, &lock)?;
+        } else {
+            writeln!(out, "{} {}", show::instant(lock.now), printable(&summary(&lock)))?;
+        }
+        out.flush()?;
+    }
+    Ok(exit::OK)
+}
+
+fn summary(lock: &LockInfo) -> String {
+    match &lock.holders[..] {
+        [] => format!("{} has no holder", lock.name),
+        holders => {
+            format!("{} is held by {}", lock.name, holders.iter().map(holder).collect::<Vec<_>>().join(", "))
+        }
+    }
+}
+
+fn holder(lease: &LeaseInfo) -> String {
+    let notes = [
+        Some(format!("token {}", lease.token)),
+        (lease.weight > 1).then(|| format!("weight {}", lease.weight)),
+        lease.detached.then(|| "detached".to_owned()),
+        lease.revoked.is_some().then(|| "revoked".to_owned()),
+    ];
+    format!("{} ({})", lease.holder, notes.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,90 @@
+//! How a lock that is watched learns that its holders may have changed: by a notice, or by polling.
+//!
+//! This only gives hints, one for all of the client's watchers. Each of them then inspects the lock when it is ready to,
+//! and looks again when a holder is due to expire.
+
+use std::time::Duration;
+
+use super::Lock;
+use crate::call::Event;
+use crate::claim::Attempt;
+use crate::context::Context;
+use crate::request::Seq;
+use crate::rules::record::{LeaseId, LockRecord};
+use crate::rules::time::Moment;
+
+const POLL: Duration = Duration::from_millis(250);
+const SLOWEST_POLL: Duration = Duration::from_secs(2);
+
+pub(super) struct Watch {
+    pub poll_at: Option<Moment>,
+    /// The last request that was sent before the notices began.
+    unsure_until: Seq,
+    seen: Option<Holders>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Holders {
+    /// The token tells one spell without holders from the next, since a watcher may have seen a holder in between.
+    Nobody { last_token: i64 },
+    /// Each with whether it is revoked.
+    Leases(Vec<(LeaseId, bool)>),
+}
+
+impl Lock {
+    pub fn set_watched(&mut self, is_watched: bool, context: &Context) {
+        self.watch =
+            is_watched.then(|| Box::new(Watch { poll_at: None, unsure_until: context.last_seq, seen: None }));
+        self.schedule_watch(context);
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    /// The notices have begun or stopped, and a change may have been missed.
+    pub fn poll_watch(&mut self, context: &Context) {
+        if let Some(watch) = &mut self.watch {
+            (watch.poll_at, watch.unsure_until) = (Some(context.now), context.last_seq);
+        }
+    }
+
+    pub fn show_notice_to_watch(&mut self, context: &mut Context) {
+        if let Some(watch) = &mut self.watch {
+            // The watchers will now see more than the last poll did, so the next cannot be compared with that.
+            watch.seen = None;
+            context.events.push_back(Event::Changed(self.name.clone()));
+        }
+    }
+
+    /// The polls of all watched locks fall on the same grid, and so share a request. A slow server gets fewer of them.
+    pub(super) fn schedule_watch(&mut self, context: &Context) {
+        if let Some(watch) = &mut self.watch {
+            let interval = (context.round_trip * 2).clamp(POLL, SLOWEST_POLL);
+            watch.poll_at = Some(context.grid.align(context.now + interval, POLL));
+        }
+    }
+
+    pub(super) fn show_read_to_watch(
+        &mut self,
+        attempt: Attempt,
+        record: &LockRecord,
+        context: &mut Context,
+    ) {
+        let Some(watch) = &mut self.watch else { return };
+        // Notices take over from polling once a read that was sent after they began has been answered.
+        if context.is_listening && attempt.seq > watch.unsure_until && context.followed.contains(&self.name) {
+            watch.poll_at = None;
+        }
+        let holders = match record.holders() {
+            [] => Holders::Nobody { last_token: record.token },
+            leases => Holders::Leases(
+                leases.iter().map(|lease| (lease.id.clone(), lease.revoked.is_some())).collect(),
+            ),
+        };
+        if watch.seen.as_ref() != Some(&holders) {
+            watch.seen = Some(holders);
+            context.events.push_back(Event::Changed(self.name.clone()));
+        }
+    }
+}

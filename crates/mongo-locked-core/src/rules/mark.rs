@@ -1,0 +1,69 @@
+//! The mark that a job of `once` has succeeded: how long it stands, and for whom.
+
+use std::time::Duration;
+
+use super::record::MarkRecord;
+use super::time::ServerTime;
+
+/// The most by which a call may come before its tick.
+const LONGEST_LEAD: Duration = Duration::from_secs(5);
+
+/// How long a success is remembered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    /// This long after the job's start.
+    For(Duration),
+    /// Until the next tick.
+    Until(ServerTime),
+}
+
+/// The marks that stand for a caller, which then wants no lease.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Yield {
+    /// Any that is remembered when the caller arrives, or that is made while it waits.
+    Any,
+    /// The same, but for the one with this token, which lacks the value that the caller needs.
+    Except(i64),
+    /// That of a run for this tick or a later one.
+    Tick(Tick),
+}
+
+/// An instant of a schedule, with its neighbours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Tick {
+    pub previous: ServerTime,
+    pub at: ServerTime,
+    pub next: ServerTime,
+    pub after_next: ServerTime,
+}
+
+impl Memory {
+    pub fn end(self, started_at: ServerTime) -> ServerTime {
+        match self {
+            Self::For(duration) => started_at + duration,
+            Self::Until(end) => end,
+        }
+    }
+}
+
+impl Yield {
+    pub fn is_met_by(self, mark: &MarkRecord, arrived: ServerTime) -> bool {
+        match self {
+            Self::Except(token) if token == mark.token => false,
+            Self::Any | Self::Except(_) => arrived < mark.until.max(mark.finished_at),
+            Self::Tick(tick) => tick.is_marked_by(mark),
+        }
+    }
+}
+
+impl Tick {
+    /// From when a call belongs to this tick. A scheduler's clock may be a little ahead of the server's.
+    pub fn opens_at(self) -> ServerTime {
+        self.at.earlier_by(((self.at - self.previous) / 10).min(LONGEST_LEAD))
+    }
+
+    /// A late run for an earlier tick fails the first test, and a run under an earlier, slower schedule the second.
+    pub fn is_marked_by(self, mark: &MarkRecord) -> bool {
+        mark.until > self.at && mark.started_at >= self.opens_at()
+    }
+}

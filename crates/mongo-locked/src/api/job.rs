@@ -1,0 +1,238 @@
+//! Requests for jobs: those that have a schedule or keep a history, and the options of all that run once.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::limits;
+use mongo_locked_core::rules::mark::{Memory, Tick, Yield};
+use mongo_locked_core::rules::schedule::Policy;
+use mongo_locked_cron::{ATTEMPTS, Timetable};
+
+use super::lease::Lease;
+use super::request::{Ending, LockRequest};
+use super::turn::described;
+use crate::recipes::once::Once;
+use crate::recipes::schedule::Schedule;
+use crate::sync::block_on;
+
+const DEFAULT_ATTEMPTS: u32 = 3;
+const DEFAULT_RETRY_DELAY: Duration = Duration::from_secs(10);
+
+/// What a [`LockRequest`] is for after [`cron`](LockRequest::cron) or [`history`](LockRequest::history). The error
+/// type of its body needs `Display`, since the history keeps the message.
+#[derive(Debug, Clone)]
+pub struct Job(String);
+
+/// The bindings fill these in directly.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each field is the method of `LockRequest` with the same name")]
+pub struct JobOptions {
+    pub every: Option<Duration>,
+    pub remember: Option<Duration>,
+    pub cron: Option<String>,
+    pub time_zone: Option<String>,
+    pub attempts: Option<u32>,
+    pub retry_delay: Option<Duration>,
+    pub catch_up: Option<Duration>,
+    pub force: bool,
+    pub history: bool,
+    pub share: bool,
+}
+
+impl LockRequest {
+    /// Ties the job to a schedule, so that it runs once for each tick. The expression has five fields, or six with
+    /// the second first; or is `@daily` or one of its kin; or is like `@every 90s`, counted from 1970. Ticks go by the
+    /// server's clock.
+    ///
+    /// End the request with [`schedule`](LockRequest::schedule), or call `once` from a scheduler of your own. Such a
+    /// call belongs to the latest tick, or to the next if that is under 5 s and a tenth of the gap away.
+    ///
+    /// ```
+    /// # use mongo_locked::{Error, Once};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let yearly = || locks.lock("report").cron("0 2 1 JAN *").time_zone("Europe/Paris");
+    /// assert_eq!(yearly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Ran("sent"));
+    /// assert_eq!(yearly().once(|_| async { Ok::<_, Error>("sent") }).await?, Once::Done);
+    /// # Ok(()) }
+    /// ```
+    pub fn cron(mut self, cron: impl Into<String>) -> LockRequest<Job> {
+        self.options.job_mut().cron = Some(cron.into());
+        self.renamed(Job)
+    }
+
+    /// Keeps this call's run for [`Locks::history`](crate::Locks::history), as [`cron`](Self::cron) always does. Put
+    /// it after `every` or `remember`.
+    pub fn history(mut self) -> LockRequest<Job> {
+        self.options.job_mut().history = true;
+        self.renamed(Job)
+    }
+}
+
+impl LockRequest<Job> {
+    /// The IANA name of the zone that [`cron`](LockRequest::cron) is in, by default UTC. A job at a fixed time runs
+    /// once on both days when the clocks change.
+    pub fn time_zone(mut self, time_zone: impl Into<String>) -> Self {
+        self.options.job_mut().time_zone = Some(time_zone.into());
+        self
+    }
+
+    /// How many runs may begin for one tick: 1 to 1,000, by default 3. Each is counted before its body starts, so 1
+    /// means at most once.
+    pub fn attempts(mut self, attempts: u32) -> Self {
+        self.options.job_mut().attempts = Some(attempts);
+        self
+    }
+
+    /// For a [`schedule`](Self::schedule): how long after a failure or a death the next attempt comes, by default 10 s.
+    pub fn retry_delay(mut self, retry_delay: Duration) -> Self {
+        self.options.job_mut().retry_delay = Some(retry_delay);
+        self
+    }
+
+    /// For a [`schedule`](Self::schedule): how late the latest tick may start, if it was missed in downtime or behind
+    /// a long run. By default it may until the next tick.
+    pub fn catch_up(mut self, catch_up: Duration) -> Self {
+        self.options.job_mut().catch_up = Some(catch_up);
+        self
+    }
+
+    /// Makes a schedule, for every process to [`run`](Schedule::run).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad option.
+    pub fn schedule(self) -> Result<Schedule> {
+        Schedule::new(self.plain())
+    }
+
+    /// Runs `body` unless the job is done, as `once` does on any request. A tick is done after one success, or
+    /// once its [`attempts`](Self::attempts) have begun.
+    ///
+    /// # Errors
+    ///
+    /// As for any request. A tick's attempt that cannot be counted does not start. Any other failure to write the
+    /// history is only a warning.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for any request. A body that is dropped has failed.
+    pub async fn once<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Once<T>, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error> + Display,
+    {
+        self.plain().run_once(body, described).await
+    }
+
+    /// The blocking form of `once`.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn once_blocking<T, E: From<Error> + Display>(
+        self,
+        body: impl FnOnce(Lease) -> Result<T, E>,
+    ) -> Result<Once<T>, E> {
+        block_on(self.once(|lease| std::future::ready(body(lease))))
+    }
+
+    /// Runs `body` under the lock, as `run` does on any request, and keeps the run in the history.
+    ///
+    /// # Errors
+    ///
+    /// As for any request. A failure to write the history is only a warning.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for any request. A body that is dropped has failed.
+    pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error> + Display,
+    {
+        let turn = self.plain().begin().await?;
+        let lease = turn.lease();
+        turn.run(async move { body(lease).await }, described).await
+    }
+
+    /// The blocking form of `run`.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn run_blocking<T, E: From<Error> + Display>(
+        self,
+        body: impl FnOnce(Lease) -> Result<T, E>,
+    ) -> Result<T, E> {
+        block_on(self.run(|lease| std::future::ready(body(lease))))
+    }
+
+    fn plain(self) -> LockRequest {
+        self.renamed(|Job(name)| name)
+    }
+}
+
+impl JobOptions {
+    /// Whether these options are for `once`, rather than for a plain run.
+    #[must_use]
+    pub fn runs_once(&self) -> bool {
+        self.every.is_some() || self.remember.is_some() || self.cron.is_some()
+    }
+
+    pub(crate) fn timetable(&self) -> Result<Option<Timetable>> {
+        let timetable = self.cron.as_deref().map(|cron| Timetable::new(cron, self.time_zone.as_deref()));
+        timetable.transpose().map_err(Error::invalid)
+    }
+
+    pub(crate) fn attempts(&self) -> u32 {
+        self.attempts.unwrap_or(DEFAULT_ATTEMPTS)
+    }
+
+    pub(crate) fn policy(&self, waits: bool) -> Policy {
+        let retry_delay = self.retry_delay.unwrap_or(DEFAULT_RETRY_DELAY);
+        Policy {
+            attempts: self.attempts(),
+            retry_delay,
+            catch_up: self.catch_up.unwrap_or(Duration::MAX),
+            waits,
+        }
+    }
+
+    /// The marks that the job yields to, and the one that it leaves. With `cron` that depends on the `tick`.
+    pub(crate) fn marks(&self, tick: Option<Tick>) -> Option<(Yield, Memory)> {
+        let of_tick = tick.map(|tick| (Yield::Tick(tick), Memory::Until(tick.next)));
+        let remember = self.remember.or(self.every.map(|period| period / 2));
+        of_tick.or(remember.map(|time| (Yield::Any, Memory::For(time)))).filter(|_| !self.force)
+    }
+
+    pub(super) fn check(&self, ending: Ending) -> Result<()> {
+        self.every.into_iter().try_for_each(|every| limits::check_duration("every", every, limits::MARK))?;
+        self.remember
+            .into_iter()
+            .try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
+        if !ATTEMPTS.contains(&self.attempts()) {
+            let (least, most) = ATTEMPTS.into_inner();
+            return Err(Error::invalid(format!(
+                "attempts must be {least} to {most}, not {}",
+                self.attempts()
+            )));
+        }
+        let (once, schedule) = (ending == Ending::Once, ending == Ending::Schedule);
+        let (has_cron, has_period) = (self.cron.is_some(), self.every.is_some() || self.remember.is_some());
+        let conflicts = [
+            (self.every.is_some() && self.remember.is_some(), "every and remember cannot be used together"),
+            (has_cron && has_period, "cron cannot be used with every or remember"),
+            (!once && has_period, "every and remember are only for once"),
+            (!once && !schedule && has_cron, "cron is only for once and schedule"),
+            (once && !self.runs_once(), "once needs every or remember, or cron"),
+            (schedule && !has_cron, "schedule needs cron"),
+            (!once && self.force, "force is only for once"),
+            (!has_cron && self.time_zone.is_some(), "time zone needs cron"),
+            (!has_cron && self.attempts.is_some(), "attempts needs cron"),
+            (!schedule && self.retry_delay.is_some(), "retry delay is only for schedule"),
+            (!schedule && self.catch_up.is_some(), "catch up is only for schedule"),
+            (self.share && !has_period, "share needs remember or every"),
+            (self.history && !ending.has_body(), "history is only for a call with a body"),
+        ];
+        conflicts
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map_or(Ok(()), |(_, message)| Err(Error::invalid(message)))
+    }
+}

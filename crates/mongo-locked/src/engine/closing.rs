@@ -1,0 +1,114 @@
+//! How a client closes: the phases that it goes through, and the timers that move it on.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use mongo_locked_core::call::Shutdown;
+use mongo_locked_core::error::{Error, Result};
+use tokio::sync::{oneshot, watch};
+
+use super::Engine;
+use super::actor::Command;
+
+/// A client only moves down this list.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    #[default]
+    Open,
+    /// The calls that are under way have their grace. The core knows nothing of this phase, since it cannot tell a new
+    /// call from the next step of an old one.
+    Draining,
+    /// The core refuses callers, and has signalled the bodies.
+    Closed,
+    /// As `Closed`, and a body that can be cancelled is.
+    Cancelling,
+}
+
+/// A call or a lease keeps one of these, and the grace ends early once there is none.
+pub(crate) type UnderWay = watch::Receiver<()>;
+
+/// What a call of `close` asks for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Plan {
+    pub grace: Duration,
+    pub timeout: Duration,
+    pub releases: bool,
+    /// The phase that follows the grace.
+    pub then: Phase,
+}
+
+impl Engine {
+    /// Starts closing at the call. The future ends once running bodies have ended and released, or at the timeout.
+    pub fn close(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
+        self.enter(Phase::Draining);
+        // At the call, so that it comes before whatever the caller does next.
+        let at_once = plan.grace.is_zero().then(|| self.end_grace(plan));
+        let (engine, (reply, replied)) = (self.clone(), oneshot::channel());
+        self.spawn(async move {
+            let orderly = async {
+                if let Some(closed) = at_once {
+                    return closed.await;
+                }
+                tokio::select! {
+                    () = engine.0.under_way.closed() => {}
+                    () = engine.sleep(plan.grace) => {}
+                    // Another call has had a shorter grace.
+                    () = engine.reaches(Phase::Closed) => {}
+                }
+                engine.end_grace(plan).await;
+            };
+            tokio::select! {
+                biased;
+                () = orderly => {}
+                () = engine.sleep(plan.timeout) => {
+                    drop(engine.end_grace(plan));
+                    engine.shut_down(Shutdown::Abrupt).await;
+                }
+            }
+            reply.send(()).unwrap_or_default();
+        });
+        replied.map(Result::unwrap_or_default)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        *self.0.phase.borrow() >= Phase::Closed
+    }
+
+    pub async fn reaches(&self, wanted: Phase) {
+        drop(self.0.phase.subscribe().wait_for(|phase| *phase >= wanted).await);
+    }
+
+    /// For a call that starts with an attachment, which the core serves even while it closes.
+    pub fn ensure_open(&self, name: &str) -> Result<()> {
+        if self.is_closed() { Err(Error::closed().about(name)) } else { Ok(()) }
+    }
+
+    /// Lets a call for the lock `name` begin. During the grace, only one that is part of a running body may.
+    pub fn admit(&self, name: &str, is_inside_a_body: impl FnOnce() -> bool) -> Result<UnderWay> {
+        let (under_way, phase) = (self.under_way(), *self.0.phase.borrow());
+        if phase == Phase::Open || is_inside_a_body() {
+            Ok(under_way)
+        } else {
+            Err(Error::closed().about(name))
+        }
+    }
+
+    pub fn under_way(&self) -> UnderWay {
+        self.0.under_way.subscribe()
+    }
+
+    fn enter(&self, next: Phase) {
+        self.0.phase.send_modify(|phase| *phase = next.max(*phase));
+    }
+
+    fn end_grace(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
+        self.enter(plan.then);
+        self.shut_down(Shutdown::Orderly { releases: plan.releases })
+    }
+
+    fn shut_down(&self, shutdown: Shutdown) -> impl Future<Output = ()> + use<> {
+        let (reply, replied) = oneshot::channel();
+        self.send(Command::Close(shutdown, reply));
+        replied.map(Result::unwrap_or_default)
+    }
+}

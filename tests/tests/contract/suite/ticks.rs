@@ -1,0 +1,116 @@
+use futures_util::FutureExt;
+use futures_util::future::{join_all, pending};
+use mongo_locked::{Error, ErrorKind, Job, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome};
+use tokio::sync::{mpsc, oneshot};
+
+use super::place::{HOUR, Place, SECOND, kind, token};
+
+/// No test lasts from one of its ticks to the next.
+fn rarely(locks: &Locks) -> LockRequest<Job> {
+    locks.lock("x").cron("@every 3650 days")
+}
+
+async fn outcomes(place: &Place) -> Vec<RunOutcome> {
+    place.c.history("x").await.unwrap().iter().map(|run| run.outcome).collect()
+}
+
+pub async fn a_tick_is_done_after_one_success(place: Place) {
+    let message = format!("$error {}", "é".repeat(1000));
+    let failed = rarely(&place.a).once(|_| async { Err::<(), _>(anyhow::anyhow!(message.clone())) });
+    assert!(failed.await.is_err());
+    let place = &place;
+    let second = rarely(&place.b).once(|lease| async move {
+        assert_eq!(rarely(&place.a).once(token).await?, Once::Busy);
+        assert_eq!(outcomes(place).await, [RunOutcome::Running, RunOutcome::Failed]);
+        Ok::<_, Error>((lease.tick(), lease.attempt(), lease.token()))
+    });
+    let Once::Ran((tick, attempt, ran)) = second.await.unwrap() else { panic!("skipped") };
+    assert_eq!(rarely(&place.a).once(token).await.unwrap(), Once::Done);
+    assert_eq!(place.a.lock("x").every(HOUR).once(token).await.unwrap(), Once::Done);
+
+    let history = place.c.history("x").await.unwrap();
+    let [second, first] = &history[..] else { panic!("{history:?}") };
+    assert_eq!((second.tick, second.attempt, second.token, &*second.holder), (tick, attempt, ran, "b"));
+    assert_eq!((attempt, second.outcome, &second.error), (2, RunOutcome::Succeeded, &None));
+    assert_eq!((first.tick, first.attempt, first.error.as_deref()), (tick, 1, Some(&message[..1023])));
+    let until = place.c.inspect("x").await.unwrap().last.unwrap().until;
+    assert_eq!(until, tick.unwrap() + HOUR * 24 * 3650);
+
+    assert!(place.c.revoke("x", Revoke::token(ran)).await.unwrap());
+    assert!(matches!(rarely(&place.a).once(token).await, Ok(Once::Ran(_))));
+}
+
+pub async fn a_crowd_gets_a_tick_s_attempts_and_no_more(place: Place) {
+    let fail = |_| async { Err::<(), _>(anyhow::anyhow!("no")) };
+    let clients = [&place.a, &place.b, &place.c].into_iter().cycle().take(12);
+    let results = join_all(clients.map(|locks| rarely(locks).attempts(2).wait_forever().once(fail))).await;
+    assert_eq!(results.iter().filter(|result| matches!(result, Ok(Once::Done))).count(), 10);
+    assert_eq!(outcomes(&place).await, [RunOutcome::Failed; 2]);
+
+    assert!(place.c.forget("x").await.unwrap());
+    assert!(!place.c.forget("x").await.unwrap());
+    assert!(matches!(rarely(&place.a).attempts(2).once(token).await, Ok(Once::Ran(_))));
+}
+
+pub async fn force_runs_whatever_is_marked_and_leaves_the_mark(place: Place) {
+    assert!(matches!(rarely(&place.a).force().once(token).await, Ok(Once::Ran(_))));
+    let Ok(Once::Ran(marked)) = rarely(&place.a).attempts(1).once(token).await else { panic!("skipped") };
+    assert!(matches!(rarely(&place.b).force().once(token).await, Ok(Once::Ran(_))));
+    assert!(matches!(place.b.lock("x").every(HOUR).force().once(token).await, Ok(Once::Ran(_))));
+    assert_eq!(place.c.inspect("x").await.unwrap().last.unwrap().token, marked);
+    assert_eq!(outcomes(&place).await, [RunOutcome::Succeeded; 3]);
+}
+
+pub async fn the_history_tells_a_loss_from_a_cancellation_and_a_death(place: Place) {
+    let place = &place;
+    let revoked =
+        place.a.lock("x").history().run(|lease| place.c.revoke("x", Revoke::token(lease.token()).now()));
+    assert_eq!(revoked.await.unwrap_err().reason(), Some(LossReason::Revoked));
+
+    let (started, has_started) = oneshot::channel();
+    let cancelled = place.a.lock("x").history().run(|_| async {
+        started.send(()).unwrap();
+        pending::<Result<(), Error>>().await
+    });
+    tokio::select! {
+        _ = cancelled => panic!("it ended"),
+        _ = has_started => {}
+    }
+    let dying = place.a.lock("x").ttl(SECOND * 2).history().run(|lease| async move {
+        assert!(lease.abandon());
+        pending::<Result<(), Error>>().await
+    });
+    let settled = async {
+        while outcomes(place).await != [RunOutcome::Died, RunOutcome::Failed, RunOutcome::Lost] {
+            tokio::time::sleep(SECOND / 20).await;
+        }
+    };
+    tokio::select! {
+        result = dying => panic!("{result:?}"),
+        () = settled => {}
+    }
+}
+
+pub async fn a_schedule_runs_each_tick_in_one_client_until_it_stops(place: Place) {
+    let (ran, mut ticks) = mpsc::unbounded_channel();
+    let schedules =
+        [&place.a, &place.b].map(|locks| locks.lock("x").cron("@every 200ms").schedule().unwrap());
+    let running = join_all(
+        schedules
+            .iter()
+            .map(|schedule| schedule.run(|lease| std::future::ready(ran.send(lease.tick().unwrap())))),
+    );
+    let watching = async {
+        let mut seen = Vec::new();
+        while seen.len() < 5 {
+            seen.extend(ticks.recv().await);
+        }
+        assert!(seen.is_sorted_by(|earlier, later| earlier < later), "{seen:?}");
+        schedules[0].stop().await;
+        place.b.close().await;
+    };
+    tokio::join!(running, watching);
+    assert!(schedules[0].run(|_| async { Err("it ran") }).now_or_never().is_some());
+    assert_eq!(kind(place.b.history("x").await), Some(ErrorKind::Closed));
+    assert!(place.is_free("x").await);
+}
