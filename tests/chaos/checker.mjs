@@ -2,8 +2,11 @@
 //
 // A hold is `{ name, worker, limit, asked, from, to }`, and may have:
 // - `token`, unless it is a fixed lease
+// - `weight`: how much of its limit it takes, if that is not 1
+// - `resumed`: its lease has travelled, so an earlier hold may have had its token
 // - `wrote`: the value to which its fenced update raised the lock's counter
 // - `once`: it ran the job of `once`; with `rememberedUntil` if its success is known to have been marked
+// - `tick`: it was the `attempt` at that tick, of at most `attempts`; with `isMarked` if its success is known to stand
 //
 // `from` and `to` lie inside the time for which `isHeld` was true, so load can shrink a hold but never
 // stretch it. Every rule compares two facts, and none concludes anything from a hold that is missing.
@@ -31,6 +34,7 @@ export class Checker {
       this.#checkOverlap(lock, hold);
       if (hold.token !== undefined) this.#checkToken(lock, hold);
       if (hold.wrote !== undefined) this.#checkUpdate(lock, hold);
+      if (hold.tick !== undefined) this.#checkTick(lock, hold);
       if (hold.once) this.#checkOnce(lock, hold);
     }
   }
@@ -59,14 +63,15 @@ export class Checker {
     const present = lock.open.filter((other) => other.from <= hold.from);
     const rival = lock.open.find((other) => other.from <= hold.to && conflict(other, hold));
     if (rival) this.report('exclusion', 'conflicting leases were held at once', rival, hold);
-    else if (present.length >= hold.limit) this.report('limit', 'too many holders', ...present, hold);
+    else if (weightOf([...present, hold]) > hold.limit)
+      this.report('limit', 'too many holders', ...present, hold);
     lock.open.push(hold);
   }
 
   /** Leases that share a lock may start in any order, unless one was asked for after the other began. */
   #checkToken({ highest }, hold) {
     const misplaced = (other) =>
-      other.token === hold.token ||
+      (other.token === hold.token && !hold.resumed) ||
       (other.token > hold.token && other.from < (conflict(other, hold) ? hold.from : hold.asked));
     const earlier = [...highest.values()].find(misplaced);
     if (earlier) this.report('tokens', 'a token did not rise', earlier, hold);
@@ -80,6 +85,17 @@ export class Checker {
     lock.writer = hold;
   }
 
+  #checkTick(lock, hold) {
+    const { attempt: last } = lock;
+    if (hold.attempt > hold.attempts) this.report('ticks', 'a tick had too many attempts', hold);
+    if (last && last.from > hold.from) return;
+    lock.attempt = hold;
+    if (!last || last.tick < hold.tick) return;
+    if (last.tick > hold.tick) this.report('ticks', 'a tick ran after a later one', last, hold);
+    else if (last.isMarked) this.report('ticks', 'a tick ran again after its success', last, hold);
+    else if (last.attempt >= hold.attempt) this.report('ticks', 'an attempt was not counted', last, hold);
+  }
+
   #checkOnce(lock, hold) {
     const { success } = lock;
     if (success && success.from < hold.from && hold.from < success.rememberedUntil) {
@@ -87,6 +103,10 @@ export class Checker {
     }
     if (hold.rememberedUntil !== undefined) lock.success = hold;
   }
+}
+
+function weightOf(holds) {
+  return holds.reduce((sum, { weight = 1 }) => sum + weight, 0);
 }
 
 function conflict(a, b) {

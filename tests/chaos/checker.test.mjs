@@ -9,6 +9,8 @@ const hold = (from, to, token, rest) => ({ name: 'a', limit: 1, asked: 0, from, 
 const pair = (from, to, token, rest) => hold(from, to, token, { limit: 2, ...rest });
 const reader = (from, to, token) => hold(from, to, token, { limit: SHARED });
 const run = (from, token, rememberedUntil) => hold(from, from + 1, token, { once: true, rememberedUntil });
+const attempt = (from, tick, number, isMarked) =>
+  hold(from, from + 1, from, { tick, attempt: number, attempts: 2, isMarked });
 
 const histories = [
   ['turns', [hold(1, 2, 1), hold(3, 4, 2)], {}],
@@ -21,6 +23,19 @@ const histories = [
   ['limits that disagree', [reader(1, 5, 1), pair(2, 3, 2)], { exclusion: 1 }],
   ['a full semaphore', [pair(1, 9, 1), pair(2, 3, 2), pair(4, 5, 3)], {}],
   ['an overfull semaphore', [pair(1, 9, 1), pair(2, 5, 2), pair(4, 5, 3)], { limit: 1 }],
+  ['weights that fit', [pair(1, 2, 1, { weight: 2 }), pair(3, 9, 2), pair(4, 5, 3)], {}],
+  ['weights that do not fit', [pair(1, 9, 1, { weight: 2 }), pair(4, 5, 2)], { limit: 1 }],
+  ['a lease that travels', [hold(1, 2, 7), hold(3, 4, 7, { resumed: true })], {}],
+  [
+    'a lease that is resumed twice at once',
+    [hold(1, 4, 7, { resumed: true }), hold(3, 5, 7, { resumed: true })],
+    { exclusion: 1 },
+  ],
+  [
+    'a lease that is resumed after its successor',
+    [hold(1, 2, 8), hold(3, 4, 7, { resumed: true })],
+    { tokens: 1 },
+  ],
   ['a token that falls', [hold(1, 2, 7), hold(3, 4, 6)], { tokens: 1 }],
   ['a token that repeats', [pair(1, 2, 7), pair(3, 4, 7)], { tokens: 1 }],
   ['sharers that start out of order', [pair(1, 5, 7), pair(2, 5, 6)], {}],
@@ -31,6 +46,11 @@ const histories = [
   ['a job that runs again in time', [run(1, 1, 10), run(11, 2, 20)], {}],
   ['a job that runs again after a doubtful success', [run(1, 1), run(3, 2)], {}],
   ['a job that runs twice', [run(1, 1, 10), run(5, 2, 15)], { once: 1 }],
+  ['ticks and their retries', [attempt(1, 10, 1), attempt(3, 10, 2, true), attempt(5, 20, 2)], {}],
+  ['a tick that runs after its success', [attempt(1, 10, 1, true), attempt(3, 10, 2)], { ticks: 1 }],
+  ['an attempt that runs twice', [attempt(1, 10, 1), attempt(3, 10, 1)], { ticks: 1 }],
+  ['an attempt too many', [attempt(1, 10, 3)], { ticks: 1 }],
+  ['a tick that runs after a later one', [attempt(1, 20, 1), attempt(3, 10, 1)], { ticks: 1 }],
 ];
 
 for (const [title, holds, expected, counters] of histories) {

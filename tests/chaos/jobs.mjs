@@ -1,5 +1,8 @@
 // What the workers are asked to do. A job is `{ kind, names, ttl, wait, hold }` with its kind's options,
 // all in milliseconds. `hold` is how long the body lasts, whether or not it keeps its lease.
+//
+// `send` detaches its lease and reports the `handle`, and the run then has workers race to `resume` that. `elect` stands
+// for `wait`. `closing` holds in a client of its own, and closes that with a timeout halfway through.
 
 export const DATABASE = 'chaos';
 export const TTL = 3000;
@@ -13,7 +16,10 @@ export const NAMES = [
   'catalog',
   'archive',
   'pool',
+  'quota',
+  'parcel',
   'report',
+  'digest',
   'fixed',
   ...LEADERS,
   ...BACKUPS,
@@ -35,22 +41,35 @@ const QUICK = [
   (random) => job('shared', ['catalog'], 2 * brief(random)),
   (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
   (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
+  (random) =>
+    job('weighted', ['quota'], 4 * brief(random), { limit: 4, weight: random.pick([1, 1, 2, 3, 4]) }),
+  (random) => job('send', ['parcel'], brief(random), { wait: 300 }),
   (random) => job('several', [random.pick(ACCOUNTS), random.pick(ACCOUNTS)], brief(random)),
   (random) => job('once', ['report'], brief(random), { remember: 300, wait: random.pick([0, 1500]) }),
-  (random) => job('fixed', ['fixed'], 4 * brief(random)),
+  (random) =>
+    job('tick', ['digest'], brief(random), {
+      cron: '@every 2s',
+      attempts: 3,
+      fails: random.pick([true, true, false]),
+      wait: random.pick([0, 1500]),
+    }),
+  (random) => job('fixed', ['fixed'], 4 * brief(random), { wait: random.pick([0, 300]) }),
 ];
 
 const LEADING = [
   (random) => job('mutex', [random.pick(LEADERS)], random.between(300, 4000), { fenced: true }),
   (random) => job('mutex', [random.pick(LEADERS)], random.between(TTL * 1.5, TTL * 2.5), { wait: TTL * 3 }),
   (random) => job('capped', [random.pick(LEADERS)], random.between(300, 1200), { maxHold: 700 }),
+  (random) => job('elect', [random.pick(LEADERS)], random.between(300, 2000)),
+  (random) => job('closing', [random.pick(LEADERS)], random.between(300, 1200)),
+  (random) => job('watch', [random.pick(LEADERS)], random.between(300, 2000)),
 ];
 
 const LASTING = [
   // Long enough to outlive an election, in which an unreplicated grant would be rolled back.
   (random) => job('mutex', [random.pick(BACKUPS)], random.between(300, 2500), { ttl: 9000, wait: 4000 }),
   (random) => job('mutex', [random.pick(BACKUPS)], random.between(300, 2500), { ttl: 9000, wait: 0 }),
-  (random) => job('fixed', ['fixed'], random.between(TTL / 2, TTL * 1.5)),
+  (random) => job('fixed', ['fixed'], random.between(TTL / 2, TTL * 1.5), { wait: 0 }),
 ];
 
 /** A crowd of readers, whose joins and leaves share writes, or a writer who has to get past them. */

@@ -89,7 +89,7 @@ Grants      ${tally(totals.grants)}
 By runtime  ${tally(totals.runtimes)}
 Calls       ${tally(totals.outcomes)}
 Faults      ${tally(totals.faults)}
-Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once
+Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once, ${totals.attempts} attempts at ticks
 Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'not shown'}
 Violations  ${tally(checker.counts)}`);
 }

@@ -2,7 +2,17 @@
 
 import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
-import { acquireLock, connect, fenced, once, releaseLock, withLock } from 'mongo-locked';
+import {
+  acquireLock,
+  connect,
+  elect,
+  fenced,
+  once,
+  releaseLock,
+  resume,
+  watch as watchLock,
+  withLock,
+} from 'mongo-locked';
 import { MongoClient } from 'mongodb';
 import { now } from './clock.mjs';
 
@@ -32,9 +42,16 @@ async function body(job, leases) {
   if (await counter.updateOne(filter, { $set: { value: wrote } })) report({ id: job.id, wrote });
 }
 
+async function attempt(job, lease, { tick, attempt }) {
+  report({ id: job.id, tick, attempt });
+  await watch(job, [lease]);
+  if (job.fails) throw new Error('it was meant to fail');
+}
+
 async function holdFixed(job) {
   const trustedUntil = now() + job.ttl * 0.8;
-  if (!(await acquireLock(job.names[0], new Date(Date.now() + job.ttl), `job ${job.id}`))) return;
+  const end = new Date(Date.now() + job.ttl);
+  if (!(await acquireLock(job.names[0], end, `job ${job.id}`, { wait: job.wait }))) return;
   const lease = {
     get isHeld() {
       return now() < trustedUntil;
@@ -44,13 +61,54 @@ async function holdFixed(job) {
   await releaseLock(job.names[0], `job ${job.id}`);
 }
 
+async function carry(job, lease) {
+  await body(job, [lease]);
+  if (job.kind === 'send' || job.passesOn) report({ id: job.id, handle: await lease.detach() });
+}
+
+/** Leads at most once, since a job reports one hold. */
+async function stand(job) {
+  const errors = [];
+  const options = { ttl: job.ttl, onError: (error) => errors.push(error) };
+  const election = elect(job.names[0], options, (lease) => election.stop().then(() => body(job, [lease])));
+  await pause(job.wait);
+  await election.stop();
+  if (errors.length > 0) throw errors[0];
+}
+
+async function holdAndClose(job) {
+  const own = await connect(uri);
+  const closing = (lease) =>
+    Promise.all([body(job, [lease]), own.close({ grace: job.hold / 4, timeout: job.hold / 2 })]);
+  await own.withLock(job.names[0], { ttl: job.ttl, wait: job.wait }, closing).finally(() => own.close());
+}
+
+async function follow(job) {
+  const signal = AbortSignal.timeout(Math.round(job.hold));
+  try {
+    for await (const { holders } of watchLock(job.names[0], { signal })) {
+      if (holders.length > 1 || holders[0]?.expired)
+        throw new Error(`a watcher saw ${JSON.stringify(holders)}`);
+    }
+  } catch (error) {
+    if (error !== signal.reason) throw error;
+  }
+}
+
 function perform(job) {
-  const { kind, names, ttl, wait, limit, maxHold, remember } = job;
+  const { kind, names, ttl, wait, limit, weight, maxHold, remember, cron, attempts } = job;
   const alone = (lease) => body(job, [lease]);
   if (kind === 'fixed') return holdFixed(job);
+  if (kind === 'send') return withLock(names[0], { ttl, wait }, (lease) => carry(job, lease));
+  if (kind === 'resume') return resume(job.handle, { ttl }, (lease) => carry(job, lease));
+  if (kind === 'elect') return stand(job);
+  if (kind === 'closing') return holdAndClose(job);
+  if (kind === 'watch') return follow(job);
   if (kind === 'several') return withLock(names, { ttl, wait }, (leases) => body(job, leases));
   if (kind === 'once') return once(names[0], { ttl, wait, remember }, alone);
-  return withLock(names[0], { ttl, wait, limit, maxHold, shared: kind === 'shared' }, alone);
+  if (kind === 'tick')
+    return once(names[0], { ttl, wait, cron, attempts }, (...args) => attempt(job, ...args));
+  return withLock(names[0], { ttl, wait, limit, weight, maxHold, shared: kind === 'shared' }, alone);
 }
 
 await connect(uri);

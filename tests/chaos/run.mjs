@@ -101,7 +101,21 @@ export class Run {
     const random = new Random(this.#options.seed, `${worker.name} ${lane}`);
     while (await this.#rested(random.between(0, rest))) {
       const jobs = [random.pick(menu)(random)].flat();
-      await Promise.all(jobs.map((each) => this.#perform(worker, each)));
+      const [{ handle, names }] = await Promise.all(jobs.map((each) => this.#perform(worker, each)));
+      if (handle) await this.#relay(names, handle, random);
+    }
+  }
+
+  /** Two workers race for a detached lease, twice. The first winner detaches it again. */
+  async #relay(names, handle, random) {
+    for (const passesOn of [true, false]) {
+      const resumption = job('resume', names, random.between(0, 30), {
+        handle,
+        passesOn,
+        fenced: true,
+        wait: 0,
+      });
+      await Promise.all([0, 1].map(() => this.#perform(random.pick(this.workers), resumption)));
     }
   }
 

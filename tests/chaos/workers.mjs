@@ -8,7 +8,7 @@ import { spawnWatched } from '../rig/cleanup.mjs';
 import { COMMAND_LANES, LIBRARY_LANES } from './jobs.mjs';
 
 const NODE_WORKER = fileURLToPath(new URL('node-worker.mjs', import.meta.url));
-const EXIT_CODES = { 0: 'OK', 69: 'UNAVAILABLE', 70: 'LOST', 75: 'BUSY' };
+const EXIT_CODES = { 0: 'OK', 1: 'FAILED', 69: 'UNAVAILABLE', 70: 'LOST', 75: 'BUSY' };
 
 /** Starts a process, and gives its `ending`: how it exited, with the last of its stderr. */
 function launch(program, args, env, onEvent) {
@@ -88,12 +88,15 @@ export class CommandWorker {
   async perform(asked) {
     // Unlike `isHeld`, ending a child takes CPU time within the margin, so a loaded machine needs a wider one.
     const job = { ...asked, names: asked.names.slice(0, 1), ttl: Math.max(asked.ttl, 5000) };
-    if (['fixed', 'several'].includes(job.kind)) job.kind = 'mutex';
+    if (['fixed', 'several', 'send', 'elect', 'closing', 'watch'].includes(job.kind)) job.kind = 'mutex';
     const durations = { ttl: job.ttl, wait: job.wait, remember: job.remember, 'max-hold': job.maxHold };
     const args = [
       ...['run', job.names[0], '--uri', this.#uri],
       ...Object.entries(durations).flatMap(([flag, ms]) => (ms ? [`--${flag}`, `${ms}ms`] : [])),
       ...(job.limit ? ['--limit', String(job.limit)] : []),
+      ...(job.weight ? ['--weight', String(job.weight)] : []),
+      ...(job.handle ? ['--resume', job.handle] : []),
+      ...(job.cron ? ['--cron', job.cron, '--attempts', String(job.attempts)] : []),
       ...(job.kind === 'shared' ? ['--shared'] : []),
       ...['--', join(this.#binaries, 'chaos-worker'), '--child', JSON.stringify(job)],
     ];
