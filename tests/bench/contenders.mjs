@@ -31,6 +31,16 @@ export const underLoad = {
   command: (uri) => [process.execPath, ['--expose-gc', join(root, 'tests/bench/load-worker.mjs'), uri]],
 };
 
+export const scheduler = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'tests/bench/schedule-worker.mjs'), uri]],
+};
+
+export const candidate = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'tests/bench/leader-worker.mjs'), uri]],
+};
+
 const fleet = (label, kind, library) => ({
   label,
   kind,

@@ -13,7 +13,9 @@ import { flatMemory, loading, macro } from './footprint.mjs';
 import { handOff } from './hand-off.mjs';
 import { held } from './held.mjs';
 import { hot } from './hot.mjs';
+import { leaders } from './leaders.mjs';
 import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
+import { schedules } from './schedules.mjs';
 
 const alone = 'standalone';
 const set = 'replica set';
@@ -37,5 +39,8 @@ export const workloads = [
   renewals,
   slowLink,
   pending,
-  ...[herd, candidates, mixes].flatMap((workload) => [workload(alone), workload('one-member replica set')]),
+  ...[herd, candidates, mixes, schedules, leaders].flatMap((workload) => [
+    workload(alone),
+    workload('one-member replica set'),
+  ]),
 ];
