@@ -32,16 +32,11 @@ describe('examples', { concurrency: true }, () => {
 
   test('a job runs once per tick', async (t) => {
     const pods = mixed(4).map((language) => start(t, 'scheduled-job', language));
-    const fullTicks = () => {
-      const ticks = new Map();
-      for (const [tick, outcome] of pods.flatMap(lines).map((line) => line.split(': '))) {
-        ticks.set(tick, [...(ticks.get(tick) ?? []), outcome].sort());
-      }
-      return [...ticks.values()].filter((outcomes) => outcomes.length === pods.length);
-    };
-    await until(() => fullTicks().length >= 2, { timeout: 60_000 });
-    for (const tick of fullTicks())
-      assert.deepEqual(tick, ['sent the report', 'skipped', 'skipped', 'skipped']);
+    const ticks = () =>
+      pods.flatMap(lines).map((line) => Number(line.match(/^sent the report for (\d+)$/)[1]));
+    await until(() => ticks().length >= 4, { timeout: 60_000 });
+    assert.equal(new Set(ticks()).size, ticks().length);
+    assert.ok(ticks().every((tick) => tick % 2 === 0));
   });
 
   test('a cache is filled once', async (t) => {

@@ -3,25 +3,13 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use mongo_locked::{ErrorKind, Lease, Locks, Result};
+use mongo_locked::{Lease, Locks, Result};
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let locks = Locks::builder().connect().await?;
-    // Closing ends a wait and signals a leader, which keeps the lock until its body returns.
-    let closing = locks.clone();
-    tokio::spawn(tokio::signal::ctrl_c().then(move |_| closing.close()));
-
-    loop {
-        let Err(error) = locks.lock("leader").ttl(Duration::from_secs(5)).run(lead).await else { continue };
-        match error.kind() {
-            ErrorKind::Closed => break,
-            ErrorKind::Lost | ErrorKind::Unavailable => eprintln!("{error}; standing again"),
-            _ => return Err(error),
-        }
-    }
-    // A waiter's place in the queue is given up in the background.
-    locks.close().await;
+    let election = locks.lock("leader").ttl(Duration::from_secs(5)).elect()?;
+    tokio::join!(election.run(lead), tokio::signal::ctrl_c().then(|_| election.stop()));
     Ok(())
 }
 

@@ -1,26 +1,18 @@
-//! Start several of these: all fire on every tick, and one runs the job.
+//! Start several of these: one runs the job on each tick, and another takes over if it fails or dies.
 
-use std::thread::sleep;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use mongo_locked::{Locks, Once};
-
-const PERIOD: Duration = Duration::from_secs(5);
+use anyhow::Context;
+use mongo_locked::Locks;
 
 fn main() -> anyhow::Result<()> {
     let locks = Locks::builder().connect_blocking()?;
+    let schedule = locks.lock("report").cron("*/2 * * * * *").schedule()?;
 
-    // Any scheduler will do in place of this loop.
-    for tick in UNIX_EPOCH.elapsed()?.as_secs() / PERIOD.as_secs() + 1.. {
-        let due = UNIX_EPOCH + Duration::from_secs(tick * PERIOD.as_secs());
-        sleep(due.duration_since(SystemTime::now()).unwrap_or_default());
-        let job = locks.lock("report").every(PERIOD).once_blocking(|_| {
-            println!("tick {tick}: sent the report");
-            anyhow::Ok(())
-        })?;
-        if job != Once::Ran(()) {
-            println!("tick {tick}: skipped");
-        }
-    }
+    schedule.on_error(|error| eprintln!("{error}")).run_blocking(|lease| {
+        let tick = lease.tick().context("a scheduled run has a tick")?;
+        println!("sent the report for {}", tick.duration_since(UNIX_EPOCH)?.as_secs());
+        anyhow::Ok(())
+    });
     Ok(())
 }
