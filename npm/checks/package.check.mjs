@@ -1,4 +1,4 @@
-// The release build, installed outside the checkout and used with the tools that applications use.
+// The package, installed outside the checkout and used with the tools that applications use.
 
 import assert from 'node:assert/strict';
 import { cpSync, existsSync, readdirSync, rmSync } from 'node:fs';
@@ -6,10 +6,21 @@ import { basename, join } from 'node:path';
 import { after, test } from 'node:test';
 import { standalone, temporaryDirectory } from '../../tests/rig/index.mjs';
 import { platformName } from '../dist/platform.js';
-import { exampleRuns, fromCondaForge, install, newProject, pack, root, run, runExample } from './support.mjs';
+import {
+  exampleRuns,
+  fromCondaForge,
+  install,
+  newProject,
+  pack,
+  root,
+  run,
+  runExample,
+  suitePasses,
+} from './support.mjs';
 
 const binary = `npm/mongo-locked.${platformName()}.node`;
-const { tarball, files } = await pack(root);
+// The debug build that is there: an optimized one takes minutes, and has its tests among the installs.
+const { tarball, files } = await pack(root, '--ignore-scripts');
 
 const server = await standalone();
 after(() => server.stop());
@@ -103,8 +114,7 @@ test('Bun', async () => {
 test('a current Node passes the whole suite', async () => {
   const node = await fromCondaForge('nodejs', 'node');
   await works(node, 'main.mjs');
-  const report = await run(root, [node, '--test', '--test-reporter=tap', 'npm/test/*.test.mjs']);
-  assert.match(report, /^# pass [1-9]\d+\n# fail 0$/m);
+  await suitePasses(node);
 });
 
 test('installing the dependencies of a checkout builds nothing', async () => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { cpSync, writeFileSync } from 'node:fs';
+import { cpSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { temporaryDirectory } from '../../tests/rig/index.mjs';
@@ -14,6 +14,10 @@ const shell = Object.fromEntries(
     ([name]) => !/^(npm_(?!config_(registry|cache)$)|NODE_TEST_|MONGO_LOCKED_URI)/.test(name),
   ),
 );
+
+const suite = readdirSync(join(root, 'npm/test'))
+  .filter((file) => file.endsWith('.test.mjs'))
+  .map((file) => join('npm/test', file));
 
 /** Runs a command in `cwd` and gives its standard output. Its error shows both streams. */
 export async function run(cwd, [program, ...args], env) {
@@ -33,9 +37,9 @@ export function newProject() {
 }
 
 /** Packs the package in `directory`, and gives the tarball's path and the files in it. */
-export async function pack(directory) {
+export async function pack(directory, ...flags) {
   const destination = temporaryDirectory();
-  const output = await run(directory, ['npm', 'pack', '--json', '--pack-destination', destination]);
+  const output = await run(directory, ['npm', 'pack', '--json', '--pack-destination', destination, ...flags]);
   const [{ filename, files }] = Object.values(JSON.parse(output));
   return { tarball: join(destination, filename), files: files.map(({ path }) => path) };
 }
@@ -53,6 +57,12 @@ export function runExample(project, server) {
 export async function exampleRuns(project, server) {
   assert.match(await runExample(project, server), /^available\ntrue\nlocked by \d+\ntrue\n$/);
   assert.match(await run(project, ['npx', '--no', '--', 'mongo-locked', '--version']), /^mongo-locked \d/);
+}
+
+/** Runs the addon's tests with `node`, on the build that is in the checkout. */
+export async function suitePasses(node) {
+  const report = await run(root, [node, '--test', '--test-reporter=tap', ...suite]);
+  assert.match(report, /^# pass [1-9]\d+\n# fail 0$/m);
 }
 
 /** The path of a program from conda-forge, in a directory that goes when this process ends. */
