@@ -1,9 +1,11 @@
-// What closed clients leave on the server.
+// What closed clients leave on the server, and in their process.
 
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { after, test } from 'node:test';
 import { connect } from 'mongo-locked';
 import { proxy, standalone, until } from '../rig/index.mjs';
+import { LONG, scene } from './scene.mjs';
 
 const server = await standalone({ testCommands: true });
 after(() => server.stop());
@@ -33,4 +35,21 @@ test('100 rounds of connect, one lock and close', { timeout: 120_000 }, async (t
     assert.ok((await sessions.countDocuments()) > 0, "the rig's own session is stored");
     assert.equal(await sessions.countDocuments({ '_id.id': { $in: ids } }), 0);
   });
+});
+
+test('the timeout of close ends every call that waits for the server', { timeout: 60_000 }, async (t) => {
+  const { a, link, untilLeases } = await scene(t, server, { timeout: '1h' });
+  const [bare, travelling] = [await a.acquire('bare', { ttl: LONG }), await a.acquire('far', { ttl: LONG })];
+  const body = a.withLock('body', { ttl: LONG }, ({ signal }) => once(signal, 'abort').then(() => 'done'));
+  await until(async () => (await a.inspect('body')).holders.length === 1);
+
+  link.freeze();
+  const calls = [bare.release(), travelling.detach(), a.inspect('x'), a.releaseLock('y', 'job')];
+  const codes = Promise.all(calls.map((call) => call.catch(({ code }) => code)));
+  await Promise.all([a.close({ grace: '100ms' }), a.close({ grace: '100ms', timeout: '1s' })]);
+  assert.deepEqual([await body, await codes], ['done', calls.map(() => 'UNAVAILABLE')]);
+
+  // A process that stays still frees its locks, and the one whose handle nobody got.
+  link.heal();
+  for (const name of ['bare', 'far', 'body']) await untilLeases(name, 0);
 });

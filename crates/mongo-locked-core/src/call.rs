@@ -66,7 +66,7 @@ pub struct Detach {
 pub enum Shutdown {
     /// Bodies are signalled and keep their leases. Leases without a body are lost, and `releases` says whether they leave.
     Orderly { releases: bool },
-    /// The leases of bodies are lost too, and left to expire.
+    /// The leases of bodies are lost too, and left to expire. The calls that wait for the server time out.
     Abrupt,
 }
 

@@ -107,6 +107,11 @@ impl Leaving {
         State::Leaving(Self { callers: vec![(step.claim, until)], awaited_until, forget_at, ..self })
     }
 
+    /// Its callers wait for it only until `now`.
+    pub(super) fn time_out(&mut self, now: Moment) {
+        self.callers.iter_mut().for_each(|(_, until)| *until = now);
+    }
+
     /// The release of a fixed lease, if its call has given up.
     pub(super) fn unawaited_release(&self) -> Option<&FixedRelease> {
         match &self.cause {

@@ -196,8 +196,25 @@ impl State {
         match self {
             Self::Holding(holding) => holding.close(shutdown, step),
             Self::Lost(lost) => lost.close(shutdown, step),
+            other if shutdown == Shutdown::Abrupt => {
+                other.refuse_caller(&Error::closed(), step).time_out(step)
+            }
             other => other.refuse_caller(&Error::closed(), step),
         }
+    }
+
+    /// A call that waits for the server has no more time for that. Clean-up goes on.
+    fn time_out(mut self, step: &Step) -> Self {
+        match &mut self {
+            Self::Leaving(leaving) => leaving.time_out(step.now()),
+            _ if step.claim == Claim::NOBODY => {}
+            Self::Finding(Finding { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
+                *give_up_at = step.now();
+            }
+            Self::Detaching(detaching) => detaching.give_up_at = step.now(),
+            _ => {}
+        }
+        self
     }
 
     fn refuse_caller(self, error: &Error, step: &mut Step) -> Self {

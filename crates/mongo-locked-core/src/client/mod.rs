@@ -163,6 +163,9 @@ impl Client {
     pub fn close(&mut self, shutdown: Shutdown) {
         self.is_closing = true;
         self.listener.watched.clear();
+        if shutdown == Shutdown::Abrupt {
+            self.queries.time_out(self.context.now);
+        }
         // In order, so that a run does not depend on the order of a hash map.
         for name in self.locks.keys().cloned().collect::<BTreeSet<_>>() {
             self.update(&name, |lock, context| lock.close(shutdown, context));

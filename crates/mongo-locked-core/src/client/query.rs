@@ -79,6 +79,11 @@ impl Queries {
         }
     }
 
+    /// The queries that are pending have no more time than until `now`.
+    pub fn time_out(&mut self, now: Moment) {
+        self.pending.values_mut().for_each(|pending| pending.give_up_at = now);
+    }
+
     pub fn on_time(&mut self, flow: &mut Flow, context: &mut Context) {
         while let Some((&call, pending)) = self.pending.first_key_value()
             && pending.give_up_at <= context.now

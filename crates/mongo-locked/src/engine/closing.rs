@@ -22,6 +22,8 @@ pub(crate) enum Phase {
     Closed,
     /// As `Closed`, and a body that can be cancelled is.
     Cancelling,
+    /// A timeout has passed, so no call of `close` waits any longer.
+    Overdue,
 }
 
 /// A call or a lease keeps one of these, and the grace ends early once there is none.
@@ -60,9 +62,11 @@ impl Engine {
             tokio::select! {
                 biased;
                 () = orderly => {}
+                () = engine.reaches(Phase::Overdue) => {}
                 () = engine.sleep(plan.timeout) => {
                     drop(engine.end_grace(plan));
                     engine.shut_down(Shutdown::Abrupt).await;
+                    engine.enter(Phase::Overdue);
                 }
             }
             reply.send(()).unwrap_or_default();
