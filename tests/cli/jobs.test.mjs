@@ -108,6 +108,15 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
     });
   }
 
+  it('keep a schedule through a signal that is meant for its command', async (t) => {
+    const cli = commandLine(t, server.uri());
+    const child = cli.start('schedule', 'job', '@every 3s', '--verbose', '--', 'sh', '-c', TICK);
+    await until(() => /the next is/.test(child.stderr));
+    for (const signal of ['SIGUSR1', 'SIGUSR2', 'SIGALRM']) child.process.kill(signal);
+    await child.shows(/ 1\n.* 1\n/);
+    assert.deepEqual(await child.kill('SIGTERM'), { code: 0, signal: null });
+  });
+
   it('refuse a bad schedule, and name what is wrong', async (t) => {
     const cli = commandLine(t, 'memory://');
     for (const [args, message] of [

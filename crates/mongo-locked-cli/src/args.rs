@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand, ValueHint};
 
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
-use crate::show::{say, shortened, without_credentials};
+use crate::show::{printable, say, shortened, without_credentials};
 
 pub const PROGRAM: &str = "mongo-locked";
 
@@ -44,7 +44,7 @@ Examples:
 
 const SCHEDULE_NOTES: &str = "\
 Run this on every host. One of them runs COMMAND for each tick, and any of them tries again if that fails or dies. \
-It goes on until it gets a signal, which it passes on to a COMMAND that is running, and then exits with 0.
+It passes signals on to a COMMAND that is running. After TERM, INT, QUIT or HUP it exits with 0.
 
 COMMAND gets MONGO_LOCKED_TICK, MONGO_LOCKED_ATTEMPT and MONGO_LOCKED_TOKEN.
 
@@ -343,7 +343,7 @@ pub fn parse(args: impl IntoIterator<Item = OsString>) -> Outcome<Args> {
 /// clap quotes an argument whole, and again in its tips.
 fn complaint(error: &clap::Error) -> String {
     let text = error.context().fold(error.render().ansi().to_string(), |text, (_, quoted)| match quoted {
-        ContextValue::String(argument) => text.replace(argument, &shortened(argument)),
+        ContextValue::String(argument) => text.replace(argument, &printable(&shortened(argument))),
         _ => text,
     });
     without_credentials(&text)

@@ -100,6 +100,14 @@ fn a_misplaced_uri_keeps_its_password() {
 }
 
 #[test]
+fn a_refused_argument_is_shown_as_text() {
+    for args in ["TEXT", "list|--TEXT", "status|job|TEXT", "run|job|--limit|TEXT|--|true"] {
+        let (code, said) = cli("memory://", &args.replace("TEXT", "3\x1b[2J\r\u{202e}"));
+        assert!(code == 64 && said.contains(r"3\u{1b}[2J\r\u{202e}") && !said.contains('\r'), "{said:?}");
+    }
+}
+
+#[test]
 fn an_oversize_argument_is_refused_in_few_words() {
     // Linux passes no argument of more than 128 KiB, and Windows no command line of more than 32.
     let long = "ab ".repeat(10_000);

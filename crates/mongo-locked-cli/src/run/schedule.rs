@@ -21,7 +21,7 @@ pub async fn on_every_tick(locks: &Locks, args: args::Schedule, signals: &mut Si
         let step = tokio::select! {
             biased;
             // The step has to end by itself, since it may be counting an attempt.
-            _ = signals.interruption() => {
+            () = signals.request_to_end() => {
                 drop(schedule.stop());
                 if let Ok(Step::Turn(turn)) = next.await {
                     turn.failing("interrupted".to_owned()).finish(false).await?;
