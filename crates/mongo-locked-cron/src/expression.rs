@@ -70,6 +70,8 @@ fn read(text: &str) -> Result<Expression, String> {
     if upper.starts_with("CRON_TZ=") || upper.starts_with("TZ=") {
         return Err("give the time zone as an option of its own".to_owned());
     }
+    // A space in a list would shift the fields after it.
+    let text = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
     let mut fields: Vec<&str> = text.split_whitespace().collect();
     match fields.len() {
         5 => fields.insert(0, "0"),
@@ -125,10 +127,21 @@ fn check_steps(fields: &[&str]) -> Result<(), String> {
 
 fn parse(fields: &[&str]) -> Option<Cron> {
     let shorten = |text: String, name: &str| text.replace(name, &name[..3]);
-    let text = LONG_NAMES.split_whitespace().fold(fields.join(" ").to_ascii_uppercase(), shorten);
+    let (weekdays, others) = fields.split_last()?;
+    let weekdays: Vec<String> = weekdays.split(',').map(ending_on_seven).collect();
+    let text = format!("{} {}", others.join(" "), weekdays.join(",")).to_ascii_uppercase();
+    let text = LONG_NAMES.split_whitespace().fold(text, shorten);
     // As in crontab, a list of hours is as fixed as one hour, and runs once when the clocks change.
     let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
     parser.parse(&text).ok()
+}
+
+/// `croner` takes a range of days that ends on Sunday by name or as 7, but not as 0.
+fn ending_on_seven(days: &str) -> String {
+    match days.strip_suffix("-0") {
+        Some(first @ ("1" | "2" | "3" | "4" | "5" | "6")) => format!("{first}-7"),
+        _ => days.to_owned(),
+    }
 }
 
 /// `croner` does not say which field it refuses, so each is tried alone.

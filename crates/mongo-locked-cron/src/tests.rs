@@ -18,6 +18,10 @@ fn pasted_expressions_mean_what_the_clean_ones_do() {
         ("0 0 * * 7", "0 0 * * 0"),
         ("0 0 * * fri-sun", "0 0 * * 0,5,6"),
         ("0 0 * * 5-7", "0 0 * * 0,5,6"),
+        ("0 0 * * 2,5-0", "0 0 * * 0,2,5,6"),
+        ("0 0 * * 0-0", "0 0 * * 0"),
+        ("0 9 * * mon, tue", "0 9 * * 1,2"),
+        ("0 , 30 9 * * *", "0,30 9 * * *"),
         ("0 0 1 jan,May,september *", "0 0 1 1,5,9 *"),
         ("0 0 12 ? * WED", "0 12 * * 3"),
         ("0 0 12 15 * ?", "0 12 15 * *"),
@@ -36,6 +40,20 @@ fn pasted_expressions_mean_what_the_clean_ones_do() {
         ticks("@daily", " europe/paris\n", "2027-01-01T00:00Z", 1),
         ticks("@daily", "Europe/Paris", "2027-01-01T00:00Z", 1)
     );
+}
+
+#[test]
+fn the_day_fields_take_quartz_forms_and_a_plus() {
+    for (cron, first) in [
+        ("0 0 L 2 *", "2027-02-28"),
+        ("0 0 * * fri#2", "2027-01-08"),
+        ("0 0 * * 5L", "2027-01-29"),
+        ("0 0 16W * *", "2027-01-15"),
+        ("0 0 1 * mon", "2027-01-04"),
+        ("0 0 1 * +mon", "2027-02-01"),
+    ] {
+        assert_eq!(ticks(cron, "UTC", "2027-01-01T00:00Z", 1), [time(&format!("{first}T00:00Z"))], "{cron}");
+    }
 }
 
 #[test]
