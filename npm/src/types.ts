@@ -61,7 +61,7 @@ export interface LockOptions {
 }
 
 /** How to run a job once. Give either `every` or `remember`. It runs alone, so `reentrant` cannot be `true`. */
-export type OnceOptions = Omit<LockOptions, 'shared' | 'limit'> &
+export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight'> &
   (
     | {
         /**

@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { test } from 'node:test';
+import { outside } from 'mongo-locked';
 import { until } from '../../tests/rig/index.mjs';
 import { blockEventLoop, inSeconds, twoClients } from './support.mjs';
 
@@ -31,6 +32,29 @@ test('a detached lease is not held and not lost, and disposing of it does nothin
   await assert.rejects(last.detach(), { code: 'LOST' });
   await assert.rejects(b.resume(handle), { code: 'LOST', lock: 'x' });
   await assert.rejects(b.resume(undefined), { code: 'INVALID_ARGUMENT' });
+});
+
+test('a body that resumes its own lease is told so, and does not wait for itself', async (t) => {
+  const [a] = await twoClients(t);
+  const stale = await a.withLock('x', (lease) => lease.detach());
+  await a.resume(stale, () => {});
+  const handle = await a.withLock('x', (lease) => lease.detach());
+  await a.resume(handle, async (lease) => {
+    await assert.rejects(a.resume(handle, { wait: '2s' }), { code: 'REENTERED', lock: 'x' });
+    await assert.rejects(
+      outside(() => a.resume(handle)),
+      { code: 'BUSY' },
+    );
+    await assert.rejects(a.resume(stale), { code: 'LOST' });
+    await a.resume(await lease.detach(), () => {});
+  });
+});
+
+test('the handle of an expired lease gets a message about its ttl', async (t) => {
+  const [a] = await twoClients(t);
+  const handle = await a.withLock('x', (lease) => lease.detach({ ttl: '100ms' }));
+  await until(async () => (await a.getLockStatus('x')) === 'available');
+  await assert.rejects(a.resume(handle), { code: 'LOST', message: /detached lease ends when its ttl/ });
 });
 
 test('a call that is aborted as it succeeds is undone', async (t) => {

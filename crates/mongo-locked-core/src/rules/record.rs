@@ -169,6 +169,8 @@ impl LockRecord {
         match (self.lease_with(token), self.fate_of(token)) {
             (Some(lease), _) if lease.revoked.is_none() => Ok(lease),
             (Some(_), _) => Err(Error::lost(name, LossReason::Revoked)),
+            (None, Some(LossReason::Expired)) => Err(Error::lost(name, LossReason::Expired)
+                .noting("a detached lease ends when its ttl is over, and a resumed one if its process dies")),
             (None, Some(reason)) => Err(Error::lost(name, reason)),
             (None, None) => Err(Error::lost(name, LossReason::Removed)
                 .noting("it has been released, or has ended some time ago")),

@@ -36,9 +36,13 @@ pub(crate) fn take<'a>(
 /// Lets a call begin, unless the client is closing and the call is no part of one of its running bodies.
 pub(crate) fn admit(locks: &Locks, name: &str, options: &Options) -> Result<UnderWay> {
     let is_running = |lease: &Lease| lease.blocks(locks, lease.name());
-    let is_inside =
-        || options.enclosing.iter().any(|lease| is_running(lease)) || Scope::find(is_running).is_some();
-    locks.0.engine.admit(name, is_inside)
+    locks.0.engine.admit(name, || enclosing(options, is_running).is_some())
+}
+
+/// The innermost such lease of the bodies that the caller is inside, in a binding or in Rust.
+pub(super) fn enclosing(options: &Options, wanted: impl Fn(&Lease) -> bool) -> Option<Lease> {
+    let of_binding = options.enclosing.iter().rfind(|lease| wanted(lease)).map(|lease| lease.view());
+    of_binding.or_else(|| Scope::find(wanted))
 }
 
 /// A share in the lease of the innermost body that holds this lock, or `None` if the caller must queue.
@@ -48,8 +52,7 @@ pub(super) fn reenter(locks: &Locks, name: &str, terms: &Terms, options: &Option
         the lease. If it is not, use reentrant: 'wait' (reentrant_wait in Rust) or outside, and it will queue";
 
     let blocks = |lease: &Lease| options.reentry != Reentry::Wait && lease.blocks(locks, name);
-    let enclosing = options.enclosing.iter().rfind(|lease| blocks(lease)).map(|lease| lease.view());
-    let Some(outer) = enclosing.or_else(|| Scope::find(blocks)) else { return Ok(None) };
+    let Some(outer) = enclosing(options, blocks) else { return Ok(None) };
     let reentered = |message| Err(Error::new(ErrorKind::Reentered, message).about(name));
     if options.reentry == Reentry::Refuse {
         return reentered(INSIDE);

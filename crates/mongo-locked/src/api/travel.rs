@@ -12,7 +12,7 @@ use mongo_locked_core::rules::time::Moment;
 use super::handle;
 use super::lease::Lease;
 use super::locks::Locks;
-use super::reentry::admit;
+use super::reentry::{admit, enclosing};
 use super::request::{Ending, LockRequest};
 use super::share::{Role, Share};
 use super::turn::Turn;
@@ -117,7 +117,7 @@ impl LockRequest<Handle> {
     ///
     /// [`Busy`](ErrorKind::Busy) while somebody else has it resumed, and [`Lost`](ErrorKind::Lost) once it has ended.
     /// [`InvalidArgument`](ErrorKind::InvalidArgument) for a handle that is malformed, or from another database or
-    /// collection. Otherwise as for a lock.
+    /// collection. [`Reentered`](ErrorKind::Reentered) inside the body that has this lease. Otherwise as for a lock.
     ///
     /// # Cancel safety
     ///
@@ -167,6 +167,12 @@ impl LockRequest<Handle> {
             return Err(Error::invalid(
                 "a resumed lease is shared as it was, so it takes no shared, limit, weight or reentrant",
             ));
+        }
+        let is_same = |lease: &Lease| lease.blocks(&locks, &name) && lease.token() == passport.token;
+        if enclosing(&options, is_same).is_some() {
+            let message = "the caller is inside the body that has this lease, or has inherited that body's \
+                context. If this call is no part of that body's work, make it through outside";
+            return Err(Error::new(ErrorKind::Reentered, message).about(&name));
         }
         options.try_by_default();
         let terms = options.terms(ending, &locks)?;
