@@ -119,7 +119,7 @@ impl HistoryRecord {
     pub fn settle(&mut self, lock: &LockRecord, now: ServerTime) {
         let running = self.runs.iter().filter(|run| run.outcome == RunOutcome::Running);
         for run in running.cloned().collect::<Vec<_>>() {
-            let lease = lock.leases.iter().find(|lease| lease.token == run.token);
+            let lease = lock.lease_with(run.token);
             let outcome = match (lease, lock.last.as_ref().filter(|mark| mark.token == run.token)) {
                 (_, Some(mark)) => {
                     self.put(run.ended(RunOutcome::Succeeded, None, mark.finished_at));

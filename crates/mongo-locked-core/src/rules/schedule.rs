@@ -124,7 +124,7 @@ impl Planner {
 
     fn next_look_after(&mut self, run: &RunRecord, situation: Situation) -> Option<(ServerTime, Hindrance)> {
         let (Situation { tick, now, lock, .. }, delay) = (situation, self.policy.retry_delay);
-        let expiry = lock.leases.iter().find(|lease| lease.token == run.token).map(|lease| lease.expires_at);
+        let expiry = lock.lease_with(run.token).map(|lease| lease.expires_at);
         let poll_at = now + delay.clamp(SECOND, MINUTE);
         let (ended_at, delay_starts_at) = match run.finished_at {
             Some(at) => (at, at),

@@ -27,7 +27,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.take(Ending::Run).await?.run_with(body).await
+        self.take(Ending::Run).await?.run_with(body, |_| None).await
     }
 
     /// The blocking form of [`run`](Self::run).

@@ -149,9 +149,7 @@ impl LockRequest<Job> {
         F: Future<Output = Result<T, E>>,
         E: From<Error> + Display,
     {
-        let turn = self.plain().begin().await?;
-        let lease = turn.lease();
-        turn.run(async move { body(lease).await }, described).await
+        self.plain().begin().await?.run_with(body, described).await
     }
 
     /// The blocking form of `run`.

@@ -142,7 +142,7 @@ impl LockRequest<Handle> {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        self.begin().await?.run_with(body).await
+        self.begin().await?.run_with(body, |_| None).await
     }
 
     /// The blocking form of `run`.

@@ -221,12 +221,16 @@ impl Turn {
     }
 
     /// Runs a body that takes the first lease.
-    pub(crate) async fn run_with<T, E: From<Error>, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
+    pub(crate) async fn run_with<T, E: From<Error>, F>(
+        self,
+        body: impl FnOnce(Lease) -> F,
+        describe: fn(&E) -> Option<String>,
+    ) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
     {
         let lease = self.lease();
-        self.run(async move { body(lease).await }, |_| None).await
+        self.run(async move { body(lease).await }, describe).await
     }
 
     pub(crate) fn run_blocking<T, E: From<Error>>(self, body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {

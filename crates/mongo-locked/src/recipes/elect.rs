@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use mongo_locked_core::Backoff;
 use mongo_locked_core::error::{ErrorKind, Result};
 use mongo_locked_core::rules::record::Name;
@@ -121,10 +122,7 @@ impl Election {
         let (_running, mut has_failed) = (self.runner.running.lock().await, false);
         while let Some(turn) = self.stand(has_failed).await.transpose() {
             let result = match turn {
-                Ok(turn) => {
-                    let (lease, body) = (turn.lease(), &mut body);
-                    turn.run(async move { body(lease).await.map_err(E::into) }, described).await
-                }
+                Ok(turn) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
                 Err(error) => Err(error.into()),
             };
             has_failed = result.map_err(|error| self.runner.report(error)).is_err();

@@ -109,8 +109,7 @@ impl LockRequest {
             Ok(Begun::Turn(turn)) => turn,
             refusal => return Ok(skipped(refusal)?),
         };
-        let lease = turn.lease();
-        turn.run(async move { body(lease).await }, describe).await.map(Once::Ran)
+        turn.run_with(body, describe).await.map(Once::Ran)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::record::Name;
@@ -121,10 +122,7 @@ impl Schedule {
             let result = match self.step().await {
                 Ok(Step::End) => return,
                 Ok(Step::Hindered(..) | Step::Again) => continue,
-                Ok(Step::Turn(turn)) => {
-                    let (lease, body) = (turn.lease(), &mut body);
-                    turn.run(async move { body(lease).await.map_err(E::into) }, described).await
-                }
+                Ok(Step::Turn(turn)) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
                 Err(error) => Err(error.into()),
             };
             result.unwrap_or_else(|error| self.runner.report(error));
