@@ -18,9 +18,22 @@ fn cli(uri: &str, args: &str) -> (i32, String) {
 #[test]
 fn the_help_is_as_listed() {
     let mut listing = String::new();
-    for command in
-        ["", "run|", "schedule|", "history|", "list|", "status|", "revoke|", "doctor|", "completions|"]
-    {
+    for command in [
+        "",
+        "run|",
+        "schedule|",
+        "elect|",
+        "acquire|",
+        "extend|",
+        "release|",
+        "watch|",
+        "history|",
+        "list|",
+        "status|",
+        "revoke|",
+        "doctor|",
+        "completions|",
+    ] {
         let (code, help) = cli("memory://secret", &format!("{command}--help"));
         assert_eq!(code, 0);
         writeln!(listing, "$ mongo-locked {}--help\n{help}", command.replace('|', " ")).unwrap();
