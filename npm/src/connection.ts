@@ -4,7 +4,7 @@ import * as read from './arguments.js';
 import { addClient, call, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
 import { LockError } from './error.js';
-import type { ConnectOptions, Locks } from './types.js';
+import type { CloseOptions, ConnectOptions, Locks } from './types.js';
 
 const LOCALHOST = 'mongodb://localhost:27017';
 
@@ -18,6 +18,7 @@ export class Connection {
   place: string | undefined;
   #request: () => Request;
   readonly #onClose: (connection: Connection) => void;
+  #refusal: unknown;
   #opening: Promise<Locks> | undefined;
   #client: WeakRef<Locks> | undefined;
   /** Present once the client must stay even if the program drops it. */
@@ -32,6 +33,7 @@ export class Connection {
       // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
       this.#request = () => [uri ?? configuredUri(args.length === 0 ? LOCALHOST : undefined), settings];
     } catch (error) {
+      this.#refusal = error;
       this.#request = () => {
         throw error;
       };
@@ -61,6 +63,22 @@ export class Connection {
       this.#opening = undefined;
     });
     return this.#opening;
+  }
+
+  /** Closes the client, or the one that an attempt under way will give. */
+  async close(how: CloseOptions | undefined): Promise<void> {
+    if (this.client) return await this.client.close(how);
+    const closed = this.#opening?.then(
+      (client) => client.close(how),
+      () => {},
+    );
+    // Connecting may outlast the timeout, and nothing is held meanwhile.
+    if (how?.timeout === undefined) await closed;
+  }
+
+  /** Throws if they are bad. */
+  checkArguments(): void {
+    if (this.#refusal) throw this.#refusal;
   }
 
   asksTheSameAs(other: Connection): boolean {

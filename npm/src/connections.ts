@@ -87,16 +87,7 @@ export async function closeDefault(options: unknown): Promise<void> {
     lastClosed = new Client(nextId(), () => {});
   }
   const [first] = connections;
-  if (first && !first.client && how?.timeout !== undefined) {
-    // Connecting may outlast the timeout, and nothing is held meanwhile.
-    first.open().then(
-      (client) => client.close(),
-      () => {},
-    );
-    return;
-  }
-  const client = first ? (first.client ?? (await first.open().catch(() => undefined))) : lastClosed;
-  await client?.close(how);
+  await (first ?? lastClosed)?.close(how);
 }
 
 function connectImplicitly(): Connection {

@@ -1,28 +1,12 @@
 // The methods of the default client, as functions.
 
-import { unlessAborted } from './abort.js';
-import { signalAmong } from './arguments.js';
 import { closeDefault, defaultClient } from './connections.js';
+import { type Forwarded, forwarding } from './forward.js';
 import type { Locks } from './types.js';
 
-/** @internal The default client, unless a signal among the arguments of a call aborts first. */
-export function connected(args: unknown[], client = defaultClient()): Promise<Locks> {
-  return unlessAborted(Promise.resolve(client), signalAmong(args));
-}
-
 /** @internal */
-export function onDefault<
-  Name extends Exclude<keyof Locks, 'list' | 'watch' | 'schedule' | 'elect' | 'close'>,
->(name: Name): Locks[Name] {
-  const callOn = (locks: Locks, args: unknown[]) => Reflect.apply(locks[name], locks, args);
-  const callOnceConnected = async (client: Promise<Locks>, args: unknown[]) =>
-    await callOn(await connected(args, client), args);
-  // An async function here would add a frame and two promises to every call that waits.
-  const method = (...args: unknown[]) => {
-    const client = defaultClient();
-    return client instanceof Promise ? callOnceConnected(client, args) : callOn(client, args);
-  };
-  return Object.defineProperty(method, 'name', { value: name }) as Locks[Name];
+export function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
+  return forwarding(name, defaultClient);
 }
 
 /** Waits for the lock, runs `body`, and releases on every way out. See {@link Locks.withLock}. */

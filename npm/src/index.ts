@@ -16,6 +16,7 @@ export {
 export { LockError, type LockErrorCode } from './error.js';
 export { type CollectionLike, type Fenced, fenced, fenceTransaction } from './fence.js';
 export { forget, history, schedule } from './jobs.js';
+export { createLocks } from './lazy.js';
 export { elect, resume, watch } from './leaders.js';
 export { outside } from './outside.js';
 export type * from './types.js';

@@ -9,6 +9,17 @@ export type LossReason = 'expired' | 'revoked' | 'maxHold' | 'removed' | 'closed
 /** `expired` means that a lease had run out unreleased. It has now been cleared. */
 export type LockStatus = 'available' | 'expired' | `locked by ${string}`;
 
+/**
+ * Where the locks are: a connection string, `memory://` for a store in this process, or the application's own
+ * `MongoClient` or `Db`, or its Mongoose instance or connection.
+ */
+export type Source =
+  | string
+  | { db(...args: never[]): unknown; startSession(...args: never[]): unknown }
+  | { databaseName: string; command(...args: never[]): unknown }
+  | { getClient(): unknown }
+  | { connection: { getClient(): unknown } };
+
 /** Settings for a client. Processes exclude each other only in the same database and collection. */
 export interface ConnectOptions {
   /** By default the one in the URI's path, or else `mongo_locked`. */
