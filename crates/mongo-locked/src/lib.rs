@@ -34,6 +34,7 @@ mod runtime;
 #[cfg(test)]
 mod simulation;
 mod sync;
+mod testing;
 mod transport;
 
 #[doc = include_str!("api/attribute/manual.md")]
@@ -42,6 +43,7 @@ pub use mongo_locked_macros::mongo_locked;
 pub use self::api::builder::Builder;
 pub use self::api::close::Close;
 pub use self::api::duration::parse_duration;
+#[cfg(not(target_family = "wasm"))]
 pub use self::api::fence::{FenceError, Fenced};
 pub use self::api::fixed::{Holder, LockStatus};
 pub use self::api::history::Run;
@@ -73,8 +75,15 @@ pub mod __private {
     pub use crate::engine::telemetry::Observer;
     pub use crate::recipes::once::Begun;
     pub use crate::recipes::schedule::Step;
+    #[cfg(target_family = "wasm")]
+    pub use crate::runtime::run_ready_tasks;
+    pub use crate::runtime::{spawn, wait_for};
     pub use crate::sync::block_on;
-    pub use crate::transport::mongo::doctor::{Checkup, Finding, Verdict};
+    pub use crate::testing::TestStore;
+    pub use crate::transport::mongo::connection::{Driver, HostDriver, Opened};
+    #[cfg(not(target_family = "wasm"))]
+    pub use crate::transport::mongo::doctor::checkup::Checkup;
+    pub use crate::transport::mongo::doctor::{Finding, Verdict};
     pub use mongo_locked_core::call::Report;
     pub use mongo_locked_core::rules::mark::Tick;
     pub use mongo_locked_core::rules::schedule::Hindrance;
@@ -82,10 +91,5 @@ pub mod __private {
     /// An error of kind `InvalidArgument`.
     pub fn invalid_argument(message: impl Into<String>) -> crate::Error {
         crate::Error::invalid(message)
-    }
-
-    /// Runs `task` on the engine's runtime. It must not block.
-    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> crate::Result<tokio::task::AbortHandle> {
-        Ok(crate::runtime::handle()?.spawn(task).abort_handle())
     }
 }

@@ -96,6 +96,11 @@ impl Client {
         self.context.now = now;
     }
 
+    /// How long the calls that follow try to reach the server.
+    pub fn set_timeout(&mut self, timeout: std::time::Duration) {
+        self.context.config.timeout = timeout;
+    }
+
     pub fn report_transitions(&mut self, wanted: bool) {
         self.context.reports_transitions = wanted;
     }

@@ -117,7 +117,9 @@ impl Lock {
         self.step_one(id, context, |state, step| state.release(release, step));
         if let Some((call, patience)) = release.awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
-            if !claims.any(|claim| claim.state.await_release(call, context.now + patience)) {
+            if !claims.any(|claim| {
+                claim.state.await_release(call, context.now + patience.min(context.config.timeout))
+            }) {
                 context.events.push_back(Event::Answer {
                     call,
                     answer: Ok(Answer::Released(None)),

@@ -23,6 +23,14 @@ pub fn check_text(argument: &str, text: &str) -> Result<()> {
     Err(Error::invalid(format!("{argument} must be 1 to {MAX_TEXT_BYTES} bytes long, not {}", text.len())))
 }
 
+/// A prefix leaves room for a name. Like another database, a mistyped one would exclude nobody.
+pub fn check_prefix(prefix: &str) -> Result<()> {
+    if prefix.len() < MAX_TEXT_BYTES {
+        return check_typing("prefix", prefix);
+    }
+    Err(Error::invalid(format!("prefix must be under {MAX_TEXT_BYTES} bytes long, not {}", prefix.len())))
+}
+
 pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {
     mongo_locked_duration::check(argument, value, range).map_err(Error::invalid)
 }

@@ -38,9 +38,9 @@ fn kind_of(code: i32, message: &str) -> ErrorKind {
         73 | 13297 => ErrorKind::InvalidArgument,
         // BadValue, FailedToParse, TypeMismatch, IllegalOperation, CommandNotFound, ShardKeyNotFound,
         // InvalidOptions, CommandNotSupported, DocumentValidationFailure, CommandNotSupportedOnView,
-        // InvalidPipelineOperator, NotImplemented, and an unknown variable, expression, stage or field.
-        2 | 9 | 14 | 20 | 59 | 61 | 72 | 115 | 121 | 166 | 168 | 238 | 17276 | 31325 | 40324 | 40415
-        | DUPLICATE_KEY => ErrorKind::Incompatible,
+        // InvalidPipelineOperator, NotImplemented, APIStrictError, and an unknown variable, expression, stage or field.
+        2 | 9 | 14 | 20 | 59 | 61 | 72 | 115 | 121 | 166 | 168 | 238 | 323 | 17276 | 31325 | 40324
+        | 40415 | DUPLICATE_KEY => ErrorKind::Incompatible,
         // DocumentDB's code for a missing feature, which MongoDB uses for a passing fault.
         303 if says("not supported") => ErrorKind::Incompatible,
         _ => ErrorKind::Unavailable,

@@ -4,24 +4,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongodb::options::ClientOptions;
-
 use super::locks::{Client, Locks};
+use super::request::Defaults;
+use super::target::{Source, Target};
 use crate::engine::telemetry::{Observer, Pending};
 use crate::engine::{Engine, HOST};
-use crate::runtime;
+use crate::runtime::clock::Clock;
+use crate::runtime::{self, Runtime};
 use crate::sync::block_on;
+use crate::testing::TestStore;
 use crate::transport::Transport;
 use crate::transport::memory::MemoryStore;
-use crate::transport::mongo::{Mongo, Settings, uri};
+use crate::transport::mongo::connection::HostDriver;
+use crate::transport::mongo::{Mongo, retrying};
+use crate::transport::prefixed::Prefixed;
 use mongo_locked_core::Config;
 use mongo_locked_core::call::Report;
-use mongo_locked_core::error::{Error, ErrorKind, Result};
-use mongo_locked_core::rules::limits::{self, DEFAULT_TIMEOUT};
+use mongo_locked_core::error::Result;
+use mongo_locked_core::rules::limits::DEFAULT_TIMEOUT;
 use mongo_locked_core::wire::Topology;
-
-const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
-const DEFAULT_DATABASE: &str = "mongo_locked";
+#[cfg(not(target_family = "wasm"))]
+use mongodb::options::ClientOptions;
 
 /// Settings for a [`Locks`] client.
 ///
@@ -37,34 +40,28 @@ const DEFAULT_DATABASE: &str = "mongo_locked";
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    source: Option<Source>,
-    database: Option<String>,
-    collection: String,
-    holder: Option<String>,
-    timeout: Duration,
-    create_indexes: bool,
-    only_looks: bool,
+    pub(super) source: Option<Source>,
+    pub(super) host_driver: Option<Arc<dyn HostDriver>>,
+    pub(super) database: Option<String>,
+    pub(super) collection: String,
+    pub(super) prefix: String,
+    pub(super) defaults: Defaults,
+    pub(super) holder: Option<String>,
+    pub(super) timeout: Duration,
+    pub(super) create_indexes: bool,
+    pub(super) only_looks: bool,
     observer: Option<Observer>,
-}
-
-#[derive(Clone)]
-enum Source {
-    Uri(String),
-    Options(Box<ClientOptions>),
-}
-
-/// Where the settings point.
-pub(super) enum Target {
-    Memory { name: String, database: String },
-    Mongo { settings: Box<Settings>, hosts: String },
 }
 
 impl Default for Builder {
     fn default() -> Self {
         Self {
             source: None,
+            host_driver: None,
             database: None,
             collection: "locks".to_owned(),
+            prefix: String::new(),
+            defaults: Defaults::default(),
             holder: None,
             timeout: DEFAULT_TIMEOUT,
             create_indexes: true,
@@ -87,6 +84,7 @@ impl Builder {
 
     /// The application's own driver options, in place of a URI. The locks get a driver client of their own,
     /// because the application's would stall whenever its runtime does.
+    #[cfg(not(target_family = "wasm"))]
     pub fn client_options(mut self, options: ClientOptions) -> Self {
         self.source = Some(Source::Options(Box::new(options)));
         self
@@ -101,6 +99,32 @@ impl Builder {
     /// The collection, by default `locks`.
     pub fn collection(mut self, collection: impl Into<String>) -> Self {
         self.collection = collection.into();
+        self
+    }
+
+    /// Text to store before every name, so that applications or tenants can share a collection. This client's callers
+    /// never see it. A client without it reaches the same lock by the whole name, which may have 512 bytes.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// The [`ttl`](crate::LockRequest::ttl) of a request that gives none.
+    pub fn default_ttl(mut self, ttl: Duration) -> Self {
+        self.defaults.ttl = ttl;
+        self
+    }
+
+    /// The [`wait`](crate::LockRequest::wait) of a `run` or an `acquire` that gives none. Calls that try once still do.
+    pub fn default_wait(mut self, wait: Duration) -> Self {
+        self.defaults.wait = wait;
+        self
+    }
+
+    /// The [`max_hold`](crate::LockRequest::max_hold) of a request that gives none, unless it is for a fixed lease or
+    /// an election.
+    pub fn default_max_hold(mut self, max_hold: Duration) -> Self {
+        self.defaults.max_hold = max_hold;
         self
     }
 
@@ -128,6 +152,13 @@ impl Builder {
         Self { only_looks: true, create_indexes: false, ..self }
     }
 
+    /// Sends the commands through this driver, which opens the URI if there is one.
+    #[doc(hidden)]
+    pub fn host_driver(mut self, driver: Arc<dyn HostDriver>) -> Self {
+        self.host_driver = Some(driver);
+        self
+    }
+
     #[doc(hidden)]
     pub fn observer(mut self, observer: Observer) -> Self {
         self.observer = Some(observer);
@@ -138,9 +169,9 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// [`NotConfigured`](ErrorKind::NotConfigured) without a URI, [`InvalidArgument`](ErrorKind::InvalidArgument)
-    /// for a bad setting, [`Unavailable`](ErrorKind::Unavailable) after the timeout,
-    /// [`Unauthorized`](ErrorKind::Unauthorized), and [`Incompatible`](ErrorKind::Incompatible) for a place
+    /// [`NotConfigured`](crate::ErrorKind::NotConfigured) without a URI, [`InvalidArgument`](crate::ErrorKind::InvalidArgument)
+    /// for a bad setting, [`Unavailable`](crate::ErrorKind::Unavailable) after the timeout,
+    /// [`Unauthorized`](crate::ErrorKind::Unauthorized), and [`Incompatible`](crate::ErrorKind::Incompatible) for a place
     /// that cannot keep the guarantees, such as a capped collection. The message gives the cause.
     pub async fn connect(self) -> Result<Locks> {
         let (locks, warning) = runtime::run(self.start()).await?;
@@ -159,87 +190,44 @@ impl Builder {
         let mut config = Config {
             id: random_id(),
             host: HOST.clone(),
-            pid: std::process::id(),
+            pid: runtime::pid(),
             timeout: self.timeout,
             round_trip: Duration::ZERO,
             is_sharded: false,
             seed: uuid::Uuid::new_v4().as_u64_pair().1,
         };
-        let (transport, database, hosts, warning): (Arc<dyn Transport>, _, _, _) = match self.target().await?
-        {
+        let (mut test_store, mut warning) = (None, None);
+        let (transport, database, hosts): (Arc<dyn Transport>, _, _) = match self.target().await? {
             Target::Memory { name, database } => {
-                let store = MemoryStore::open(&name, &database, &self.collection);
-                (Arc::new(store), database, format!("memory://{name}"), None)
+                test_store = TestStore::named(&name);
+                let transport = match &test_store {
+                    Some(store) => store.open(&database, &self.collection)?,
+                    None => Arc::new(MemoryStore::open(&name, &database, &self.collection)),
+                };
+                (transport, database, format!("memory://{name}"))
             }
             Target::Mongo { settings, hosts } => {
-                let (mongo, warning) = settings.retrying(|| Box::pin(Mongo::open(&settings))).await?;
+                let mongo;
+                (mongo, warning) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
                 config.round_trip = mongo.round_trip;
                 config.is_sharded = mongo.locks.topology() == Topology::Sharded;
-                (Arc::new(mongo), settings.database, hosts, warning)
+                (Arc::new(mongo), settings.database, hosts)
             }
         };
-        let warning = warning.map(|message| Report::Warning { message });
-        self.observer.iter().zip(&warning).for_each(|(observer, warning)| observer(warning));
-        let holder = self.holder.unwrap_or_else(|| format!("{}:{}", *HOST, std::process::id())).into();
-        let engine = Engine::start(transport, config, self.observer);
-        let client = Client { engine, holder, hosts, database, collection: self.collection };
-        Ok((Locks(Arc::new(client)), Pending::new(warning)))
+        let Self { collection, prefix, defaults, holder, observer, .. } = self;
+        let warning = Pending::new(warning.map(|message| Report::Warning { message }), observer.as_ref());
+        let holder = holder.unwrap_or_else(|| format!("{}:{}", config.host, config.pid)).into();
+        let (prefix, clock) = (prefix.into(), test_store.as_ref().map_or(Clock::Real, TestStore::clock));
+        let engine =
+            Engine::start(Prefixed::around(transport, &prefix), config, Runtime::current(clock), observer);
+        let locks = Locks(Arc::new(Client { engine, holder, hosts, database, collection, prefix, defaults }));
+        test_store.inspect(|store| store.add_client(&locks));
+        Ok((locks, warning))
     }
-
-    /// Validates the settings. This must run on the engine's runtime, since it may look up DNS records.
-    pub(super) async fn target(&self) -> Result<Target> {
-        limits::check_duration("timeout", self.timeout, limits::TIMEOUT)?;
-        self.holder.iter().try_for_each(|holder| limits::check_text("holder", holder))?;
-        limits::check_collection(&self.collection)?;
-        let database = |in_uri: Option<&String>| {
-            let database = self.database.as_ref().or(in_uri).map_or(DEFAULT_DATABASE, String::as_str);
-            limits::check_database(database).map(|()| database.to_owned())
-        };
-        let (options, hosts, tls_implied_by) =
-            match self.source.clone().map_or_else(source_in_environment, Ok)? {
-                Source::Options(options) => {
-                    let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-                    (*options, hosts, None)
-                }
-                Source::Uri(uri) => {
-                    let uri = uri.trim();
-                    if let Some(name) = uri.strip_prefix("memory://") {
-                        if !name.is_empty() {
-                            limits::check_text("the name after memory://", name)?;
-                        }
-                        return Ok(Target::Memory { name: name.to_owned(), database: database(None)? });
-                    }
-                    let parsed = tokio::time::timeout(self.timeout, Box::pin(uri::parse(uri))).await;
-                    let options =
-                        parsed.map_err(|_| Error::unavailable("no answer in time to the DNS look-up"))??;
-                    (options, uri::hosts(uri).to_owned(), uri::tls_implied_by(uri))
-                }
-            };
-        let settings = Box::new(Settings {
-            database: database(options.default_database.as_ref())?,
-            options,
-            collection: self.collection.clone(),
-            timeout: self.timeout,
-            create_indexes: self.create_indexes,
-            only_looks: self.only_looks,
-            tls_implied_by,
-        });
-        Ok(Target::Mongo { settings, hosts })
-    }
-}
-
-fn source_in_environment() -> Result<Source> {
-    let uri = std::env::var(URI_VARIABLE).ok().filter(|uri| !uri.trim().is_empty());
-    uri.map(Source::Uri).ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotConfigured,
-            format!("there is no MongoDB URI: give one, or set {URI_VARIABLE}"),
-        )
-    })
 }
 
 /// Ninety random bits, as 24 hexadecimal digits.
-pub(super) fn random_id() -> String {
+pub(crate) fn random_id() -> String {
     format!("{:024x}", uuid::Uuid::new_v4().as_u128() >> 32)
 }
 

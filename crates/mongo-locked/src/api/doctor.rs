@@ -1,9 +1,10 @@
 //! A check-up of the deployment, for the command line.
 
-use super::builder::{Builder, Target};
+use super::builder::Builder;
+use super::target::Target;
 use crate::runtime;
-use crate::transport::mongo::Mongo;
-use crate::transport::mongo::doctor::Checkup;
+use crate::transport::mongo::doctor::checkup::Checkup;
+use crate::transport::mongo::{Mongo, retrying};
 use mongo_locked_core::error::{Error, Result};
 
 impl Builder {
@@ -16,7 +17,7 @@ impl Builder {
                 return Err(Error::invalid("memory:// lives in one process, and has no server to examine"));
             };
             let connect = || Box::pin(Mongo::connect((*settings).clone()));
-            let store = settings.retrying(connect).await;
+            let store = retrying(settings.timeout, connect).await;
             Ok(Box::pin(Checkup::of(&settings, store)).await)
         })
         .await

@@ -90,7 +90,7 @@ impl Lease {
             return Err(self.misuse("the session is not in a transaction"));
         }
         // Not the bare name, so that even in the collection of locks no transaction can block a renewal.
-        let id = doc! { "lock": self.name() };
+        let id = doc! { "lock": self.stored_name() };
         if let Some(reason) = self.hold().ending() {
             // This fails, which aborts the transaction on the server. After an abort through the driver, the
             // caller's further writes would run outside any transaction.
@@ -276,7 +276,7 @@ impl<T: Send + Sync> Fenced<'_, T> {
     /// Tokens of different locks say nothing about each other, so each lock has a stamp of its own. The prefix
     /// is for JavaScript, which treats keys such as `constructor` specially.
     fn path(&self) -> String {
-        let name = self.lease.name();
+        let name = self.lease.stored_name();
         let key = name.replace('%', "%25").replace('.', "%2E").replace('\0', "%00");
         format!("{STAMPS}.@{key}")
     }

@@ -71,7 +71,7 @@ impl Locks {
     ///
     /// A bad argument or a failure of MongoDB.
     pub async fn release_lock(&self, name: &str, holder: impl Into<Holder>) -> Result<bool> {
-        self.operate(&checked_name(name)?, Operation::Release { owner: holder.into().owner()? }).await
+        self.operate(&self.checked_name(name)?, Operation::Release { owner: holder.into().owner()? }).await
     }
 
     /// Makes the fixed lease that `holder` has on `name` last at least `ttl` from now, and returns whether it
@@ -82,7 +82,8 @@ impl Locks {
     /// A bad argument or a failure of MongoDB.
     pub async fn extend_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
         limits::check_ttl(ttl)?;
-        self.operate(&checked_name(name)?, Operation::Extend { owner: holder.into().owner()?, ttl }).await
+        self.operate(&self.checked_name(name)?, Operation::Extend { owner: holder.into().owner()?, ttl })
+            .await
     }
 
     /// Says who holds `name`, by a lease of any kind. It clears a lease that has run out.
@@ -91,7 +92,7 @@ impl Locks {
     ///
     /// A bad name or a failure of MongoDB, which is never reported as available.
     pub async fn get_lock_status(&self, name: &str) -> Result<LockStatus> {
-        status(&self.0.engine, &checked_name(name)?).await
+        status(&self.0.engine, &self.checked_name(name)?).await
     }
 
     /// Gives whether the lease was there to act on.
@@ -165,7 +166,9 @@ impl LockRequest {
     /// If the lease `has_end_date`, its TTL counts from the call, and the wait ends in time for that.
     #[doc(hidden)]
     pub async fn acquire_fixed(self, holder: Holder, has_end_date: bool) -> Result<bool> {
-        let Self { locks, names: name, options } = self.holder(holder.to_string());
+        let Self { locks, names: name, mut options } = self.holder(holder.to_string());
+        options.try_by_default();
+        options.without_limits_by_default();
         let mut terms = options.terms(Ending::TryAcquire, &locks)?;
         if options.has_mode() || terms.max_hold != Duration::MAX {
             return Err(Error::invalid("a fixed lease takes no options but ttl and wait"));
@@ -173,7 +176,8 @@ impl LockRequest {
         if has_end_date {
             terms.wait = terms.wait.min(terms.ttl.saturating_sub(*limits::TTL.start()));
         }
-        let (name, kind) = (checked_name(&name)?, LeaseKind::Fixed { owner: holder.owner()?, has_end_date });
+        let (name, kind) =
+            (locks.checked_name(&name)?, LeaseKind::Fixed { owner: holder.owner()?, has_end_date });
         let _under_way = admit(&locks, &name, &options)?;
         if !terms.wait.is_zero() {
             // It shares nothing, but must not wait for the body that it is inside.
@@ -184,10 +188,6 @@ impl LockRequest {
             acquired => acquired.map(|_| true),
         }
     }
-}
-
-pub(crate) fn checked_name(name: &str) -> Result<Name> {
-    limits::check_text("name", name).map(|()| name.into())
 }
 
 impl Holder {

@@ -12,7 +12,6 @@ use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::{HANDLE_OWNER, Name};
 
 use super::builder::random_id;
-use super::fixed::checked_name;
 use super::locks::Locks;
 
 const PREFIX: &str = "ml1_";
@@ -29,7 +28,9 @@ pub(super) fn write(locks: &Locks, name: &str, Passport { token, owner }: &Passp
     let secret = owner.trim_start_matches(HANDLE_OWNER);
     // The name is last, since only it may contain a NUL.
     let mut bytes =
-        [&token.to_string(), secret, locks.database(), locks.collection(), name].join("\0").into_bytes();
+        [&token.to_string(), secret, locks.database(), locks.collection(), &locks.stored_name(name)]
+            .join("\0")
+            .into_bytes();
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
     format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
 }
@@ -59,8 +60,11 @@ pub(super) fn read(locks: &Locks, handle: &str) -> Result<(Name, Passport)> {
             "handle is for a lock in {theirs:?}, and this client uses {ours:?}"
         )));
     }
+    let name = name.strip_prefix(&*locks.0.prefix).ok_or_else(|| {
+        Error::invalid(format!("handle is for a lock outside this client's prefix {:?}", locks.0.prefix))
+    })?;
     let (token, owner) = (token.parse().map_err(|_| damaged())?, format!("{HANDLE_OWNER}{secret}").into());
-    Ok((checked_name(name)?, Passport { token, owner }))
+    Ok((locks.checked_name(name)?, Passport { token, owner }))
 }
 
 fn decode(encoded: &str) -> Option<String> {

@@ -6,7 +6,6 @@ use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::history::{RunOutcome, RunRecord};
 use serde::Serialize;
 
-use super::fixed::checked_name;
 use super::info::{optional_rfc3339, rfc3339};
 use super::locks::Locks;
 use crate::recipes::forget::forget;
@@ -47,7 +46,7 @@ impl Locks {
     ///
     /// As [`inspect`](Self::inspect).
     pub async fn history(&self, name: &str) -> Result<Vec<Run>> {
-        let (engine, name) = (&self.0.engine, checked_name(name)?);
+        let (engine, name) = (&self.0.engine, self.checked_name(name)?);
         engine.ensure_open(&name)?;
         Ok(Reading::take(engine, &name).await?.history.runs.iter().rev().map(Run::new).collect())
     }
@@ -65,7 +64,7 @@ impl Locks {
     ///
     /// As [`inspect`](Self::inspect).
     pub async fn forget(&self, name: &str) -> Result<bool> {
-        forget(self, &checked_name(name)?).await
+        forget(self, &self.checked_name(name)?).await
     }
 
     /// The blocking form of [`forget`](Self::forget).

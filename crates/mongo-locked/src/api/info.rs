@@ -141,7 +141,7 @@ impl LockInfo {
             queued: tickets.len(),
             queued_ahead: tickets
                 .iter()
-                .position(|ticket| ticket.pid == std::process::id() && ticket.host == *HOST),
+                .position(|ticket| ticket.pid == crate::runtime::pid() && ticket.host == *HOST),
         })
     }
 }

@@ -165,6 +165,13 @@ impl Lease {
         self.engine().is_closed()
     }
 
+    /// The name with the client's prefix. A fence goes by this, since clients with other prefixes may guard the same data.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn stored_name(&self) -> String {
+        self.share.grant.locks.stored_name(self.name())
+    }
+
     /// Whether no other lease can hold together with this one.
     #[doc(hidden)]
     #[must_use]

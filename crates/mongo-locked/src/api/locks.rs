@@ -7,13 +7,15 @@ use tokio::sync::OnceCell;
 
 use super::builder::Builder;
 use super::close::Close;
-use super::request::LockRequest;
+use super::request::{Defaults, LockRequest};
 use crate::engine::Engine;
 use crate::engine::telemetry::Pending;
 use crate::runtime::process::PerProcess;
 use crate::sync::{Locking, block_on};
 use mongo_locked_core::call::Report;
 use mongo_locked_core::error::Result;
+use mongo_locked_core::rules::limits;
+use mongo_locked_core::rules::record::Name;
 
 static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
 
@@ -40,6 +42,8 @@ pub(crate) struct Client {
     pub hosts: String,
     pub database: String,
     pub collection: String,
+    pub prefix: Arc<str>,
+    pub defaults: Defaults,
 }
 
 impl Locks {
@@ -81,7 +85,7 @@ impl Locks {
                  two places do not exclude each other, so call set_default first",
                 self.place()
             );
-            Pending::new(Some(Report::Warning { message })).emit();
+            Pending::new(Some(Report::Warning { message }), None).emit();
         }
     }
 
@@ -137,7 +141,27 @@ impl Locks {
     #[doc(hidden)]
     #[must_use]
     pub fn place(&self) -> String {
-        format!("{}.{} on {}", self.database(), self.collection(), self.0.hosts)
+        let Client { database, collection, hosts, prefix, .. } = &*self.0;
+        let under = if prefix.is_empty() { String::new() } else { format!(" under the prefix {prefix:?}") };
+        format!("{database}.{collection} on {hosts}{under}")
+    }
+
+    /// Fails if the name, with this client's prefix, is empty or too long.
+    pub(crate) fn check_name(&self, name: &str) -> Result<()> {
+        limits::check_text("name", name)?;
+        if self.0.prefix.is_empty() {
+            return Ok(());
+        }
+        limits::check_text("name with its prefix", &self.stored_name(name))
+    }
+
+    pub(crate) fn checked_name(&self, name: &str) -> Result<Name> {
+        self.check_name(name).map(|()| name.into())
+    }
+
+    /// The name by which every client knows the lock, whatever its prefix.
+    pub(crate) fn stored_name(&self, name: &str) -> String {
+        [&*self.0.prefix, name].concat()
     }
 
     /// Shuts down this client and its clones, starting at the call.

@@ -4,8 +4,10 @@ mod acquire;
 pub(crate) mod attribute;
 pub(crate) mod builder;
 pub(crate) mod close;
+#[cfg(not(target_family = "wasm"))]
 mod doctor;
 pub(crate) mod duration;
+#[cfg(not(target_family = "wasm"))]
 pub(crate) mod fence;
 pub(crate) mod fixed;
 mod handle;
@@ -19,5 +21,6 @@ pub(crate) mod reentry;
 pub(crate) mod request;
 pub(crate) mod scope;
 mod share;
+mod target;
 pub(crate) mod travel;
 pub(crate) mod turn;

@@ -7,13 +7,13 @@ use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
-use super::fixed::checked_name;
 use super::info::LockInfo;
 use super::locks::Locks;
 use crate::engine::mismatch;
 use crate::recipes::forget::reopen_tick;
 use crate::recipes::status;
 use crate::sync::block_on;
+use crate::transport::prefixed::end_of_prefix;
 use mongo_locked_core::call::{Answer, Operation, Query};
 use mongo_locked_core::error::Result;
 use mongo_locked_core::request::Snapshot;
@@ -29,13 +29,29 @@ impl Locks {
     /// A bad name, a failure of MongoDB, or [`Incompatible`](crate::ErrorKind::Incompatible) for a document
     /// that is damaged or not ours.
     pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
-        LockInfo::new(status::read(&self.0.engine, &checked_name(name)?).await?)
+        LockInfo::new(status::read(&self.0.engine, &self.checked_name(name)?).await?)
     }
 
     /// The blocking form of [`inspect`](Self::inspect).
     #[expect(clippy::missing_errors_doc, reason = "as the async form")]
     pub fn inspect_blocking(&self, name: &str) -> Result<LockInfo> {
         block_on(self.inspect(name))
+    }
+
+    /// Succeeds if this client can read its collection on the primary, for a readiness check. It takes no lock.
+    ///
+    /// # Errors
+    ///
+    /// A failure of MongoDB, after the client's timeout at the latest, or [`Closed`](crate::ErrorKind::Closed).
+    pub async fn ping(&self) -> Result<()> {
+        let nothing = (Bound::Included(String::new()), Bound::Included(String::new()));
+        self.0.engine.query(Query::Scan(nothing, 1)).await.map(drop)
+    }
+
+    /// The blocking form of [`ping`](Self::ping).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn ping_blocking(&self) -> Result<()> {
+        block_on(self.ping())
     }
 
     /// Reads the locks whose names start with `prefix`, in order and a page at a time. Locks with nothing to
@@ -101,7 +117,7 @@ impl Locks {
     pub async fn revoke(&self, name: &str, Revoke { token, now, note }: Revoke) -> Result<bool> {
         note.iter().try_for_each(|note| limits::check_text("note", note))?;
         let revoke = change::Revoke { token, now, by: self.0.holder.clone(), note: note.map(Into::into) };
-        let name = checked_name(name)?;
+        let name = self.checked_name(name)?;
         let was_there = self.operate(&name, Operation::Revoke(revoke)).await?;
         if was_there && let Err(error) = reopen_tick(self, &name, token).await {
             self.0
@@ -181,16 +197,4 @@ fn listed(snapshot: Snapshot) -> Option<Result<LockInfo>> {
         Ok(LockInfo { holders, queued: 0, previous: None, last: None, .. }) if holders.is_empty() => None,
         other => Some(other),
     }
-}
-
-/// The first string after all those that start with `prefix`. UTF-8 sorts as its code points do.
-fn end_of_prefix(prefix: &str) -> Bound<String> {
-    let mut end = prefix.to_owned();
-    while let Some(last) = end.pop() {
-        if let Some(next) = (last..=char::MAX).nth(1) {
-            end.push(next);
-            return Bound::Excluded(end);
-        }
-    }
-    Bound::Unbounded
 }

@@ -51,6 +51,20 @@ pub(crate) struct Options {
     pub enclosing: Vec<Arc<Lease>>,
 }
 
+/// A client's values for the options that a request leaves out.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Defaults {
+    pub ttl: Duration,
+    pub wait: Duration,
+    pub max_hold: Duration,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { ttl: DEFAULT_TTL, wait: Duration::MAX, max_hold: Duration::MAX }
+    }
+}
+
 /// What a call does inside a body that holds the same lock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Reentry {
@@ -204,7 +218,8 @@ impl LockRequest {
 
 impl Options {
     pub fn terms(&self, ending: Ending, locks: &Locks) -> Result<Terms> {
-        let (ttl, max_hold) = (self.ttl.unwrap_or(DEFAULT_TTL), self.max_hold.unwrap_or(Duration::MAX));
+        let defaults = locks.0.defaults;
+        let (ttl, max_hold) = (self.ttl.unwrap_or(defaults.ttl), self.max_hold.unwrap_or(defaults.max_hold));
         limits::check_ttl(ttl)?;
         limits::check_duration("max hold", max_hold, limits::MAX_HOLD)?;
         self.limit.into_iter().try_for_each(limits::check_limit)?;
@@ -218,7 +233,7 @@ impl Options {
         let waits = matches!(ending, Ending::Acquire | Ending::Run | Ending::Elect);
         Ok(Terms {
             ttl,
-            wait: self.wait.unwrap_or(if waits { Duration::MAX } else { Duration::ZERO }),
+            wait: self.wait.unwrap_or(if waits { defaults.wait } else { Duration::ZERO }),
             max_hold,
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
@@ -232,6 +247,12 @@ impl Options {
     /// For a call that tries once unless it is given a `wait`.
     pub fn try_by_default(&mut self) {
         self.wait.get_or_insert_default();
+    }
+
+    /// For a call to which the client's `wait` and `max_hold` do not apply.
+    pub fn without_limits_by_default(&mut self) {
+        self.wait.get_or_insert(Duration::MAX);
+        self.max_hold.get_or_insert(Duration::MAX);
     }
 
     /// Whether it says how the lock is to be shared.

@@ -17,7 +17,6 @@ use super::request::{Ending, LockRequest};
 use super::share::{Role, Share};
 use super::turn::Turn;
 use crate::engine::{Acquired, mismatch};
-use crate::runtime::clock;
 use crate::sync::block_on;
 
 /// What a request from [`Locks::resume`] has in place of a name.
@@ -176,7 +175,7 @@ impl LockRequest<Handle> {
         }
         options.try_by_default();
         let terms = options.terms(ending, &locks)?;
-        let (_under_way, wait_until) = (admit(&locks, &name, &options)?, clock::now() + terms.wait);
+        let (_under_way, wait_until) = (admit(&locks, &name, &options)?, locks.0.engine.now() + terms.wait);
         loop {
             let terms = Terms { wait: Duration::ZERO, ..terms.clone() };
             match locks.0.engine.resume(name.clone(), passport.clone(), terms).await {
@@ -186,7 +185,7 @@ impl LockRequest<Handle> {
                     return Ok(Lease::new(share));
                 }
                 Ok(Acquired::Fixed | Acquired::Marked(_)) => return Err(mismatch(&Answer::Done(true))),
-                Err(error) if error.kind() != ErrorKind::Busy || clock::now() >= wait_until => {
+                Err(error) if error.kind() != ErrorKind::Busy || locks.0.engine.now() >= wait_until => {
                     return Err(error);
                 }
                 Err(_) => await_detachment(&locks, &name, passport.token, wait_until).await?,

@@ -19,10 +19,10 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::hold::Hold;
 use super::telemetry::{self, Observer, Pending};
-use crate::runtime::clock;
+use crate::runtime::Runtime;
 use crate::transport::Transport;
 
-/// tokio's timers stand still during suspend, so the loop looks at the real clock at least this often.
+/// The machine's timers stand still during suspend, so the loop looks at the real clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// How many commands to take in before turning to renewals again.
@@ -40,6 +40,7 @@ pub(super) enum Command {
     Query(CallId, Query, Reply),
     Watch(Name, Arc<Notify>),
     Unwatch(Name, Arc<Notify>),
+    Evict(Name),
     Close(Shutdown, oneshot::Sender<()>),
     Warn(String),
 }
@@ -64,7 +65,9 @@ impl Delivery {
 pub(super) struct Actor {
     client: Client,
     transport: Arc<dyn Transport>,
+    runtime: Runtime,
     id: String,
+    timeout: Duration,
     observer: Option<Observer>,
     /// The calls that wait for an answer, with the lock's name if that may be a grant.
     callers: HashMap<CallId, (Reply, Option<Name>)>,
@@ -79,10 +82,17 @@ pub(super) struct Actor {
 }
 
 impl Actor {
-    pub fn new(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
+    pub fn new(
+        transport: Arc<dyn Transport>,
+        config: Config,
+        runtime: Runtime,
+        observer: Option<Observer>,
+    ) -> Self {
         Self {
             id: config.id.clone(),
+            timeout: config.timeout,
             client: Client::new(config),
+            runtime,
             transport,
             observer,
             callers: HashMap::new(),
@@ -100,7 +110,7 @@ impl Actor {
         let (mut commands, mut replies, mut has_handles) = (Vec::new(), Vec::new(), true);
         while has_handles || self.is_connected {
             let (timer, mut notice) = (self.client.next_timer(), None);
-            let sleep = timer.map(|at| tokio::time::sleep((at - clock::now()).min(LONGEST_SLEEP)));
+            let sleep = timer.map(|at| self.runtime.nap(at - self.runtime.clock.now(), LONGEST_SLEEP));
             tokio::select! {
                 biased;
                 Some(reply) = self.requests.next() => replies.extend(reply),
@@ -115,7 +125,12 @@ impl Actor {
             replies.extend(std::iter::from_fn(|| self.requests.next().now_or_never().flatten()).flatten());
             commands.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(COMMANDS_PER_TURN));
 
-            self.client.set_time(clock::now());
+            self.client.set_time(self.runtime.clock.now());
+            self.client.set_timeout(if self.transport.is_known_to_be_down() {
+                Duration::ZERO
+            } else {
+                self.timeout
+            });
             self.client.report_transitions(telemetry::wants_transitions());
             // Commands first: a holder that let go in time has not lost its lease, however late this thread is.
             commands.drain(..).for_each(|command| self.obey(command));
@@ -183,6 +198,11 @@ impl Actor {
                     self.client.watch(&name, false);
                 }
             }
+            Command::Evict(name) => {
+                for (claim, _) in self.holds.iter().filter(|(_, hold)| hold.name == name) {
+                    self.client.lose(*claim, &name, LossReason::Revoked);
+                }
+            }
             Command::Close(shutdown, reply) => {
                 self.client.close(shutdown);
                 if shutdown == Shutdown::Abrupt {
@@ -238,11 +258,14 @@ impl Actor {
     fn tell(&mut self, event: Event) {
         match event {
             Event::Answer { call, answer, report } => {
-                let report = self.observe(report);
+                let report = Pending::new(report, self.observer.as_ref());
                 let Some((reply, name)) = self.callers.remove(&call) else { return };
                 let delivery = answer.map(|answer| match (answer, name) {
                     (Answer::Granted(grant), Some(name)) => Delivery::Lease(
-                        self.holds.entry(call).or_insert(Arc::new(Hold::new(name, grant))).clone(),
+                        self.holds
+                            .entry(call)
+                            .or_insert(Arc::new(Hold::new(name, grant, self.runtime.clock.clone())))
+                            .clone(),
                     ),
                     (answer, _) => Delivery::Answer(answer),
                 });
@@ -266,13 +289,8 @@ impl Actor {
             Event::Changed(name) => {
                 self.watchers.get(&name).into_iter().flatten().for_each(|bell| bell.notify_one());
             }
-            Event::Report(report) => drop(self.observe(Some(report))),
+            Event::Report(report) => drop(Pending::new(Some(report), self.observer.as_ref())),
         }
-    }
-
-    fn observe(&self, report: Option<Report>) -> Pending {
-        self.observer.iter().zip(&report).for_each(|(observer, report)| observer(report));
-        Pending::new(report)
     }
 
     /// A release that outlasts the close connects again, and its connection is closed in turn.
@@ -281,7 +299,7 @@ impl Actor {
         if is_due && self.client.has_closed() {
             let (closed, closers) = (self.transport.clone().close(), std::mem::take(&mut self.closers));
             self.is_connected = !self.client.is_quiet();
-            tokio::spawn(async move {
+            self.runtime.spawn(async move {
                 closed.await;
                 for closer in closers {
                     closer.send(()).unwrap_or_default();

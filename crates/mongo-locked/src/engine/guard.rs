@@ -35,7 +35,7 @@ impl ClaimGuard {
         patience: Duration,
     ) -> impl Future<Output = Result<()>> + use<> {
         self.spend();
-        let awaited = Some((self.engine.new_call(), patience.min(self.engine.0.timeout)));
+        let awaited = Some((self.engine.new_call(), patience));
         let release = Release { awaited, ..let_go(hold, remember) };
         let delivery =
             self.engine.ask(|reply| Command::Release(self.claim, self.name.clone(), release, Some(reply)));

@@ -10,7 +10,7 @@ use mongo_locked_core::rules::time::Moment;
 use mongo_locked_core::rules::timeline::{Deadline, Term};
 use tokio::sync::Notify;
 
-use crate::runtime::clock;
+use crate::runtime::clock::Clock;
 use crate::runtime::process::Process;
 use crate::sync::Locking;
 
@@ -20,6 +20,7 @@ pub(crate) struct Hold {
     pub limit: u32,
     pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
+    clock: Clock,
     process: Process,
     state: Mutex<State>,
     changed: Notify,
@@ -32,7 +33,7 @@ struct State {
 }
 
 impl Hold {
-    pub fn new(name: Name, Grant { token, limit, weight, previous, deadline }: Grant) -> Self {
+    pub fn new(name: Name, Grant { token, limit, weight, previous, deadline }: Grant, clock: Clock) -> Self {
         let state = Mutex::new(State { deadline, ending: None, is_closing: false });
         Self {
             name,
@@ -40,6 +41,7 @@ impl Hold {
             limit,
             weight,
             previous,
+            clock,
             process: Process::current(),
             state,
             changed: Notify::new(),
@@ -62,7 +64,7 @@ impl Hold {
 
     /// Gives the end of the hold, unless it has none or had one already.
     pub fn start_max_hold(&self, max_hold: Duration) -> Option<Moment> {
-        let end = clock::now() + max_hold;
+        let end = self.clock.now() + max_hold;
         self.update(|state| {
             let hold_ends = &mut state.deadline.hold_ends;
             (hold_ends.is_none() && end != Moment::NEVER).then(|| *hold_ends.insert(end))
@@ -71,13 +73,13 @@ impl Hold {
 
     /// How long the lease is held if nothing renews it.
     pub fn time_left(&self) -> Duration {
-        self.state.locked().deadline.at() - clock::now()
+        self.state.locked().deadline.at() - self.clock.now()
     }
 
     /// How long the work under a lost lease has to stop: until halfway through the margin.
     pub fn time_to_stop(&self) -> Duration {
         let term = self.state.locked().deadline.term;
-        (term.trusted_until() + term.margin() / 2) - clock::now()
+        (term.trusted_until() + term.margin() / 2) - self.clock.now()
     }
 
     /// Gives the ending instead if there has been one: lost stays lost.
@@ -130,7 +132,7 @@ impl Hold {
             // A forked process has a copy of its parent's leases, and no engine to renew them.
             let inherited = (!self.process.is_current()).then_some(LossReason::Closed);
             // Read under the lock, or a renewal could slip in between one reader's "lost" and the next's "held".
-            state.ending = inherited.or(state.deadline.loss(clock::now()));
+            state.ending = inherited.or(state.deadline.loss(self.clock.now()));
         }
         update(&mut state)
     }
@@ -139,14 +141,19 @@ impl Hold {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::clock;
 
     /// As in a process that was paused, where the engine may have read the clock before the pause.
     #[tokio::test(start_paused = true)]
     async fn a_renewal_that_is_confirmed_after_the_deadline_revives_nothing() {
-        clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
+        crate::runtime::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
         let term = || Term::new(clock::now(), Duration::from_secs(30));
         let deadline = Deadline { term: term(), hold_ends: None };
-        let hold = Hold::new("x".into(), Grant { token: 1, limit: 1, weight: 1, previous: None, deadline });
+        let hold = Hold::new(
+            "x".into(),
+            Grant { token: 1, limit: 1, weight: 1, previous: None, deadline },
+            Clock::Real,
+        );
 
         tokio::time::advance(deadline.at() - clock::now()).await;
         assert_eq!(hold.extend(term()), Some(LossReason::Expired));

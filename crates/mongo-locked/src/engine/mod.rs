@@ -20,7 +20,6 @@ use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::attachment::Save;
 use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
 use mongo_locked_core::rules::time::{ClockSample, Moment};
-use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::actor::{Actor, Command, Delivery, Reply};
@@ -29,13 +28,12 @@ pub(crate) use self::guard::ClaimGuard;
 pub(crate) use self::hints::Hints;
 use self::hold::Hold;
 use self::telemetry::Observer;
-use crate::runtime::clock;
 use crate::runtime::process::Process;
+use crate::runtime::{self, Runtime};
 use crate::sync::Locking;
 use crate::transport::Transport;
 
-pub(crate) static HOST: LazyLock<Arc<str>> =
-    LazyLock::new(|| gethostname::gethostname().to_string_lossy().into());
+pub(crate) static HOST: LazyLock<Arc<str>> = LazyLock::new(|| runtime::host_name().into());
 
 /// A handle on one client's actor.
 #[derive(Clone)]
@@ -46,7 +44,7 @@ struct Shared {
     calls_made: AtomicU64,
     id: String,
     timeout: Duration,
-    runtime: Handle,
+    runtime: Runtime,
     schedules: Arc<()>,
     server_clock: Mutex<Option<ClockSample>>,
     phase: watch::Sender<Phase>,
@@ -63,17 +61,22 @@ pub(crate) enum Acquired {
 }
 
 impl Engine {
-    /// Starts a client on the current runtime. It runs until this handle and all its guards are gone.
-    pub fn start(transport: Arc<dyn Transport>, config: Config, observer: Option<Observer>) -> Self {
+    /// Starts a client, which runs until this handle and all its guards are gone.
+    pub fn start(
+        transport: Arc<dyn Transport>,
+        config: Config,
+        runtime: Runtime,
+        observer: Option<Observer>,
+    ) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (id, timeout) = (config.id.clone(), config.timeout);
-        tokio::spawn(Actor::new(transport, config, observer).run(inbox));
+        runtime.spawn(Actor::new(transport, config, runtime.clone(), observer).run(inbox));
         Self(Arc::new(Shared {
             commands,
             calls_made: AtomicU64::new(0),
             id,
             timeout,
-            runtime: Handle::current(),
+            runtime,
             schedules: Arc::default(),
             server_clock: Mutex::default(),
             phase: watch::Sender::default(),
@@ -152,17 +155,24 @@ impl Engine {
 
 /// What the recipes need besides claims.
 impl Engine {
+    pub fn now(&self) -> Moment {
+        self.0.runtime.clock.now()
+    }
+
     /// On the engine's timers, so the caller needs no runtime.
-    pub fn sleep(&self, duration: Duration) -> tokio::time::Sleep {
-        let _entered = self.0.runtime.enter();
-        tokio::time::sleep(duration)
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
+        self.0.runtime.sleep(duration)
     }
 
     pub async fn sleep_until(&self, moment: Moment) {
-        while clock::now() < moment {
-            // In steps, since tokio's timers stand still during suspend.
-            self.sleep((moment - clock::now()).min(Duration::from_mins(5))).await;
+        while self.now() < moment {
+            self.0.runtime.nap(moment - self.now(), Duration::from_mins(5)).await;
         }
+    }
+
+    /// Tells this client's holders of the lock that their leases have been revoked.
+    pub fn evict(&self, name: Name) {
+        self.send(Command::Evict(name));
     }
 
     /// The task must await no claim, or the application's telemetry would run on the engine's thread.

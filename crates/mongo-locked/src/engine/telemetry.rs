@@ -16,23 +16,31 @@ use crate::runtime::process::PerProcess;
 /// While a subscriber is blocked, reports beyond this many are dropped.
 const MOST_BACKLOG: usize = 100_000;
 
-/// For the Node addon and the command line. It is called on the engine's thread, so it must not block.
+/// For the Node addon and the command line. It is called by the task that awaits the report's answer, if there is one, and
+/// otherwise by the engine, so it must not block.
 pub type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
 
 /// A report that has yet to be emitted. If it is dropped, the telemetry thread emits it.
-pub(crate) struct Pending(Option<Report>);
+pub(crate) struct Pending(Option<(Report, Option<Observer>)>);
 
 impl Pending {
-    pub fn new(report: Option<Report>) -> Self {
-        Self(report)
+    pub fn new(report: Option<Report>, observer: Option<&Observer>) -> Self {
+        Self(report.map(|report| (report, observer.cloned())))
     }
 
     /// Emits the report on this thread.
     pub fn emit(mut self) {
-        if let Some(report) = self.0.take() {
+        if let Some(report) = self.observed() {
             // The panic hook has shown the message, and a broken subscriber is no reason to fail a lock.
             drop(catch_unwind(AssertUnwindSafe(|| emit(&report))));
         }
+    }
+
+    fn observed(&mut self) -> Option<Report> {
+        let (report, observer) = self.0.take()?;
+        observer.inspect(|observer| observer(&report));
+        // WebAssembly has no thread for them, and no Rust application to subscribe.
+        cfg!(not(target_family = "wasm")).then_some(report)
     }
 }
 
@@ -40,7 +48,7 @@ impl Drop for Pending {
     fn drop(&mut self) {
         static THREAD: PerProcess<(mpsc::Sender<Report>, Arc<AtomicUsize>)> = PerProcess::new();
 
-        let Some(report) = self.0.take() else { return };
+        let Some(report) = self.observed() else { return };
         let Ok((reports, backlog)) = THREAD.get_or_try_init(start_thread) else { return };
         if backlog.load(Ordering::Relaxed) < MOST_BACKLOG {
             backlog.fetch_add(1, Ordering::Relaxed);
@@ -60,7 +68,7 @@ fn start_thread() -> std::io::Result<(mpsc::Sender<Report>, Arc<AtomicUsize>)> {
     std::thread::Builder::new().name("mongo-locked-telemetry".to_owned()).spawn(move || {
         for report in reports {
             counted.fetch_sub(1, Ordering::Relaxed);
-            Pending(Some(report)).emit();
+            Pending::new(Some(report), None).emit();
         }
     })?;
     Ok((sender, backlog))

@@ -11,12 +11,10 @@ use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 
 use super::runner::{Runner, Trouble};
-use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest, Reentry};
 use crate::api::scope::Scope;
 use crate::api::turn::{Turn, described};
-use crate::runtime::clock;
 use crate::sync::{Locking, block_on};
 
 /// After a body has failed. It starts again from the shortest delay once one has led for the longest.
@@ -80,7 +78,8 @@ impl LockRequest {
     /// [`InvalidArgument`](ErrorKind::InvalidArgument) for a bad name or option.
     pub fn elect(mut self) -> Result<Election> {
         self.options.terms(Ending::Elect, &self.locks)?;
-        let name = checked_name(&self.names)?;
+        let name = self.locks.checked_name(&self.names)?;
+        self.options.without_limits_by_default();
         // Its terms of office are no part of the body that may have started it.
         self.options.reentry = Reentry::Wait;
         self.options.enclosing.clear();
@@ -164,11 +163,11 @@ impl Election {
     #[doc(hidden)]
     pub async fn stand(&self, has_failed: bool) -> Result<Option<Turn>> {
         let (runner, state) = (&self.runner, &mut *self.shared.state.lock().await);
-        state.rest_after_body(has_failed);
+        state.rest_after_body(has_failed, runner.engine.now());
         while runner.unless_stopped(runner.engine.sleep_until(state.stand_at)).await.is_ok() {
             match runner.unless_stopped(self.shared.request.clone().begin()).await.flatten() {
                 Ok(turn) => {
-                    (state.led_from, state.trouble) = (Some(clock::now()), Trouble::default());
+                    (state.led_from, state.trouble) = (Some(runner.engine.now()), Trouble::default());
                     self.take_office(turn.lease());
                     return Ok(Some(turn));
                 }
@@ -178,7 +177,7 @@ impl Election {
                 }
                 Err(error) => {
                     let is_news;
-                    (state.stand_at, is_news) = state.trouble.note(&error);
+                    (state.stand_at, is_news) = state.trouble.note(&error, runner.engine.now());
                     if is_news {
                         return Err(error);
                     }
@@ -211,8 +210,8 @@ impl Election {
 }
 
 impl State {
-    fn rest_after_body(&mut self, has_failed: bool) {
-        let (Some(led_from), now) = (self.led_from.take(), clock::now()) else { return };
+    fn rest_after_body(&mut self, has_failed: bool, now: Moment) {
+        let Some(led_from) = self.led_from.take() else { return };
         if !has_failed || now - led_from >= BACKOFF.longest {
             self.failures = 0;
         }

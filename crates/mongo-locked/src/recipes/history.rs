@@ -13,7 +13,6 @@ use mongo_locked_core::rules::schedule::Situation;
 use mongo_locked_core::rules::time::{ClockSample, ServerTime};
 
 use crate::engine::Engine;
-use crate::runtime::clock;
 
 /// A lock and its history as one read found them, and the server's clock as it was then.
 pub(crate) struct Reading {
@@ -28,11 +27,11 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub async fn take(engine: &Engine, name: &Name) -> Result<Self> {
-        let sent = clock::now();
+        let sent = engine.now();
         let Snapshot { now, record, mut history, .. } =
             engine.inspect(Query::InspectWith(Attachment::History, name.clone())).await?;
         let (lock, clock) =
-            (record?, engine.server_clock(ClockSample { server: now, sent, received: clock::now() }));
+            (record?, engine.server_clock(ClockSample { server: now, sent, received: engine.now() }));
         let stored = history.clone();
         history.settle(&lock, now);
         Ok(Self { lock, history, clock, stored, engine: engine.clone(), name: name.clone() })
@@ -40,7 +39,7 @@ impl Reading {
 
     /// A time that the server's clock has reached.
     pub fn now(&self) -> ServerTime {
-        self.clock.earliest_at(clock::now())
+        self.clock.earliest_at(self.engine.now())
     }
 
     pub fn situation(&self, tick: Tick) -> Situation<'_> {
@@ -53,7 +52,7 @@ impl Reading {
         &mut self,
         mut edit: impl FnMut(&mut HistoryRecord, &Self) -> Option<T>,
     ) -> Result<Option<T>> {
-        let give_up_at = clock::now() + self.engine.timeout();
+        let give_up_at = self.engine.now() + self.engine.timeout();
         loop {
             let mut history = self.history.clone();
             let Some(result) = edit(&mut history, self) else { return Ok(None) };
@@ -63,7 +62,7 @@ impl Reading {
                 (self.stored, self.history) = (history.clone(), history);
                 return Ok(Some(result));
             }
-            if clock::now() >= give_up_at {
+            if self.engine.now() >= give_up_at {
                 return Err(Error::unavailable("others keep changing the history").about(&self.name));
             }
             *self = Self::take(&self.engine, &self.name).await?;

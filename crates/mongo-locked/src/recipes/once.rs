@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::several::{Taken, take_all};
 use super::{tick, value};
-use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
 use crate::api::reentry::admit;
 use crate::api::request::{Ending, LockRequest};
@@ -82,7 +81,7 @@ impl LockRequest {
     #[doc(hidden)]
     pub async fn begin_once(mut self) -> Result<Begun> {
         self.options.terms(Ending::Once, &self.locks)?;
-        let _under_way = admit(&self.locks, &checked_name(&self.names)?, &self.options)?;
+        let _under_way = admit(&self.locks, &self.locks.checked_name(&self.names)?, &self.options)?;
         let job = self.options.job();
         if let Some(timetable) = job.timetable()? {
             return Ok(Box::pin(tick::begin_once(self, timetable))

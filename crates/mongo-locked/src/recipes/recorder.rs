@@ -16,13 +16,13 @@ use tokio::sync::{mpsc, oneshot};
 use super::history::Reading;
 use crate::api::lease::Lease;
 use crate::engine::Engine;
-use crate::runtime::clock;
 
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Recorder {
     notes: mpsc::UnboundedSender<Note>,
+    engine: Engine,
     has_ended: bool,
 }
 
@@ -59,7 +59,7 @@ impl Recorder {
 
     /// Starts at the call. A later note replaces an earlier one.
     pub fn note(&mut self, outcome: RunOutcome, error: Option<String>) -> oneshot::Receiver<()> {
-        let (note, handled) = Note::new(outcome, error);
+        let (note, handled) = Note::new(outcome, error, self.engine.now());
         self.has_ended = outcome != RunOutcome::Running;
         drop(self.notes.send(note));
         handled
@@ -68,7 +68,7 @@ impl Recorder {
     fn start(lease: &Lease, writer: Writer) -> Self {
         let (notes, inbox) = mpsc::unbounded_channel();
         lease.engine().spawn(writer.run(inbox, lease.ended()));
-        Self { notes, has_ended: false }
+        Self { engine: lease.engine().clone(), notes, has_ended: false }
     }
 }
 
@@ -82,16 +82,16 @@ impl Drop for Recorder {
 }
 
 impl Note {
-    fn new(outcome: RunOutcome, error: Option<String>) -> (Self, oneshot::Receiver<()>) {
+    fn new(outcome: RunOutcome, error: Option<String>, at: Moment) -> (Self, oneshot::Receiver<()>) {
         let (handled, receiver) = oneshot::channel();
-        (Self { outcome, error, at: clock::now(), _handled: handled }, receiver)
+        (Self { outcome, error, at, _handled: handled }, receiver)
     }
 }
 
 impl Writer {
     fn new(lease: &Lease, run: RunRecord) -> Self {
         let (engine, name) = (lease.engine().clone(), lease.hold().name.clone());
-        Self { engine, name, run, started: Some(clock::now()), reading: None, keep: Duration::ZERO }
+        Self { started: Some(engine.now()), engine, name, run, reading: None, keep: Duration::ZERO }
     }
 
     async fn run(
@@ -107,13 +107,15 @@ impl Writer {
                 // A body that hangs would never say that it has lost its lease.
                 reason = &mut ended, if is_running => match reason {
                     LossReason::Released => continue,
-                    reason => Some(Note::new(RunOutcome::Lost, Some(describe_loss(reason))).0),
+                    reason => Some(Note::new(RunOutcome::Lost, Some(describe_loss(reason)), self.engine.now()).0),
                 },
             };
             let Some(note) = note else { return };
             is_running = note.outcome == RunOutcome::Running;
             while let Err(error) = self.write(&note).await {
-                if !error.is_transient() || self.engine.is_closed() || clock::now() - note.at > GIVE_UP_AFTER
+                if !error.is_transient()
+                    || self.engine.is_closed()
+                    || self.engine.now() - note.at > GIVE_UP_AFTER
                 {
                     self.engine.warn(format!("a run is missing from the history: {error}"));
                     break;

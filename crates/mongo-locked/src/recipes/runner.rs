@@ -11,7 +11,6 @@ use tokio::sync::{Mutex, watch};
 
 use crate::engine::Engine;
 use crate::engine::closing::Phase;
-use crate::runtime::clock;
 
 /// A failure that goes on is reported this often.
 const REPORT_INTERVAL: Duration = Duration::from_mins(1);
@@ -71,11 +70,10 @@ impl Runner {
 
 impl Trouble {
     /// Gives when to try again, and whether the error is worth a report.
-    pub fn note(&mut self, error: &Error) -> (Moment, bool) {
+    pub fn note(&mut self, error: &Error, now: Moment) -> (Moment, bool) {
         // A call that has met an outage has been trying for its whole timeout.
         let longest = Duration::from_secs(if error.is_transient() && !error.is_lasting() { 1 } else { 60 });
-        let (now, delay) =
-            (clock::now(), Backoff { first: Duration::from_secs(1), longest }.delay(self.failures, 0.0));
+        let delay = Backoff { first: Duration::from_secs(1), longest }.delay(self.failures, 0.0);
         let is_news = self.reported_at.is_none_or(|at| now - at >= REPORT_INTERVAL);
         self.failures = self.failures.saturating_add(1);
         if is_news {

@@ -15,12 +15,10 @@ use tokio::sync::Mutex;
 use super::history::Reading;
 use super::runner::{Runner, Trouble};
 use super::tick::{self, tick_at};
-use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest, Reentry};
 use crate::api::scope::Scope;
 use crate::api::turn::{Turn, described};
-use crate::runtime::clock;
 use crate::sync::block_on;
 
 /// A job that runs once on every tick, among all the processes that [`run`](Self::run) its schedule. It is made by
@@ -80,7 +78,7 @@ impl Schedule {
     #[doc(hidden)]
     pub fn new(mut request: LockRequest) -> Result<Self> {
         let terms = request.options.terms(Ending::Schedule, &request.locks)?;
-        let (name, job) = (checked_name(&request.names)?, request.options.job());
+        let (name, job) = (request.locks.checked_name(&request.names)?, request.options.job());
         let timetable = job.timetable()?.ok_or_else(|| Error::invalid("schedule needs cron"))?;
         let planner = Planner::new(job.policy(!terms.wait.is_zero()));
         // Its runs are no part of the body that may have started it.
@@ -159,7 +157,7 @@ impl Schedule {
     #[doc(hidden)]
     pub async fn step(&self) -> Result<Step> {
         let (runner, state) = (&self.runner, &mut *self.shared.state.lock().await);
-        let step = if clock::now() < state.look_at {
+        let step = if runner.engine.now() < state.look_at {
             runner.unless_stopped(runner.engine.sleep_until(state.look_at)).await.map(|()| Step::Again)
         } else {
             self.look(state).await.inspect(|_| state.trouble = Trouble::default())
@@ -168,7 +166,7 @@ impl Schedule {
             Err(error) if error.kind() == ErrorKind::Closed => Ok(Step::End),
             Err(error) => {
                 let is_news;
-                (state.look_at, is_news) = state.trouble.note(&error);
+                (state.look_at, is_news) = state.trouble.note(&error, runner.engine.now());
                 if is_news { Err(error) } else { Ok(Step::Again) }
             }
             step => step,

@@ -4,13 +4,12 @@
 
 use mongo_locked_core::call::Terms;
 use mongo_locked_core::error::{Error, LossReason, Result};
-use mongo_locked_core::rules::limits;
 
 use crate::api::lease::Lease;
+use crate::api::locks::Locks;
 use crate::api::reentry::{admit, take};
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
-use crate::runtime::clock;
 
 /// What a caller that asks for a lock gets, unless that is an error.
 pub(crate) enum Taken<T> {
@@ -25,10 +24,10 @@ pub(crate) enum Taken<T> {
 pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) -> Result<Taken<Turn>> {
     let LockRequest { locks, names, options } = &request;
     let terms = Terms { defers_max_hold: names.len() > 1, ..options.terms(ending, locks)? };
-    let order = order_of(names)?;
+    let order = order_of(names, locks)?;
     // A job has been admitted by its own recipe.
     let _under_way = (!ending.is_job()).then(|| admit(locks, &names[order[0]], options)).transpose()?;
-    let wait_until = clock::now() + terms.wait;
+    let wait_until = locks.0.engine.now() + terms.wait;
     let mut is_retry = false;
     loop {
         let mut leases: Vec<Lease> = Vec::with_capacity(names.len());
@@ -40,7 +39,7 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
             let taking = take(
                 locks,
                 name,
-                Terms { wait: terms.wait.min(wait_until - clock::now()), ..terms.clone() },
+                Terms { wait: terms.wait.min(wait_until - locks.0.engine.now()), ..terms.clone() },
                 options,
             );
             match taking.await {
@@ -65,7 +64,7 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
             return Ok(Taken::Lock(turn));
         };
         // Even a caller that will not wait gets a second try, since one pause says nothing about the next.
-        if std::mem::replace(&mut is_retry, true) && clock::now() >= wait_until {
+        if std::mem::replace(&mut is_retry, true) && locks.0.engine.now() >= wait_until {
             let error = Error::lost(lost.name(), lost.hold().ending().unwrap_or(LossReason::Expired));
             return give_back(Turn::new(leases, options), error).await;
         }
@@ -73,11 +72,11 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
 }
 
 /// The indexes of the names, in the order in which to take them.
-fn order_of(names: &[String]) -> Result<Vec<usize>> {
+fn order_of(names: &[String], locks: &Locks) -> Result<Vec<usize>> {
     if names.is_empty() {
         return Err(Error::invalid("names must not be empty"));
     }
-    names.iter().try_for_each(|name| limits::check_text("name", name))?;
+    names.iter().try_for_each(|name| locks.check_name(name))?;
     let mut order: Vec<usize> = (0..names.len()).collect();
     order.sort_by_key(|index| &names[*index]);
     Ok(order)

@@ -10,7 +10,6 @@ use mongo_locked_cron::Timetable;
 use super::history::Reading;
 use super::recorder::Recorder;
 use super::several::{Taken, take_all};
-use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
@@ -18,7 +17,7 @@ use crate::api::turn::Turn;
 /// For `once` with `cron`. `None` means that the call's tick is done.
 pub(crate) async fn begin_once(request: LockRequest, timetable: Timetable) -> Result<Option<Turn>> {
     let (engine, job) = (&request.locks.0.engine, request.options.job());
-    let name = checked_name(&request.names)?;
+    let name = request.locks.checked_name(&request.names)?;
     engine.ensure_open(&name)?;
     let reading = Reading::take(engine, &name).await?;
     let latest = tick_at(&timetable, reading.clock.server)?;

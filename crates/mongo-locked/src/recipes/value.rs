@@ -16,7 +16,6 @@ use serde::de::DeserializeOwned;
 
 use super::once::Begun;
 use super::several::{Taken, take_all};
-use crate::api::fixed::checked_name;
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
@@ -114,7 +113,7 @@ impl LockRequest {
 
 /// Reads first, so that a caller whose value is there writes nothing.
 pub(super) async fn begin_once(request: LockRequest, memory: Memory) -> Result<Begun> {
-    let (engine, name) = (&request.locks.0.engine, checked_name(&request.names)?);
+    let (engine, name) = (&request.locks.0.engine, request.locks.checked_name(&request.names)?);
     engine.ensure_open(&name)?;
     let mut told_of = None;
     loop {

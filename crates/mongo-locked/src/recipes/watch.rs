@@ -11,12 +11,10 @@ use mongo_locked_core::rules::time::Moment;
 
 use super::runner::Trouble;
 use super::status;
-use crate::api::fixed::checked_name;
 use crate::api::info::{LeaseInfo, LockInfo};
 use crate::api::locks::Locks;
 use crate::engine::closing::Phase;
 use crate::engine::{Engine, Hints};
-use crate::runtime::clock;
 use crate::sync::block_on;
 
 /// The stream that [`Locks::watch`] returns.
@@ -57,7 +55,7 @@ impl Locks {
     /// ```
     pub fn watch(&self, name: &str) -> Watch {
         let engine = self.0.engine.clone();
-        let watcher = checked_name(name).map(|name| Watcher {
+        let watcher = self.checked_name(name).map(|name| Watcher {
             hints: Hints::new(engine.clone(), name.clone()),
             engine,
             name,
@@ -96,7 +94,7 @@ impl Watcher {
                 Err(error) if !error.is_transient() => return Err(error),
                 Err(error) => {
                     let is_news;
-                    (self.look_at, is_news) = self.trouble.note(&error);
+                    (self.look_at, is_news) = self.trouble.note(&error, self.engine.now());
                     if is_news {
                         self.engine.warn(format!("a watch is out of date until this is over: {error}"));
                     }
@@ -112,7 +110,7 @@ impl Watcher {
         lock.waiters.retain(|lease| !lease.expired);
         let left =
             lock.holders.iter().filter_map(|lease| lease.expires_at.duration_since(lock.now).ok()).min();
-        self.look_at = left.map_or(Moment::NEVER, |left| clock::now() + left);
+        self.look_at = left.map_or(Moment::NEVER, |left| self.engine.now() + left);
         (self.shown, self.trouble) = (Some(lock.holders.clone()), Trouble::default());
         Ok(lock)
     }

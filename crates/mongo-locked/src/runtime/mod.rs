@@ -1,42 +1,91 @@
-//! Time and tasks: the engine's thread and runtime, one for the process, started on first use.
-//!
-//! A driver client dies with the runtime that made it, so it cannot live on the application's, which may
-//! be blocked, short-lived or absent.
+//! Time and tasks. Natively they are those of a [thread] of our own. In WebAssembly they are those of JavaScript's event
+//! loop. Either way one thread runs all the engine's tasks, in the order in which they became ready.
 
 pub(crate) mod clock;
+#[cfg(target_family = "wasm")]
+mod event_loop;
 pub(crate) mod process;
+#[cfg(not(target_family = "wasm"))]
+mod thread;
+pub(crate) mod timers;
 
+use std::time::Duration;
+
+use futures_util::future::{Either, FutureExt};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
-use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
 
-use self::process::PerProcess;
+use self::clock::Clock;
+#[cfg(target_family = "wasm")]
+pub(crate) use self::event_loop::{Executor, host_name, idle, pid, since_1970, uptime};
+#[cfg(target_family = "wasm")]
+pub use self::event_loop::{run_ready_tasks, wait_for};
+#[cfg(test)]
+pub(crate) use self::thread::VIRTUAL_START;
+#[cfg(not(target_family = "wasm"))]
+pub use self::thread::wait_for;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use self::thread::{Executor, host_name, idle, pid, since_1970, uptime};
 
-pub(crate) fn handle() -> Result<Handle> {
-    static RUNNING: PerProcess<Handle> = PerProcess::new();
-
-    RUNNING.get_or_try_init(start).map_err(|error| {
-        Error::new(ErrorKind::Unavailable, format!("cannot start the engine's thread: {error}"))
-    })
+/// Where one client's tasks run, and the clock that they go by.
+#[derive(Clone)]
+pub(crate) struct Runtime {
+    executor: Executor,
+    pub clock: Clock,
 }
 
-fn start() -> std::io::Result<Handle> {
-    let (started, handle) = std::sync::mpsc::sync_channel(1);
-    std::thread::Builder::new().name("mongo-locked".to_owned()).spawn(move || {
-        match Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => {
-                drop(started.send(Ok(runtime.handle().clone())));
-                runtime.block_on(std::future::pending::<()>());
-            }
-            Err(error) => drop(started.send(Err(error))),
+impl Runtime {
+    /// That of the calling task, which must be one of the engine's.
+    pub fn current(clock: Clock) -> Self {
+        Self { executor: Executor::current(), clock }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.executor.spawn(task);
+    }
+
+    /// Counts from the call. The caller needs no runtime of its own.
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
+        match &self.clock {
+            Clock::Real => Either::Left(self.executor.sleep(duration)),
+            Clock::Manual(timers) => Either::Right(timers.sleep_until(timers.now() + duration)),
         }
-    })?;
-    handle.recv().map_err(std::io::Error::other)?
+    }
+
+    /// As `sleep`, but it may end early. The machine's timers stand still during suspend, so whoever waits for a time
+    /// has to look at the clock at least as often as `longest`.
+    pub fn nap(&self, duration: Duration, longest: Duration) -> impl Future<Output = ()> + Send + use<> {
+        self.sleep(if matches!(self.clock, Clock::Real) { duration.min(longest) } else { duration })
+    }
 }
 
-/// Runs `work` on the engine's runtime. A caller that stops waiting does not interrupt it.
+/// Runs `task` among the engine's. It must not block.
+#[expect(clippy::missing_errors_doc, reason = "for the Node addon only")]
+pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+    Executor::shared().map(|executor| executor.spawn(task))
+}
+
+/// Runs `work` among the engine's tasks. A caller that stops waiting does not interrupt it.
 pub(crate) async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    let failed = |error| Err(Error::new(ErrorKind::Unavailable, format!("the engine failed: {error}")));
-    handle()?.spawn(work).await.unwrap_or_else(failed)
+    let (sender, result) = oneshot::channel();
+    spawn(work.map(|result| drop(sender.send(result))))?;
+    result
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the engine failed, which is a bug")))
+}
+
+/// By the real clock, for one of the engine's tasks.
+pub(crate) async fn sleep(duration: Duration) {
+    Executor::current().sleep(duration).await;
+}
+
+/// `None` if `work` takes longer than `limit` by the real clock. For one of the engine's tasks.
+pub(crate) async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        result = work => Some(result),
+        () = sleep(limit) => None,
+    }
 }

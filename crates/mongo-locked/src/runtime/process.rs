@@ -11,7 +11,7 @@ pub(crate) struct Process(u32);
 
 impl Process {
     pub fn current() -> Self {
-        Self(std::process::id())
+        Self(super::pid())
     }
 
     pub fn is_current(self) -> bool {

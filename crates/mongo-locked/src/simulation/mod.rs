@@ -48,7 +48,7 @@ fn simulate(seed: u64, story: impl AsyncFnOnce(&World)) -> (Vec<String>, Vec<Str
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        clock::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
+        crate::runtime::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
         let world = World::new(Server::new(Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))))));
         story(&world).await;
         world.finish()

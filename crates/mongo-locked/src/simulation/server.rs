@@ -45,7 +45,10 @@ pub(super) struct Server {
 impl Server {
     pub fn new(dice: Dice) -> Self {
         Self {
-            store: MemoryStore::starting_at(ServerTime(1_800_000_000_000)),
+            store: MemoryStore::starting_at(
+                ServerTime(1_800_000_000_000),
+                crate::runtime::clock::Clock::Real,
+            ),
             fault_rate: Mutex::new(dice.pick(&[0, 3, 10, 30])),
             duplicates: dice.below(2) == 0,
             dice,

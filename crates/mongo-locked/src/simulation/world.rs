@@ -12,7 +12,8 @@ use super::link::Link;
 use super::server::Server;
 use crate::api::locks::Client;
 use crate::engine::Engine;
-use crate::runtime::clock;
+use crate::runtime::Runtime;
+use crate::runtime::clock::{self, Clock};
 use crate::sync::Locking;
 use crate::{Error, Lease, LockRequest, Locks};
 
@@ -63,9 +64,20 @@ impl World {
             is_sharded: false,
             seed,
         };
-        let engine = Engine::start(link.clone(), config, None);
-        let [hosts, database, collection] = Default::default();
-        (Locks(Arc::new(Client { engine, holder: id.into(), hosts, database, collection })), link)
+        let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
+        let (hosts, database, collection, prefix, defaults) = Default::default();
+        (
+            Locks(Arc::new(Client {
+                engine,
+                holder: id.into(),
+                hosts,
+                database,
+                collection,
+                prefix,
+                defaults,
+            })),
+            link,
+        )
     }
 
     pub fn log(&self, line: &str) {

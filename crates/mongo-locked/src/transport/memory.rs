@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::mpsc;
 
 use super::Transport;
-use crate::runtime::clock;
+use crate::runtime::{self, clock::Clock};
 use crate::sync::Locking;
 use futures_util::future::BoxFuture;
 use mongo_locked_core::request::{
@@ -16,6 +15,7 @@ use mongo_locked_core::request::{
     Written,
 };
 use mongo_locked_core::rules::attachment::{Attachment, Attachments, Save};
+use mongo_locked_core::rules::change::{Change, Revoke};
 use mongo_locked_core::rules::record::{LockRecord, Name};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use mongo_locked_core::ticket_store::TicketStore;
@@ -23,6 +23,7 @@ use mongo_locked_core::ticket_store::TicketStore;
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
     state: Arc<Mutex<State>>,
+    clock: Clock,
     started: (ServerTime, Moment),
 }
 
@@ -35,6 +36,7 @@ struct State {
     purge_attachments_at_len: usize,
     /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
     token_floor: i64,
+    highest_token: i64,
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
     listeners: Vec<Listener>,
@@ -51,20 +53,38 @@ impl MemoryStore {
     pub fn open(name: &str, database: &str, collection: &str) -> Self {
         static SHARED: Mutex<BTreeMap<[String; 3], MemoryStore>> = Mutex::new(BTreeMap::new());
 
-        let fresh =
-            || Self::starting_at(ServerTime(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let fresh = || Self::starting_at(ServerTime(0) + runtime::since_1970(), Clock::Real);
         if name.is_empty() {
             return fresh();
         }
         SHARED.locked().entry([name, database, collection].map(str::to_owned)).or_insert_with(fresh).clone()
     }
 
-    pub fn starting_at(time: ServerTime) -> Self {
-        Self { state: Arc::default(), started: (time, clock::now()) }
+    pub fn starting_at(time: ServerTime, clock: Clock) -> Self {
+        Self { state: Arc::default(), started: (time, clock.now()), clock }
+    }
+
+    pub fn with_tokens_above(self, token: i64) -> Self {
+        self.state.locked().token_floor = token;
+        self
+    }
+
+    pub fn highest_token(&self) -> i64 {
+        self.state.locked().highest_token
     }
 
     pub fn now(&self) -> ServerTime {
-        self.started.0 + (clock::now() - self.started.1)
+        self.started.0 + (self.clock.now() - self.started.1)
+    }
+
+    /// Revokes every lease that holds the lock, with immediate effect.
+    pub fn evict(&self, name: &Name, by: &Arc<str>) {
+        for (_, record) in self.read(std::slice::from_ref(name)) {
+            for lease in record.holders() {
+                let revoke = Some(Revoke { token: lease.token, now: true, by: by.clone(), note: None });
+                self.write(&Write { name: name.clone(), change: Change { revoke, ..Change::default() } });
+            }
+        }
     }
 
     /// Carries out a request, with `write` for each of its writes.
@@ -184,6 +204,7 @@ impl State {
 
     fn keep(&mut self, name: &Name, record: &LockRecord) {
         self.wake(name, record);
+        self.highest_token = self.highest_token.max(record.token);
         if record.is_idle() {
             self.token_floor = self.token_floor.max(record.token);
             return;

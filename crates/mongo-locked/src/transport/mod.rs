@@ -2,6 +2,7 @@
 
 pub(crate) mod memory;
 pub(crate) mod mongo;
+pub(crate) mod prefixed;
 
 use std::sync::Arc;
 
@@ -21,5 +22,10 @@ pub(crate) trait Transport: Send + Sync {
     /// Gives back whatever the transport has open. A later request opens it again.
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async {})
+    }
+
+    /// Only a test store can know. Its clock stands still, so a call that waited for its timeout would never end.
+    fn is_known_to_be_down(&self) -> bool {
+        false
     }
 }

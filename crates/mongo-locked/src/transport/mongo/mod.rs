@@ -1,16 +1,13 @@
-//! MongoDB, through the Rust driver. The commands themselves come from [`mongo_locked_core::wire`].
+//! MongoDB, through the Rust driver or Node's. The commands themselves come from [`mongo_locked_core::wire`].
 
-mod connection;
+pub(crate) mod connection;
 pub(crate) mod doctor;
-mod failure;
-mod members;
-#[cfg(feature = "batteries")]
-mod roots;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod rust_driver;
 mod setup;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod tls;
 pub(crate) mod uri;
 
 use std::sync::Arc;
@@ -25,7 +22,7 @@ use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::wire::{Collection, Topology};
 
 use self::connection::Connection;
-pub(crate) use self::setup::Settings;
+pub(crate) use self::setup::{Route, Settings, retrying};
 use super::Transport;
 
 pub(crate) struct Mongo {
@@ -42,12 +39,12 @@ impl Transport for Mongo {
         Box::pin(async move {
             // The requests that led to a probe may have met a stalled server, or dead sockets.
             if let Request::Probe(timeout) = &request {
-                self.connection().check(*timeout / 3);
+                self.connection().driver.check(*timeout);
             }
             let reply = tokio::select! {
                 biased;
                 reply = self.locks.execute(&request) => reply,
-                () = self.connection().interrupted() => {
+                () = self.connection().driver.interrupted() => {
                     Err(Failure::doubtful(Error::unavailable("the connections were dead, or the primary has changed")))
                 }
             };
@@ -68,7 +65,7 @@ impl Transport for Mongo {
     }
 
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
-        Box::pin(async move { self.connection().close().await })
+        Box::pin(async move { self.connection().driver.close().await })
     }
 }
 
@@ -80,13 +77,9 @@ impl Mongo {
     /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and
     /// events take seconds to pass a mongos.
     fn watch(&self, client: &str, watched: &[Name]) -> Option<BoxStream<'static, Notice>> {
-        let driver =
-            (self.locks.topology() == Topology::ReplicaSet).then(|| self.connection().driver().ok())??;
-        let notices = stream::watch(
-            driver.database(&self.locks.database).collection(&self.locks.name),
-            client,
-            watched,
-        );
-        Some(notices.take_until(self.connection().interrupted()).boxed())
+        let (driver, namespace) = (&self.connection().driver, [&*self.locks.database, &*self.locks.name]);
+        let notices =
+            || stream::watch(&**driver, namespace, client, watched).take_until(driver.interrupted());
+        (self.locks.topology() == Topology::ReplicaSet).then(|| notices().boxed())
     }
 }

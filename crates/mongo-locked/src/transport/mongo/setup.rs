@@ -1,58 +1,63 @@
 //! Connecting to a server, and creating the index that removes idle documents.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use mongo_locked_core::bson::{Document, doc};
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::Failure;
-use mongo_locked_core::rules::time::ServerTime;
 use mongo_locked_core::wire::document::FORMAT;
 use mongo_locked_core::wire::{Collection, Server};
 use mongo_locked_core::{Backoff, Config};
-use mongodb::options::ClientOptions;
 
-use super::connection::Connection;
-use super::{Mongo, doctor, tls};
-use crate::runtime::clock;
+use super::connection::{Connection, Driver};
+use super::{Mongo, doctor};
+use crate::runtime::{self, clock};
 
 const WIRE_VERSION_5_0: i32 = 13;
 
+/// Which driver carries the commands.
+#[derive(Clone)]
+pub(crate) enum Route {
+    #[cfg(not(target_family = "wasm"))]
+    Rust(Box<super::rust_driver::Options>),
+    Host(Arc<dyn Driver>),
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
-    pub options: ClientOptions,
+    pub route: Route,
     pub database: String,
     pub collection: String,
     pub timeout: Duration,
     pub create_indexes: bool,
     /// The client is an operator's, who must be able to look even while no lock could be granted.
     pub only_looks: bool,
-    /// The option of the URI that turned TLS on, if that was not `tls` itself.
-    pub tls_implied_by: Option<String>,
 }
 
-impl Settings {
-    /// Tries to connect until that succeeds, fails for good or runs out of time.
-    pub async fn retrying<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
-        let give_up_at = clock::now() + self.timeout;
-        // An attempt on a dead socket must leave time for another.
-        let longest = (self.timeout * 3 / 5).max(Duration::from_secs(1));
-        let (backoff, mut cause) = (Backoff::for_requests(Duration::from_millis(50)), Error::unanswered());
-        for failures in 0.. {
-            match tokio::time::timeout(longest.min(give_up_at - clock::now()), attempt()).await {
-                Ok(Err(error)) if error.is_transient() && !error.is_lasting() => cause = error,
-                Ok(result) => return result,
-                Err(_) => {}
-            }
-            let delay = backoff.delay(failures, fastrand::f64());
-            if clock::now() + delay >= give_up_at {
-                break;
-            }
-            tokio::time::sleep(delay).await;
+/// Tries to connect until that succeeds, fails for good or runs out of time.
+pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let give_up_at = clock::now() + timeout;
+    // An attempt on a dead socket must leave time for another.
+    let longest = (timeout * 3 / 5).max(Duration::from_secs(1));
+    let (backoff, mut cause) = (Backoff::for_requests(Duration::from_millis(50)), Error::unanswered());
+    let mut random = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1);
+    for failures in 0.. {
+        match runtime::timeout(longest.min(give_up_at - clock::now()), attempt()).await {
+            Some(Err(error)) if error.is_transient() && !error.is_lasting() => cause = error,
+            Some(result) => return result,
+            None => {}
         }
-        Err(cause)
+        let delay = backoff.delay(failures, random.f64());
+        if clock::now() + delay >= give_up_at {
+            break;
+        }
+        runtime::sleep(delay).await;
     }
+    Err(cause)
 }
 
 impl Mongo {
@@ -66,21 +71,27 @@ impl Mongo {
 
     /// Reaches the server and learns what it is. Changes nothing.
     pub async fn connect(settings: Settings) -> Result<Self> {
-        let Settings { mut options, database, collection, timeout, create_indexes, tls_implied_by, .. } =
-            settings;
-        tls::check_files(&mut options)?;
-        let key_file = tls::key_file(&options).map(Path::to_owned);
-        #[cfg(feature = "batteries")]
-        let options = super::roots::with_system_roots(options)?;
-        let connection = Connection::new(options, timeout);
-        connection.driver().map_err(|failure| tls::blame_key_file(failure.error, key_file.as_deref()))?;
-        let locks = Collection::new(connection, database, collection, Config::request_deadline(timeout));
-        let hello = locks.server.bounded(locks.hello()).await;
-        let hello = hello.map_err(|failure| tls::blame_option(failure.error, tls_implied_by.as_deref()))?;
+        let Settings { route, database, collection, timeout, create_indexes, .. } = settings;
+        let driver: Arc<dyn Driver> = match &route {
+            #[cfg(not(target_family = "wasm"))]
+            Route::Rust(options) => Arc::new(options.start(timeout)?),
+            Route::Host(driver) => driver.clone(),
+        };
+        let deadline = Config::request_deadline(timeout);
+        let locks = Collection::new(Connection { driver, deadline }, database, collection, deadline);
+        let hello = locks.server.bounded(locks.hello()).await.map_err(|failure| match &route {
+            #[cfg(not(target_family = "wasm"))]
+            Route::Rust(options) => options.explain(failure.error),
+            Route::Host(_) => failure.error,
+        })?;
         if hello.get_i32("maxWireVersion").unwrap_or_default() < WIRE_VERSION_5_0 {
             return Err(Error::incompatible("locking needs MongoDB 5.0 or later, and this server is older"));
         }
-        Ok(Self { round_trip: locks.server.round_trip(), locks, hello, create_indexes })
+        let round_trip = match locks.server.driver.round_trip() {
+            Some(round_trip) => round_trip,
+            None => time_round_trip(&locks).await?,
+        };
+        Ok(Self { round_trip, locks, hello, create_indexes })
     }
 
     /// Runs a command of connect's or the doctor's.
@@ -100,13 +111,9 @@ impl Mongo {
         self.connection().bounded(self.connection().query(database, command)).await
     }
 
-    pub(super) async fn server_time(&self) -> Result<ServerTime, Failure> {
-        self.connection().bounded(self.locks.server_time()).await
-    }
-
     /// Creates the index again in the background. Failing costs only space.
     pub(super) fn restore_index(self: Arc<Self>) {
-        tokio::spawn(async move { self.create_clean_up_index().await });
+        runtime::Executor::current().spawn(async move { drop(self.create_clean_up_index().await) });
     }
 
     /// Creates the clean-up index, unless the settings say not to. The value is a warning.
@@ -130,4 +137,10 @@ impl Mongo {
             "writeConcern": { "w": 1 },
         }
     }
+}
+
+/// The first `hello` will not do, since it may have had to connect and log in.
+pub(super) async fn time_round_trip(locks: &Collection<Connection>) -> Result<Duration, Failure> {
+    let sent = clock::now();
+    locks.server.bounded(locks.hello()).await.map(|_| clock::now() - sent)
 }

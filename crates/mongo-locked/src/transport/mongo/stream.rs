@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use mongodb::Collection;
-use mongodb::bson::{Document, doc};
-use tokio::time::timeout;
-
+use mongo_locked_core::bson::{Document, doc};
 use mongo_locked_core::request::Notice;
 use mongo_locked_core::rules::record::Name;
+
+use super::connection::Driver;
+use crate::runtime::timeout;
 
 /// The server answers an idle stream this often, and a much longer silence means a dead socket.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -18,26 +18,20 @@ const SILENCE: Duration = Duration::from_secs(5);
 const ROUTINE_FIELDS: &str = r"^(writtenAt|purgeAt|tickets.*|leases\.\d+\.(seq|renewedAt|expiresAt))$";
 
 pub(super) fn watch(
-    collection: Collection<Document>,
+    driver: &dyn Driver,
+    namespace: [&str; 2],
     client: &str,
     watched: &[Name],
 ) -> BoxStream<'static, Notice> {
-    let pipeline = pipeline(client, watched);
-    let open = async move {
-        let opened = timeout(SILENCE, collection.watch().pipeline(pipeline).max_await_time(HEARTBEAT)).await;
-        let events = opened.ok()?.ok()?;
-        let wakes = stream::unfold(events.with_type::<Document>(), |mut events| async move {
-            while events.is_alive() {
-                let event = timeout(SILENCE, events.next_if_any()).await.ok()?.ok()?;
-                if let Some(notice) = event.as_ref().and_then(notice) {
-                    return Some((notice, events));
-                }
-            }
-            None
-        });
-        Some(stream::iter([Notice::Listening]).chain(wakes))
-    };
-    stream::once(open).filter_map(std::future::ready).flatten().boxed()
+    let changes = driver.changes(namespace, pipeline(client, watched), HEARTBEAT);
+    let until_silence = stream::unfold(changes, |mut changes| async move {
+        Some((timeout(SILENCE, changes.next()).await??, changes))
+    });
+    let notices = until_silence.enumerate().map(|(index, event)| match index {
+        0 => Some(Notice::Listening),
+        _ => event.as_ref().and_then(notice),
+    });
+    notices.filter_map(std::future::ready).boxed()
 }
 
 fn pipeline(client: &str, watched: &[Name]) -> Vec<Document> {

@@ -124,12 +124,11 @@ fn aim(mut change: Change, model: &LockRecord) -> Change {
 fn connect() -> (Runtime, Mongo) {
     let runtime = Runtime::new().unwrap();
     let store = runtime.block_on(async {
-        let options = uri::parse(&Server::Standalone.fresh_uri()).await.unwrap();
-        let (database, collection) = (options.default_database.clone().unwrap(), "locks".to_owned());
+        let options = rust_driver::Options::parse(&Server::Standalone.fresh_uri()).await.unwrap();
+        let (database, collection) = (options.client.default_database.clone().unwrap(), "locks".to_owned());
         let timeout = Duration::from_mins(1);
-        let (create_indexes, only_looks, tls_implied_by) = (false, false, None);
-        let settings =
-            Settings { options, database, collection, timeout, create_indexes, only_looks, tls_implied_by };
+        let (create_indexes, only_looks, route) = (false, false, Route::Rust(Box::new(options)));
+        let settings = Settings { route, database, collection, timeout, create_indexes, only_looks };
         Mongo::connect(settings).await
     });
     (runtime, store.unwrap())

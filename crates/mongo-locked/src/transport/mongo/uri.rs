@@ -1,9 +1,7 @@
 //! Takes the URI that an application already gives to Node's driver, which accepts more than Rust's.
 
-use mongodb::options::{ClientOptions, ConnectionString};
 use percent_encoding::percent_decode_str;
 
-use super::failure;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::limits;
 
@@ -82,16 +80,19 @@ const MAX_OPTION_BYTES: usize = 512;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_MESSAGE_CHARACTERS: usize = 400;
 
-pub(crate) async fn parse(uri: &str) -> Result<ClientOptions> {
-    ClientOptions::parse(adapt(uri)?).await.map_err(|error| {
-        let error = Error::from(failure::of_driver(&error));
-        // The driver may quote the part that it could not read.
-        let message = secrets(uri).fold(error.to_string(), |message, secret| message.replace(secret, "***"));
-        match message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
-            Some((end, _)) => Error::new(error.kind(), format!("{}...", &message[..end])),
-            None => Error::new(error.kind(), message),
-        }
-    })
+/// The URI for Node's driver, where that stands in for Rust's. It must not send in the clear what Rust's would encrypt.
+pub(crate) fn for_node(uri: &str) -> Result<String> {
+    let tls = if tls_implied_by(uri).is_some() { "&tls=true" } else { "" };
+    Ok(adapt(uri, |_| true)? + tls)
+}
+
+/// A driver may quote the part of the URI that it could not read.
+pub(crate) fn without_secrets(error: &Error, uri: &str) -> Error {
+    let message = secrets(uri).fold(error.to_string(), |message, secret| message.replace(secret, "***"));
+    match message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
+        Some((end, _)) => Error::new(error.kind(), format!("{}...", &message[..end])),
+        None => Error::new(error.kind(), message),
+    }
 }
 
 /// Such as `db1:27017,db2:27017`. Show it only once the URI has been parsed, or part of a password may pass for a host.
@@ -158,7 +159,8 @@ impl<'a> Query<'a> {
     }
 }
 
-fn adapt(uri: &str) -> Result<String> {
+/// The URI without the options that play no part, once it has passed the checks that every driver needs.
+pub(super) fn adapt(uri: &str, driver_knows: fn(&str) -> bool) -> Result<String> {
     check_scheme(uri)?;
     check_length("the URI", uri.len(), MAX_URI_BYTES)?;
     let (base, query) = (uri.split('?').next().unwrap_or(uri), Query::of(uri));
@@ -179,11 +181,7 @@ fn adapt(uri: &str) -> Result<String> {
             name if name.len() > MAX_NAME_BYTES => format!("the URI option {}", limits::quoted(name)),
             name => format!("the URI option {name}"),
         };
-        // The driver gives only the offset of an option that it does not know, in a URI that the user never wrote.
-        let alone = ConnectionString::parse(format!("mongodb://host/?{text}"));
-        if alone.is_err_and(|error| error.to_string().contains("Unsupported option"))
-            || UNSUPPORTED.contains(&&*option.key)
-        {
+        if !driver_knows(&text) || UNSUPPORTED.contains(&&*option.key) {
             return Err(Error::invalid(format!("{subject} is not supported")));
         }
         check_length(&subject, percent_decode_str(&value).count(), longest_value_of(&option.key))?;
@@ -249,7 +247,18 @@ fn is_secret(key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::super::rust_driver::{Options, knows_option};
     use super::*;
+
+    async fn parse(uri: &str) -> Result<mongodb::options::ClientOptions> {
+        Options::parse(uri).await.map(|options| options.client)
+    }
+
+    #[test]
+    fn an_option_that_turns_tls_on_does_so_for_node_too() {
+        let uri = "mongodb://a/?tlsInsecure=false";
+        assert_eq!(for_node(uri).unwrap(), format!("{uri}&tls=true"));
+    }
 
     #[tokio::test]
     async fn takes_what_only_the_node_driver_accepts() {
@@ -272,7 +281,10 @@ mod tests {
     async fn takes_a_long_token_and_many_hosts() {
         let (token, hosts) = ("x".repeat(8000), vec!["a".repeat(60); 50].join(","));
         assert!(parse(&format!("mongodb://u:{token}@{hosts}/?authMechanism=PLAIN")).await.is_ok());
-        assert!(adapt(&format!("mongodb://a/?authMechanismProperties=AWS_SESSION_TOKEN:{token}")).is_ok());
+        assert!(
+            adapt(&format!("mongodb://a/?authMechanismProperties=AWS_SESSION_TOKEN:{token}"), knows_option)
+                .is_ok()
+        );
     }
 
     #[tokio::test]

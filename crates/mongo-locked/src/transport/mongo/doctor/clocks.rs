@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use mongo_locked_core::bson::doc;
-use mongodb::options::ServerAddress;
 
+use super::super::Route;
+use super::super::rust_driver::Options;
 use super::{Check, Finding, Mongo, Settings, Topology, documents, texts};
 use crate::runtime::clock;
-use mongo_locked_core::error::{ErrorKind, Result};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits::DEFAULT_TTL;
 use mongo_locked_core::rules::time::{Moment, millis};
 use mongo_locked_core::rules::timeline::{margin, waiting_term};
@@ -31,7 +32,7 @@ pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Vec<Finding> {
     let (judges, bystanders) = match mongo.locks.topology() {
         Topology::Standalone | Topology::ReplicaSet => (listed("hosts"), listed("passives")),
         Topology::Sharded => match shard_members(mongo).await {
-            Ok(members) => (members, settings.options.hosts.iter().map(ToString::to_string).collect()),
+            Ok(members) => (members, seeds(settings)),
             Err(error) => return vec![CHECK.unknown(&error, "listShards")],
         },
     };
@@ -60,11 +61,23 @@ pub(super) async fn check_briefly(mongo: &Mongo, settings: &Settings) -> Option<
     const PATIENCE: Duration = Duration::from_secs(1);
 
     let members: Vec<&str> = texts(&mongo.hello, "hosts").collect();
-    if members.len() < 2 || settings.options.direct_connection == Some(true) {
+    if members.len() < 2 || options_of(settings).ok()?.client.direct_connection == Some(true) {
         return None;
     }
     let visits = members.iter().map(|host| tokio::time::timeout(PATIENCE, measure(settings, host, 1)));
     failure(&join_all(visits).await.into_iter().flatten().flatten().collect::<Vec<_>>())
+}
+
+/// The hosts that the client was given.
+pub(super) fn seeds(settings: &Settings) -> Vec<String> {
+    options_of(settings).map(Options::hosts).unwrap_or_default()
+}
+
+fn options_of(settings: &Settings) -> Result<&Options> {
+    match &settings.route {
+        Route::Rust(options) => Ok(options),
+        Route::Host(_) => Err(Error::invalid("the application's client cannot be sent to one member")),
+    }
 }
 
 async fn shard_members(mongo: &Mongo) -> Result<Vec<String>> {
@@ -76,19 +89,13 @@ async fn shard_members(mongo: &Mongo) -> Result<Vec<String>> {
 }
 
 async fn measure(settings: &Settings, host: &str, samples: usize) -> Result<Offset> {
-    let address = ServerAddress::parse(host).map_err(|error| super::super::failure::of_driver(&error))?;
-    let mut settings = settings.clone();
-    settings.options.hosts = vec![address];
-    settings.options.direct_connection = Some(true);
-    settings.options.load_balanced = None;
-    settings.options.srv_max_hosts = None;
-    // `hello` needs none, and a shard does not know the cluster's users.
-    settings.options.credential = None;
-    let server = Box::pin(Mongo::connect(settings)).await?;
+    let route = Route::Rust(Box::new(options_of(settings)?.direct_to(host)?));
+    let server = Box::pin(Mongo::connect(Settings { route, ..settings.clone() })).await?;
     let now = || millis(clock::now() - Moment::ORIGIN);
     let mut offset = Offset { host: host.to_owned(), least: i64::MIN, most: i64::MAX };
     for _ in 0..samples {
-        let (sent, time, received) = (now(), server.server_time().await?.0, now());
+        let (sent, time, received) =
+            (now(), server.connection().bounded(server.locks.server_time()).await?.0, now());
         // Both clocks are cut to whole milliseconds.
         offset.least = offset.least.max(time.saturating_sub(received + 1));
         offset.most = offset.most.min(time.saturating_sub(sent - 1));

@@ -73,7 +73,8 @@ async fn is_capped(mongo: &Mongo, options: Option<&Document>) -> Result<bool> {
     // Only a capped collection can be tailed.
     let mut tail = find_nothing(mongo);
     tail.insert("tailable", true);
-    match mongo.connection().bounded(mongo.connection().open_cursor(&mongo.locks.database, tail)).await {
+    match mongo.connection().bounded(mongo.connection().driver.open_cursor(&mongo.locks.database, tail)).await
+    {
         Ok(()) => Ok(true),
         Err(failure) if failure.error.kind() == ErrorKind::Incompatible => Ok(false),
         Err(failure) => Err(failure.error),

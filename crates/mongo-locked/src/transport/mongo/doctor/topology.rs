@@ -28,8 +28,8 @@ async fn lacks_journal(mongo: &Mongo) -> bool {
     let nothing = doc! { "q": { "_id": { "$in": [] } }, "u": { "$unset": { "wake": 1 } } };
     let write =
         doc! { "update": &mongo.locks.name, "updates": [nothing], "writeConcern": { "w": 1, "j": true } };
-    let reply = tokio::time::timeout(PATIENCE, mongo.run(write)).await;
-    matches!(reply, Ok(Err(failure)) if failure.error.to_string().contains("does not have journaling"))
+    let reply = crate::runtime::timeout(PATIENCE, mongo.run(write)).await;
+    matches!(reply, Some(Err(failure)) if failure.error.to_string().contains("does not have journaling"))
 }
 
 fn describe(topology: Topology, hello: &Document) -> Finding {
