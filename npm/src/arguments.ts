@@ -2,6 +2,7 @@
 
 import { isDate, isGeneratorFunction, isGeneratorObject, isProxy } from 'node:util/types';
 import { loadAddon } from './addon.js';
+import { sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
 import { warnOnce } from './telemetry.js';
 import type { Duration } from './types.js';
@@ -21,7 +22,7 @@ export const text: Reader<string> = (value, argument) => {
   return value;
 };
 
-const flag: Reader<boolean> = (value, argument) => {
+export const flag: Reader<boolean> = (value, argument) => {
   if (typeof value !== 'boolean') throw expected(argument, 'true or false', value);
   return value;
 };
@@ -33,7 +34,7 @@ function integer(max: number, description: string): Reader<number> {
   };
 }
 
-const duration: Reader<Duration> = (value, argument) => {
+export const duration: Reader<Duration> = (value, argument) => {
   if (typeof value === 'number' && Number.isFinite(value) && value >= 0) return value;
   if (typeof value !== 'string')
     throw expected(argument, "a duration: milliseconds, or text such as '30s'", value);
@@ -193,7 +194,25 @@ export const connectOptions = options({
   holder: text,
   timeout: duration,
   createIndexes: flag,
+  prefix: text,
+  defaults: options({ ttl, wait, maxHold: duration }),
 });
+
+export const source = guarded<string | object>((value, argument) => {
+  if (typeof value === 'string') return text(value, 'uri');
+  if (sourceOf(value)) return value as object;
+  const hint = typeof Object(value).then === 'function' ? '; await it first' : '';
+  const wanted = 'a URI, a MongoClient or Db of version 6 or later, or a Mongoose instance or connection';
+  throw invalid(`${expected(argument, wanted, value).message}${hint}`);
+});
+
+export const testStoreOptions = options({
+  now(value, argument) {
+    const time = isDate(value) ? Date.prototype.getTime.call(value) : NaN;
+    if (time >= 0) return time;
+    throw expected(argument, 'a valid Date, from 1970 on', value);
+  },
+} satisfies { now: Reader<number> });
 
 /** Few people mean a grace of 20 ms. */
 const patience: Reader<Duration> = (value, argument) =>

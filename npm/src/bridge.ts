@@ -2,11 +2,12 @@
 
 import { onAbort } from './abort.js';
 import { loadAddon, type Port } from './addon.js';
+import { cancel, links, serve, unlink } from './links.js';
 import { type Calls, type Delivery, type Id, type Outcome, toError } from './protocol.js';
-import { isObserved, publish } from './telemetry.js';
+import { forgetCaller, inNeutralContext, isObserved, publish, rememberCaller } from './telemetry.js';
 
-type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
-type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
+export type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
+export type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
 
 const listeners = new Map<Id, (outcome: Outcome<never>) => void>();
 const clients = new Set<Id>();
@@ -28,7 +29,7 @@ function openPort(): Port {
 
 /** Jest would report an open port as a leaked handle, and the port would keep each test file's realm in memory. */
 function closePortIfIdle(): void {
-  if (!isOpen || pending > 0 || listeners.size > 0 || clients.size > 0) return;
+  if (!isOpen || pending > 0 || listeners.size > 0 || clients.size > 0 || links.size > 0) return;
   isOpen = false;
   port().close();
 }
@@ -50,7 +51,9 @@ export function send<Name extends keyof Calls>(
   args: Arguments<Name>,
   listener: (outcome: Outcome<Answer<Name>>) => void,
 ): void {
-  openPort().send(id, `{"${name}":${JSON.stringify(args)}}`, isObserved());
+  const observed = isObserved();
+  openPort().send(id, `{"${name}":${JSON.stringify(args)}}`, observed);
+  if (observed) rememberCaller(id);
   listeners.set(id, listener);
 }
 
@@ -101,7 +104,7 @@ export class StartedCall<Name extends keyof Calls> {
 }
 
 /** Throws if the addon would refuse these arguments. */
-export function check(name: 'schedule' | 'elect' | 'close', args: unknown): void {
+export function check(name: 'connect' | 'schedule' | 'elect' | 'close', args: unknown): void {
   const failure = loadAddon().check(JSON.stringify({ [name]: args }));
   if (failure) throw toError(JSON.parse(failure));
 }
@@ -110,6 +113,7 @@ export function check(name: 'schedule' | 'elect' | 'close', args: unknown): void
 export function discard(id: Id): void {
   listeners.delete(id);
   clients.delete(id);
+  forgetCaller(id);
   port().discard(id);
   closePortIfIdle();
 }
@@ -124,15 +128,23 @@ export function letExit(): void {
   closePortIfIdle();
 }
 
-function receive(): void {
-  for (const [key, content] of JSON.parse(port().receive()) as Delivery[]) {
-    if (typeof key === 'string') {
-      publish(key, content as Exclude<typeof content, Outcome<unknown>>);
-    } else {
-      const listener = listeners.get(key);
-      listeners.delete(key);
-      listener?.(content as Outcome<never>);
-    }
-  }
-  closePortIfIdle();
+/** Acts on whatever the addon has to say. */
+export function receive(): void {
+  inNeutralContext(() => {
+    for (const delivery of JSON.parse(port().receive()) as Delivery[]) take(delivery);
+    closePortIfIdle();
+  });
+}
+
+function take([key, content]: Delivery): void {
+  if (typeof key === 'number') {
+    const listener = listeners.get(key);
+    listeners.delete(key);
+    forgetCaller(key);
+    listener?.(content as Outcome<never>);
+  } else if (key === 'event') publish(content);
+  else if (key === 'ask') serve(...content, (answer) => port().answer(content[0], answer));
+  else if (key === 'cancel') cancel(content);
+  else if (key === 'check') links.get(content[0])?.check(content[1]);
+  else unlink(content);
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 // This must not touch process.stdin or process.stdout: Node would make their pipes non-blocking, for the child too.
 
-import { loadAddon } from './addon.js';
+import { loadNative } from './addon.js';
 
-process.exit(loadAddon().runCommandLine(['mongo-locked', ...process.argv.slice(2)]));
+process.exit(loadNative().runCommandLine(['mongo-locked', ...process.argv.slice(2)]));

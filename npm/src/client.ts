@@ -1,11 +1,12 @@
+import { runtime } from './addon.js';
 import * as read from './arguments.js';
 import { call, check, discard, nextId, port, StartedCall } from './bridge.js';
-import { LockError } from './error.js';
-import { Grant } from './grant.js';
+import { type Caller, Grant } from './grant.js';
 import { Lease } from './lease.js';
 import { type Failure, type Granted, type Id, toError, toLockInfo, toRun } from './protocol.js';
 import { startElection, startSchedule } from './runner.js';
-import { type Caller, enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
+import { skipped } from './telemetry.js';
+import { enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
 import type {
   CloseOptions,
   Duration,
@@ -14,9 +15,11 @@ import type {
   LockStatus,
   Locks,
   Run,
+  Runtime,
   Schedule,
   SharedResult,
 } from './types.js';
+import { isBusy, startWait } from './wait.js';
 
 /** Frees the cursor of a list or a watch whose reader walked away without ending it. */
 const unfinishedCursors = new FinalizationRegistry(discard);
@@ -36,6 +39,14 @@ export class Client implements Locks {
     return { client: locks, id: (locks as Client).#id };
   }
 
+  get runtime(): Runtime {
+    return runtime();
+  }
+
+  async ping(): Promise<void> {
+    await call('ping', this.#id);
+  }
+
   async withLock<T>(name: unknown, ...rest: unknown[]): Promise<T> {
     const [options, work] = read.optionsAndBody(rest);
     const isSingle = typeof name === 'string';
@@ -44,7 +55,7 @@ export class Client implements Locks {
     const body = read.body(work);
 
     const id = nextId();
-    const started = new StartedCall('begin', [this.#id, names, terms, enclosingGrants()], id, signal);
+    const started = startWait(names, 'begin', [this.#id, names, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome);
     return (await takeTurn(Client.callerOf(this), id, granted, terms, (leases) =>
       body(isSingle ? leases[0] : leases),
@@ -59,21 +70,27 @@ export class Client implements Locks {
     const id = nextId();
     let granted: Granted[] | string | null;
     try {
-      const started = new StartedCall('beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
+      const started = startWait([lock], 'beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
       granted = started.finish(await started.outcome);
     } catch (error) {
-      const isBusy = error instanceof LockError && error.code === 'BUSY' && error !== signal?.reason;
-      if (isBusy) return { ran: false, reason: 'busy' };
-      throw error;
+      if (!isBusy(error, signal)) throw error;
+      skipped.publish({ lock, reason: 'busy' });
+      return { ran: false, reason: 'busy' };
     }
-    if (!Array.isArray(granted))
+    if (!Array.isArray(granted)) {
+      skipped.publish({ lock, reason: 'done' });
       return {
         ran: false,
         reason: 'done',
         ...(granted && { value: JSON.parse(granted) }),
       } as SharedResult<T>;
-    const value = await takeTurn(Client.callerOf(this), id, granted, terms, ([lease], attempt) =>
-      body(lease, ...attempt),
+    }
+    const value = await takeTurn(
+      Client.callerOf(this),
+      id,
+      granted,
+      { ...terms, isJob: true },
+      ([lease], attempt) => body(lease, ...attempt),
     );
     return { ran: true, value: value as T };
   }
@@ -94,7 +111,7 @@ export class Client implements Locks {
     const body = read.body(work);
 
     const id = nextId();
-    const started = new StartedCall('beginResumed', [this.#id, text, terms, enclosingGrants()], id, signal);
+    const started = startWait([], 'beginResumed', [this.#id, text, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome);
     return (await takeTurn(Client.callerOf(this), id, granted, { isResumed: true }, ([lease]) =>
       body(lease),
@@ -129,7 +146,7 @@ export class Client implements Locks {
     const { signal, ...terms } = read.waitOptions(options, 'options');
 
     const id = nextId();
-    const started = new StartedCall('acquireLock', [lease, terms, enclosingGrants()], id, signal);
+    const started = startWait([lease[1]], 'acquireLock', [lease, terms, enclosingGrants()], id, signal);
     const isGranted = started.finish(await started.outcome);
     port().abandon(id);
     return isGranted;
@@ -233,10 +250,20 @@ export class Client implements Locks {
     );
 
     const id = nextId();
-    const started = new StartedCall(how, [this.#id, lock, terms, enclosingGrants()], id, signal);
+    // A handle is a credential, and no name.
+    const started = startWait(
+      how === 'resume' ? [] : [lock],
+      how,
+      [this.#id, lock, terms, enclosingGrants()],
+      id,
+      signal,
+    );
     const granted = started.finish(await started.outcome)?.[0];
     if (!granted) return null;
-    const grant = new Grant(this, id, 1, { isBare: true, isResumed: how === 'resume' });
+    const grant = new Grant(Client.callerOf(this), id, [granted], {
+      isBare: true,
+      isResumed: how === 'resume',
+    });
     const ending = grant.ending();
     return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
   }

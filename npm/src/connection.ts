@@ -1,14 +1,19 @@
 // One call of `connect`, which can be tried again, and the client that it gives.
 
+import { runtime } from './addon.js';
 import * as read from './arguments.js';
-import { addClient, call, discard, nextId } from './bridge.js';
+import { addClient, call, check, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
+import { Link } from './driver.js';
+import { sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
+import { links } from './links.js';
 import type { CloseOptions, ConnectOptions, Locks } from './types.js';
 
 const LOCALHOST = 'mongodb://localhost:27017';
 
-type Request = [uri: string, settings: ConnectOptions];
+/** The source is a URI, or the application's object. */
+type Request = [source: string | object, settings: ConnectOptions];
 
 /** Gives back the sockets of a client that the program has dropped. */
 const droppedClients = new FinalizationRegistry(discard);
@@ -18,7 +23,7 @@ export class Connection {
   place: string | undefined;
   #request: () => Request;
   readonly #onClose: (connection: Connection) => void;
-  #refusal: unknown;
+  readonly #settings: () => ConnectOptions;
   #opening: Promise<Locks> | undefined;
   #client: WeakRef<Locks> | undefined;
   /** Present once the client must stay even if the program drops it. */
@@ -29,14 +34,15 @@ export class Connection {
     this.#onClose = onClose;
     try {
       const settings = read.connectOptions(args[1], 'options');
-      const uri = args[0] === undefined ? undefined : read.text(args[0], 'uri');
+      const source = args[0] === undefined ? undefined : read.source(args[0], 'source');
+      this.#settings = () => settings;
       // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
-      this.#request = () => [uri ?? configuredUri(args.length === 0 ? LOCALHOST : undefined), settings];
+      this.#request = () => [source ?? configuredUri(args.length === 0 ? LOCALHOST : undefined), settings];
     } catch (error) {
-      this.#refusal = error;
       this.#request = () => {
         throw error;
       };
+      this.#settings = () => this.#request()[1];
     }
   }
 
@@ -78,21 +84,25 @@ export class Connection {
 
   /** Throws if they are bad. */
   checkArguments(): void {
-    if (this.#refusal) throw this.#refusal;
+    check('connect', this.#settings());
   }
 
   asksTheSameAs(other: Connection): boolean {
-    return this.#compare(other, (request) => request) === true;
+    return this.#compare(other, (settings) => settings) === true;
   }
 
   namesAnotherPlaceThan(other: Connection): boolean {
-    return this.#compare(other, ([uri, { database, collection }]) => [uri, database, collection]) === false;
+    return (
+      this.#compare(other, ({ database, collection, prefix = '' }) => [database, collection, prefix]) ===
+      false
+    );
   }
 
-  /** Whether that part of the two requests is the same. There is no answer if one is bad. */
-  #compare(other: Connection, part: (request: Request) => unknown): boolean | undefined {
+  /** Whether the two requests have the same source, and that part of their settings. There is no answer if one is bad. */
+  #compare(other: Connection, part: (settings: ConnectOptions) => unknown): boolean | undefined {
     try {
-      return JSON.stringify(part(this.#request())) === JSON.stringify(part(other.#request()));
+      const [ours, theirs] = [this.#request(), other.#request()];
+      return ours[0] === theirs[0] && JSON.stringify(part(ours[1])) === JSON.stringify(part(theirs[1]));
     } catch {
       return undefined;
     }
@@ -100,9 +110,13 @@ export class Connection {
 
   async #attempt(): Promise<Locks> {
     const [request, id] = [this.#request(), nextId()];
+    const [source, settings] = request;
+    const uri = typeof source === 'string' ? source : null;
+    const isInMemory = uri?.trim().startsWith('memory://');
     addClient(id);
+    if (uri === null || (runtime() === 'wasm' && !isInMemory)) links.set(id, new Link(sourceOf(source)));
     try {
-      this.place = await call('connect', request, id);
+      this.place = await call('connect', [uri, settings, links.has(id)], id);
     } catch (error) {
       discard(id);
       throw error;
@@ -113,7 +127,7 @@ export class Connection {
     // A later client must lock in the same place, whatever the environment says by then.
     this.#request = () => request;
     // A store in memory has no sockets to give back, and its locks would go with its client.
-    if (this.#kept || request[0].trim().startsWith('memory://')) this.keep();
+    if (this.#kept || isInMemory) this.keep();
     return client;
   }
 }

@@ -12,6 +12,7 @@ import {
 } from './fence-basics.js';
 import { durableOn } from './fence-durability.js';
 import { identitiesIn } from './fence-identity.js';
+import { Lease as OurLease } from './lease.js';
 import type { Lease } from './types.js';
 
 /** The driver's options. Those named here also apply to the commands that follow a miss. */
@@ -39,7 +40,7 @@ export class Guard {
   constructor(lease: Lease, collection: Collection) {
     this.#lease = lease;
     this.#collection = collection;
-    this.#path = stampPath(lease.name);
+    this.#path = stampPath(OurLease.storedName(lease));
     this.#token = BigInt(lease.token);
   }
 

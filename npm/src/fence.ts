@@ -106,7 +106,7 @@ export async function fenceTransaction(
     throw misuse(lease, 'the session is not in a transaction');
   }
   // Not the bare name, so that even in the collection of locks no transaction can block a renewal.
-  const _id = { lock: lease.name };
+  const _id = { lock: OurLease.storedName(lease) };
   const token = BigInt(lease.token);
   if (!lease.isHeld) {
     // This fails, which aborts the transaction on the server. After an abort through the driver, the

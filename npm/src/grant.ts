@@ -3,7 +3,8 @@
 import { getEventListeners } from 'node:events';
 import { call, discard, nextId, port, send } from './bridge.js';
 import { LockError } from './error.js';
-import { type Ending, type Failure, type Id, toError } from './protocol.js';
+import { type Ending, type Failure, type Granted, type Id, toError } from './protocol.js';
+import { isObserved, rememberHolder } from './telemetry.js';
 import type { Duration } from './types.js';
 
 /** What is known of one lease. Most holders never ask for a signal, so all of it is filled in on demand. */
@@ -12,6 +13,12 @@ interface Alarm {
   watch?: Id;
   loss?: Failure;
   isDetached?: boolean;
+}
+
+/** A client, and the number by which the addon knows it. */
+export interface Caller {
+  client: object;
+  id: Id;
 }
 
 export function isRefusal(error: unknown): boolean {
@@ -24,17 +31,19 @@ export class Grant {
   readonly #isResumed: boolean;
   /** Held until the grant ends, so that a client that is still at work does not count as dropped. */
   #client: object | undefined;
+  readonly #forgetHolder: (() => void) | undefined;
 
   constructor(
-    client: object,
+    caller: Caller,
     readonly id: Id,
-    leases: number,
+    leases: Granted[],
     { isBare = false, isResumed = false } = {},
   ) {
-    this.#client = client;
+    this.#client = caller.client;
+    if (isObserved()) this.#forgetHolder = rememberHolder(caller.id, leases);
     this.#isBare = isBare;
     this.#isResumed = isResumed;
-    this.#alarms = Array.from({ length: leases }, () => ({}));
+    this.#alarms = leases.map(() => ({}));
   }
 
   get isFinished(): boolean {
@@ -52,8 +61,10 @@ export class Grant {
   /** Gives the grant back if it ended on its way here, as it can while the process is paused or busy. */
   async refuse(ending: Failure): Promise<never> {
     // Discarding a resumed lease detaches it again, where finishing would end it.
-    if (this.#isResumed) discard(this.id);
-    else await this.finish({ failed: ending.message });
+    if (this.#isResumed) {
+      this.#end();
+      discard(this.id);
+    } else await this.finish({ failed: ending.message });
     throw toError(ending);
   }
 
@@ -132,6 +143,7 @@ export class Grant {
 
   #end(): void {
     this.#client = undefined;
+    this.#forgetHolder?.();
     for (const { watch } of this.#alarms) if (watch !== undefined) discard(watch);
   }
 

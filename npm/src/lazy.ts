@@ -1,5 +1,6 @@
 // A client that is there at once, and connects when it is used.
 
+import { runtime } from './addon.js';
 import { nextId } from './bridge.js';
 import { Client, readCloseOptions } from './client.js';
 import { Connection } from './connection.js';
@@ -26,6 +27,8 @@ export function createLocks(source?: Source, options?: ConnectOptions): Locks {
   });
 
   return {
+    runtime: runtime(),
+    ping: forwarding('ping', current),
     withLock: forwarding('withLock', current),
     acquire: forwarding('acquire', current),
     tryAcquire: forwarding('tryAcquire', current),

@@ -14,13 +14,15 @@ export class Lease implements PublicLease {
   readonly token: number;
   readonly previous: Previous | null;
   readonly #grant: Grant;
+  readonly #storedName: string;
   readonly #index: number;
   #isBare = false;
   #released: Promise<Failure | null> | undefined;
   #detached: Promise<string> | undefined;
 
   /** The lease of a body, whose end releases it. */
-  constructor(grant: Grant, index: number, [name, token, previous]: Granted) {
+  constructor(grant: Grant, index: number, [name, token, previous, , storedName]: Granted) {
+    this.#storedName = storedName;
     this.name = name;
     this.token = token;
     this.previous = toPrevious(previous);
@@ -39,6 +41,11 @@ export class Lease implements PublicLease {
   /** Whether `lease` is one of a shared lock or a semaphore. */
   static holdsWithOthers(lease: Lease): boolean {
     return lease.#grant.holdsWithOthers(lease.#index);
+  }
+
+  /** The name with the client's prefix. A fence goes by this, since clients with other prefixes may guard the same data. */
+  static storedName(lease: PublicLease): string {
+    return (lease as Lease).#storedName;
   }
 
   get isHeld(): boolean {

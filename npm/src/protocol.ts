@@ -1,5 +1,6 @@
 // The JSON that crosses to and from the addon, whose side is crates/mongo-locked-node/src/call.rs.
 
+import type { Document } from './driver-types.js';
 import { LockError, type LockErrorCode } from './error.js';
 import type {
   ConnectOptions,
@@ -20,7 +21,8 @@ type Fixed = [client: Id, name: string, ttl: Duration, processId: string | numbe
 
 export interface Calls {
   /** Gives the place, as text for people. */
-  connect(call: [uri: string, options: ConnectOptions]): string;
+  connect(call: [uri: string | null, options: ConnectOptions, hasLink: boolean]): string;
+  ping(client: Id): null;
   close(call: [client: Id, options: object]): null;
 
   /** Discarding its id undoes it, and abandoning that lets the lease stand. */
@@ -62,18 +64,49 @@ export type Granted = [
   token: number,
   previous: Json<Previous> | null,
   attempt: [tick: number, attempt: number] | null,
+  storedName: string,
 ];
 
 export type Ending = 'succeeded' | { failed: string | null } | { computed: { Ok: string } | { Err: string } };
 
 export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
 
-export type Delivery = [id: Id, outcome: Outcome<unknown>] | [event: string, fields: EventFields];
-
-export interface EventFields {
-  message?: string;
-  error?: Failure;
+/** See crates/mongo-locked-node/src/testing.rs. A time is the addon's own value. */
+export interface TestControls {
+  /** Gives the store's name. */
+  create(now: number): string;
+  timeAfter(call: [store: string, duration: Duration]): object;
+  /** False if it has stopped early, because there is something to receive. */
+  advanceTo(call: [store: string, time: object]): boolean;
+  outage(call: [store: string, isOn: boolean]): null;
+  lose(call: [store: string, name: string]): null;
 }
+
+export type Delivery =
+  | [call: Id, outcome: Outcome<unknown>]
+  | ['event', Event]
+  | ['ask', [ask: Id, link: Id, Ask]]
+  | ['cancel', ask: Id]
+  | ['check', [link: Id, patience: number]]
+  | ['unlink', link: Id];
+
+export type Event = [
+  name: string,
+  fields: { lock?: string; token?: number; message?: string; error?: Failure },
+  client: Id,
+  call: Id | null,
+];
+
+/** See crates/mongo-locked-node/src/driver.rs, for the faults too. */
+export type Ask =
+  | { kind: 'open'; uri: string | null; timeout: number }
+  | { kind: 'run' | 'query' | 'openCursor'; database: string; command: Document }
+  | { kind: 'changes'; database: string; collection: string; pipeline: Document[]; heartbeat: number }
+  | { kind: 'close' };
+
+type Cause = 'unsent' | 'unconfirmed' | 'lasting' | 'invalid' | 'unauthorized' | 'incompatible' | 'closed';
+
+export type Fault = { server: [code: number, message: string] } | { [Key in Cause]?: string };
 
 export interface Failure {
   code: LockErrorCode;

@@ -6,10 +6,11 @@ import * as read from './arguments.js';
 import { call, check, discard, nextId } from './bridge.js';
 import { messageOf } from './ending.js';
 import { LockError } from './error.js';
+import type { Caller } from './grant.js';
 import type { Lease } from './lease.js';
 import type { Id } from './protocol.js';
 import { warn } from './telemetry.js';
-import { type Caller, enclosingTurns, inNoTurn, takeTurn } from './turn.js';
+import { enclosingTurns, inNoTurn, takeTurn } from './turn.js';
 import type { Election, Schedule } from './types.js';
 
 const RECONNECT_MS = 1000;
@@ -122,7 +123,8 @@ class Runner {
     try {
       const granted = await call('step', [runner, hasFailed], id);
       if (typeof granted === 'string') return granted;
-      await takeTurn(caller, id, granted, { history: true, runner: this }, ([lease], attempt) => {
+      const terms = { history: true, isJob: this.#kind === 'schedule', runner: this };
+      await takeTurn(caller, id, granted, terms, ([lease], attempt) => {
         this.lease = lease;
         return this.#body(lease, ...attempt);
       });

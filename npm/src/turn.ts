@@ -3,16 +3,11 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { keepAlive, letExit } from './bridge.js';
 import { computed, failedWith } from './ending.js';
-import { Grant } from './grant.js';
+import { type Caller, Grant } from './grant.js';
 import { Lease } from './lease.js';
 import { type Granted, type Id, toError } from './protocol.js';
+import { failed, traceBody } from './telemetry.js';
 import type { Attempt } from './types.js';
-
-/** A client, and the number by which the addon knows it. */
-export interface Caller {
-  client: object;
-  id: Id;
-}
 
 interface Turn {
   client: Id;
@@ -35,6 +30,8 @@ interface Terms {
   history?: boolean;
   share?: boolean;
   isResumed?: boolean;
+  /** It is a run of `once` or of a schedule. */
+  isJob?: boolean;
   runner?: Runner;
 }
 
@@ -70,34 +67,41 @@ export async function takeTurn<T>(
   caller: Caller,
   id: Id,
   granted: Granted[],
-  { reentrant, cron, history, share, isResumed = false, runner }: Terms,
+  { reentrant, cron, history, share, isResumed = false, isJob, runner }: Terms,
   body: (leases: Lease[], attempt: [Attempt?]) => T,
 ): Promise<Awaited<T>> {
-  const grant = new Grant(caller.client, id, granted.length, { isResumed });
+  const grant = new Grant(caller, id, granted, { isResumed });
   const ending = grant.ending();
   if (ending) return await grant.refuse(ending);
 
   const leases = granted.map((lease, index) => new Lease(grant, index, lease));
   const [tick, attempt] = granted[0]?.[3] ?? [];
+  const ofTick: [Attempt?] = attempt ? [{ tick: new Date(Number(tick)), attempt }] : [];
+  const fail = (error: unknown) => {
+    if (isJob) failed.publish({ lock: leases[0]?.name, token: leases[0]?.token, ...ofTick[0], error });
+    return error;
+  };
   const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
   let value: Awaited<T>;
   const turn = { client: caller.id, grant, hasTick: tick !== undefined, runner };
   awaited.add(turn);
   keepAlive();
   try {
-    value = await turns.run(
-      [...enclosing, turn],
-      body,
-      leases,
-      attempt ? [{ tick: new Date(Number(tick)), attempt }] : [],
-    );
+    const run = () => turns.run([...enclosing, turn], body, leases, ofTick);
+    value = await (traceBody.isWanted()
+      ? traceBody(describe(leases, ofTick), async () => await run())
+      : run());
   } catch (error) {
     await grant.finish(history || cron ? failedWith(error) : { failed: null });
-    throw error;
+    throw fail(error);
   } finally {
     stopAwaiting(turn);
   }
   const failure = await grant.finish(share ? computed(value) : 'succeeded');
-  if (failure) throw toError(failure, { value });
+  if (failure) throw fail(toError(failure, { value }));
   return value;
+}
+
+function describe(leases: Lease[], [attempt]: [Attempt?]): object {
+  return { locks: leases.map(({ name }) => name), tokens: leases.map(({ token }) => token), ...attempt };
 }

@@ -22,7 +22,7 @@ export type Source =
 
 /** Settings for a client. Processes exclude each other only in the same database and collection. */
 export interface ConnectOptions {
-  /** By default the one in the URI's path, or else `mongo_locked`. */
+  /** By default the one that the source names, or else `mongo_locked`. */
   database?: string | undefined;
   /** By default `locks`. */
   collection?: string | undefined;
@@ -32,7 +32,20 @@ export interface ConnectOptions {
   timeout?: Duration | undefined;
   /** Whether to create the TTL index that removes idle documents, by default true. Locks work without it. */
   createIndexes?: boolean | undefined;
+  /**
+   * Text to store before every name, so that applications or tenants can share a collection. This client's callers never
+   * see it. A client without it reaches the same lock by the whole name.
+   */
+  prefix?: string | undefined;
+  /**
+   * For the calls that give none. The `wait` is only for `withLock` and `acquire`, so calls that try once still do. Fixed
+   * leases and elections take no `maxHold` from here.
+   */
+  defaults?: Pick<LockOptions, 'ttl' | 'wait' | 'maxHold'> | undefined;
 }
+
+/** The form in which the engine runs. Only the native one renews while the event loop is blocked. */
+export type Runtime = 'native' | 'wasm';
 
 /** How to take a lock. An unknown option is an error. */
 export interface LockOptions {
@@ -234,7 +247,7 @@ export interface RevokeOptions {
   note?: string | undefined;
 }
 
-/** A granted lock. It is renewed on a native thread, so it survives a blocked event loop. */
+/** A granted lock. With a URI and the native runtime, its renewals go on through a blocked event loop. */
 export interface Lease extends AsyncDisposable {
   /** The name of the lock. */
   readonly name: string;
@@ -348,6 +361,12 @@ export interface Mark {
 
 /** A client for the locks in one collection. Every failure is a rejection with a `LockError`. */
 export interface Locks {
+  /** Native wherever the addon loads, unless `MONGO_LOCKED_RUNTIME` forces one. */
+  readonly runtime: Runtime;
+
+  /** Resolves if this client can read its collection on the primary, for a readiness check. It takes no lock. */
+  ping(): Promise<void>;
+
   /**
    * Waits for the lock, runs `body`, and releases on every way out.
    *

@@ -6,3 +6,4 @@ export { replicaSet } from './replica-set.mjs';
 export { sharded } from './sharded.mjs';
 export { standalone } from './standalone.mjs';
 export { until } from './until.mjs';
+export { WAYS, way } from './ways.mjs';

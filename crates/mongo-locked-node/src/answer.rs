@@ -76,7 +76,8 @@ pub fn stepped(step: Step) -> Result<Answer> {
 fn granted(leases: Vec<Lease>, turn: Option<Turn>, undo: Undo) -> Result<Answer> {
     let attempt =
         |lease: &Lease| Some((lease.tick()?.duration_since(UNIX_EPOCH).ok()?.as_millis(), lease.attempt()));
-    let described: Vec<_> = leases.iter().map(|l| (l.name(), l.token(), l.previous(), attempt(l))).collect();
+    let described: Vec<_> =
+        leases.iter().map(|l| (l.name(), l.token(), l.previous(), attempt(l), l.stored_name())).collect();
     let answer = Answer::new(described)?;
     Ok(Answer { resource: Some(Resource::Grant(Box::new(Grant { undo, leases, turn }))), ..answer })
 }

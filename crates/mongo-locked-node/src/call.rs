@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt};
 use mongo_locked::__private::spawn;
-use mongo_locked::{Error, Holder, LockRequest, Locks, Revoke, Schedule};
+use mongo_locked::{Builder, Error, Holder, LockRequest, Locks, Revoke, Schedule};
 use serde::Deserialize;
 
 use crate::answer::{Answer, Ending, Work, bare, connected, finish, for_body, resumed, run_or_skip, stepped};
+use crate::driver::NodeDriver;
 use crate::failure::{Failure, Result};
 use crate::mailbox::Mailbox;
 use crate::options::{self, CloseOptions, ConnectOptions, LockOptions, Optionally, ProcessId, Span};
@@ -20,7 +21,9 @@ const PAGE: usize = 500;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Call {
-    Connect(String, ConnectOptions),
+    /// The flag says whether JavaScript has a link for it. Without a URI, that leads to the application's client.
+    Connect(Option<String>, ConnectOptions, bool),
+    Ping(Id),
     Close(Id, CloseOptions),
 
     AcquireLock((Id, String, Span, ProcessId), LockOptions, Vec<Id>),
@@ -59,11 +62,18 @@ impl Call {
     /// Nothing reaches the core before the future is polled. A release that started here would overtake the
     /// calls made before it.
     #[expect(clippy::too_many_lines, reason = "it is one short arm for each call")]
-    pub fn prepare(self, resources: &mut Resources, mailbox: &Arc<Mailbox>) -> Result<Work> {
+    pub fn prepare(self, id: Id, resources: &mut Resources, mailbox: &Arc<Mailbox>) -> Result<Work> {
         Ok(match self {
-            Self::Connect(uri, options) => {
-                let builder = options.builder()?.uri(uri).observer(mailbox.observer());
+            Self::Connect(uri, options, has_link) => {
+                // First, since JavaScript keeps the link until this is dropped.
+                let driver = has_link.then(|| Arc::new(NodeDriver { link: id, mailbox: mailbox.clone() }));
+                let builder = options.builder()?.with(uri, Builder::uri).observer(mailbox.observer(id));
+                let builder = builder.with(driver, |builder, driver| builder.host_driver(driver));
                 async move { connected(builder.connect().await?) }.boxed()
+            }
+            Self::Ping(client) => {
+                let locks = resources.client(client)?;
+                async move { Answer::new(locks.ping().await?) }.boxed()
             }
             Self::Close(client, options) => {
                 let (locks, close) = (resources.client(client)?, options.read()?);

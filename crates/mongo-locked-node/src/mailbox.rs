@@ -5,20 +5,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use mongo_locked::__private::{Observer, Report};
-use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue};
-use napi::{Env, Status};
 use serde_json::{Value, json};
 
+use crate::driver::Asks;
+use crate::exports::Wake;
 use crate::failure::Failure;
 use crate::resources::Id;
-
-/// Weak, so it keeps Node alive only when told to.
-pub type Wake = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
+use crate::task;
 
 pub enum Message {
     /// The outcome stays in the call's task, where a cancellation can reach it.
     Finished(Id),
-    Event(&'static str, Value),
+    /// The ask stays among the [`Asks`], for the same reason.
+    Asked(Id),
+    News(&'static str, Value),
 }
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub struct Mailbox {
     /// `None` while JavaScript expects nothing, and once its thread is going away.
     open: Mutex<Option<Open>>,
     observed: AtomicBool,
+    pub asks: Asks,
 }
 
 struct Open {
@@ -38,14 +39,19 @@ impl Mailbox {
         *self.lock() = Some(Open { wake, messages: Vec::new() });
     }
 
-    pub fn post(&self, message: Message) {
+    /// Returns whether it is open.
+    pub fn post(&self, message: Message) -> bool {
+        let Some(Open { wake, messages }) = &mut *self.lock() else { return false };
+        messages.push(message);
         // Waking under the lock keeps a Worker from being torn down in the middle of the call.
-        if let Some(Open { wake, messages }) = &mut *self.lock() {
-            messages.push(message);
-            if messages.len() == 1 {
-                wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
-            }
+        if messages.len() == 1 {
+            wake.call();
         }
+        true
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lock().as_ref().is_none_or(|open| open.messages.is_empty())
     }
 
     pub fn take(&self) -> Vec<Message> {
@@ -56,15 +62,12 @@ impl Mailbox {
     pub fn close(&self) {
         let open = self.lock().take();
         drop(open);
+        self.asks.clear();
     }
 
-    #[expect(deprecated, reason = "the suggested clone has no effect on the event loop")]
-    pub fn keep_alive(&self, env: Env, alive: bool) -> napi::Result<()> {
-        match &mut *self.lock() {
-            Some(open) if alive => open.wake.refer(&env),
-            Some(open) => open.wake.unref(&env),
-            None => Ok(()),
-        }
+    #[cfg(not(target_family = "wasm"))]
+    pub fn with_wake<T>(&self, change: impl FnOnce(&mut Wake) -> T) -> Option<T> {
+        self.lock().as_mut().map(|open| change(&mut open.wake))
     }
 
     /// Whether anyone wants the events that come with every call. The rare ones are always sent.
@@ -72,14 +75,15 @@ impl Mailbox {
         self.observed.store(observed, Ordering::Relaxed);
     }
 
-    pub fn observer(self: &Arc<Self>) -> Observer {
+    /// An event names its client and, if it is about the answer to one, its call.
+    pub fn observer(self: &Arc<Self>, client: Id) -> Observer {
         let mailbox = self.clone();
         Arc::new(move |report| {
             let routine =
                 matches!(report, Report::Acquired { .. } | Report::Busy { .. } | Report::Released { .. });
             let is_wanted = !routine || mailbox.observed.load(Ordering::Relaxed);
-            if is_wanted && let Some(event) = describe(report) {
-                mailbox.post(event);
+            if is_wanted && let Some((name, fields)) = describe(report) {
+                mailbox.post(Message::News("event", json!([name, fields, client, task::current()])));
             }
         })
     }
@@ -89,9 +93,13 @@ impl Mailbox {
     }
 }
 
-fn describe(report: &Report) -> Option<Message> {
-    let ms = |duration: &Duration| duration.as_secs_f64() * 1000.0;
-    let (name, fields) = match report {
+pub fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
+}
+
+fn describe(report: &Report) -> Option<(&'static str, Value)> {
+    let ms = |duration: &Duration| milliseconds(*duration);
+    Some(match report {
         Report::Acquired { lock, token, waited } => {
             ("acquired", json!({ "lock": **lock, "token": token, "waited": ms(waited) }))
         }
@@ -109,6 +117,5 @@ fn describe(report: &Report) -> Option<Message> {
         }
         Report::Warning { message } => ("warning", json!({ "message": message })),
         Report::Transition { .. } => return None,
-    };
-    Some(Message::Event(name, fields))
+    })
 }

@@ -52,6 +52,17 @@ pub struct ConnectOptions {
     holder: Option<String>,
     timeout: Option<Span>,
     create_indexes: Option<bool>,
+    prefix: Option<String>,
+    #[serde(default)]
+    defaults: Defaults,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Defaults {
+    ttl: Option<Span>,
+    wait: Option<Span>,
+    max_hold: Option<Span>,
 }
 
 impl ConnectOptions {
@@ -59,6 +70,10 @@ impl ConnectOptions {
         Ok(Locks::builder()
             .with(self.database, Builder::database)
             .with(self.collection, Builder::collection)
+            .with(self.prefix, Builder::prefix)
+            .with(read(self.defaults.ttl, "ttl")?, Builder::default_ttl)
+            .with(read_or_forever(self.defaults.wait, "wait")?, Builder::default_wait)
+            .with(read(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
             .with(self.holder, Builder::holder)
             .with(read(self.timeout, "timeout")?, Builder::timeout)
             .with(self.create_indexes, Builder::create_indexes))

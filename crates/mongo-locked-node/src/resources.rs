@@ -91,6 +91,8 @@ impl Resources {
         held > 0
     }
 
+    /// For a Worker that ends. In WebAssembly its engine ends with it.
+    #[cfg(not(target_family = "wasm"))]
     pub fn abandon_all(&mut self) {
         for id in self.0.keys().copied().collect::<Vec<_>>() {
             self.abandon(id);

@@ -1,17 +1,27 @@
 //! A call on the engine's thread, which JavaScript's thread can end at once.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
+use futures_util::future::{AbortHandle, FutureExt, abortable};
 use mongo_locked::__private::spawn;
-use tokio::task::AbortHandle;
 
 use crate::answer::{Answer, Work};
 use crate::failure::{Failure, Result};
 use crate::mailbox::{Mailbox, Message};
 use crate::resources::Id;
+
+thread_local! {
+    static CURRENT: Cell<Option<Id>> = const { Cell::new(None) };
+}
+
+/// The call whose work this thread is doing, if any.
+pub fn current() -> Option<Id> {
+    CURRENT.get()
+}
 
 /// Dropping a task drops its work or its answer there and then, so the core hears that the caller's place or
 /// grant is given up before it hears of any later call. An abort alone would leave that to the engine's thread,
@@ -34,11 +44,13 @@ impl Task {
         let started = work.and_then(|work| {
             let stage = Arc::new(Mutex::new(Stage::Running(work)));
             let (shared, mailbox) = (stage.clone(), mailbox.clone());
-            let runner = spawn(poll_fn(move |context| {
-                ready!(lock(&shared).advance(context));
-                mailbox.post(Message::Finished(id));
-                Poll::Ready(())
-            }))?;
+            let (advancing, runner) = abortable(poll_fn(move |context| {
+                CURRENT.set(Some(id));
+                let progress = lock(&shared).advance(context);
+                CURRENT.set(None);
+                progress.map(|()| mailbox.post(Message::Finished(id)))
+            }));
+            spawn(advancing.map(drop))?;
             Ok(Self { stage, runner: Some(runner) })
         });
         started.unwrap_or_else(|failure| {

@@ -1,0 +1,30 @@
+//! The calls whose arguments have to be refused before they have any effect, or before there may be a client.
+
+use mongo_locked::__private::wait_for;
+use mongo_locked::{Locks, Schedule};
+use serde::Deserialize;
+
+use crate::failure::Failure;
+use crate::options::{CloseOptions, ConnectOptions, LockOptions};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Check {
+    Connect(ConnectOptions),
+    Schedule(String, LockOptions),
+    Elect(String, LockOptions),
+    Close(CloseOptions),
+}
+
+/// What is wrong with the arguments of a call, if anything is.
+pub fn check(call: &str) -> Option<String> {
+    let request =
+        |name, options: LockOptions| options.apply(wait_for(Locks::connect("memory://"))??.lock(name));
+    let check = || match serde_json::from_str(call).map_err(Failure::bug)? {
+        Check::Connect(options) => Ok(options.builder()?.check()?),
+        Check::Schedule(name, options) => Ok(Schedule::new(request(name, options)?).map(drop)?),
+        Check::Elect(name, options) => Ok(request(name, options)?.elect().map(drop)?),
+        Check::Close(options) => options.read().map(drop),
+    };
+    check().err().map(|failure| serde_json::json!(failure).to_string())
+}

@@ -1,0 +1,99 @@
+//! The addon's exports in WebAssembly. `npm/src/wasm.ts` adds what Node-API gives the native ones.
+
+#![allow(
+    clippy::cast_possible_truncation,
+    reason = "ids are whole numbers, which JavaScript has only as floats"
+)]
+
+use wasm_bindgen::prelude::{JsError, wasm_bindgen};
+
+use crate::port;
+
+#[wasm_bindgen(raw_module = "./wasm-host.js")]
+extern "C" {
+    fn wake();
+}
+
+pub(crate) struct Wake;
+
+impl Wake {
+    #[expect(clippy::unused_self, reason = "the native one has a callback")]
+    pub fn call(&self) {
+        wake();
+    }
+}
+
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Port(port::Port);
+
+#[wasm_bindgen]
+impl Port {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn open(&self) {
+        self.0.mailbox.open(Wake);
+    }
+
+    pub fn close(&self) {
+        self.0.mailbox.close();
+    }
+
+    pub fn send(&self, id: f64, call: &str, observed: bool) {
+        self.0.send(id as i64, call, observed);
+    }
+
+    pub fn receive(&self) -> Result<String, JsError> {
+        Ok(self.0.receive()?)
+    }
+
+    pub fn answer(&self, ask: f64, answer: String) {
+        self.0.mailbox.asks.answer(ask as i64, answer);
+    }
+
+    pub fn discard(&self, id: f64) {
+        self.0.resources.borrow_mut().discard(id as i64);
+    }
+
+    pub fn abandon(&self, grant: f64) -> bool {
+        self.0.resources.borrow_mut().abandon(grant as i64)
+    }
+
+    #[wasm_bindgen(js_name = isHeld)]
+    pub fn is_held(&self, grant: f64, index: u32) -> bool {
+        self.0.is_held(grant as i64, index)
+    }
+
+    #[wasm_bindgen(js_name = holdsWithOthers)]
+    pub fn holds_with_others(&self, grant: f64, index: u32) -> bool {
+        self.0.holds_with_others(grant as i64, index)
+    }
+
+    pub fn ending(&self, grant: f64, index: u32) -> Option<String> {
+        self.0.ending(grant as i64, index)
+    }
+
+    #[wasm_bindgen(js_name = controlTestStore)]
+    pub fn control_test_store(&self, control: &str) -> String {
+        crate::testing::control(control, &self.0.mailbox)
+    }
+}
+
+#[wasm_bindgen]
+pub fn check(call: &str) -> Option<String> {
+    crate::check::check(call)
+}
+
+#[wasm_bindgen(js_name = doubtAboutDuration)]
+pub fn doubt_about_duration(text: &str) -> Option<String> {
+    mongo_locked::__private::doubt_about_duration(text)
+}
+
+/// Gives the milliseconds until it is to be called again at the latest.
+#[wasm_bindgen(js_name = runReadyTasks)]
+pub fn run_ready_tasks() -> Option<f64> {
+    mongo_locked::__private::run_ready_tasks().map(crate::mailbox::milliseconds)
+}

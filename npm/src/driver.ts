@@ -1,0 +1,167 @@
+// Carries the addon's commands over Node's driver. It neither repeats a command nor judges a reply.
+//
+// Everything goes through `command` and `runCursorCommand`, which take no read concern, write concern or retryable
+// writes from the client. Version 7 does send one again if the server has refused it as overloaded, or wants a new
+// login. The refused copy has had no effect, so the core still knows of every copy that can land.
+
+import { inBackground } from './background.js';
+import { Documents } from './driver-documents.js';
+import { CLOSED, DriverFault, faultOf, invalid } from './driver-faults.js';
+import { clearDeadSockets, GRACE_MS, sleep } from './driver-sockets.js';
+import { type ClientSource, OwnClient } from './driver-source.js';
+import type { Db, Document, MongoClient } from './driver-types.js';
+import type { Ask, Fault } from './protocol.js';
+
+/** Whatever the client is set to. Keeping a `Long` as it is tells it from the other numbers. */
+const OPTIONS = {
+  readPreference: 'primary',
+  promoteLongs: false,
+  promoteValues: true,
+  promoteBuffers: false,
+  useBigInt64: false,
+  raw: false,
+  bsonRegExp: true,
+  enableUtf8Validation: false,
+};
+
+/** A change stream keeps a connection to itself, which a smaller pool cannot spare. Its waiters poll instead. */
+const SMALLEST_POOL_FOR_A_STREAM = 5;
+
+export type Answer = (answer: { Ok: unknown } | { Err: Fault }) => void;
+
+/** One client's way to its MongoClient. */
+export class Link {
+  #source: ClientSource | undefined;
+  readonly #documents = new Documents();
+  #isChecking = false;
+
+  /** Without a `source`, the addon supplies a URI. */
+  constructor(source: ClientSource | undefined) {
+    this.#source = source;
+  }
+
+  /** Answers unless `signal` has aborted. From version 6.13 on, that also closes the command's socket. */
+  serve(ask: Ask, signal: AbortSignal, answer: Answer): Promise<void> {
+    return this.#inContext(ask.kind === 'open' && ask.uri !== null, async () => {
+      try {
+        answer({ Ok: await this.#perform(ask, signal, answer) });
+      } catch (error) {
+        answer({ Err: await this.#explain(error) });
+      }
+    });
+  }
+
+  check(patience: number): void {
+    if (this.#isChecking) return;
+    this.#isChecking = true;
+    const hello = async (signal: AbortSignal) => await this.#command('admin', { hello: 1 }, { signal });
+    void this.#inContext(false, () => clearDeadSockets(hello, patience)).finally(() => {
+      this.#isChecking = false;
+    });
+  }
+
+  /** The application's client stays open. */
+  async close(): Promise<void> {
+    if (this.#source instanceof OwnClient) await Promise.race([this.#source.close(), sleep(GRACE_MS)]);
+  }
+
+  #inContext<T>(willOwn: boolean, work: () => T): T {
+    return willOwn || this.#source instanceof OwnClient ? inBackground(work) : work();
+  }
+
+  async #perform(ask: Ask, signal: AbortSignal, answer: Answer): Promise<unknown> {
+    const documents = this.#documents;
+    switch (ask.kind) {
+      case 'open':
+        return this.#open(ask.uri, ask.timeout);
+      case 'run':
+        return documents.fromDriver(
+          await this.#command(ask.database, documents.toDriver(ask.command), { signal }),
+        );
+      case 'query':
+      case 'openCursor': {
+        const [database, options] = this.#database(ask.database, { signal });
+        const cursor = database.runCursorCommand(documents.toDriver(ask.command), options);
+        try {
+          if (ask.kind === 'openCursor') return await cursor.tryNext().then(() => null);
+          return (await cursor.toArray()).map((found) => documents.fromDriver(found));
+        } finally {
+          cursor.close().catch(() => {});
+        }
+      }
+      case 'changes':
+        return await this.#follow(ask, signal, (event) => answer({ Ok: documents.fromDriver(event) }));
+      case 'close':
+        return await this.close().then(() => null);
+    }
+  }
+
+  #open(uri: string | null, timeout: number): { hosts: string; database: string | undefined } {
+    if (uri !== null) this.#source ??= new OwnClient(uri, timeout);
+    try {
+      const { srvHost, hosts } = this.#client().options;
+      return { hosts: srvHost ?? hosts.join(','), database: this.#source?.database() };
+    } catch (error) {
+      throw error instanceof DriverFault ? error : new DriverFault(invalid(String(Object(error).message)));
+    }
+  }
+
+  /** By hand, since the driver's change stream does not say when it is open, and resumes by itself. */
+  async #follow(
+    { database, collection, pipeline, heartbeat }: Extract<Ask, { kind: 'changes' }>,
+    stop: AbortSignal,
+    tell: (event: Document | null) => void,
+  ): Promise<never> {
+    const { maxPoolSize } = this.#client().options;
+    if (maxPoolSize > 0 && maxPoolSize < SMALLEST_POOL_FOR_A_STREAM) throw new Error('the pool is too small');
+    const session = this.#client().startSession({ causalConsistency: false });
+    // A live socket answers within a heartbeat, and can then go back to the application's pool.
+    const abandon = new AbortController();
+    stop.addEventListener('abort', () => void sleep(heartbeat + GRACE_MS).then(() => abandon.abort()));
+    const run = (command: Document) => this.#command(database, command, { session, signal: abandon.signal });
+    try {
+      const stages = [{ $changeStream: {} }, ...pipeline.map((stage) => this.#documents.toDriver(stage))];
+      let cursor = Object((await run({ aggregate: collection, pipeline: stages, cursor: {} })).cursor);
+      tell(null);
+      while (!stop.aborted) {
+        const events: Document[] = cursor.firstBatch ?? cursor.nextBatch;
+        for (const event of events.length > 0 ? events : [null]) tell(event);
+        cursor = (await run({ getMore: cursor.id, collection, maxTimeMS: heartbeat })).cursor;
+      }
+      await run({ killCursors: collection, cursors: [cursor.id] });
+      throw stop.reason;
+    } finally {
+      await session.endSession();
+    }
+  }
+
+  #command(name: string, command: Document, extra: object): Promise<Document> {
+    const [database, options] = this.#database(name, extra);
+    return database.command(command, options);
+  }
+
+  #database(name: string, extra: object): [Db, options: object] {
+    const client = this.#client();
+    // The client's own timeout would replace the deadline that the core has put in the command.
+    const timeout = client.options.timeoutMS === undefined ? undefined : { timeoutMS: 0 };
+    return [client.db(name), { ...OPTIONS, ...timeout, ...extra }];
+  }
+
+  #client(): MongoClient {
+    if (!this.#source) throw new Error('the link has not been opened');
+    return this.#source.client();
+  }
+
+  /** A client whose first connect has failed refuses every command, until somebody tells it to connect again. */
+  async #explain(error: unknown): Promise<Fault> {
+    if (Object(error).name !== 'MongoTopologyClosedError') return faultOf(error);
+    try {
+      const client = this.#client();
+      if (client.s?.hasBeenClosed) return CLOSED;
+      await client.connect();
+      return faultOf(error);
+    } catch (cause) {
+      return faultOf(cause);
+    }
+  }
+}
