@@ -1,6 +1,8 @@
-// Builds the package: `node scripts/build.mjs [--debug]`. What is up to date is left alone.
+// Builds the package: `node scripts/build.mjs [--debug] [--wasm] [--binding]`. What is up to date is left alone.
 
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import {
   copyFileSync,
   existsSync,
@@ -14,41 +16,78 @@ import {
   statSync,
   utimesSync,
 } from 'node:fs';
-import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { ADDON_CRATE, addonName, BINDING_FILES, generateBinding } from './binding.mjs';
 import { runInstaller } from './run-installer.mjs';
 import { ensureTools } from './tools.mjs';
+import { buildWasm } from './wasm.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'npm/dist');
+/** The one file in npm/dist that `buildWasm` writes and the TypeScript compiler does not. */
+export const WASM_MODULE = 'wasm-module.js';
 
 /**
  * Makes `import 'mongo-locked'` work in this checkout, with the `mongo-locked` command beside the addon in
  * cargo's output. A debug build covers the whole workspace, so that `cargo test` can share it.
  *
- * @param {{ debug?: boolean }} [options]
+ * @param {object} [options]
+ * @param {boolean} [options.debug]
+ * @param {boolean} [options.wasm] Also builds the WebAssembly fallback, which may fetch a toolchain.
+ * @param {boolean} [options.binding] Also updates the committed loader and declarations.
  * @returns {Promise<string>} The directory of cargo's output.
  */
-export async function build({ debug = false } = {}) {
-  await compileTypeScript();
-  const selection = debug
-    ? ['--workspace']
-    : ['--release', '-p', 'mongo-locked-node', '-p', 'mongo-locked-cli'];
-  await runInstaller('cargo', ['build', ...selection], { cwd: root }).catch((error) => {
-    if (error.code !== 'ENOENT') throw error;
-    throw new Error('Building mongo-locked needs Rust, and cargo is not on the PATH. See https://rustup.rs');
-  });
-  const output = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', debug ? 'debug' : 'release');
-  const { platformName } = createRequire(import.meta.url)(join(dist, 'platform.js'));
-  const [library, addon] = [
-    join(output, libraryName()),
-    join(root, `npm/mongo-locked.${platformName()}.node`),
-  ];
+export async function build({ debug = false, wasm = false, binding = false } = {}) {
+  await ensureTools();
+  const outDir = await compileRust(
+    debug ? ['--workspace'] : ['--release', '-p', ADDON_CRATE, '-p', 'mongo-locked-cli'],
+  );
+  const output = outputDirectory(debug ? 'debug' : 'release');
+  const [library, addon] = [join(output, libraryName()), join(root, 'npm', await addonName())];
   if (stamp(library) !== stamp(addon)) replace(addon, library);
+
+  // A test compares these with the committed files. Updating those comes before the TypeScript, which may
+  // not compile until then.
+  await generateBinding(outDir, output);
+  if (binding) for (const file of BINDING_FILES) replace(join(root, 'npm', file), join(output, file));
+
+  await compileTypeScript();
+  if (wasm) await buildWasm();
   return output;
+}
+
+/** @param {'debug' | 'release'} profile */
+export function outputDirectory(profile) {
+  return resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', profile);
+}
+
+/**
+ * @param {string[]} selection
+ * @returns {Promise<string>} The addon's `OUT_DIR`, which cargo reports even when it has nothing to compile.
+ */
+async function compileRust(selection) {
+  const args = ['build', ...selection, '--message-format=json-render-diagnostics'];
+  const cargo = spawn('cargo', args, { cwd: root, stdio: ['ignore', 'pipe', 'inherit'] });
+  const [[code, signal], report] = await Promise.all([once(cargo, 'exit'), text(cargo.stdout)]).catch(
+    (error) => {
+      if (error.code !== 'ENOENT') throw error;
+      throw new Error(
+        'Building mongo-locked needs Rust, and cargo is not on the PATH. See https://rustup.rs',
+      );
+    },
+  );
+  if (code !== 0) throw new Error(`cargo ended with ${signal ?? `exit code ${code}`}`);
+  return report
+    .split('\n')
+    .filter((line) => line.startsWith('{'))
+    .map((line) => JSON.parse(line))
+    .find(
+      ({ reason, package_id: id }) => reason === 'build-script-executed' && id.includes(`/${ADDON_CRATE}#`),
+    ).out_dir;
 }
 
 /** Compiles npm/src to npm/dist. */
@@ -60,6 +99,7 @@ export async function compileTypeScript() {
     await runInstaller(process.execPath, [tsc, '--project', 'npm', '--outDir', fresh], { cwd: root });
     mkdirSync(dist, { recursive: true });
     for (const file of new Set([...readdirSync(dist), ...readdirSync(fresh)])) {
+      if (file === WASM_MODULE) continue;
       const [built, installed] = [join(fresh, file), join(dist, file)];
       if (!existsSync(built)) rmSync(installed, { force: true });
       else if (!existsSync(installed) || !readFileSync(built).equals(readFileSync(installed))) {
@@ -98,5 +138,6 @@ function replace(file, source) {
 }
 
 if (process.argv[1] && realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) {
-  await build(parseArgs({ options: { debug: { type: 'boolean' } } }).values);
+  const flag = /** @type {const} */ ({ type: 'boolean' });
+  await build(parseArgs({ options: { debug: flag, wasm: flag, binding: flag } }).values);
 }
