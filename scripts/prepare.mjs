@@ -15,4 +15,9 @@ const installsOwnDependencies =
   project &&
   realpathSync(project) === root;
 
-if (!installsOwnDependencies) await build();
+// A tarball may be installed on another platform or bundled, so it needs the WebAssembly fallback. An install
+// from git builds the addon where it will run, and must not need a second toolchain. It packs the clone too,
+// but under the name of the user's own command.
+const wasm = command === 'pack' || command === 'publish';
+
+if (!installsOwnDependencies) await build({ wasm });

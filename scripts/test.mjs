@@ -39,7 +39,7 @@ function passes(program, args) {
   return spawnSync(program, args, { cwd: root, env, stdio: 'inherit' }).status === 0;
 }
 
-await build({ debug: true });
+await build({ debug: true, wasm: true });
 await findMongod();
 
 const files = ['npm', 'examples', 'tests']

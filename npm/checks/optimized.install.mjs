@@ -1,21 +1,23 @@
 // The optimized package, as `npm pack` builds it from the checkout and `npm install` from a git URL.
 
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { test } from 'node:test';
-import { libraryName } from '../../scripts/build.mjs';
+import { addonName } from '../../scripts/binding.mjs';
+import { libraryName, WASM_MODULE } from '../../scripts/build.mjs';
 import { standalone } from '../../tests/rig/index.mjs';
-import { platformName } from '../dist/platform.js';
 import { exampleRuns, install, newProject, pack, root, run, suitePasses } from './support.mjs';
 
+const hasWasm = (project) => existsSync(join(project, 'node_modules/mongo-locked/npm/dist', WASM_MODULE));
 const target = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target');
 
 test('the tarball has an optimized build, which passes the whole suite', async () => {
   const project = newProject();
   await install(project, (await pack(root)).tarball);
-  const packed = join(project, `node_modules/mongo-locked/npm/mongo-locked.${platformName()}.node`);
+  const packed = join(project, 'node_modules/mongo-locked/npm', await addonName());
   assert.ok(readFileSync(packed).equals(readFileSync(join(target, 'release', libraryName()))));
+  assert.equal(hasWasm(project), true);
   await suitePasses(process.execPath);
 });
 
@@ -40,6 +42,7 @@ test('the example runs from a git URL, which builds the commit at HEAD', async (
     ['npm', 'install', '--no-audit', '--allow-git=root', `git+file://${root}#${commit}`],
     env,
   );
+  assert.equal(hasWasm(project), false, 'an install from git must not need the WebAssembly toolchain');
   const server = await standalone();
   t.after(() => server.stop());
   await exampleRuns(project, server);
