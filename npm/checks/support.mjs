@@ -20,12 +20,17 @@ const suite = readdirSync(join(root, 'npm/test'))
   .map((file) => join('npm/test', file));
 
 /** Runs a command in `cwd` and gives its standard output. Its error shows both streams. */
-export async function run(cwd, [program, ...args], env) {
+export async function run(cwd, command, env) {
+  return (await runForBothStreams(cwd, command, env)).stdout;
+}
+
+/** The same, giving `{ stdout, stderr }`. */
+export async function runForBothStreams(cwd, [program, ...args], env) {
   try {
     const options = { cwd, env: { ...shell, ...env }, maxBuffer: 2 ** 26, timeout: 30 * 60_000 };
-    return (await promisify(execFile)(program, args, options)).stdout;
+    return await promisify(execFile)(program, args, options);
   } catch (error) {
-    throw new Error(`${error.message}\n${error.stdout}`);
+    throw new Error(`${error.message}\n${error.stdout}`, { cause: error });
   }
 }
 
@@ -48,14 +53,23 @@ export function install(project, ...args) {
   return run(project, ['npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...args]);
 }
 
+export const EXAMPLE_OUTPUT = /^available\ntrue\nlocked by \d+\ntrue\n$/;
+
 /** With nothing on the PATH, so without Rust. */
-export function runExample(project, server) {
+export function runExample(project, uri) {
   cpSync(join(root, 'examples/node/three-functions.mjs'), join(project, 'example.mjs'));
-  return run(project, [process.execPath, 'example.mjs'], { MONGO_LOCKED_URI: server.uri(), PATH: '' });
+  return runForBothStreams(project, [process.execPath, 'example.mjs'], { MONGO_LOCKED_URI: uri, PATH: '' });
 }
 
+export function countWarnings(stderr) {
+  return stderr.match(/MongoLockedWarning/g)?.length ?? 0;
+}
+
+/** On the native addon, since the fallback would warn. */
 export async function exampleRuns(project, server) {
-  assert.match(await runExample(project, server), /^available\ntrue\nlocked by \d+\ntrue\n$/);
+  const { stdout, stderr } = await runExample(project, server.uri());
+  assert.match(stdout, EXAMPLE_OUTPUT);
+  assert.equal(countWarnings(stderr), 0, stderr);
   assert.match(await run(project, ['npx', '--no', '--', 'mongo-locked', '--version']), /^mongo-locked \d/);
 }
 
