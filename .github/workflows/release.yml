@@ -1,5 +1,5 @@
-# A tag such as v0.1.0 publishes the npm packages and the crates. A manual run only builds and tries them.
-# It needs the secrets NPM_TOKEN and CARGO_REGISTRY_TOKEN in the environment `release`.
+# A tag such as v0.1.0 publishes the npm packages and the crates. A manual run builds and stages them, and
+# publishes nothing. docs/releasing.md has the setup, and how to finish a release that failed halfway.
 name: Release
 
 on:
@@ -19,6 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
+        # These are the `napi.targets` of package.json, and staging fails if the two differ.
         include:
           # A binary needs the glibc that it was linked against, and AlmaLinux 8 has 2.28.
           - { platform: linux-x64-gnu, runner: ubuntu-24.04, image: "almalinux:8" }
@@ -65,15 +66,15 @@ jobs:
 
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.platform }}
+          name: addon-${{ matrix.platform }}
           path: npm/mongo-locked.${{ matrix.platform }}.node
           if-no-files-found: error
+          overwrite: true
 
-  publish:
-    if: github.ref_type == 'tag'
+  # This is apart from publishing, so that no build tool runs with the right to publish.
+  stage:
     needs: build
     runs-on: ubuntu-24.04
-    environment: release
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
@@ -81,36 +82,67 @@ jobs:
           node-version: 22
       - uses: actions/download-artifact@v4
         with:
+          pattern: addon-*
           path: ${{ runner.temp }}/binaries
           merge-multiple: true
       - run: rustup update stable --no-self-update && rustup default stable
 
       - name: Check the versions against the tag
+        if: github.ref_type == 'tag'
         run: |
           test "v$(jq -r .version package.json)" = "$GITHUB_REF_NAME"
           test "v$(cargo pkgid mongo-locked | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
 
-      - name: Stage everything before publishing anything
+      - name: Build the WebAssembly fallback and stage the npm packages
         run: |
-          node scripts/stage-release.mjs "$RUNNER_TEMP/binaries" "$RUNNER_TEMP/packages"
-          cargo publish --workspace --locked --dry-run
+          node scripts/stage-release.mjs "$RUNNER_TEMP/binaries" "$RUNNER_TEMP/packages" \
+            --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+
+      - name: Check that the crates build from their packages
+        run: cargo publish --workspace --locked --dry-run
+
+      - uses: actions/upload-artifact@v4
+        with:
+          name: packages
+          path: ${{ runner.temp }}/packages
+          if-no-files-found: error
+          overwrite: true
+
+  publish:
+    if: github.event_name == 'push' && github.ref_type == 'tag'
+    needs: stage
+    runs-on: ubuntu-24.04
+    environment: release
+    concurrency: publish
+    permissions:
+      contents: read
+      # npm's trusted publishing exchanges this for a short-lived token.
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - name: Install an npm that has trusted publishing
+        run: npm install --global 'npm@^11.5.1'
+      - run: rustup update stable --no-self-update && rustup default stable
+      - uses: actions/download-artifact@v4
+        with:
+          name: packages
+          path: ${{ runner.temp }}/packages
 
       - name: Publish to npm
         env:
+          # This is only for a package that has no trusted publisher yet.
           NPM_TOKEN: ${{ secrets.NPM_TOKEN }}
-        working-directory: ${{ runner.temp }}/packages
-        # The binaries go first, so that no install finds the main package without them. Skipping what is
-        # there already lets a run that failed halfway be repeated.
         run: |
-          registry=$(npm config get registry)
-          npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
-          for package in mongo-locked-* mongo-locked; do
-            if [ -z "$(npm view "$package@${GITHUB_REF_NAME#v}" version 2>/dev/null)" ]; then
-              npm publish "./$package" --access public
-            fi
-          done
+          if [ -n "$NPM_TOKEN" ]; then
+            registry=$(npm config get registry)
+            npm config set "${registry#https:}:_authToken" "$NPM_TOKEN"
+          fi
+          node scripts/publish.mjs npm "$RUNNER_TEMP/packages"
 
       - name: Publish the crates
         env:
           CARGO_REGISTRY_TOKEN: ${{ secrets.CARGO_REGISTRY_TOKEN }}
-        run: cargo publish --workspace --locked --no-verify
+        run: node scripts/publish.mjs crates crates-io
