@@ -2,24 +2,21 @@
 // biome-ignore-all format: generated
 // biome-ignore-all lint: generated
 
-type Id = number
-type Wake = () => void
-
 export declare class Port {
   constructor()
   /** Until `close`, `wake` is called when there is something to `receive`. */
-  open(wake: Wake): void
+  open(wake: () => void): void
   close(): void
-  /** Starts a call. The engine has one thread, so calls reach the core in this order. */
-  send(id: Id, call: string, observed: boolean): void
-  /** The replies and events so far. */
-  receive(): string
-  discard(id: Id): void
-  abandon(grant: Id): boolean
-  isHeld(grant: Id, index: number): boolean
-  holdsWithOthers(grant: Id, index: number): boolean
-  ending(grant: Id, index: number): string | null
   keepAlive(alive: boolean): void
+  send(id: number, call: string, observed: boolean): void
+  receive(): string
+  answer(ask: number, answer: string): void
+  discard(id: number): void
+  abandon(grant: number): boolean
+  isHeld(grant: number, index: number): boolean
+  holdsWithOthers(grant: number, index: number): boolean
+  ending(grant: number, index: number): string | null
+  controlTestStore(control: string): string
 }
 
 /** What is wrong with the arguments of a call, if anything is. */

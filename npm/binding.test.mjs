@@ -19,7 +19,7 @@ for (const file of BINDING_FILES) {
   });
 }
 
-test('the declarations define every type that they name; if not, see ALIASES in scripts/binding.mjs', () => {
+test('the declarations define every type that they name, as they would not for a Rust alias', () => {
   // The project's own settings skip declaration files, where an unknown type would silently become `any`.
   const tsc = join(here, '../node_modules/typescript/bin/tsc');
   const args = [tsc, '--ignoreConfig', '--noEmit', '--strict', '--types', 'node', 'binding.d.ts'];

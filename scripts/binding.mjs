@@ -20,11 +20,6 @@ const HEADER = `// Generated from crates/${ADDON_CRATE} by \`npm run binding\`. 
 // biome-ignore-all format: generated
 // biome-ignore-all lint: generated
 `;
-// The generator names a Rust type alias without defining it.
-const ALIASES = `
-type Id = number
-type Wake = () => void
-`;
 
 /** The name under which the loader looks for this machine's addon, such as `mongo-locked.darwin-arm64.node`. */
 export async function addonName() {
@@ -50,7 +45,7 @@ export async function generateBinding(outDir, destination) {
     const { dts, exports } = await generateTypeDef({
       typeDefDir: scratch,
       cwd: root,
-      dtsHeader: HEADER + ALIASES,
+      dtsHeader: HEADER,
     });
     await writeJsBinding({
       platform: true,

@@ -1,5 +1,6 @@
 // `npm test` runs every Rust test and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow
 // *.check.mjs instead, and `--installs` the *.install.mjs, which build the last commit from source.
+// The Node suite and the link faults run in each of three ways, or only in the one that `--way` names.
 // Further arguments pick the Node files whose paths contain one of them.
 
 import { spawnSync } from 'node:child_process';
@@ -7,12 +8,13 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
+import { WAYS } from '../tests/rig/ways.mjs';
 import { build } from './build.mjs';
 import { findMongod } from './mongod.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const { values, positionals } = parseArgs({
-  options: { checks: { type: 'boolean' }, installs: { type: 'boolean' } },
+  options: { checks: { type: 'boolean' }, installs: { type: 'boolean' }, way: { type: 'string' } },
   allowPositionals: true,
 });
 const slowKind = (values.installs && 'install') || (values.checks && 'check');
@@ -32,12 +34,29 @@ function filesIn(directory) {
 /**
  * @param {string} program
  * @param {string[]} args
+ * @param {NodeJS.ProcessEnv} [way]
  */
-function passes(program, args) {
+function passes(program, args, way) {
   // The tests mostly wait for leases and servers, so more of them than there are cores can run at once.
-  const env = { RUST_TEST_THREADS: '8', ...process.env, MONGO_LOCKED_URI: undefined };
+  const env = { RUST_TEST_THREADS: '8', ...process.env, ...way, MONGO_LOCKED_URI: undefined };
   return spawnSync(program, args, { cwd: root, env, stdio: 'inherit' }).status === 0;
 }
+
+/**
+ * @param {string} file
+ * @param {string} way
+ */
+function runsIn(file, way) {
+  if (way === 'native') return true;
+  // The application's own client has parsed its URI, and owns its sockets.
+  const isAboutUris = /(dropped|oversize|tls|uris)\.test/.test(file);
+  return (
+    /^npm.test.|faults.(link|late|outage|failover)\.test/.test(file) && !(way === 'client' && isAboutUris)
+  );
+}
+
+const ways = Object.entries(WAYS).filter(([name]) => (values.way ?? name) === name);
+if (ways.length === 0) throw new Error(`--way must be one of ${Object.keys(WAYS).join(', ')}.`);
 
 await build({ debug: true, wasm: true });
 await findMongod();
@@ -48,9 +67,15 @@ const files = ['npm', 'examples', 'tests']
   .filter((file) => positionals.length === 0 || positionals.some((part) => file.includes(part)));
 if (files.length === 0) throw new Error(`No test file has ${positionals.join(' or ')} in its path.`);
 
-const skipsRust = slowKind || positionals.length > 0;
+const skipsRust = slowKind || positionals.length > 0 || values.way;
 const rust = skipsRust || passes('cargo', ['test', '--workspace', '--no-fail-fast']);
 const concurrency = `--test-concurrency=${slowKind ? 1 : 2}`;
-const node = passes(process.execPath, ['--test', '--test-reporter=spec', concurrency, ...files]);
+const failures = ways.filter(([name, env]) => {
+  const chosen = files.filter((file) => runsIn(file, name));
+  if (chosen.length === 0) return false;
+  console.log(`\nThe Node tests, in the way named ${name}`);
+  return !passes(process.execPath, ['--test', '--test-reporter=spec', concurrency, ...chosen], env);
+});
 if (!rust) console.error('Some Rust tests failed; see above.');
-process.exitCode = rust && node ? 0 : 1;
+for (const [name] of failures) console.error(`Some Node tests failed with --way ${name}; see above.`);
+process.exitCode = rust && failures.length === 0 ? 0 : 1;

@@ -37,7 +37,7 @@ for (const language of ['js', 'ts']) {
     const files = blocks.map(({ name }) => `${name}.m${language}`);
     for (const [index, file] of files.entries()) writeFileSync(join(project, file), blocks[index].code);
     const options =
-      '--allowJs --checkJs --skipLibCheck --types node --target es2022 --module nodenext --outDir out';
+      '--allowJs --checkJs --skipLibCheck --experimentalDecorators --types node --target es2022 --module nodenext --outDir out';
     const tsc = join(root, 'node_modules/typescript/bin/tsc');
     await run(project, [
       process.execPath,

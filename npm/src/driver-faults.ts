@@ -1,5 +1,6 @@
 // Says what an error of Node's driver is. What to do about it is for the core to decide.
 
+import { messageOf } from './ending.js';
 import type { Fault } from './protocol.js';
 
 export class DriverFault extends Error {
@@ -10,13 +11,19 @@ export class DriverFault extends Error {
 
 export const CLOSED: Fault = { closed: 'the application has closed its MongoClient' };
 
-/** Node's and OpenSSL's words for a handshake that will fail again. */
-const TLS_REFUSAL = /certificate|altnames|alert unknown ca/i;
+/** Node names the certificate whenever it refuses one. */
+const TLS_REFUSAL = /certificate/i;
+
+/** OpenSSL's parts that read a key. The driver reports their errors as those of a socket. */
+const UNUSABLE_KEY = /(DECODER|PEM|Provider) routines/;
+
+/** The driver may quote a setting, however long. */
+const MAX_QUOTED_LENGTH = 300;
 
 export function faultOf(error: unknown): Fault {
   if (error instanceof DriverFault) return error.fault;
-  const { name, code, message: text, syscall } = Object(error);
-  const message = String(text ?? error).toWellFormed();
+  const { name, code, syscall } = Object(error);
+  const message = messageOf(error);
   switch (name) {
     case 'MongoServerError':
       return typeof code === 'number' ? { server: [code, message] } : { unconfirmed: message };
@@ -35,19 +42,26 @@ export function faultOf(error: unknown): Fault {
     case 'MongoMissingDependencyError':
       return invalid(message);
     default:
+      // A file with a certificate or a key cannot be read.
       return syscall === 'open' ? invalid(message) : { unconfirmed: message };
   }
 }
 
 export function invalid(message: string): Fault {
-  return { invalid: `the connection settings are invalid: ${message}` };
+  return {
+    invalid: `the connection settings are invalid: ${message.slice(0, MAX_QUOTED_LENGTH).toWellFormed()}`,
+  };
 }
 
 function ofSelection(error: unknown, message: string): Fault {
-  const servers: { error?: Error | null }[] = [...(Object(error).reason?.servers?.values() ?? [])];
+  const servers: { address: string; error?: Error | null }[] = [
+    ...(Object(error).reason?.servers?.values() ?? []),
+  ];
+  if (UNUSABLE_KEY.test(message)) return invalid(`tlsCertificateKeyFile cannot be used: ${message}`);
   // While some server has another reason, it may yet become the primary.
-  if (servers.length > 0 && servers.every(({ error }) => TLS_REFUSAL.test(error?.message ?? ''))) {
-    return { lasting: `the TLS handshake failed: ${message}` };
+  if (servers[0] && servers.every(({ error }) => TLS_REFUSAL.test(error?.message ?? ''))) {
+    const advice = 'check it against tlsCAFile, or issue a new one';
+    return { lasting: `the TLS certificate of ${servers[0].address} was refused (${message}); ${advice}` };
   }
   return { unsent: `found no server that takes writes, which in a replica set needs a majority: ${message}` };
 }

@@ -149,7 +149,7 @@ export class Grant {
 
   #endingOf(index: number): Failure | undefined {
     const ending = port().ending(this.id, index);
-    return ending === null ? undefined : JSON.parse(ending);
+    return ending ? JSON.parse(ending) : undefined;
   }
 
   #raise(index: number, ending: Failure | null | undefined): void {

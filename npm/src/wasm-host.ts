@@ -19,7 +19,7 @@ export const hooks = {
 let isRunDue = false;
 let timer: { handle: NodeJS.Timeout; at: number } | undefined;
 
-/** The tasks run once the present JavaScript has ended, so calls that are made together can share a command. */
+/** The tasks run once the present JavaScript has ended, and never inside a call to the module. */
 export function runSoon(): void {
   if (isRunDue) return;
   isRunDue = true;
@@ -27,9 +27,8 @@ export function runSoon(): void {
 }
 
 function run(): void {
-  isRunDue = true;
-  const delay = hooks.runReadyTasks();
   isRunDue = false;
+  const delay = hooks.runReadyTasks();
   const wait = Math.min(Math.ceil(delay ?? Infinity), LONGEST_TIMER_MS);
   const at = process.uptime() * 1000 + wait;
   // A timer that is too early only costs a turn, and most turns would otherwise set a new one.

@@ -2,6 +2,7 @@
 
 import { MessageChannel } from 'node:worker_threads';
 import type { Addon, Port } from './addon.js';
+import { messageOf } from './ending.js';
 import { hooks } from './wasm-host.js';
 
 /** See crates/mongo-locked-node/src/wasm.rs. */
@@ -42,9 +43,8 @@ function requireModule(): Module {
   try {
     return require('./wasm-module.js');
   } catch (cause) {
-    throw new Error(
-      `mongo-locked cannot load its WebAssembly build, which an install from git lacks: ${String(Object(cause).message).split('\n')[0]}`,
-      { cause },
-    );
+    const [reason] = messageOf(cause).split('\n');
+    const problem = 'mongo-locked cannot load its WebAssembly build, which an install from git lacks';
+    throw new Error(`${problem}: ${reason}`, { cause });
   }
 }

@@ -111,6 +111,8 @@ test('a loss shows at once, before the event loop has turned', async (t) => {
 test('a body does not start on a lease that ended while the event loop was blocked', async (t) => {
   const [a] = await twoClients(t);
   const attempts = [a.withLock('x', { maxHold: 500 }, assert.fail), a.acquire('y', { maxHold: 500 })];
+  // In WebAssembly, the engine makes its grants when the present JavaScript has ended.
+  await null;
   blockEventLoop(2500);
   for (const error of await Promise.all(attempts.map(failureOf))) {
     assert.deepEqual([error.code, 'value' in error], ['LOST', false]);

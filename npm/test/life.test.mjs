@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
-import { standalone, temporaryDirectory, until } from '../../tests/rig/index.mjs';
+import { standalone, temporaryDirectory, until, way } from '../../tests/rig/index.mjs';
 import { program, reportsOf, root, twoClients } from './support.mjs';
 
 const server = await standalone();
@@ -17,28 +17,58 @@ async function place(t) {
   return [locks, { env: { MONGO_LOCKED_URI: uri }, flags: ['--expose-gc', '--no-warnings'] }];
 }
 
+const NATIVE_ONLY = { skip: way !== 'native' && 'only the native driver has a thread of its own' };
+
 describe('process life', { concurrency: true }, () => {
-  test('a lock survives an event loop and a libuv pool that are blocked for three TTLs', async (t) => {
+  test("over Node's driver, a blocked event loop loses its lease before anybody else enters", async (t) => {
     const [locks, options] = await place(t);
-    options.input = join(temporaryDirectory(), 'pipe');
-    assert.equal(spawnSync('mkfifo', [options.input]).status, 0);
-    const child = program(async ({ withLock, report, input: pipe }) => {
-      const { open, openSync } = await import('node:fs');
-      await withLock('x', { ttl: '3s' }, (lease) => {
-        // Opening a pipe to read blocks a thread of the pool until someone opens it to write.
-        for (let thread = 0; thread < 8; thread++) open(pipe, 'r', () => {});
+    const main = async ({ connect, report }) => {
+      const { readSync } = await import('node:fs');
+      const client = new (await import('mongodb')).MongoClient(process.env.MONGO_LOCKED_URI);
+      const body = (lease) => {
         report({ blocking: true });
-        Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 9500);
-        report({ isHeld: lease.isHeld, until: Date.now() });
-        openSync(pipe, 'w');
-      });
-    }, options);
+        readSync(0, Buffer.alloc(1));
+        return lease.isHeld;
+      };
+      const locks = await connect(client, { timeout: '2m' });
+      const { code, reason, value } = await locks.withLock('x', { ttl: '3s' }, body).catch((error) => error);
+      report({ outcome: [code, reason, value] });
+      await client.close();
+    };
+    const child = program(main, options);
     await child.next({ blocking: true });
-    const [entered, previous] = await locks.withLock('x', (lease) => [Date.now(), lease.previous]);
-    assert.ok(entered >= (await child.next({ isHeld: true })).until);
-    assert.equal(previous, null);
+    const lease = await locks.acquire('x');
+    child.send('go on');
+    assert.deepEqual((await child.next()).outcome, ['LOST', 'expired', false]);
+    assert.deepEqual([lease.isHeld, lease.previous.reason], [true, 'expired']);
     assert.equal((await child.exit()).code, 0);
   });
+
+  test(
+    'a lock survives an event loop and a libuv pool that are blocked for three TTLs',
+    NATIVE_ONLY,
+    async (t) => {
+      const [locks, options] = await place(t);
+      options.input = join(temporaryDirectory(), 'pipe');
+      assert.equal(spawnSync('mkfifo', [options.input]).status, 0);
+      const child = program(async ({ withLock, report, input: pipe }) => {
+        const { open, openSync } = await import('node:fs');
+        await withLock('x', { ttl: '3s' }, (lease) => {
+          // Opening a pipe to read blocks a thread of the pool until someone opens it to write.
+          for (let thread = 0; thread < 8; thread++) open(pipe, 'r', () => {});
+          report({ blocking: true });
+          Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 9500);
+          report({ isHeld: lease.isHeld, until: Date.now() });
+          openSync(pipe, 'w');
+        });
+      }, options);
+      await child.next({ blocking: true });
+      const [entered, previous] = await locks.withLock('x', (lease) => [Date.now(), lease.previous]);
+      assert.ok(entered >= (await child.next({ isHeld: true })).until);
+      assert.equal(previous, null);
+      assert.equal((await child.exit()).code, 0);
+    },
+  );
 
   test('a script stays while it waits or runs a body, and exits with a bare lease held', async (t) => {
     const [locks, options] = await place(t);

@@ -20,6 +20,11 @@ function declarations(module, found = new Map()) {
 test('the public surface is the one in surface.txt', () => {
   const exported = Object.keys(createRequire(import.meta.url)('mongo-locked')).sort();
   const sections = [['at run time', `${exported.join('\n')}\n`], ...declarations('index')];
+  for (const entry of ['testing', 'nestjs']) {
+    const exported = Object.keys(createRequire(import.meta.url)(`mongo-locked/${entry}`)).sort();
+    const own = [...declarations(entry)].filter(([name]) => name.startsWith(entry));
+    sections.push([`${entry} at run time`, `${exported.join('\n')}\n`], ...own);
+  }
   const surface = sections.map(([name, text]) => `// ${name}\n${text}`).join('\n');
   if (process.env.UPDATE_SURFACE) writeFileSync(listing, surface);
   assert.equal(surface, readFileSync(listing, 'utf8'));

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
-import { standalone } from '../../tests/rig/index.mjs';
+import { standalone, way } from '../../tests/rig/index.mjs';
 import { PATIENT } from './support.mjs';
 
 const [plain, secure] = await Promise.all([standalone(), standalone({ tls: true })]);
@@ -11,6 +11,8 @@ after(() => Promise.all([plain.stop(), secure.stop()]));
 
 // Under this timeout, a client that kept trying would hang the test.
 const ENDLESS = { timeout: '1 day' };
+
+const RUSTLS_ONLY = { skip: way !== 'native' && "Node's TLS accepts these certificates" };
 
 describe('TLS', { concurrency: 3, timeout: 120_000 }, () => {
   test('tls=false wins over the other TLS options', async () => {
@@ -36,7 +38,7 @@ describe('TLS', { concurrency: 3, timeout: 120_000 }, () => {
     version1: /is of version 1.*subjectAltName/,
     nameless: /is not valid for that host.*subjectAltName/,
   })) {
-    test(`a server's certificate that is ${flaw} is refused at once`, async (t) => {
+    test(`a server's certificate that is ${flaw} is refused at once`, RUSTLS_ONLY, async (t) => {
       const server = await standalone({ tls: { flaw } });
       t.after(() => server.stop());
       await assert.rejects(connect(server.uri(), ENDLESS), {
@@ -63,7 +65,7 @@ describe('TLS', { concurrency: 3, timeout: 120_000 }, () => {
     test(`a bad file is named: ${message.source}`, () =>
       assert.rejects(connect(secure.uri(undefined, { [option]: file() }), ENDLESS), {
         code: 'INVALID_ARGUMENT',
-        message,
+        message: way === 'native' ? message : /nowhere.pem|DECODER|PEM/,
       }));
   }
 });

@@ -96,7 +96,7 @@ Violations  ${tally(checker.counts)}`);
 
 async function main(options) {
   await ensureTools();
-  if (!options['no-build']) await build({ debug: true });
+  if (!options['no-build']) await build({ debug: true, wasm: true });
   const { Run } = await import('./run.mjs');
   const run = new Run(options);
   console.log(

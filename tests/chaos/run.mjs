@@ -46,7 +46,14 @@ export class Run {
     this.clocks = faults.includes('skew') ? await Promise.all([600, -600].map(skewedClock)) : [];
 
     const place = { database: DATABASE, binaries, countersUri: this.application.uri(DATABASE) };
-    const runtimes = { 'node-1': 'Node', 'node-2': 'Node', 'rust-1': 'Rust', 'rust-2': 'Rust', cli: 'CLI' };
+    const runtimes = {
+      node: 'Node',
+      client: 'Client',
+      wasm: 'Wasm',
+      'rust-1': 'Rust',
+      'rust-2': 'Rust',
+      cli: 'CLI',
+    };
     this.workers = await Promise.all(
       Object.entries(runtimes).map(async ([name, runtime]) => {
         const Worker = runtime === 'CLI' ? CommandWorker : LibraryWorker;

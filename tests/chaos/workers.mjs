@@ -5,9 +5,12 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { spawnWatched } from '../rig/cleanup.mjs';
+import { WAYS } from '../rig/ways.mjs';
 import { COMMAND_LANES, LIBRARY_LANES } from './jobs.mjs';
 
 const NODE_WORKER = fileURLToPath(new URL('node-worker.mjs', import.meta.url));
+/** `Client` is the native addon over the application's MongoClient. */
+const NODE_WAYS = { Node: WAYS.native, Client: WAYS.client, Wasm: WAYS.wasm };
 const EXIT_CODES = { 0: 'OK', 1: 'FAILED', 69: 'UNAVAILABLE', 70: 'LOST', 75: 'BUSY' };
 
 /** Starts a process, and gives its `ending`: how it exited, with the last of its stderr. */
@@ -35,7 +38,7 @@ export class LibraryWorker {
 
   constructor({ name, runtime, link, database, binaries, countersUri }) {
     Object.assign(this, { name, runtime, link });
-    const program = runtime === 'Node' ? [process.execPath, NODE_WORKER] : [join(binaries, 'chaos-worker')];
+    const program = runtime in NODE_WAYS ? [process.execPath, NODE_WORKER] : [join(binaries, 'chaos-worker')];
     this.#command = [...program, link.uri(database), countersUri];
   }
 
@@ -59,7 +62,7 @@ export class LibraryWorker {
       if (event.outcome && jobs.delete(event.id)) resolve(result);
     };
     const [program, ...args] = this.#command;
-    const { child, ending } = launch(program, args, this.env, hear);
+    const { child, ending } = launch(program, args, { ...NODE_WAYS[this.runtime], ...this.env }, hear);
     ending.then(({ signal, message }) => {
       this.#running = undefined;
       const couldNotConnect = !signal && message.includes('MongoDB is unavailable');

@@ -17,17 +17,26 @@ const CARELESS = {
   ignoreUndefined: true,
 };
 
-connections.connect = async (...args) => {
-  const [uri, options] = args;
-  if (typeof uri !== 'string' || !uri.startsWith('mongodb://')) return await connect(...args);
-  const client = new (require('mongodb').MongoClient)(uri, CARELESS);
-  // Nobody closes this client, so it must not keep the test's process alive.
-  const db = client.db.bind(client);
-  const unreferenced = (target, method) => {
-    const original = target[method].bind(target);
-    target[method] = (...args) => inBackground(() => original(...args));
-    return target;
-  };
-  unreferenced(client, 'connect').db = (name) => unreferenced(db(name), 'command');
-  return await connect(client, options);
-};
+const clients = new Map();
+
+function clientFor(uri) {
+  if (!clients.has(uri)) {
+    const client = new (require('mongodb').MongoClient)(uri, CARELESS);
+    const db = client.db.bind(client);
+    unreferenced(client, 'connect').db = (name) => unreferenced(db(name), 'command');
+    clients.set(uri, client);
+  }
+  return clients.get(uri);
+}
+
+/** Nobody closes these clients, so they must not keep a test's process alive. */
+function unreferenced(target, method) {
+  const original = target[method].bind(target);
+  target[method] = (...args) => inBackground(() => original(...args));
+  return target;
+}
+
+connections.connect = (...args) =>
+  typeof args[0] === 'string' && args[0].startsWith('mongodb://')
+    ? connect(clientFor(args[0]), args[1])
+    : connect(...args);

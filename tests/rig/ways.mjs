@@ -4,7 +4,11 @@ const preload = new URL('application-client.mjs', import.meta.url).href;
 
 export const WAYS = {
   native: { MONGO_LOCKED_TEST_WAY: 'native', MONGO_LOCKED_RUNTIME: 'native', NODE_OPTIONS: '' },
-  client: { MONGO_LOCKED_TEST_WAY: 'client', MONGO_LOCKED_RUNTIME: 'native', NODE_OPTIONS: `--import=${preload}` },
+  client: {
+    MONGO_LOCKED_TEST_WAY: 'client',
+    MONGO_LOCKED_RUNTIME: 'native',
+    NODE_OPTIONS: `--import=${preload}`,
+  },
   wasm: { MONGO_LOCKED_TEST_WAY: 'wasm', MONGO_LOCKED_RUNTIME: 'wasm', NODE_OPTIONS: '' },
 };
 

@@ -214,7 +214,7 @@ impl From<Fault> for Failure {
             Fault::Server(code, message) => of_server(code, &message),
             Fault::Unsent(cause) => Self::certain(Error::unavailable(cause)),
             Fault::Unconfirmed(cause) => Self::doubtful(Error::unavailable(cause)),
-            Fault::Lasting(cause) => Self::certain(Error::unavailable(cause).lasting()),
+            Fault::Lasting(message) => Self::certain(Error::new(ErrorKind::Unavailable, message).lasting()),
             Fault::Invalid(message) => certain(ErrorKind::InvalidArgument, message),
             Fault::Unauthorized(message) => certain(ErrorKind::Unauthorized, message),
             Fault::Incompatible(message) => certain(ErrorKind::Incompatible, message),

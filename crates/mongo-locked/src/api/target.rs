@@ -34,8 +34,8 @@ impl Builder {
             (Some(Source::Uri(uri)), _) => uri.trim(),
             #[cfg(not(target_family = "wasm"))]
             (Some(Source::Options(client)), _) => {
-                let options = Options { client: (**client).clone(), tls_implied_by: None };
-                return self.through_rust(options.hosts().join(","), options);
+                let options = Options((**client).clone());
+                return self.through_rust(options, None);
             }
             (None, Some(driver)) => return self.through_host(driver, None).await,
             (None, None) => &uri_in_environment()?,
@@ -48,7 +48,7 @@ impl Builder {
         }
         match &self.host_driver {
             Some(driver) => {
-                let target = self.through_host(driver, Some(uri::for_node(uri)?)).await;
+                let target = self.through_host(driver, Some(uri)).await;
                 target.map_err(|error| uri::without_secrets(&error, uri))
             }
             #[cfg(not(target_family = "wasm"))]
@@ -56,7 +56,7 @@ impl Builder {
                 let parsed = crate::runtime::timeout(self.timeout, Box::pin(Options::parse(uri))).await;
                 let options =
                     parsed.ok_or_else(|| Error::unavailable("no answer in time to the DNS look-up"))??;
-                self.through_rust(uri::hosts(uri).to_owned(), options)
+                self.through_rust(options, Some(uri))
             }
             #[cfg(target_family = "wasm")]
             None => Err(Error::invalid("in WebAssembly, only the npm package can reach MongoDB")),
@@ -76,17 +76,19 @@ impl Builder {
     }
 
     #[cfg(not(target_family = "wasm"))]
-    fn through_rust(&self, hosts: String, options: Options) -> Result<Target> {
-        let database = options.client.default_database.clone();
-        self.mongo(Route::Rust(Box::new(options)), Opened { hosts, database })
+    fn through_rust(&self, options: Options, uri: Option<&str>) -> Result<Target> {
+        let hosts = uri.map_or_else(|| options.hosts().join(","), |uri| uri::hosts(uri).to_owned());
+        let database = options.0.default_database.clone();
+        self.mongo(Route::Rust(Box::new(options)), Opened { hosts, database }, uri)
     }
 
-    async fn through_host(&self, driver: &Arc<dyn HostDriver>, uri: Option<String>) -> Result<Target> {
-        let opened = retrying(self.timeout, || driver.open(uri.clone(), self.timeout)).await?;
-        self.mongo(Route::Host(driver.clone()), opened)
+    async fn through_host(&self, driver: &Arc<dyn HostDriver>, uri: Option<&str>) -> Result<Target> {
+        let adapted = uri.map(uri::for_node).transpose()?;
+        let opened = retrying(self.timeout, || driver.open(adapted.clone(), self.timeout)).await?;
+        self.mongo(Route::Host(driver.clone()), opened, uri)
     }
 
-    fn mongo(&self, route: Route, Opened { hosts, database }: Opened) -> Result<Target> {
+    fn mongo(&self, route: Route, Opened { hosts, database }: Opened, uri: Option<&str>) -> Result<Target> {
         let settings = Box::new(Settings {
             route,
             database: self.database_or(database.as_ref())?,
@@ -94,6 +96,7 @@ impl Builder {
             timeout: self.timeout,
             create_indexes: self.create_indexes,
             only_looks: self.only_looks,
+            tls_implied_by: uri.and_then(uri::tls_implied_by),
         });
         Ok(Target::Mongo { settings, hosts })
     }

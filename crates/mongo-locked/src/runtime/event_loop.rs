@@ -2,6 +2,7 @@
 //! still while its event loop is blocked.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
@@ -30,7 +31,10 @@ extern "C" {
     pub(crate) fn pid() -> u32;
 }
 
+/// The tasks that other tasks have woken. As in tokio they go first, so the engine acts on one call before it sees the next.
 static READY: Mutex<VecDeque<Runnable>> = Mutex::new(VecDeque::new());
+static FROM_JAVASCRIPT: Mutex<VecDeque<Runnable>> = Mutex::new(VecDeque::new());
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static TIMERS: LazyLock<Arc<Timers>> = LazyLock::new(|| Timers::starting_at(Moment::ORIGIN));
 static IDLE: Notify = Notify::const_new();
 
@@ -49,8 +53,12 @@ impl Executor {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let (runnable, task) = async_task::spawn(task, |runnable| {
-            READY.locked().push_back(runnable);
-            run_soon();
+            if IS_RUNNING.load(Ordering::Relaxed) {
+                READY.locked().push_back(runnable);
+            } else {
+                FROM_JAVASCRIPT.locked().push_back(runnable);
+                run_soon();
+            }
         });
         runnable.schedule();
         task.detach();
@@ -63,7 +71,7 @@ impl Executor {
 
 /// Runs tasks until none is ready, and gives the time until the next timer.
 pub fn run_ready_tasks() -> Option<Duration> {
-    let next = || READY.locked().pop_front();
+    let next = || READY.locked().pop_front().or_else(|| FROM_JAVASCRIPT.locked().pop_front());
     let next_due = || {
         TIMERS.move_to(clock::now());
         next()
@@ -72,9 +80,11 @@ pub fn run_ready_tasks() -> Option<Duration> {
         IDLE.notify_waiters();
         next()
     };
+    IS_RUNNING.store(true, Ordering::Relaxed);
     while let Some(task) = next().or_else(next_due).or_else(next_once_idle) {
         task.run();
     }
+    IS_RUNNING.store(false, Ordering::Relaxed);
     TIMERS.next().map(|at| at - clock::now())
 }
 

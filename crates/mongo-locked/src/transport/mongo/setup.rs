@@ -11,7 +11,7 @@ use mongo_locked_core::wire::{Collection, Server};
 use mongo_locked_core::{Backoff, Config};
 
 use super::connection::{Connection, Driver};
-use super::{Mongo, doctor};
+use super::{Mongo, doctor, uri};
 use crate::runtime::{self, clock};
 
 const WIRE_VERSION_5_0: i32 = 13;
@@ -33,6 +33,8 @@ pub(crate) struct Settings {
     pub create_indexes: bool,
     /// The client is an operator's, who must be able to look even while no lock could be granted.
     pub only_looks: bool,
+    /// The option of the URI that turned TLS on, if that was not `tls` itself.
+    pub tls_implied_by: Option<String>,
 }
 
 /// Tries to connect until that succeeds, fails for good or runs out of time.
@@ -71,19 +73,16 @@ impl Mongo {
 
     /// Reaches the server and learns what it is. Changes nothing.
     pub async fn connect(settings: Settings) -> Result<Self> {
-        let Settings { route, database, collection, timeout, create_indexes, .. } = settings;
-        let driver: Arc<dyn Driver> = match &route {
+        let Settings { route, database, collection, timeout, create_indexes, tls_implied_by, .. } = settings;
+        let driver: Arc<dyn Driver> = match route {
             #[cfg(not(target_family = "wasm"))]
             Route::Rust(options) => Arc::new(options.start(timeout)?),
-            Route::Host(driver) => driver.clone(),
+            Route::Host(driver) => driver,
         };
         let deadline = Config::request_deadline(timeout);
         let locks = Collection::new(Connection { driver, deadline }, database, collection, deadline);
-        let hello = locks.server.bounded(locks.hello()).await.map_err(|failure| match &route {
-            #[cfg(not(target_family = "wasm"))]
-            Route::Rust(options) => options.explain(failure.error),
-            Route::Host(_) => failure.error,
-        })?;
+        let hello = locks.server.bounded(locks.hello()).await;
+        let hello = hello.map_err(|failure| uri::blame_option(failure.error, tls_implied_by.as_deref()))?;
         if hello.get_i32("maxWireVersion").unwrap_or_default() < WIRE_VERSION_5_0 {
             return Err(Error::incompatible("locking needs MongoDB 5.0 or later, and this server is older"));
         }

@@ -125,10 +125,18 @@ fn connect() -> (Runtime, Mongo) {
     let runtime = Runtime::new().unwrap();
     let store = runtime.block_on(async {
         let options = rust_driver::Options::parse(&Server::Standalone.fresh_uri()).await.unwrap();
-        let (database, collection) = (options.client.default_database.clone().unwrap(), "locks".to_owned());
+        let (database, collection) = (options.0.default_database.clone().unwrap(), "locks".to_owned());
         let timeout = Duration::from_mins(1);
         let (create_indexes, only_looks, route) = (false, false, Route::Rust(Box::new(options)));
-        let settings = Settings { route, database, collection, timeout, create_indexes, only_looks };
+        let settings = Settings {
+            route,
+            database,
+            collection,
+            timeout,
+            create_indexes,
+            only_looks,
+            tls_implied_by: None,
+        };
         Mongo::connect(settings).await
     });
     (runtime, store.unwrap())

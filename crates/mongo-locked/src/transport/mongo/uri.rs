@@ -111,6 +111,16 @@ pub(crate) fn tls_implied_by(uri: &str) -> Option<String> {
     implying.filter(|_| !is_explicit).map(|option| option.name.to_owned())
 }
 
+/// For an error from the first command. By itself Node's driver would not have tried TLS, so the URI may work elsewhere.
+pub(super) fn blame_option(error: Error, implied_by: Option<&str>) -> Error {
+    match implied_by {
+        Some(option) if error.is_transient() && !error.is_lasting() => error.noting(format_args!(
+            "the URI option {option} turned TLS on, so if the server has none, add tls=false"
+        )),
+        _ => error,
+    }
+}
+
 struct Query<'a>(Vec<UriOption<'a>>);
 
 struct UriOption<'a> {
@@ -251,7 +261,7 @@ mod tests {
     use super::*;
 
     async fn parse(uri: &str) -> Result<mongodb::options::ClientOptions> {
-        Options::parse(uri).await.map(|options| options.client)
+        Options::parse(uri).await.map(|options| options.0)
     }
 
     #[test]

@@ -61,7 +61,7 @@ pub(super) async fn check_briefly(mongo: &Mongo, settings: &Settings) -> Option<
     const PATIENCE: Duration = Duration::from_secs(1);
 
     let members: Vec<&str> = texts(&mongo.hello, "hosts").collect();
-    if members.len() < 2 || options_of(settings).ok()?.client.direct_connection == Some(true) {
+    if members.len() < 2 || options_of(settings).ok()?.0.direct_connection == Some(true) {
         return None;
     }
     let visits = members.iter().map(|host| tokio::time::timeout(PATIENCE, measure(settings, host, 1)));

@@ -1,47 +1,42 @@
-//! The Rust driver's settings, and what they explain when it cannot connect.
+//! The Rust driver's settings.
 
 use std::path::Path;
 use std::time::Duration;
 
-use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::error::Result;
 use mongodb::options::{ClientOptions, ConnectionString, ServerAddress};
 
 use super::super::uri;
 use super::{RustDriver, failure, tls};
 
 #[derive(Clone)]
-pub(crate) struct Options {
-    pub client: ClientOptions,
-    /// The option of the URI that turned TLS on, if that was not `tls` itself.
-    pub tls_implied_by: Option<String>,
-}
+pub(crate) struct Options(pub ClientOptions);
 
 impl Options {
     /// This may look up DNS records.
     pub async fn parse(text: &str) -> Result<Self> {
         let parsed = ClientOptions::parse(uri::adapt(text, knows_option)?).await;
-        let client = parsed.map_err(|error| uri::without_secrets(&failure::of_driver(&error).error, text))?;
-        Ok(Self { client, tls_implied_by: uri::tls_implied_by(text) })
+        parsed.map(Self).map_err(|error| uri::without_secrets(&failure::of_driver(&error).error, text))
     }
 
     pub fn hosts(&self) -> Vec<String> {
-        self.client.hosts.iter().map(ToString::to_string).collect()
+        self.0.hosts.iter().map(ToString::to_string).collect()
     }
 
     /// For a `hello` to one server of the deployment.
     pub fn direct_to(&self, host: &str) -> Result<Self> {
-        let mut client = self.client.clone();
+        let mut client = self.0.clone();
         client.hosts = vec![ServerAddress::parse(host).map_err(|error| failure::of_driver(&error))?];
         client.direct_connection = Some(true);
         client.load_balanced = None;
         client.srv_max_hosts = None;
         // `hello` needs none, and a shard does not know the cluster's users.
         client.credential = None;
-        Ok(Self { client, tls_implied_by: self.tls_implied_by.clone() })
+        Ok(Self(client))
     }
 
     pub fn start(&self, timeout: Duration) -> Result<RustDriver> {
-        let mut options = self.client.clone();
+        let mut options = self.0.clone();
         tls::check_files(&mut options)?;
         let key_file = tls::key_file(&options).map(Path::to_owned);
         #[cfg(feature = "batteries")]
@@ -49,11 +44,6 @@ impl Options {
         let driver = RustDriver::new(options, timeout);
         driver.driver().map_err(|failure| tls::blame_key_file(failure.error, key_file.as_deref()))?;
         Ok(driver)
-    }
-
-    /// Adds to the failure of the first command what these settings may have to do with it.
-    pub fn explain(&self, error: Error) -> Error {
-        tls::blame_option(error, self.tls_implied_by.as_deref())
     }
 }
 

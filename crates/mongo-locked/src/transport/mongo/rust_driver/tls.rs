@@ -65,16 +65,6 @@ pub(super) fn blame_key_file(error: Error, key_file: Option<&Path>) -> Error {
     ))
 }
 
-/// For an error from the first command. Node's driver would not have tried TLS, so the URI may work elsewhere.
-pub(super) fn blame_option(error: Error, implied_by: Option<&str>) -> Error {
-    match implied_by {
-        Some(option) if error.is_transient() && !error.is_lasting() => error.noting(format_args!(
-            "the URI option {option} turned TLS on, so if the server has none, add tls=false"
-        )),
-        _ => error,
-    }
-}
-
 fn enabled(options: &ClientOptions) -> Option<&TlsOptions> {
     match &options.tls {
         Some(Tls::Enabled(tls)) => Some(tls),
