@@ -2,7 +2,7 @@
 
 import { onAbort } from './abort.js';
 import { loadAddon, type Port } from './addon.js';
-import { cancel, links, serve, unlink } from './links.js';
+import { cancel, checkSockets, links, serve, unlink } from './links.js';
 import { type Calls, type Delivery, type Id, type Outcome, toError } from './protocol.js';
 import { forgetCaller, inNeutralContext, isObserved, publish, rememberCaller } from './telemetry.js';
 
@@ -145,6 +145,6 @@ function take([key, content]: Delivery): void {
   } else if (key === 'event') publish(content);
   else if (key === 'ask') serve(...content, (answer) => port().answer(content[0], answer));
   else if (key === 'cancel') cancel(content);
-  else if (key === 'check') links.get(content[0])?.check(content[1]);
+  else if (key === 'check') checkSockets(...content);
   else unlink(content);
 }

@@ -40,7 +40,7 @@ export class Link {
     this.#source = source;
   }
 
-  /** Answers unless `signal` has aborted. From version 6.13 on, that also closes the command's socket. */
+  /** From version 6.13 on, `signal` gives the command up and closes its socket. */
   serve(ask: Ask, signal: AbortSignal, answer: Answer): Promise<void> {
     return this.#inContext(ask.kind === 'open' && ask.uri !== null, async () => {
       try {
@@ -51,11 +51,12 @@ export class Link {
     });
   }
 
-  check(patience: number): void {
+  /** Calls `onDead` if the commands that are under way can expect no answer. */
+  check(patience: number, onDead: () => void): void {
     if (this.#isChecking) return;
     this.#isChecking = true;
     const hello = async (signal: AbortSignal) => await this.#command('admin', { hello: 1 }, { signal });
-    void this.#inContext(false, () => clearDeadSockets(hello, patience)).finally(() => {
+    void this.#inContext(false, () => clearDeadSockets(hello, patience, onDead)).finally(() => {
       this.#isChecking = false;
     });
   }

@@ -1,25 +1,45 @@
 // The addon's links to Node's driver, and the asks that are under way on them.
 
-import type { Link } from './driver.js';
+import type { Answer, Link } from './driver.js';
 import type { Ask, Id } from './protocol.js';
 
 /** By the call that connected. The addon says when it has no more use for one. */
 export const links = new Map<Id, Link>();
 
-const underWay = new Map<Id, AbortController>();
+interface Serving {
+  link: Id;
+  controller: AbortController;
+  answer: Answer;
+}
 
-export function serve(id: Id, link: Id, ask: Ask, answer: (json: string) => void): void {
-  const controller = new AbortController();
-  underWay.set(id, controller);
+const underWay = new Map<Id, Serving>();
+
+export function serve(id: Id, link: Id, ask: Ask, tell: (json: string) => void): void {
+  const serving: Serving = {
+    link,
+    controller: new AbortController(),
+    answer: (outcome) => tell(JSON.stringify(outcome)),
+  };
+  underWay.set(id, serving);
   void links
     .get(link)
-    ?.serve(ask, controller.signal, (outcome) => answer(JSON.stringify(outcome)))
+    ?.serve(ask, serving.controller.signal, serving.answer)
     .finally(() => underWay.delete(id));
 }
 
 export function cancel(id: Id): void {
-  underWay.get(id)?.abort();
+  underWay.get(id)?.controller.abort();
   underWay.delete(id);
+}
+
+export function checkSockets(link: Id, patience: number): void {
+  const earlier = [...underWay].filter(([, serving]) => serving.link === link);
+  links.get(link)?.check(patience, () => {
+    for (const [id, { answer }] of earlier) {
+      answer({ Err: { unconfirmed: 'the connections were dead' } });
+      cancel(id);
+    }
+  });
 }
 
 export function unlink(link: Id): void {

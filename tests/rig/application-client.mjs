@@ -5,6 +5,7 @@ import { createRequire } from 'node:module';
 
 const require = createRequire(import.meta.url);
 const { inBackground } = require('../../npm/dist/background.js');
+const { Link } = require('../../npm/dist/driver.js');
 const connections = require('../../npm/dist/connections.js');
 const { connect } = connections;
 
@@ -20,20 +21,16 @@ const CARELESS = {
 const clients = new Map();
 
 function clientFor(uri) {
-  if (!clients.has(uri)) {
-    const client = new (require('mongodb').MongoClient)(uri, CARELESS);
-    const db = client.db.bind(client);
-    unreferenced(client, 'connect').db = (name) => unreferenced(db(name), 'command');
-    clients.set(uri, client);
-  }
+  if (!clients.has(uri)) clients.set(uri, new (require('mongodb').MongoClient)(uri, CARELESS));
   return clients.get(uri);
 }
 
-/** Nobody closes these clients, so they must not keep a test's process alive. */
-function unreferenced(target, method) {
-  const original = target[method].bind(target);
-  target[method] = (...args) => inBackground(() => original(...args));
-  return target;
+// Nobody closes these clients, so their sockets must not keep a test's process alive.
+for (const method of ['serve', 'check']) {
+  const original = Link.prototype[method];
+  Link.prototype[method] = function (...args) {
+    return inBackground(() => original.apply(this, args));
+  };
 }
 
 connections.connect = (...args) =>
