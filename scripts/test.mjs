@@ -1,5 +1,5 @@
-// `npm test` runs every Rust test and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow
-// *.check.mjs instead, and `--installs` the *.install.mjs, which build the last commit from source.
+// `npm test` runs every Rust test and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow *.check.mjs instead,
+// `--long` the *.long.mjs, for which CI has no time, and `--installs` the *.install.mjs, which build the last commit from source.
 // The Node suite and the link faults run in each of three ways, or only in the one that `--way` names.
 // Further arguments pick the Node files whose paths contain one of them.
 
@@ -14,10 +14,15 @@ import { findMongod } from './mongod.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const { values, positionals } = parseArgs({
-  options: { checks: { type: 'boolean' }, installs: { type: 'boolean' }, way: { type: 'string' } },
+  options: {
+    checks: { type: 'boolean' },
+    long: { type: 'boolean' },
+    installs: { type: 'boolean' },
+    way: { type: 'string' },
+  },
   allowPositionals: true,
 });
-const slowKind = (values.installs && 'install') || (values.checks && 'check');
+const slowKind = (values.installs && 'install') || (values.long && 'long') || (values.checks && 'check');
 
 /**
  * @param {string} directory

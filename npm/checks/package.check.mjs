@@ -20,8 +20,9 @@ import {
   run,
   runExample,
   runForBothStreams,
-  suitePasses,
 } from './support.mjs';
+
+const RUNTIMES = ['native', 'wasm'];
 
 const binary = `npm/${await addonName()}`;
 // The debug build that is there: an optimized one takes minutes, and has its tests among the installs.
@@ -167,7 +168,9 @@ test('strict TypeScript accepts the types, and `await using` releases', async ()
 test('Jest, with several files in one process and with threads', async () => {
   cpSync(join(app, 'suite.spec.js'), join(app, 'second.spec.js'));
   for (const mode of [['--detectOpenHandles'], ['--workerThreads', '--maxWorkers=2', '--no-cache']]) {
-    const { numPassedTests, openHandles } = JSON.parse(await tool('jest', '--json', ...mode));
+    const { numPassedTests, openHandles } = JSON.parse(
+      await tool('jest', 'suite', 'second', '--json', ...mode),
+    );
     assert.deepEqual([numPassedTests, openHandles], [2, []]);
   }
 });
@@ -176,6 +179,31 @@ test('Vitest, with forks and with threads', async () => {
   for (const pool of ['forks', 'threads', 'vmThreads']) {
     const report = await tool('vitest', 'run', 'suite', '--globals', '--reporter=json', `--pool=${pool}`);
     assert.equal(JSON.parse(report).numPassedTests, 1);
+  }
+});
+
+test("the test store under Jest's and Vitest's fake timers, natively and in WebAssembly", async () => {
+  const runners = [
+    [
+      'jest',
+      '--json',
+      '--detectOpenHandles',
+      '--config={"fakeTimers":{"enableGlobally":true},"transform":{}}',
+    ],
+    ['vitest', 'run', '--globals', '--reporter=json'],
+  ];
+  for (const runtime of RUNTIMES) {
+    for (const [name, ...args] of runners) {
+      const command = [
+        'env',
+        `MONGO_LOCKED_RUNTIME=${runtime}`,
+        `node_modules/.bin/${name}`,
+        ...args,
+        'fake-timers',
+      ];
+      const { numPassedTests, openHandles = [] } = JSON.parse(await inApp(...command));
+      assert.deepEqual([numPassedTests, openHandles], [1, []]);
+    }
   }
 });
 
@@ -234,10 +262,9 @@ test('Bun', async () => {
   await works(join(app, 'node_modules/.bin/bun'), 'main.mjs');
 });
 
-test('a current Node passes the whole suite', async () => {
+test('a current Node, natively and in WebAssembly', async () => {
   const node = await fromCondaForge('nodejs', 'node');
-  await works(node, 'main.mjs');
-  await suitePasses(node);
+  for (const runtime of RUNTIMES) await works('env', `MONGO_LOCKED_RUNTIME=${runtime}`, node, 'main.mjs');
 });
 
 test('installing the dependencies of a checkout builds nothing', async () => {

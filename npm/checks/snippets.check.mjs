@@ -7,7 +7,15 @@ import { after, test } from 'node:test';
 import { standalone, temporaryDirectory } from '../../tests/rig/index.mjs';
 import { root, run } from './support.mjs';
 
-const RUN = ['README.md', 'docs/node.md', 'docs/leaders.md', 'docs/shutdown.md', 'docs/travel.md'];
+const RUN = [
+  'README.md',
+  'docs/node.md',
+  'docs/application.md',
+  'docs/testing.md',
+  'docs/leaders.md',
+  'docs/shutdown.md',
+  'docs/travel.md',
+];
 
 const pages = ['README.md', ...readdirSync(join(root, 'docs')).map((file) => `docs/${file}`)];
 const snippets = pages.filter((page) => page.endsWith('.md')).flatMap(snippetsOf);

@@ -3,7 +3,7 @@ import { execFile } from 'node:child_process';
 import { cpSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { temporaryDirectory } from '../../tests/rig/index.mjs';
+import { temporaryDirectory, WAYS } from '../../tests/rig/index.mjs';
 import { root } from '../test/support.mjs';
 
 export { root };
@@ -74,8 +74,8 @@ export async function exampleRuns(project, server) {
 }
 
 /** Runs the addon's tests with `node`, on the build that is in the checkout. */
-export async function suitePasses(node) {
-  const report = await run(root, [node, '--test', '--test-reporter=tap', ...suite]);
+export async function suitePasses(node, way = 'native') {
+  const report = await run(root, [node, '--test', '--test-reporter=tap', ...suite], WAYS[way]);
   assert.match(report, /^# pass [1-9]\d+\n# fail 0$/m);
 }
 

@@ -25,6 +25,18 @@ export const contenders = [
 export const ours = contenders.filter(({ kind }) => kind === 'ours');
 export const [oursInNode, oursInRust] = ours;
 
+export const overClient = {
+  label: "over the application's client (Node)",
+  kind: 'ours',
+  command: node('ours over a client'),
+};
+
+export const inWasm = {
+  label: 'in WebAssembly (Node)',
+  kind: 'ours',
+  command: (uri) => ['env', ['MONGO_LOCKED_RUNTIME=wasm', ...node('ours')(uri).flat()]],
+};
+
 /** The package again, in the worker of the load workloads. */
 export const underLoad = {
   ...oursInNode,

@@ -11,11 +11,13 @@ async function driver(uri) {
 }
 
 export const libraries = {
-  async ours(uri) {
+  async ours(source) {
     const { connect } = await importOurs();
-    const locks = await connect(uri);
+    const locks = await connect(source);
     return { acquire: (name, options) => locks.acquire(name, options), release: (lease) => lease.release() };
   },
+
+  'ours over a client': async (uri) => libraries.ours(await driver(uri)),
 
   async 'mongo-locks'(uri) {
     const { LockManager } = await import('mongo-locks');

@@ -28,7 +28,7 @@ export async function build() {
     const args = ['build', '--release', ...selection, '--features', `mongo-locked-bench/${feature}`];
     return runInstaller('cargo', args, { cwd: root });
   };
-  await runInstaller(process.execPath, [join(root, 'scripts/build.mjs')]);
+  await runInstaller(process.execPath, [join(root, 'scripts/build.mjs'), '--wasm']);
   // With the addon's packages selected, the driver has the addon's features and is not compiled again.
   await cargo(['mongo-locked-node', 'mongo-locked-cli'], 'ours');
   await cargo([], 'peer');

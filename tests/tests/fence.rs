@@ -274,3 +274,14 @@ async fn fenced_calls_can_be_spawned() {
     });
     assert_eq!(task.await.unwrap().unwrap(), Some(doc! { "_id": 1, "n": 1 }));
 }
+
+#[tokio::test]
+async fn a_fence_goes_by_the_name_with_its_prefix() {
+    let shop = Shop::open().await;
+    let prefixed = Locks::builder().uri(&shop.uri).prefix("app:").connect().await.unwrap();
+    let stale = prefixed.lock("x").ttl(Duration::from_hours(1)).acquire().await.unwrap();
+    assert!(shop.locks().await.revoke("app:x", Revoke::token(stale.token()).now()).await.unwrap());
+    shop.lease("app:x").await.fenced(&shop.items).update_one(one(), increment()).await.unwrap();
+    assert!(stale.fenced(&shop.items).update_one(one(), increment()).await.is_err());
+    assert_eq!(shop.n().await, 1);
+}

@@ -16,6 +16,7 @@ import { hot } from './hot.mjs';
 import { leaders } from './leaders.mjs';
 import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
 import { schedules } from './schedules.mjs';
+import { wasmStart, ways } from './ways.mjs';
 
 const alone = 'standalone';
 const set = 'replica set';
@@ -30,6 +31,8 @@ export const workloads = [
   handOff({ id: 'hand-off', topology: alone }),
   held,
   loading,
+  ways,
+  wasmStart,
   flatMemory,
   macro,
   stall,

@@ -10,6 +10,7 @@ pub mod operating;
 pub mod place;
 pub mod reentry;
 pub mod renewal;
+pub mod settings;
 pub mod ticks;
 pub mod travel;
 pub mod values;
@@ -102,6 +103,11 @@ macro_rules! contract {
             contract!($topology, closing:
                 calls_under_way_finish_within_the_grace
                 closing_ends_at_its_timeout_and_can_release
+            );
+            contract!($topology, settings:
+                a_prefix_is_stored_and_never_shown
+                defaults_fill_in_what_a_request_leaves_out
+                a_ping_succeeds_until_the_client_closes
             );
             contract!($topology, operating:
                 a_revoked_holder_is_told_and_keeps_others_out_until_it_lets_go

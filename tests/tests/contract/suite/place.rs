@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use mongo_locked::{Error, ErrorKind, Lease, LockInfo, LockRequest, Locks};
+use mongo_locked::{Builder, Error, ErrorKind, Lease, LockInfo, LockRequest, Locks};
 use mongo_locked_rig::Topology;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
@@ -26,6 +26,11 @@ impl Place {
     pub async fn new(topology: Topology) -> Self {
         let uri = topology.fresh_uri();
         Self { a: connect(&uri, "a").await, b: connect(&uri, "b").await, c: connect(&uri, "c").await, uri }
+    }
+
+    /// For a further client, with settings of its own.
+    pub fn builder(&self) -> Builder {
+        builder(&self.uri)
     }
 
     /// So many more clients.
@@ -60,8 +65,12 @@ impl Place {
     }
 }
 
+fn builder(uri: &str) -> Builder {
+    Locks::builder().uri(uri).timeout(SECOND * 30)
+}
+
 async fn connect(uri: &str, label: &str) -> Locks {
-    Locks::builder().uri(uri).holder(label).timeout(SECOND * 30).connect().await.unwrap()
+    builder(uri).holder(label).connect().await.unwrap()
 }
 
 /// Cases take turns on the cluster. A moving chunk stops writes, and under another case's load it does so for
