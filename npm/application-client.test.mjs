@@ -94,7 +94,7 @@ for (const [version, { MongoClient }] of Object.entries({ 'mongodb 6': mongodb6,
       for (const [source, options, expected] of [
         [clientOf(''), {}, 'mongo_locked'],
         [clientOf('test'), {}, 'test'],
-        [clientOf('').db(), {}, 'test'],
+        [clientOf('te%73t'), {}, 'test'],
         [clientOf('other').db(database), {}, database],
         [clientOf('other'), { database }, database],
       ]) {
@@ -111,8 +111,11 @@ for (const [version, { MongoClient }] of Object.entries({ 'mongodb 6': mongodb6,
       await rival.acquireLock('x', '1h', 'rival');
       const waiter = assert.rejects(locks.acquire('x'), { code: 'CLOSED' });
       await until(async () => (await rival.inspect('x')).waiters.length > 0);
+      const states = locks.watch('free')[Symbol.asyncIterator]();
+      await states.next();
+      const watcher = assert.rejects(states.next(), { code: 'CLOSED' });
       await client.close();
-      await waiter;
+      await Promise.all([waiter, watcher]);
       const calls = [
         locks.tryAcquire('x'),
         locks.once('x', { every: '1h' }, assert.fail),
@@ -199,15 +202,36 @@ for (const [version, { Mongoose }] of Object.entries({ 'Mongoose 8': mongoose8, 
       assert.equal(await locks.withLock('x', () => rival.tryAcquire('x')), null);
     });
 
+    test('a schedule and an election report a disconnect, and go on after it', async (t) => {
+      const { uri, closing } = await scene(t);
+      const mongoose = closing(await new Mongoose().connect(uri));
+      const locks = closing(await connect(mongoose, PATIENT));
+      const [errors, runs] = [new Set(), new Set()];
+      const onError =
+        (name) =>
+        ({ message }) =>
+          /closed its MongoClient/.test(message) && errors.add(name);
+      await mongoose.disconnect();
+      locks.schedule('job', { cron: '* * * * * *', onError: onError('job') }, () => runs.add('job'));
+      locks.elect('leader', { onError: onError('leader') }, () => runs.add('leader'));
+      await until(() => errors.size === 2);
+      await mongoose.connect(uri);
+      await until(() => runs.size === 2);
+    });
+
     test('a connection locks in its own database', async (t) => {
       const { link, database, rival, closing } = await scene(t);
       const unnamed = closing(new Mongoose().createConnection(link.uri('')));
       const named = closing(new Mongoose().createConnection(link.uri(''), { dbName: database }));
+      const inTest = closing(await connect(server.uri('test'), PATIENT));
+      const namedTest = closing(new Mongoose().createConnection(link.uri(''), { dbName: 'test' }));
       const inDefault = closing(await connect(server.uri(''), PATIENT));
       for (const [source, other] of [
         [unnamed, inDefault],
         [unnamed.useDb(database), rival],
         [named, rival],
+        [namedTest, inTest],
+        [unnamed.useDb('test'), inTest],
       ]) {
         const locks = closing(await connect(source, PATIENT));
         assert.equal(await locks.withLock(database, () => other.tryAcquire(database)), null);
@@ -225,4 +249,31 @@ test('a waiter on a replica set is woken through a change stream, which is close
   await blocker.release();
   assert.equal(await waiting, 'ran');
   await until(() => link.commands.some(({ name }) => name === 'killCursors'));
+});
+
+test("a Db that has only the driver's default name gives a warning, since its client would lock elsewhere", async (t) => {
+  const { link, closing } = await scene(t);
+  const client = closing(new mongodb7.MongoClient(link.uri('')));
+  const warnings = t.mock.method(process, 'emitWarning', () => {});
+  const about = () =>
+    warnings.mock.calls.filter(({ arguments: [message] }) => /"test".*mongo_locked/.test(message));
+  closing(await connect(client.db(), { ...PATIENT, database: 'test' }));
+  assert.equal(about().length, 0);
+  closing(await connect(client.db(), PATIENT));
+  assert.equal(about().length, 1);
+});
+
+test("however many clients wait, change streams take at most a fifth of the application's pool", async (t) => {
+  const { uri, link, rival, closing } = await scene(t);
+  const client = closing(new mongodb7.MongoClient(uri, { maxPoolSize: 5 }));
+  const blocker = await rival.acquire('x');
+  const tenants = Array.from({ length: 6 }, () => closing(createLocks(client, PATIENT)));
+  const waiting = Promise.all(tenants.map((locks) => locks.withLock('x', () => {})));
+  await until(async () => (await rival.inspect('x')).waiters.length === 6);
+  const cursors = () =>
+    link.commands.filter(({ name }) => name === 'getMore').map(({ body }) => String(body.getMore));
+  await until(() => cursors().length >= 3);
+  assert.equal(new Set(cursors()).size, 1);
+  await blocker.release();
+  await waiting;
 });

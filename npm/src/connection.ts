@@ -5,9 +5,10 @@ import * as read from './arguments.js';
 import { addClient, call, check, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
 import { Link } from './driver.js';
-import { sourceOf } from './driver-source.js';
+import { doubtAboutDatabase, sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
 import { links } from './links.js';
+import { warnOnce } from './telemetry.js';
 import type { CloseOptions, ConnectOptions, Locks } from './types.js';
 
 const LOCALHOST = 'mongodb://localhost:27017';
@@ -113,6 +114,8 @@ export class Connection {
     const [source, settings] = request;
     const uri = typeof source === 'string' ? source : null;
     const isInMemory = uri?.trim().startsWith('memory://');
+    const doubt = settings.database === undefined && doubtAboutDatabase(source);
+    if (doubt) warnOnce('unnamed database', doubt);
     addClient(id);
     if (uri === null || (runtime() === 'wasm' && !isInMemory)) links.set(id, new Link(sourceOf(source)));
     try {

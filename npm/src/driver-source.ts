@@ -44,15 +44,25 @@ function ofMongoose(connection: MongooseConnection): ClientSource {
   };
   const database = () => {
     const name = connection.db?.databaseName;
-    return name === client().options.dbName ? namedBy(client()) : name;
+    return name === UNNAMED && !connection.$dbName && !connection._parent ? namedBy(client()) : name;
   };
   return { client, database };
 }
 
 /** A URI without a database must lead to the same place through the application's client as it does by itself. */
 function namedBy({ options: { dbName }, s }: MongoClient): string | undefined {
-  const isInUri = /^[^/]*\/\/[^/]*\/test(\?|$)|[?&]dbName=test(&|$)/i.test(s?.url ?? '');
+  const isInUri = /^[^/]*\/\/[^/?]*\/[^?]|[?&]dbName=/i.test(s?.url ?? '');
   return dbName === UNNAMED && !isInUri ? undefined : dbName;
+}
+
+/** A warning for `client.db()` where the URI names no database, which cannot be told from `client.db('test')`. */
+export function doubtAboutDatabase(value: unknown): string | undefined {
+  const { databaseName, client } = Object(value) as Partial<Db>;
+  if (databaseName !== UNNAMED || !client || namedBy(client) !== undefined) return undefined;
+  return (
+    `this Db puts the locks in the database "${UNNAMED}", while its client and its URI would put them in ` +
+    '"mongo_locked", where they would not exclude these. Give the option `database` to say which you mean'
+  );
 }
 
 /** For WebAssembly, which has no driver of its own. As natively, the client does not keep Node alive. */

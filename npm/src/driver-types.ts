@@ -34,5 +34,8 @@ export interface Cursor {
 export interface MongooseConnection {
   /** There is none until it has connected. */
   readonly db?: Db;
+  /** Its database was named by the option `dbName`, or by `useDb`. */
+  readonly $dbName?: string;
+  readonly _parent?: object;
   getClient(): MongoClient | undefined;
 }

@@ -5,6 +5,7 @@
 // login. The refused copy has had no effect, so the core still knows of every copy that can land.
 
 import { inBackground } from './background.js';
+import { followChanges } from './driver-changes.js';
 import { Documents } from './driver-documents.js';
 import { CLOSED, DriverFault, faultOf, invalid } from './driver-faults.js';
 import { clearDeadSockets, GRACE_MS, sleep } from './driver-sockets.js';
@@ -23,9 +24,6 @@ const OPTIONS = {
   bsonRegExp: true,
   enableUtf8Validation: false,
 };
-
-/** A change stream keeps a connection to itself, which a smaller pool cannot spare. Its waiters poll instead. */
-const SMALLEST_POOL_FOR_A_STREAM = 5;
 
 export type Answer = (answer: { Ok: unknown } | { Err: Fault }) => void;
 
@@ -90,8 +88,12 @@ export class Link {
           cursor.close().catch(() => {});
         }
       }
-      case 'changes':
-        return await this.#follow(ask, signal, (event) => answer({ Ok: documents.fromDriver(event) }));
+      case 'changes': {
+        const run = (command: Document, extra: object) => this.#command(ask.database, command, extra);
+        const pipeline = ask.pipeline.map((stage) => documents.toDriver(stage));
+        const tell = (event: Document | null) => answer({ Ok: documents.fromDriver(event) });
+        return await followChanges({ ...ask, pipeline, client: this.#client(), run }, signal, tell);
+      }
       case 'close':
         return await this.close().then(() => null);
     }
@@ -104,35 +106,6 @@ export class Link {
       return { hosts: srvHost ?? hosts.join(','), database: this.#source?.database() };
     } catch (error) {
       throw error instanceof DriverFault ? error : new DriverFault(invalid(String(Object(error).message)));
-    }
-  }
-
-  /** By hand, since the driver's change stream does not say when it is open, and resumes by itself. */
-  async #follow(
-    { database, collection, pipeline, heartbeat }: Extract<Ask, { kind: 'changes' }>,
-    stop: AbortSignal,
-    tell: (event: Document | null) => void,
-  ): Promise<never> {
-    const { maxPoolSize } = this.#client().options;
-    if (maxPoolSize > 0 && maxPoolSize < SMALLEST_POOL_FOR_A_STREAM) throw new Error('the pool is too small');
-    const session = this.#client().startSession({ causalConsistency: false });
-    // A live socket answers within a heartbeat, and can then go back to the application's pool.
-    const abandon = new AbortController();
-    stop.addEventListener('abort', () => void sleep(heartbeat + GRACE_MS).then(() => abandon.abort()));
-    const run = (command: Document) => this.#command(database, command, { session, signal: abandon.signal });
-    try {
-      const stages = [{ $changeStream: {} }, ...pipeline.map((stage) => this.#documents.toDriver(stage))];
-      let cursor = Object((await run({ aggregate: collection, pipeline: stages, cursor: {} })).cursor);
-      tell(null);
-      while (!stop.aborted) {
-        const events: Document[] = cursor.firstBatch ?? cursor.nextBatch;
-        for (const event of events.length > 0 ? events : [null]) tell(event);
-        cursor = (await run({ getMore: cursor.id, collection, maxTimeMS: heartbeat })).cursor;
-      }
-      await run({ killCursors: collection, cursors: [cursor.id] });
-      throw stop.reason;
-    } finally {
-      await session.endSession();
     }
   }
 

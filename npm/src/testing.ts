@@ -27,7 +27,7 @@ export interface TestStore {
    * go unrenewed as the clock advances.
    */
   outage(on: boolean): void;
-  /** Takes a lock from its holders, as `revoke` with `now` would, and tells them at once. */
+  /** Takes a lock from its holders, as `revoke` with `now` would, and tells them at once. Give the name without any `prefix`. */
   lose(name: string): void;
 }
 

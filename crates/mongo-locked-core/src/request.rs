@@ -106,7 +106,7 @@ pub enum Response {
 
 /// What became of one write.
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
+#[allow(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Outcome {
     Written(Written),
     /// The record was not as the form or the change supposed, so the change was not applied.

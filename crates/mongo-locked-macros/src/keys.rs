@@ -153,7 +153,8 @@ fn name(input: ParseStream) -> Result<Expr> {
 fn key(input: ParseStream) -> Result<(Ident, &'static str)> {
     let span = input.span();
     let word = input.call(Ident::parse_any).ok();
-    let known = word.and_then(|word| KEYS.iter().find(|(key, _)| word == key).map(|entry| (word, entry)));
+    let entry = word.as_ref().and_then(|word| KEYS.iter().find(|(key, _)| word == key));
+    let known = word.zip(entry);
     let Some((word, (key, example))) = known else {
         let keys = KEYS.map(|(key, _)| format!("`{key}`")).join(", ");
         return Err(Error::new(span, format!("unknown key; the keys are {keys}")));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Action, Client};
+use crate::call::Event;
 use crate::claim::Attempt;
 use crate::context::Context;
 use crate::error::Error;
@@ -41,6 +42,14 @@ impl Client {
                     let record = records.remove(&name).unwrap_or_default();
                     self.update(&name, |lock, context| lock.on_read(attempt, record, context));
                 }
+            }
+            // A watcher has no renewals, and would wait for ever. It finds the refusal when it looks for itself.
+            (Kind::Read, Err(failure)) if !failure.error.is_transient() => {
+                let names = jobs
+                    .into_iter()
+                    .filter_map(|job| if let Job::Lock(name) = job { Some(name) } else { None });
+                let watched = names.filter(|name| self.listener.watched.contains(name));
+                self.context.events.extend(watched.map(Event::Changed));
             }
             // The waiters' renewals will find out what is wrong.
             (Kind::Read, _) => {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use mongo_locked_core::call::Shutdown;
-use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 use tokio::sync::{oneshot, watch};
 
 use super::Engine;
@@ -76,6 +76,12 @@ impl Engine {
 
     pub fn is_closed(&self) -> bool {
         *self.0.phase.borrow() >= Phase::Closed
+    }
+
+    /// Whether `error` says that this client has closed, and not that the application has closed the one under it.
+    pub fn is_own_closing(&self, error: &Error) -> bool {
+        let is_open = *self.0.phase.borrow() == Phase::Open && self.0.process.is_current();
+        error.kind() == ErrorKind::Closed && !is_open
     }
 
     pub async fn reaches(&self, wanted: Phase) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use mongo_locked_core::Backoff;
-use mongo_locked_core::error::{ErrorKind, Result};
+use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 
@@ -75,7 +75,7 @@ impl LockRequest {
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) for a bad name or option.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad name or option.
     pub fn elect(mut self) -> Result<Election> {
         self.options.terms(Ending::Elect, &self.locks)?;
         let name = self.locks.checked_name(&self.names)?;
@@ -165,17 +165,18 @@ impl Election {
         let (runner, state) = (&self.runner, &mut *self.shared.state.lock().await);
         state.rest_after_body(has_failed, runner.engine.now());
         while runner.unless_stopped(runner.engine.sleep_until(state.stand_at)).await.is_ok() {
-            match runner.unless_stopped(self.shared.request.clone().begin()).await.flatten() {
+            let turn = runner.unless_stopped(self.shared.request.clone().begin()).await.flatten();
+            match turn.map_err(|error| runner.setback(error)) {
                 Ok(turn) => {
                     (state.led_from, state.trouble) = (Some(runner.engine.now()), Trouble::default());
                     self.take_office(turn.lease());
                     return Ok(Some(turn));
                 }
-                Err(error) if error.kind() == ErrorKind::Closed => {
+                Err(None) => {
                     self.await_leave().await;
                     break;
                 }
-                Err(error) => {
+                Err(Some(error)) => {
                     let is_news;
                     (state.stand_at, is_news) = state.trouble.note(&error, runner.engine.now());
                     if is_news {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use mongo_locked_core::Backoff;
-use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::time::Moment;
 use tokio::sync::{Mutex, watch};
 
@@ -57,6 +57,15 @@ impl Runner {
             _ = is_stopped.wait_for(|is_stopped| *is_stopped) => Err(Error::closed()),
             () = self.engine.reaches(Phase::Draining) => Err(Error::closed()),
             result = work => Ok(result),
+        }
+    }
+
+    /// `None` if the error is the runner's end. The application may open its own client again, so that one's closing is an outage.
+    pub fn setback(&self, error: Error) -> Option<Error> {
+        match error.kind() {
+            ErrorKind::Closed if *self.is_stopped.borrow() || self.engine.is_own_closing(&error) => None,
+            ErrorKind::Closed => Some(Error::unavailable(error)),
+            _ => Some(error),
         }
     }
 

@@ -162,14 +162,14 @@ impl Schedule {
         } else {
             self.look(state).await.inspect(|_| state.trouble = Trouble::default())
         };
-        match step {
-            Err(error) if error.kind() == ErrorKind::Closed => Ok(Step::End),
-            Err(error) => {
+        match step.map_err(|error| runner.setback(error)) {
+            Err(None) => Ok(Step::End),
+            Err(Some(error)) => {
                 let is_news;
                 (state.look_at, is_news) = state.trouble.note(&error, runner.engine.now());
                 if is_news { Err(error) } else { Ok(Step::Again) }
             }
-            step => step,
+            Ok(step) => Ok(step),
         }
     }
 

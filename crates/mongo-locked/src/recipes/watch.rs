@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use mongo_locked_core::error::{ErrorKind, Result};
+use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 
@@ -90,7 +90,7 @@ impl Watcher {
             match self.look().await {
                 Ok(lock) if lock.holders.iter().map(identity).eq(shown.iter().map(identity)) => {}
                 Ok(lock) => return Ok(Some(lock)),
-                Err(error) if error.kind() == ErrorKind::Closed => return Ok(None),
+                Err(error) if self.engine.is_own_closing(&error) => return Ok(None),
                 Err(error) if !error.is_transient() => return Err(error),
                 Err(error) => {
                     let is_news;

@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use self::server::Server;
 use self::world::World;
-use crate::runtime::clock;
 use crate::sync::Locking;
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -20,25 +20,29 @@ impl Prefixed {
         if prefix.is_empty() { inner } else { Arc::new(Self { prefix: prefix.clone(), inner }) }
     }
 
-    fn put_on(&self, name: &mut Name) {
-        *name = [&*self.prefix, name].concat().into();
+    fn put_on<'a>(&self, names: impl IntoIterator<Item = &'a mut Name>) {
+        for name in names {
+            *name = [&*self.prefix, name].concat().into();
+        }
     }
 
-    fn take_off(&self, name: &mut Name) {
-        if let Some(rest) = name.strip_prefix(&*self.prefix) {
-            *name = rest.into();
+    fn take_off<'a>(&self, names: impl IntoIterator<Item = &'a mut Name>) {
+        for name in names {
+            if let Some(rest) = name.strip_prefix(&*self.prefix) {
+                *name = rest.into();
+            }
         }
     }
 
     fn outgoing(&self, mut request: Request) -> Request {
         let prefixed = |name: &String| [&*self.prefix, name].concat();
         match &mut request {
-            Request::Write(_, writes) => writes.iter_mut().for_each(|write| self.put_on(&mut write.name)),
+            Request::Write(_, writes) => self.put_on(writes.iter_mut().map(|write| &mut write.name)),
             Request::Read(names) | Request::Inspect(names) | Request::InspectWith(_, names) => {
-                names.iter_mut().for_each(|name| self.put_on(name));
+                self.put_on(names);
             }
-            Request::Save(saves) => saves.iter_mut().for_each(|(name, _)| self.put_on(name)),
-            Request::Ticket(name, _) => self.put_on(name),
+            Request::Save(saves) => self.put_on(saves.iter_mut().map(|(name, _)| name)),
+            Request::Ticket(name, _) => self.put_on([name]),
             Request::Scan((start, end), _) => {
                 *start = match start.as_ref().map(prefixed) {
                     Bound::Unbounded => Bound::Excluded(self.prefix.to_string()),
@@ -58,9 +62,9 @@ impl Prefixed {
 
     fn incoming(&self, mut response: Response) -> Response {
         match &mut response {
-            Response::Read(records) => records.iter_mut().for_each(|(name, _)| self.take_off(name)),
+            Response::Read(records) => self.take_off(records.iter_mut().map(|(name, _)| name)),
             Response::Snapshots(snapshots) => {
-                snapshots.iter_mut().for_each(|snapshot| self.take_off(&mut snapshot.name));
+                self.take_off(snapshots.iter_mut().map(|snapshot| &mut snapshot.name));
             }
             Response::Written(_) | Response::Saved(_) | Response::Probed | Response::Ticket(_) => {}
         }
@@ -78,10 +82,10 @@ impl Transport for Prefixed {
     }
 
     fn listen(self: Arc<Self>, client: &str, mut watched: Vec<Name>) -> BoxStream<'static, Notice> {
-        watched.iter_mut().for_each(|name| self.put_on(name));
+        self.put_on(&mut watched);
         let notices = self.inner.clone().listen(client, watched).map(move |mut notice| {
             if let Notice::Wake(name, _) = &mut notice {
-                self.take_off(name);
+                self.take_off([name]);
             }
             notice
         });

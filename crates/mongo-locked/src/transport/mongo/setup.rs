@@ -74,6 +74,7 @@ impl Mongo {
     /// Reaches the server and learns what it is. Changes nothing.
     pub async fn connect(settings: Settings) -> Result<Self> {
         let Settings { route, database, collection, timeout, create_indexes, tls_implied_by, .. } = settings;
+        #[allow(clippy::infallible_destructuring_match, reason = "WebAssembly has only one route")]
         let driver: Arc<dyn Driver> = match route {
             #[cfg(not(target_family = "wasm"))]
             Route::Rust(options) => Arc::new(options.start(timeout)?),
@@ -90,7 +91,7 @@ impl Mongo {
             Some(round_trip) => round_trip,
             None => time_round_trip(&locks).await?,
         };
-        Ok(Self { round_trip, locks, hello, create_indexes })
+        Ok(Self { locks, round_trip, hello, create_indexes })
     }
 
     /// Runs a command of connect's or the doctor's.

@@ -277,7 +277,7 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
     runtime.block_on(async {
         // Inserts begin after a run of fresh names, once the machine is calm enough for a tight clock sample.
         for _ in 0..2000 {
-            let (name, before) = (new_name(), store.server_time().await.unwrap());
+            let (name, before) = (new_name(), store.locks.server_time().await.unwrap());
             write(&store, Form::Join, std::slice::from_ref(&name), &change).await;
             let (record, mut model) = (stored(&store, &name).await.unwrap(), LockRecord::default());
             change.apply(&mut model, record.written_at);
