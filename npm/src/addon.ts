@@ -5,7 +5,6 @@ import { LockError } from './error.js';
 import { loadNative, type Native } from './native.js';
 import { warn } from './telemetry.js';
 import type { Runtime } from './types.js';
-import { loadWasm } from './wasm.js';
 
 const RUNTIMES = ['native', 'wasm'] as const;
 
@@ -29,6 +28,11 @@ export function loadAddon(): Addon {
 export function runtime(): Runtime {
   loaded ??= choose();
   return loaded.runtime;
+}
+
+function loadWasm(): Addon {
+  const wasm: typeof import('./wasm.js') = require('./wasm.js');
+  return wasm.loadWasm();
 }
 
 function choose(): { addon: Addon; runtime: Runtime } {

@@ -4,7 +4,7 @@ import { runtime } from './addon.js';
 import * as read from './arguments.js';
 import { addClient, call, check, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
-import { Link } from './driver.js';
+import type { Link } from './driver.js';
 import { doubtAboutDatabase, sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
 import { links } from './links.js';
@@ -117,7 +117,7 @@ export class Connection {
     const doubt = settings.database === undefined && doubtAboutDatabase(source);
     if (doubt) warnOnce('unnamed database', doubt);
     addClient(id);
-    if (uri === null || (runtime() === 'wasm' && !isInMemory)) links.set(id, new Link(sourceOf(source)));
+    if (uri === null || (runtime() === 'wasm' && !isInMemory)) links.set(id, newLink(source));
     try {
       this.place = await call('connect', [uri, settings, links.has(id)], id);
     } catch (error) {
@@ -133,6 +133,12 @@ export class Connection {
     if (this.#kept || isInMemory) this.keep();
     return client;
   }
+}
+
+/** Loaded on demand, so that an import costs little. */
+function newLink(source: string | object): Link {
+  const driver: { Link: typeof Link } = require('./driver.js');
+  return new driver.Link(sourceOf(source));
 }
 
 // Read here and not in the core, since a Worker and a Jest test each have a `process.env` of their own.

@@ -22,14 +22,18 @@ let lastClosed: Locks | undefined;
 let closing = new AbortController();
 
 /**
+ * Connects over the application's own `MongoClient`, `Db` or Mongoose, and checks that the server and the collection will
+ * do. The first connection is the default, which the package's other functions use. If it fails, they try it again.
+ */
+export function connect(source: Source | undefined, options?: ConnectOptions): Promise<Locks>;
+/**
  * Connects, and checks that the server and the collection will do. The first connection is the default,
  * which the package's other functions use. If it fails, they try it again.
  *
- * @param source A MongoDB connection string, `memory://` for a store in this process, or the application's own client.
- * By default it is the URI in `MONGO_LOCKED_URI`. Only a call with no arguments at all falls back to
- * `mongodb://localhost:27017`.
+ * @param uri A MongoDB connection string, or `memory://` for a store in this process. By default it is the one
+ * in `MONGO_LOCKED_URI`. Only a call with no arguments at all falls back to `mongodb://localhost:27017`.
  */
-export function connect(source?: Source, options?: ConnectOptions): Promise<Locks>;
+export function connect(uri?: string, options?: ConnectOptions): Promise<Locks>;
 export async function connect(...args: unknown[]): Promise<Locks> {
   const [asked, earlier] = [new Connection(args, forget), failed];
   // Whoever connects again after a failure gets the same client as the named exports, or puts another in its place.

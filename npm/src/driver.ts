@@ -32,6 +32,8 @@ export class Link {
   #source: ClientSource | undefined;
   readonly #documents = new Documents();
   #isChecking = false;
+  /** Making a `Db` takes a tenth of the driver's time for a command. */
+  #last: Db | undefined;
 
   /** Without a `source`, the addon supplies a URI. */
   constructor(source: ClientSource | undefined) {
@@ -118,7 +120,8 @@ export class Link {
     const client = this.#client();
     // The client's own timeout would replace the deadline that the core has put in the command.
     const timeout = client.options.timeoutMS === undefined ? undefined : { timeoutMS: 0 };
-    return [client.db(name), { ...OPTIONS, ...timeout, ...extra }];
+    if (this.#last?.client !== client || this.#last.databaseName !== name) this.#last = client.db(name);
+    return [this.#last, { ...OPTIONS, ...timeout, ...extra }];
   }
 
   #client(): MongoClient {

@@ -3,7 +3,7 @@
 import * as os from 'node:os';
 import * as timers from 'node:timers';
 
-// Taken now, so that a test's fake timers do not stop the renewals.
+// Taken now, so that fake timers which a test installs later do not stop the renewals.
 const { setTimeout, clearTimeout } = timers;
 
 /** The machine's timers stand still during suspend, and take no more than 2³¹ ms. */

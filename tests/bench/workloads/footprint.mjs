@@ -13,6 +13,7 @@ export const loading = {
   id: 'import',
   topology: 'standalone',
   title: 'Importing the package and connecting',
+  contenders: [oursInNode],
 
   async compare(stage, pace) {
     const rows = await takeTurns([oursInNode], pace.rounds(9), async () => {

@@ -13,6 +13,9 @@ import { race } from './shared.mjs';
 
 const contenders = [{ ...oursInNode, kind: 'floor' }, { ...overClient, kind: 'floor' }, inWasm];
 
+/** Node takes thousands of cycles to compile the driver and the module. */
+const WARM_UP = 15_000;
+
 export const ways = {
   id: 'ways',
   topology: 'standalone',
@@ -20,8 +23,8 @@ export const ways = {
   contenders,
 
   async compare(stage, pace) {
-    const rows = await race(stage, contenders, { rounds: pace.rounds(9) }, async ([remote], { isWarmUp }) => {
-      const extent = { callers: 1, ms: pace.size(isWarmUp ? 3000 : 400) };
+    const rows = await race(stage, contenders, { rounds: pace.rounds(21) }, async ([remote], { isWarmUp }) => {
+      const extent = { callers: 1, ms: pace.size(isWarmUp ? WARM_UP : 400) };
       const { count, ms } = await remote.call('cycles', { name: freshName(), extent });
       return { value: (1000 * count) / ms };
     });
