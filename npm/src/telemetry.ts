@@ -1,10 +1,22 @@
 // Events and spans on `diagnostics_channel`, each in the async context of the caller that it is about.
 
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncResource } from 'node:async_hooks';
 import { type Channel, channel, tracingChannel } from 'node:diagnostics_channel';
 import { type Event, type Id, toError } from './protocol.js';
 
 type Context = <T>(work: () => T) => T;
+
+class Snapshot extends AsyncResource {
+  /** Jest reports any other resource, such as that of `AsyncLocalStorage.snapshot`, as a handle that was left open. */
+  hasRef(): boolean {
+    return false;
+  }
+}
+
+function presentContext(): Context {
+  const snapshot = new Snapshot('MongoLockedContext');
+  return (work) => snapshot.runInAsyncScope(work);
+}
 
 const fromAddon = new Map<string, Channel>(
   ['acquired', 'busy', 'released', 'lost', 'renewalFailed'].map((name) => [
@@ -18,7 +30,7 @@ export const traceWait: Trace = tracer('mongo-locked:wait');
 export const traceBody: Trace = tracer('mongo-locked:body');
 
 /** For what belongs to no caller. It would otherwise run in the context of whoever connected first. */
-export const inNeutralContext: Context = AsyncLocalStorage.snapshot();
+export const inNeutralContext: Context = presentContext();
 
 /** Kept only while somebody subscribes. */
 const ofCalls = new Map<Id, Context>();
@@ -31,7 +43,7 @@ export function isObserved(): boolean {
 }
 
 export function rememberCaller(call: Id): void {
-  ofCalls.set(call, AsyncLocalStorage.snapshot());
+  ofCalls.set(call, presentContext());
 }
 
 export function forgetCaller(call: Id): void {
@@ -45,7 +57,7 @@ export function rememberHolder(
 ): () => void {
   // A lease that is shared through `reentrant` stays with its first holder.
   const keys = leases.map(([lock, token]) => keyOf(client, lock, token)).filter((key) => !ofLeases.has(key));
-  for (const key of keys) ofLeases.set(key, AsyncLocalStorage.snapshot());
+  for (const key of keys) ofLeases.set(key, presentContext());
   return () => {
     for (const key of keys.splice(0)) ofLeases.delete(key);
   };

@@ -3,7 +3,7 @@
 const preload = new URL('application-client.mjs', import.meta.url).href;
 
 export const WAYS = {
-  native: { MONGO_LOCKED_TEST_WAY: 'native', MONGO_LOCKED_RUNTIME: 'native', NODE_OPTIONS: '' },
+  native: { MONGO_LOCKED_TEST_WAY: 'native', MONGO_LOCKED_RUNTIME: '', NODE_OPTIONS: '' },
   client: {
     MONGO_LOCKED_TEST_WAY: 'client',
     MONGO_LOCKED_RUNTIME: 'native',

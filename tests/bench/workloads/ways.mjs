@@ -23,11 +23,16 @@ export const ways = {
   contenders,
 
   async compare(stage, pace) {
-    const rows = await race(stage, contenders, { rounds: pace.rounds(21) }, async ([remote], { isWarmUp }) => {
-      const extent = { callers: 1, ms: pace.size(isWarmUp ? WARM_UP : 400) };
-      const { count, ms } = await remote.call('cycles', { name: freshName(), extent });
-      return { value: (1000 * count) / ms };
-    });
+    const rows = await race(
+      stage,
+      contenders,
+      { rounds: pace.rounds(21) },
+      async ([remote], { isWarmUp }) => {
+        const extent = { callers: 1, ms: pace.size(isWarmUp ? WARM_UP : 400) };
+        const { count, ms } = await remote.call('cycles', { name: freshName(), extent });
+        return { value: (1000 * count) / ms };
+      },
+    );
     const ratio = ({ value }) => value / rows[0].value;
     return {
       unit: 'cycles/s',
