@@ -58,7 +58,7 @@ export function drawTimeline({ from, to, holds, faults }, { title, targets, orig
     `<rect width="${WIDTH}" height="${bottom + 28}" fill="#fff"/>`,
     text(LEFT, 22, title, 'font-size="15" font-weight="bold"'),
     ...legend,
-    text(LEFT + 280, 46, '× the lease was lost, or its holder killed'),
+    text(LEFT + (Object.keys(COLORS).length + 1) * 70, 46, '× the lease was lost, or its holder killed'),
     ...[...seconds, ...outages, ...lockRows, ...faultRows].filter(Boolean),
     '</svg>\n',
   ].join('\n');
