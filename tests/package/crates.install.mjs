@@ -38,6 +38,9 @@ edition = "2021"
 
 [dependencies]
 locking = { package = "mongo-locked", git = "${pathToFileURL(clone)}", branch = "main" }
+
+[dev-dependencies]
+locking = { package = "mongo-locked", git = "${pathToFileURL(clone)}", branch = "main", features = ["testing"] }
 `;
 
 const PROGRAM = `
@@ -52,7 +55,24 @@ fn capture(id: u32, verb: RefCell<&str>) -> locking::Result<String> {
     Ok([*verb.borrow(), lease.name(), &holders.len().to_string()].join(" "))
 }
 
+#[locking::mongo_locked(["audit", "day:{day}"], crate = locking)]
+fn audit(day: u32, runs: &mut u32) {
+    *runs += day;
+}
+
+#[test]
+fn an_audit_is_skipped_during_an_outage() {
+    let (store, mut runs) = (locking::testing::TestStore::new(), 0);
+    locking::Locks::connect_blocking(store.uri()).unwrap().scope_blocking(|| {
+        audit(1, &mut runs);
+        store.outage(true);
+        audit(2, &mut runs);
+    });
+    assert_eq!(runs, 1);
+}
+
 fn main() {
+    audit(1, &mut 0);
     match capture(42, RefCell::new("captured")) {
         Ok(receipt) => print!("{receipt}"),
         Err(error) => print!("{}", error.kind().code()),
@@ -67,6 +87,7 @@ test('a crate that depends on a git URL runs a locked function', async (t) => {
   writeFileSync(join(crate, 'src/main.rs'), PROGRAM);
   copyFileSync(join(clone, 'Cargo.lock'), join(crate, 'Cargo.lock'));
   run('cargo', ['build'], crate);
+  assert.match(run('cargo', ['test'], crate), /1 passed/);
 
   const server = await standalone();
   t.after(() => server.stop());

@@ -24,7 +24,9 @@ pages! {
     readme: "README.md",
     jobs: "docs/jobs.md",
     leaders: "docs/leaders.md",
+    attribute: "docs/macro.md",
     rust: "docs/rust.md",
     shutdown: "docs/shutdown.md",
+    testing: "docs/testing-rust.md",
     travel: "docs/travel.md",
 }

@@ -1,7 +1,8 @@
 //! Compares the public Rust surface with `tests/surface/rust.txt`, so that a change to it shows in a diff.
 //! `UPDATE_SURFACE=1` rewrites the listing.
 //!
-//! Rustdoc's JSON needs nightly, so this reads the source: the crate exports only through `pub use` in `lib.rs`.
+//! Rustdoc's JSON needs nightly, so this reads the source: the crate exports only through `pub use` in `lib.rs`, and
+//! `testing::TestStore`.
 
 #![cfg(test)]
 
@@ -34,16 +35,19 @@ fn items() -> String {
             Item::Use(item) if is_public(&item.vis, &item.attrs) => {
                 collect(&item.tree, &source, &mut exports);
             }
-            Item::Mod(item) => {
-                assert!(!is_public(&item.vis, &item.attrs), "cannot list the module {}", item.ident);
+            Item::Mod(item) if is_public(&item.vis, &item.attrs) => {
+                assert_eq!(item.ident, "testing", "cannot list another module");
+                exports.insert("TestStore".to_owned(), source.join("testing.rs"));
             }
+            Item::Mod(_) => {}
             _ => panic!("lib.rs should have only modules and re-exports"),
         }
     }
     // The other layers have private types with the same names, and add no methods to the public ones.
     let mut files = sources(&source.join("api"));
-    // The macro's probes are hidden, though they implement traits for `Result`.
-    files.retain(|file| !file.ends_with("attribute/probes.rs"));
+    // What the macro expands to is hidden, though it implements traits for `Result` and `Lease`.
+    let hidden = ["attribute.rs", "attribute/escape.rs", "attribute/probes.rs"];
+    files.retain(|file| !hidden.iter().any(|name| file.ends_with(name)));
     files.extend(exports.values().filter(|file| !file.starts_with(source.join("api"))).cloned());
     // By name, so that moving a file does not reorder the listing.
     files.sort_by_key(|file| (file.file_name().map(ToOwned::to_owned), file.clone()));

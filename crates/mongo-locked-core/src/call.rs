@@ -1,5 +1,6 @@
 //! What callers ask of a [`Client`](crate::Client), and what it tells them.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,11 @@ pub struct Terms {
     /// The caller wants no lease if the lock has such a mark.
     pub yields_to: Option<Yield>,
     pub kind: LeaseKind,
+    pub origin: Option<Origin>,
 }
+
+/// Where a call was made, such as a tracing span. The client only hands it back with the reports about that call.
+pub type Origin = Arc<dyn Any + Send + Sync>;
 
 /// What becomes of a lease once it is granted.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -151,7 +156,7 @@ pub enum Event {
     Answer {
         call: CallId,
         answer: Result<Answer>,
-        report: Option<Report>,
+        report: Option<Traced>,
     },
     /// The holder of this claim may trust its lease for longer.
     Renewed(CallId, Deadline),
@@ -161,7 +166,14 @@ pub enum Event {
     Closing(CallId),
     /// The holders of this [watched](crate::Client::watch) lock may have changed.
     Changed(Name),
-    Report(Report),
+    Report(Traced),
+}
+
+/// A report, and the origin of the call that it is about.
+#[derive(Debug)]
+pub struct Traced {
+    pub report: Report,
+    pub origin: Option<Origin>,
 }
 
 /// Something that happened to a lock, for telemetry.

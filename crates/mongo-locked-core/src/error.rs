@@ -1,6 +1,6 @@
 //! The one error type, and the reasons for which a lease can be lost.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// A `Result` whose error is [`Error`] unless you name another.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +35,7 @@ struct Details {
     lock: Option<String>,
     holder: Option<String>,
     reason: Option<LossReason>,
+    is_done: bool,
     is_lasting: bool,
 }
 
@@ -109,6 +110,13 @@ impl Error {
         self.0.reason
     }
 
+    /// Whether a [`Busy`](ErrorKind::Busy) means that the job is done already, and not that it is running elsewhere.
+    /// Only a `#[mongo_locked]` function with `cron`, `every` or `remember` fails in this way.
+    #[must_use]
+    pub fn is_done(&self) -> bool {
+        self.0.is_done
+    }
+
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
@@ -117,6 +125,7 @@ impl Error {
             lock: None,
             holder: None,
             reason: None,
+            is_done: false,
             is_lasting: false,
         }))
     }
@@ -151,6 +160,13 @@ impl Error {
         let message = holder.map_or_else(|| "busy".to_owned(), |holder| format!("held by {holder:?}"));
         let mut error = Self::new(ErrorKind::Busy, message).about(lock);
         error.0.holder = holder.map(str::to_owned);
+        error
+    }
+
+    #[doc(hidden)]
+    pub fn done(lock: &str) -> Self {
+        let mut error = Self::new(ErrorKind::Busy, "the job has already run for this tick").about(lock);
+        error.0.is_done = true;
         error
     }
 
@@ -195,6 +211,30 @@ impl Error {
     pub fn noting(mut self, note: impl fmt::Display) -> Self {
         self.0.message = format!("{}; {note}", self.0.message);
         self
+    }
+}
+
+/// [`io::Error::get_ref`] gives the lock error back. `Busy` has the kind [`ResourceBusy`](io::ErrorKind::ResourceBusy).
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Busy => io::ErrorKind::ResourceBusy,
+            ErrorKind::Unavailable => io::ErrorKind::TimedOut,
+            ErrorKind::Unauthorized => io::ErrorKind::PermissionDenied,
+            ErrorKind::InvalidArgument | ErrorKind::NotConfigured => io::ErrorKind::InvalidInput,
+            ErrorKind::Incompatible => io::ErrorKind::Unsupported,
+            ErrorKind::Reentered => io::ErrorKind::Deadlock,
+            ErrorKind::Lost | ErrorKind::Closed => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// The driver's error has the kind `Io`, around the same [`io::Error`]. As `Custom` it would show no message.
+#[cfg(feature = "mongodb")]
+impl From<Error> for mongodb::error::Error {
+    fn from(error: Error) -> Self {
+        io::Error::from(error).into()
     }
 }
 

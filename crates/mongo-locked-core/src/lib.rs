@@ -31,7 +31,10 @@ mod testing;
 pub mod ticket_store;
 pub mod wire;
 
+#[cfg(not(feature = "mongodb"))]
 pub use bson;
+#[cfg(feature = "mongodb")]
+pub use mongodb::bson;
 
 pub use self::client::{Action, Client};
 pub use self::context::Config;

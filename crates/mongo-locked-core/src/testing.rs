@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::call::{
-    Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms,
+    Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms, Traced,
 };
 use crate::error::Error;
 use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Written};
@@ -42,6 +42,7 @@ pub fn trying() -> Terms {
         weight: 1,
         holder: "holder".into(),
         yields_to: None,
+        origin: None,
         kind: LeaseKind::Body,
     }
 }
@@ -338,7 +339,7 @@ impl Rig {
     pub fn path(&self, wanted: CallId) -> String {
         let mut states = Vec::new();
         for event in &self.events {
-            if let Event::Report(Report::Transition { claim, from, to, .. }) = event
+            if let Event::Report(Traced { report: Report::Transition { claim, from, to, .. }, .. }) = event
                 && *claim == wanted
             {
                 states.extend(states.is_empty().then_some(*from).into_iter().chain([*to]));

@@ -3,11 +3,12 @@
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt};
+use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt, Type};
 
-use crate::function::{Function, Shape, async_block, future_output};
+use crate::escape;
+use crate::function::{Function, Shape, async_block, future_output, stacked_attribute};
 use crate::keys::Keys;
-use crate::name;
+use crate::name::WRITE_A_LIST;
 use crate::parameters::Parameters;
 
 pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<TokenStream> {
@@ -16,8 +17,18 @@ pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<Tok
         Shape::AsyncBlock => expansion.around_async_block(&mut item)?,
         Shape::Sync | Shape::Async => expansion.around_body(&mut item)?,
     };
-    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
+    let warning = stacked_attribute(&item).map(warn_of_stacking);
+    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#warning #statements)), None)];
     Ok(item.into_token_stream())
+}
+
+/// A deprecated item is the only way for a macro to warn on stable Rust.
+fn warn_of_stacking(attribute: &Ident) -> TokenStream {
+    let note = format!(
+        "stacked attributes deadlock if another call takes the locks in the other order; {WRITE_A_LIST}"
+    );
+    let name = Ident::new("STACKED_LOCKS", attribute.span());
+    quote!({ #[deprecated(note = #note)] const #name: u8 = 0; let _ = #name; })
 }
 
 struct Expansion<'a> {
@@ -27,6 +38,8 @@ struct Expansion<'a> {
     private: TokenStream,
     /// Where errors about the return type belong.
     output: Span,
+    /// The types in which to look for work that escapes the lock.
+    parts: Vec<Type>,
     /// Variables that the user's code cannot see.
     call: Ident,
     returns: Ident,
@@ -34,9 +47,9 @@ struct Expansion<'a> {
 
 impl<'a> Expansion<'a> {
     fn new(keys: &'a Keys, item: &ItemFn, shape: Shape) -> Self {
-        let output = match &item.sig.output {
-            ReturnType::Default => item.sig.ident.span(),
-            ReturnType::Type(_, output) => output.span(),
+        let (output, parts) = match &item.sig.output {
+            ReturnType::Default => (item.sig.ident.span(), Vec::new()),
+            ReturnType::Type(_, output) => (output.span(), escape::parts(output, shape, &item.sig.generics)),
         };
         let krate = &keys.krate;
         Self {
@@ -44,6 +57,7 @@ impl<'a> Expansion<'a> {
             shape,
             private: quote!(#krate::__private),
             output: Span::mixed_site().located_at(output),
+            parts,
             call: Ident::new("__call", Span::mixed_site()),
             returns: Ident::new("__returns", Span::mixed_site()),
         }
@@ -105,15 +119,16 @@ impl<'a> Expansion<'a> {
 
     /// A statement of its own, so that no temporary of a key lives across an `await`.
     fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
-        let Self { private, call, keys: Keys { name, fields, job, locks, lease, cancel, krate, .. }, .. } =
-            self;
+        let Self {
+            private, call, keys: Keys { names, fields, job, locks, lease, cancel, krate, .. }, ..
+        } = self;
         if let Some(lease) = lease.as_ref().filter(|lease| variables.contains(lease)) {
             return Err(Error::new(
                 lease.span(),
                 format!("`{lease}` is a parameter; give the lease another name"),
             ));
         }
-        let name = name::expand(name, variables)?;
+        let names = names.expand(variables, private)?;
         let locks = locks.iter().map(|locks| {
             let locks = quote_spanned!(Span::call_site().located_at(locks.span())=> &(#locks));
             quote!(<#krate::Locks as ::core::clone::Clone>::clone(#locks))
@@ -123,7 +138,7 @@ impl<'a> Expansion<'a> {
             let #call = {
                 #lend
                 #private::Call {
-                    name: #name,
+                    names: #names,
                     #(locks: ::core::option::Option::Some(#locks),)*
                     #(#fields,)*
                     job: #private::JobOptions { #(#job,)* ..::core::default::Default::default() },
@@ -137,7 +152,8 @@ impl<'a> Expansion<'a> {
     fn run(&self, body: &TokenStream) -> TokenStream {
         let Self { private, call, returns, .. } = self;
         let lease = self.keys.lease.as_ref().map_or_else(|| quote!(_), ToTokens::to_token_stream);
-        let body = quote!(#private::Call::body(move |#lease| #body));
+        let wrapper = if self.keys.names.is_list { quote!(body_of_list) } else { quote!(body) };
+        let body = quote!(#private::Call::#wrapper(move |#lease| #body));
         let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
         let (failure, luggage) = (probe(quote!(failure)), probe(quote!(luggage)));
         let run = if self.shape == Shape::Sync {
@@ -146,13 +162,23 @@ impl<'a> Expansion<'a> {
             quote!(#call.run(#returns, #body, #failure, #luggage).await)
         };
         let (value, error) = (Ident::new("__value", Span::mixed_site()), Ident::new("__error", self.output));
-        let fallback = self.fallback(&error);
+        let (warning, fallback) = (self.warn_of_escape(), self.fallback(&error));
         quote! {
             match #run {
                 ::core::result::Result::Ok(#value) => #value,
-                ::core::result::Result::Err(#error) => { #fallback }
+                ::core::result::Result::Err(#error) => { #warning #fallback }
             }
         }
+    }
+
+    fn warn_of_escape(&self) -> Option<TokenStream> {
+        let Self { private, returns, parts, .. } = self;
+        (!self.keys.allows_escape && !parts.is_empty()).then(|| {
+            let timing = quote!({ use #private::probes::*; (&&#returns).timing() });
+            let search = escape::search(parts, &timing, &quote!(#private::escape));
+            let verdict = Ident::new("work_after_release", self.output);
+            quote!(if false { (#search).#verdict(); })
+        })
     }
 
     /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.

@@ -1,6 +1,6 @@
 //! The function under the attribute: which shape it has, and whether it can be locked.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
     Error, Expr, ExprAsync, GenericArgument, ItemFn, PathArguments, PathSegment, Result, ReturnType, Stmt,
@@ -46,22 +46,15 @@ impl Function {
         if let Some(word) = signature.constness {
             return Err(Error::new(word.span, "a lock cannot be taken at compile time; remove `const`"));
         }
-        match &signature.output {
-            ReturnType::Default if keys.or_else.is_none() => {
-                return Err(Error::new(
-                    signature.ident.span(),
-                    "this function cannot return a lock error; return `Result<(), mongo_locked::Error>`, \
-                     or add `or_else = |error| ...`",
-                ));
-            }
-            ReturnType::Type(_, output) if self.shape != Shape::AsyncBlock && future(output).is_some() => {
-                return Err(Error::new_spanned(
-                    output,
-                    "this future would run after the lock is released; make this an `async fn` that awaits it, \
-                     or make the whole body one `async` block",
-                ));
-            }
-            _ => {}
+        if let ReturnType::Type(_, output) = &signature.output
+            && self.shape != Shape::AsyncBlock
+            && future(output).is_some()
+        {
+            return Err(Error::new_spanned(
+                output,
+                "this future would run after the lock is released; make this an `async fn` that awaits it, \
+                 or make the whole body one `async` block",
+            ));
         }
         match &keys.cancel {
             Some(cancel) if self.shape == Shape::Sync => Err(Error::new(
@@ -71,6 +64,12 @@ impl Function {
             _ => Ok(()),
         }
     }
+}
+
+/// The name of another `#[mongo_locked]` on the same function.
+pub fn stacked_attribute(item: &ItemFn) -> Option<&Ident> {
+    let names = item.attrs.iter().filter_map(|attribute| attribute.path().segments.last());
+    names.map(|name| &name.ident).find(|name| *name == "mongo_locked")
 }
 
 /// The async block that is all that the function runs.

@@ -10,6 +10,7 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, LitStr, Path, Result, Token, parse_quote};
 
+use crate::name::{Names, WRITE_A_LIST};
 use crate::values;
 
 const LIMIT: RangeInclusive<u32> = 1..=200;
@@ -18,7 +19,7 @@ const LIMIT: RangeInclusive<u32> = 1..=200;
 const REENTRANT_WAIT: &str = "reentrant = wait";
 
 /// Every key, with an example of its use.
-const KEYS: [(&str, &str); 19] = [
+const KEYS: [(&str, &str); 20] = [
     ("ttl", "ttl = 60"),
     ("wait", "wait = 5"),
     ("max_hold", "max_hold = \"10 min\""),
@@ -37,6 +38,7 @@ const KEYS: [(&str, &str); 19] = [
     ("lease", "lease = lease"),
     ("on_lost", "on_lost = cancel"),
     ("or_else", "or_else = |error| ..."),
+    ("allow_escape", "allow_escape"),
     ("crate", "crate = path"),
 ];
 
@@ -47,11 +49,14 @@ const CONFLICTS: [&[&str]; 3] = [
     &["reentrant", REENTRANT_WAIT],
 ];
 
+/// The keys that make the function a job that runs once.
+const JOB_KEYS: [&str; 3] = ["every", "remember", "cron"];
+
 /// The first key of a pair needs the second.
 const NEEDS: [(&str, &str); 3] = [("time_zone", "cron"), ("attempts", "cron"), ("weight", "limit")];
 
 pub struct Keys {
-    pub name: Expr,
+    pub names: Names,
     /// `field: value`, for the keys that are fields of the core's `Call`.
     pub fields: Vec<TokenStream>,
     /// The same, for the fields of its `JobOptions`.
@@ -61,19 +66,21 @@ pub struct Keys {
     /// The word `cancel`, if that is the policy.
     pub cancel: Option<Ident>,
     pub or_else: Option<Expr>,
+    pub allows_escape: bool,
     pub krate: Path,
 }
 
 impl Parse for Keys {
     fn parse(input: ParseStream) -> Result<Self> {
         let mut keys = Self {
-            name: name(input)?,
+            names: names(input)?,
             fields: Vec::new(),
             job: Vec::new(),
             locks: None,
             lease: None,
             cancel: None,
             or_else: None,
+            allows_escape: false,
             krate: parse_quote!(::mongo_locked),
         };
         let (mut seen, mut needs) = (Vec::new(), Vec::new());
@@ -84,6 +91,12 @@ impl Parse for Keys {
             }
             let (word, key) = key(input)?;
             check_against(&word, key, &seen)?;
+            if keys.names.is_list && JOB_KEYS.contains(&key) {
+                return Err(Error::new(
+                    word.span(),
+                    format!("a job has one name, so `{key}` cannot be used with a list"),
+                ));
+            }
             if key == REENTRANT_WAIT {
                 keys.fields.push(quote!(reentrant_wait: true));
             } else {
@@ -126,6 +139,7 @@ impl Keys {
             }
             "on_lost" => self.cancel = values::cancel(&input.parse()?)?,
             "or_else" => self.or_else = Some(input.parse()?),
+            "allow_escape" => self.allows_escape = true,
             "crate" if input.peek(LitStr) => self.krate = input.parse::<LitStr>()?.parse()?,
             "crate" => self.krate = input.call(Path::parse_mod_style)?,
             _flag => field(quote!(true)),
@@ -134,7 +148,7 @@ impl Keys {
     }
 }
 
-fn name(input: ParseStream) -> Result<Expr> {
+fn names(input: ParseStream) -> Result<Names> {
     let ahead = input.fork();
     let is_key = ahead.call(Ident::parse_any).is_ok_and(|word| {
         let alone = ahead.is_empty() || ahead.peek(Token![,]);
@@ -146,12 +160,15 @@ fn name(input: ParseStream) -> Result<Expr> {
             "the lock's name comes first: `#[mongo_locked(\"name\", ttl = 60)]`",
         ));
     }
-    input.parse()
+    Names::new(input.parse()?)
 }
 
 /// Reads a key, and its `=` if it takes a value. Gives its word, and its name in `KEYS`.
 fn key(input: ParseStream) -> Result<(Ident, &'static str)> {
     let span = input.span();
+    if input.peek(LitStr) {
+        return Err(Error::new(span, format!("expected a key; {WRITE_A_LIST}")));
+    }
     let word = input.call(Ident::parse_any).ok();
     let entry = word.as_ref().and_then(|word| KEYS.iter().find(|(key, _)| word == key));
     let known = word.zip(entry);

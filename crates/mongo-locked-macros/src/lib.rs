@@ -1,5 +1,6 @@
 //! The `#[mongo_locked]` attribute. Use it through the `mongo-locked` crate, which documents it.
 
+mod escape;
 mod expand;
 mod function;
 mod keys;

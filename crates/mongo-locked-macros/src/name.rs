@@ -1,4 +1,4 @@
-//! The lock's name: a template over the parameters, or any expression.
+//! The lock's name: a template over the parameters, or any expression. A list of those names several locks.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
@@ -9,12 +9,64 @@ use crate::values::ungrouped;
 
 const MAX_BYTES: usize = 512;
 
-/// An expression for the name as a `String`.
-pub fn expand(name: &Expr, variables: &[Ident]) -> Result<TokenStream> {
-    match ungrouped(name) {
-        Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => Template { literal, variables }.expand(),
-        _ => Ok(quote!(::std::string::ToString::to_string(&(#name)))),
+pub const WRITE_A_LIST: &str = "for several locks, write one list: `#[mongo_locked([\"a\", \"b\"])]`";
+
+/// The attribute's first argument.
+pub struct Names {
+    each: Vec<Expr>,
+    pub is_list: bool,
+}
+
+impl Names {
+    pub fn new(argument: Expr) -> Result<Self> {
+        match ungrouped(&argument) {
+            Expr::Array(list) if list.elems.is_empty() => {
+                Err(Error::new_spanned(list, "the list needs at least one name"))
+            }
+            Expr::Array(list) => Ok(Self { each: list.elems.iter().cloned().collect(), is_list: true }),
+            Expr::Reference(list) if matches!(ungrouped(&list.expr), Expr::Array(_)) => {
+                Self::new((*list.expr).clone())
+            }
+            Expr::Tuple(_) => Err(Error::new_spanned(argument, WRITE_A_LIST)),
+            Expr::Macro(call) if call.mac.path.is_ident("vec") => {
+                Err(Error::new_spanned(argument, WRITE_A_LIST))
+            }
+            _ => Ok(Self { each: vec![argument], is_list: false }),
+        }
     }
+
+    /// An expression for the names as a `Vec<String>`. `private` is the path of the core's hidden module.
+    pub fn expand(&self, variables: &[Ident], private: &TokenStream) -> Result<TokenStream> {
+        let names =
+            self.each.iter().map(|name| expand(name, variables, private)).collect::<Result<Vec<_>>>()?;
+        Ok(quote!(::std::vec![#(#names),*]))
+    }
+}
+
+fn expand(name: &Expr, variables: &[Ident], private: &TokenStream) -> Result<TokenStream> {
+    let is_constant = match ungrouped(name) {
+        Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => return Template { literal, variables }.expand(),
+        Expr::Path(path) => {
+            path.path.segments.last().is_some_and(|last| is_upper_case(&last.ident.to_string()))
+        }
+        Expr::Macro(call) => call.mac.path.is_ident("concat"),
+        _ => false,
+    };
+    let text = quote!(::std::string::ToString::to_string(&(#name)));
+    if !is_constant || variables.is_empty() {
+        return Ok(text);
+    }
+    let (parameters, flag) =
+        (variables.iter().map(|name| name.unraw().to_string()), quote!(::core::sync::atomic::AtomicBool));
+    Ok(quote!(#private::constant_name(#text, &[#(#parameters),*], {
+        static IS_CHECKED: #flag = #flag::new(false);
+        &IS_CHECKED
+    })))
+}
+
+/// By convention, the name of a constant.
+fn is_upper_case(name: &str) -> bool {
+    name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase)
 }
 
 struct Template<'a> {
@@ -79,8 +131,7 @@ impl Template<'_> {
             variable.set_span(variable.span().located_at(span));
             return Some(variable.into_token_stream());
         }
-        let is_constant = name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase);
-        let constant = is_constant.then(|| LitStr::new(name, span).parse::<Ident>().ok());
+        let constant = is_upper_case(name).then(|| LitStr::new(name, span).parse::<Ident>().ok());
         constant.flatten().map(ToTokens::into_token_stream)
     }
 

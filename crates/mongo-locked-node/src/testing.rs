@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::__private::TestStore;
+use mongo_locked::__private::ManualStore;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,9 +28,9 @@ pub fn control(control: &str, mailbox: &Arc<Mailbox>) -> String {
 }
 
 fn obey(control: Control, mailbox: Arc<Mailbox>) -> Result<Value> {
-    let store = |name: String| TestStore::named(&name).ok_or_else(|| Failure::bug("no such test store"));
+    let store = |name: String| ManualStore::named(&name).ok_or_else(|| Failure::bug("no such test store"));
     Ok(match control {
-        Control::Create(now) => json!(TestStore::starting_at(now.read("now")?)?.name()),
+        Control::Create(now) => json!(ManualStore::starting_at(now.read("now")?)?.name()),
         Control::TimeAfter(name, duration) => json!(store(name)?.time_after(duration.read("duration")?)?),
         Control::AdvanceTo(name, time) => json!(store(name)?.advance_to(time, move || !mailbox.is_empty())?),
         Control::Outage(name, is_on) => store(name)?.outage(is_on).map(Value::from)?,

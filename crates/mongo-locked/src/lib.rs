@@ -34,7 +34,8 @@ mod runtime;
 #[cfg(test)]
 mod simulation;
 mod sync;
-mod testing;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod transport;
 
 #[doc = include_str!("api/attribute/manual.md")]
@@ -69,7 +70,7 @@ pub mod __private {
     pub use mongo_locked_core::rules::limits::{DEFAULT_TTL, check_ttl};
     pub use mongo_locked_duration::doubt as doubt_about_duration;
 
-    pub use crate::api::attribute::{Call, Returns, probes};
+    pub use crate::api::attribute::{Call, Returns, constant_name, escape, probes};
     pub use crate::api::job::JobOptions;
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::Observer;
@@ -79,7 +80,7 @@ pub mod __private {
     pub use crate::runtime::run_ready_tasks;
     pub use crate::runtime::{spawn, wait_for};
     pub use crate::sync::block_on;
-    pub use crate::testing::TestStore;
+    pub use crate::transport::manual::ManualStore;
     pub use crate::transport::mongo::connection::{Driver, HostDriver, Opened};
     #[cfg(not(target_family = "wasm"))]
     pub use crate::transport::mongo::doctor::checkup::Checkup;

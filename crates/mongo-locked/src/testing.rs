@@ -1,195 +1,130 @@
-//! A store in memory whose clock, outages and losses are in a test's hands. The engine above it is the real one.
+//! Unit tests of locked code, with no server. This needs the feature `testing`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use futures_util::future::{BoxFuture, FutureExt};
-use futures_util::stream::BoxStream;
 use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::request::{Failure, Notice, Reply, Request};
-use mongo_locked_core::rules::limits;
-use mongo_locked_core::rules::record::{Name, TOKENS_PER_MILLI};
-use mongo_locked_core::rules::time::{Moment, ServerTime};
 
-use crate::api::builder::random_id;
-use crate::api::locks::{Client, Locks};
-use crate::runtime::clock::Clock;
-use crate::runtime::timers::Timers;
-use crate::runtime::{self, idle};
-use crate::sync::Locking;
-use crate::transport::Transport;
-use crate::transport::memory::MemoryStore;
+use crate::runtime;
+use crate::runtime::lockstep::Lockstep;
+use crate::sync::block_on;
+use crate::transport::manual::{ManualStore, check_time};
 
-/// Tokens count microseconds and must stay below 2⁵³, which they would pass in the year 2255.
-const LATEST: Duration = Duration::from_hours(230 * 365 * 24);
-
-/// By the name in their URIs. Like any named store in memory, they last as long as the process.
-static STORES: Mutex<BTreeMap<String, TestStore>> = Mutex::new(BTreeMap::new());
-
-/// Each store's tokens start above those of the stores before it, whatever its clock says. A test would otherwise be
-/// fenced out by the stamps that an earlier test has left in a real database.
-static HIGHEST_TOKEN: AtomicI64 = AtomicI64::new(0);
-
-/// Each method first lets the engine finish the calls that have been made, so a test's steps act in their order.
+/// A store in this process whose clock, outages and losses are in a test's hands. Its clients run the real engine, so they
+/// behave as they do on MongoDB. Clones are the same store.
+///
+/// A call on such a client has done all that it can by the time it returns or waits. So it also works under
+/// `#[tokio::test(start_paused = true)]`, inside a `timeout`. Tokio's clock and the store's do not move each other.
+///
+/// ```
+/// use mongo_locked::testing::TestStore;
+/// use mongo_locked::{Error, ErrorKind, Locks, mongo_locked};
+///
+/// #[mongo_locked("order:{id}")]
+/// async fn capture(id: u64) -> Result<(), Error> {
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Error> {
+/// let store = TestStore::new();
+/// let locks = Locks::connect(store.uri()).await?;
+/// locks.scope(capture(42)).await?;
+///
+/// store.outage(true);
+/// let error = locks.scope(capture(42)).await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Unavailable);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
-pub struct TestStore(Arc<Shared>);
-
-struct Shared {
-    name: String,
-    /// Its moments count from 1970.
-    timers: Arc<Timers>,
-    is_down: AtomicBool,
-    state: Mutex<State>,
+pub struct TestStore {
+    store: ManualStore,
+    lockstep: Arc<Lockstep>,
+    uri: String,
 }
 
-#[derive(Default)]
-struct State {
-    /// By database and collection.
-    collections: BTreeMap<[String; 2], MemoryStore>,
-    clients: Vec<Weak<Client>>,
-    /// Of closed clients too, whose fixed leases stay.
-    prefixes: BTreeSet<Arc<str>>,
-}
-
-#[allow(clippy::missing_errors_doc, reason = "for the Node addon only")]
 impl TestStore {
-    /// `now` counts from 1970.
-    pub fn starting_at(now: Duration) -> Result<Self> {
-        check_time(now)?;
-        let (name, timers) = (format!("test-{}", random_id()), Timers::starting_at(Moment::ORIGIN + now));
-        let (is_down, state) = Default::default();
-        let store = Self(Arc::new(Shared { name: name.clone(), timers, is_down, state }));
-        STORES.locked().insert(name, store.clone());
-        Ok(store)
-    }
-
-    /// The store with this name after `memory://`.
+    /// An empty store, whose clock starts at the present.
     #[must_use]
-    pub fn named(name: &str) -> Option<Self> {
-        STORES.locked().get(name).cloned()
+    pub fn new() -> Self {
+        Self::at(runtime::since_1970())
     }
 
-    /// What follows `memory://` in its URI.
+    /// An empty store, whose clock starts at `now`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a time before 1970 or after 2199.
+    pub fn starting_at(now: SystemTime) -> Result<Self> {
+        let too_early = |_| Error::invalid("a test store's clock cannot start before 1970");
+        let now = now.duration_since(SystemTime::UNIX_EPOCH).map_err(too_early)?;
+        check_time(now).map(|()| Self::at(now))
+    }
+
+    fn at(since_1970: Duration) -> Self {
+        let lockstep = Arc::<Lockstep>::default();
+        let store = ManualStore::new(since_1970, Some(lockstep.clone()));
+        Self { uri: format!("memory://{}", store.name()), store, lockstep }
+    }
+
+    /// For [`Locks::connect`](crate::Locks::connect). Any number of clients in this process can share it.
     #[must_use]
-    pub fn name(&self) -> &str {
-        &self.0.name
+    pub fn uri(&self) -> &str {
+        &self.uri
     }
 
-    /// The time that is `duration` from now, counted from 1970.
-    pub fn time_after(&self, duration: Duration) -> Result<Duration> {
-        let time = (self.0.timers.now() + duration) - Moment::ORIGIN;
-        check_time(time).map(|()| time)
-    }
-
-    /// Moves the clock from one timer to the next, and lets the engine act on each. It stops early whenever the caller
-    /// `has_work` to do at the present time, such as a body to run. Returns whether it has reached `time` with none left.
-    pub fn advance_to(&self, time: Duration, has_work: impl Fn() -> bool + Send + 'static) -> Result<bool> {
-        let (timers, end) = (self.0.timers.clone(), Moment::ORIGIN + time);
-        runtime::wait_for(async move {
-            loop {
-                idle().await;
-                if has_work() {
-                    return false;
-                }
-                let Some(next) = timers.next().filter(|next| *next <= end) else { break };
-                timers.move_to(next);
+    /// Moves the clock, which nothing else does, and settles all that falls due on the way: expiry, `wait`, `max_hold`,
+    /// marks, ticks and retries.
+    ///
+    /// At each such time it lets the other tasks on this thread run, and waits for schedules and elections on any thread.
+    /// It does not wait for a body that awaits a timer or I/O, or that blocks for more than 2 s.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the clock would pass the year 2199.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the clock where it has got to.
+    pub async fn advance(&self, duration: Duration) -> Result<()> {
+        let (end, mut slow) = (self.store.time_after(duration)?, Vec::new());
+        loop {
+            self.lockstep.let_callers_run(&mut slow).await;
+            if !self.store.step_towards(end) {
+                return Ok(());
             }
-            timers.move_to(end);
-            true
-        })
-    }
-
-    /// While it is down, new calls fail at once, holders go unrenewed and waiters keep waiting.
-    pub fn outage(&self, is_down: bool) -> Result<()> {
-        self.act(move |store| store.is_down.store(is_down, Ordering::Relaxed))
-    }
-
-    /// Takes a lock from its holders, as an operator's `revoke` with `now` does, and tells them at once.
-    pub fn lose(&self, name: &str) -> Result<()> {
-        limits::check_text("name", name)?;
-        let name = Name::from(name);
-        self.act(move |store| {
-            let State { collections, clients, prefixes } = &*store.state.locked();
-            for (collection, prefix) in
-                collections.values().flat_map(|c| prefixes.iter().map(move |p| (c, p)))
-            {
-                collection.evict(&[&**prefix, &name].concat().into(), &"the test store".into());
-            }
-            clients.iter().filter_map(Weak::upgrade).for_each(|client| client.engine.evict(name.clone()));
-        })
-    }
-
-    fn act(&self, action: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
-        let store = self.0.clone();
-        runtime::wait_for(async move {
-            idle().await;
-            action(&store);
-            idle().await;
-        })
-    }
-
-    pub(crate) fn clock(&self) -> Clock {
-        Clock::Manual(self.0.timers.clone())
-    }
-
-    pub(crate) fn open(&self, database: &str, collection: &str) -> Result<Arc<dyn Transport>> {
-        if self.0.is_down.load(Ordering::Relaxed) {
-            return Err(outage());
         }
-        let fresh = || {
-            let real_time = ServerTime(0) + runtime::since_1970();
-            let token =
-                HIGHEST_TOKEN.load(Ordering::Relaxed).max(real_time.0.saturating_mul(TOKENS_PER_MILLI));
-            let now = ServerTime(0) + (self.0.timers.now() - Moment::ORIGIN);
-            MemoryStore::starting_at(now, self.clock()).with_tokens_above(token)
-        };
-        let key = [database, collection].map(str::to_owned);
-        let collection = self.0.state.locked().collections.entry(key).or_insert_with(fresh).clone();
-        Ok(Arc::new(Link { store: self.0.clone(), collection: Arc::new(collection) }))
     }
 
-    pub(crate) fn add_client(&self, Locks(client): &Locks) {
-        let mut state = self.0.state.locked();
-        state.clients.push(Arc::downgrade(client));
-        state.prefixes.insert(client.prefix.clone());
-    }
-}
-
-struct Link {
-    store: Arc<Shared>,
-    collection: Arc<MemoryStore>,
-}
-
-impl Transport for Link {
-    fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
-        if self.is_known_to_be_down() {
-            return std::future::ready(Err(Failure::certain(outage()))).boxed();
-        }
-        let reply = self.collection.clone().send(request);
-        reply
-            .inspect(move |_| _ = HIGHEST_TOKEN.fetch_max(self.collection.highest_token(), Ordering::Relaxed))
-            .boxed()
+    /// The blocking form of [`advance`](Self::advance).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn advance_blocking(&self, duration: Duration) -> Result<()> {
+        block_on(self.advance(duration))
     }
 
-    fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
-        self.collection.clone().listen(client, watched)
+    /// While it is on, new calls fail at once with [`Unavailable`](crate::ErrorKind::Unavailable), waiters keep waiting,
+    /// and holders go unrenewed. After it, [`advance`](Self::advance) a few seconds so that retries can land.
+    pub fn outage(&self, is_on: bool) {
+        // It fails only if the engine's thread cannot start, and then the store can have no client.
+        drop(self.store.outage(is_on));
     }
 
-    fn is_known_to_be_down(&self) -> bool {
-        self.store.is_down.load(Ordering::Relaxed)
+    /// Takes the lock from its holders at once, with the reason [`Revoked`](crate::LossReason::Revoked). Give the name as
+    /// the clients do, without their prefix. A lock that nobody holds is left alone.
+    pub fn lose(&self, name: &str) {
+        // Nobody can hold a name that is refused.
+        drop(self.store.lose(name));
     }
 }
 
-fn outage() -> Error {
-    Error::unavailable("the test store has an outage")
+impl Default for TestStore {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
-fn check_time(time: Duration) -> Result<()> {
-    if time <= LATEST {
-        Ok(())
-    } else {
-        Err(Error::invalid("a test store's clock cannot pass the year 2199"))
+impl fmt::Debug for TestStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestStore").field("uri", &self.uri).finish_non_exhaustive()
     }
 }

@@ -54,3 +54,35 @@ impl IntoResponse for LockFailure {
         .into_response()
     }
 }
+
+/// These need no server. The paused clock skips the provider's delay.
+#[cfg(test)]
+mod tests {
+    use mongo_locked::testing::TestStore;
+
+    use super::*;
+
+    async fn status(locks: &Locks, id: u64) -> StatusCode {
+        capture(State(locks.clone()), Path(id)).await.into_response().status()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_request_for_the_same_order_gets_409() -> anyhow::Result<()> {
+        let locks = Locks::connect(TestStore::new().uri()).await?;
+        let statuses = tokio::join!(biased; status(&locks, 42), status(&locks, 42), status(&locks, 43));
+        assert_eq!(statuses, (StatusCode::OK, StatusCode::CONFLICT, StatusCode::OK));
+        assert_eq!(status(&locks, 42).await, StatusCode::OK);
+        Ok(())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_during_an_outage_gets_503() -> anyhow::Result<()> {
+        let store = TestStore::new();
+        let locks = Locks::connect(store.uri()).await?;
+        store.outage(true);
+        assert_eq!(status(&locks, 42).await, StatusCode::SERVICE_UNAVAILABLE);
+        store.outage(false);
+        assert_eq!(status(&locks, 42).await, StatusCode::OK);
+        Ok(())
+    }
+}

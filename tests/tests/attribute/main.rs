@@ -5,10 +5,13 @@
 #![cfg(test)]
 
 mod auto_traits;
+mod escapes;
 mod exits;
 mod keys;
+mod lists;
 mod names;
 mod neighbours;
+mod returns;
 mod runtimes;
 mod scene;
 mod shapes;

@@ -138,11 +138,8 @@ impl Caller {
 
     pub(super) fn refuse(&self, error: Error, step: &mut Step) {
         let (holder, waited) = (error.holder().map(Into::into), step.now() - self.arrived);
-        let report = (error.kind() == ErrorKind::Busy).then(|| Report::Busy {
-            lock: step.lock.clone(),
-            holder,
-            waited,
-        });
+        let report = (error.kind() == ErrorKind::Busy)
+            .then(|| step.traced(Report::Busy { lock: step.lock.clone(), holder, waited }));
         step.emit(Event::Answer { call: step.claim, answer: Err(error), report });
     }
 }

@@ -11,7 +11,7 @@ use super::leave::Leaving;
 use super::operation::{Amending, Finding};
 use super::step::OwnLease;
 use super::{Attempt, Caller, Image, State, Step};
-use crate::call::{Answer, Event, Report};
+use crate::call::{Answer, Report};
 use crate::error::LossReason;
 use crate::request::Written;
 use crate::rules::change::Leave;
@@ -229,7 +229,7 @@ impl FixedRelease {
         let released = Report::Released { lock: step.lock.clone(), token: self.token, held: self.held };
         let report = loss.is_none().then_some(released);
         match (awaited_until, &memory) {
-            (None, _) => step.context.events.extend(report.map(Event::Report)),
+            (None, _) => report.into_iter().for_each(|report| step.report(report)),
             // Somebody else had released it, and the owner may have taken the lock again since.
             (Some(until), State::Ended) if loss.is_some() && self.is_unchecked => {
                 return Finding::release_in(image, self.owner, until);

@@ -240,9 +240,10 @@ impl Cause {
 fn answer_all(
     callers: Vec<(CallId, Moment)>,
     answer: impl Fn() -> Result<Answer>,
-    mut report: Option<Report>,
+    report: Option<Report>,
     step: &mut Step,
 ) {
+    let mut report = report.map(|report| step.traced(report));
     for (call, _) in callers {
         step.emit(Event::Answer { call, answer: answer(), report: report.take() });
     }

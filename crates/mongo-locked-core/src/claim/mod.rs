@@ -32,7 +32,7 @@ use self::leave::Leaving;
 use self::operation::{Amending, Finding};
 pub(crate) use self::step::{Health, Step};
 use self::travel::{Detaching, Resuming};
-use crate::call::{CallId, Operation, Release, Shutdown};
+use crate::call::{CallId, Operation, Origin, Release, Shutdown};
 use crate::context::Context;
 use crate::error::Error;
 use crate::request::Seq;
@@ -43,6 +43,7 @@ use crate::rules::time::Moment;
 pub(crate) struct Claim {
     pub id: CallId,
     pub state: State,
+    pub origin: Option<Origin>,
 }
 
 pub(crate) enum State {
@@ -303,6 +304,11 @@ impl State {
     /// Whether the claim only remembers a fixed lease, and can be dropped without harm to any call.
     pub fn is_memory(&self) -> bool {
         matches!(self, Self::Standing(_) | Self::Overrun(_))
+    }
+
+    /// Whether its caller has let go, and the server has yet to confirm that.
+    pub fn is_letting_go(&self, now: Moment) -> bool {
+        matches!(self, Self::Leaving(_) | Self::Detaching(_)) && self.delays_closing(now)
     }
 
     pub fn delays_closing(&self, now: Moment) -> bool {

@@ -1,7 +1,7 @@
 //! What a transition can see and do, and the pieces that several states share.
 
 use super::{Claim, Image, State};
-use crate::call::{Answer, CallId, Event, Report};
+use crate::call::{Answer, CallId, Event, Origin, Report, Traced};
 use crate::context::Context;
 use crate::error::Error;
 use crate::request::Seq;
@@ -14,6 +14,7 @@ pub(crate) struct Step<'a> {
     pub lock: &'a Name,
     pub health: Health<'a>,
     pub claim: CallId,
+    pub origin: Option<Origin>,
     /// Claims that transitions have split off, such as the leave of a lease whose caller joins again.
     pub spawned: Vec<Claim>,
 }
@@ -33,12 +34,14 @@ impl Step<'_> {
     /// Takes `claim` through one transition.
     pub fn apply(&mut self, claim: &mut Claim, transition: impl FnOnce(State, &mut Self) -> State) {
         let from = claim.state.name();
-        self.claim = claim.id;
+        (self.claim, self.origin) = (claim.id, claim.origin.take());
         claim.state = transition(std::mem::replace(&mut claim.state, State::Ended), self);
         let to = claim.state.name();
         if self.context.reports_transitions && from != to {
             self.report(Report::Transition { lock: self.lock.clone(), claim: claim.id, from, to });
         }
+        // A fixed lease is remembered for far longer than its call lasts.
+        claim.origin = self.origin.take().filter(|_| !claim.state.is_memory());
     }
 
     pub(super) fn now(&self) -> Moment {
@@ -50,10 +53,15 @@ impl Step<'_> {
     }
 
     pub(super) fn report(&mut self, report: Report) {
-        self.emit(Event::Report(report));
+        self.emit(Event::Report(self.traced(report)));
+    }
+
+    pub(super) fn traced(&self, report: Report) -> Traced {
+        Traced { report, origin: self.origin.clone() }
     }
 
     pub(super) fn answer(&mut self, answer: Answer, report: Option<Report>) {
+        let report = report.map(|report| self.traced(report));
         self.emit(Event::Answer { call: self.claim, answer: Ok(answer), report });
     }
 
@@ -70,7 +78,7 @@ impl Step<'_> {
 
     /// Starts a claim that no caller knows of.
     pub(super) fn spawn(&mut self, state: State) {
-        self.spawned.push(Claim { id: Claim::NOBODY, state });
+        self.spawned.push(Claim { id: Claim::NOBODY, state, origin: self.origin.clone() });
     }
 }
 

@@ -83,19 +83,24 @@ impl Lock {
         }
     }
 
-    pub fn acquire(&mut self, id: CallId, terms: Terms, context: &Context) {
+    pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
         self.forget_old_trouble();
-        self.file(Claim { id, state: State::Queued(Caller::new(terms, context)) });
+        self.file(Claim {
+            id,
+            origin: terms.origin.take(),
+            state: State::Queued(Caller::new(terms, context)),
+        });
     }
 
-    pub fn resume(&mut self, id: CallId, passport: Passport, terms: Terms, context: &mut Context) {
+    pub fn resume(&mut self, id: CallId, passport: Passport, mut terms: Terms, context: &mut Context) {
         self.forget_old_trouble();
-        self.file(Claim { id, state: State::resume(passport, terms, context) });
+        self.file(Claim { id, origin: terms.origin.take(), state: State::resume(passport, terms, context) });
     }
 
     pub fn detach(&mut self, id: CallId, detach: &Detach, context: &mut Context) {
         let claim = self.claims.extract_if(.., |claim| claim.id == id).next();
-        let claim = Claim { id: detach.call, state: claim.map_or(State::Ended, |claim| claim.state) };
+        let (state, origin) = claim.map_or((State::Ended, None), |claim| (claim.state, claim.origin));
+        let claim = Claim { id: detach.call, state, origin };
         self.step(vec![claim], context, |state, step| state.detach(detach.clone(), step));
     }
 
@@ -109,7 +114,7 @@ impl Lock {
         };
         match known.map(|index| self.claims.remove(index)) {
             Some(claim) => self.step(vec![Claim { id, ..claim }], context, State::release_known_lease),
-            None => self.file(Claim { id, state: State::start(operation, context) }),
+            None => self.file(Claim { id, state: State::start(operation, context), origin: None }),
         }
     }
 
@@ -160,6 +165,11 @@ impl Lock {
 
     pub fn delays_closing(&self, now: Moment) -> bool {
         self.ticket.is_some() || self.states().any(|state| state.delays_closing(now))
+    }
+
+    pub fn is_letting_go(&self, now: Moment) -> bool {
+        self.ticket.as_deref().is_some_and(Ticket::is_ending)
+            || self.states().any(|state| state.is_letting_go(now))
     }
 
     /// Whether the lock has nothing to do. It may still remember fixed leases.
@@ -236,7 +246,14 @@ impl Lock {
             seen_after: self.view.as_ref().map(|view| view.seen_by.sent),
             has_place: self.has_waiter() || self.ticket.is_some(),
         };
-        let mut step = Step { context, lock: &self.name, health, claim: Claim::NOBODY, spawned: Vec::new() };
+        let mut step = Step {
+            context,
+            lock: &self.name,
+            health,
+            claim: Claim::NOBODY,
+            origin: None,
+            spawned: Vec::new(),
+        };
         for claim in &mut claims {
             step.apply(claim, &mut transition);
         }

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use bson::{Bson, Document, doc};
-
 use super::document::{self, FORMAT, Fields, Parsed, as_integer, as_text, as_time, as_u32, date};
 use super::{Collection, Server, failure, strings};
+use crate::bson::{Bson, Document, doc};
 use crate::error::Result;
 use crate::request::{Failure, Snapshot};
 use crate::rules::attachment::{Attachment, HistoryEdit, Save, ValueRecord};

@@ -6,11 +6,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bson::{Bson, Document, doc};
-
 use super::document::{self, FORMAT, SCHEMA_OF_THE_PAST};
 use super::single::ours;
 use super::{Collection, Server, Topology, failure, locked, pipeline, strings};
+use crate::bson::{Bson, Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Form, Outcome, Write, Written};
 use crate::rules::change::Change;

@@ -3,8 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use bson::{Bson, DateTime, Document, doc};
-
+use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
     Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bson::{Bson, Document};
-
+use crate::bson::{Bson, Document};
 use crate::error::{Error, ErrorKind};
 use crate::request::Failure;
 
@@ -85,7 +84,7 @@ pub(super) fn of_write_concern(error: &Document) -> Failure {
     )))
 }
 
-pub(super) fn unexpected(command: &str) -> Failure {
+pub fn unexpected(command: &str) -> Failure {
     Failure::doubtful(Error::incompatible(format!("the server's reply to {command} is not MongoDB's")))
 }
 

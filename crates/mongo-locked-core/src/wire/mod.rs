@@ -17,10 +17,9 @@ mod topology;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bson::{Document, RawDocument, RawDocumentBuf, doc};
-
 use self::forecast::Forecast;
 pub use self::topology::Topology;
+use crate::bson::{Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Reply, Request, Response};
 use crate::rules::record::Name;
@@ -137,16 +136,6 @@ impl<S: Server> Collection<S> {
         }
         Ok(reply)
     }
-}
-
-/// A document as bytes, which is how it reaches a driver that may have another version of `bson`.
-pub fn encode(command: &Document) -> Result<Vec<u8>, Failure> {
-    let encoded = RawDocumentBuf::try_from(command).map(RawDocumentBuf::into_bytes);
-    encoded.map_err(|error| Failure::certain(Error::invalid(format!("cannot encode the command: {error}"))))
-}
-
-pub fn decode(reply: &[u8]) -> Result<Document, Failure> {
-    RawDocument::from_bytes(reply).and_then(Document::try_from).map_err(|_| failure::unexpected("a command"))
 }
 
 fn strings<'a>(names: impl IntoIterator<Item = &'a Name>) -> Vec<&'a str> {

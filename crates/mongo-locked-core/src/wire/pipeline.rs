@@ -2,10 +2,9 @@
 //!
 //! Whatever a caller supplies goes inside `$literal`, or a name such as `$x` would be read as a field.
 
-use bson::{Bson, Document, bson, doc};
-
 use super::document::{FORMAT, date};
 use super::strings;
+use crate::bson::{Bson, Document, bson, doc};
 use crate::rules::change::{Change, Join, Keeper, Renew, Revoke, Swap};
 use crate::rules::mark::Memory;
 use crate::rules::record::{

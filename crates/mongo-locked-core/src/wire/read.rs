@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Bound;
 
-use bson::{Bson, Document, doc};
-
 use super::{Collection, Server, document, strings};
+use crate::bson::{Bson, Document, doc};
 use crate::request::{Failure, NameRange, Snapshot};
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::millis;

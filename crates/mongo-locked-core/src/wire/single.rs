@@ -1,9 +1,8 @@
 //! Any change to one lock, in one `findAndModify`. Its reply is exact, and it finds out why a document is in the way.
 
-use bson::{Bson, DateTime, Document, doc};
-
 use super::document::{self, FORMAT, SCHEMA};
 use super::{Collection, Server, Topology, failure, pipeline};
+use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Write, Written};
 use crate::rules::change::{Change, Renew};

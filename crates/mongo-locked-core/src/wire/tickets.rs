@@ -3,10 +3,9 @@
 //! No write here waits for a majority or the journal, since losing one costs a client no more than its place. None deletes,
 //! which would need another privilege. Behind a mongos `$$NOW` is the wrong clock, so only the counter goes by it.
 
-use bson::{Bson, Document, bson, doc};
-
 use super::document::{self, FORMAT, MAX_INTEGER, date};
 use super::{Collection, Server, failure};
+use crate::bson::{Bson, Document, bson, doc};
 use crate::request::{Failure, TicketReply, TicketRequest};
 use crate::rules::record::{Name, TOKENS_PER_MILLI};
 use crate::rules::ticket::{COUNTER_LINGER, FrontEdit, Selection, TicketRecord};

@@ -1,6 +1,6 @@
 //! The kinds of deployment, and what it takes on each for a write to survive a crash.
 
-use bson::{Document, doc};
+use crate::bson::{Document, doc};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Topology {

@@ -7,8 +7,17 @@ use mongo_locked_macros::mongo_locked;
 
 pub struct Error;
 
+pub trait Stream {}
+
+#[path = "../../../mongo-locked/src/api/attribute/escape.rs"]
+mod escape;
 #[path = "../../../mongo-locked/src/api/attribute/probes.rs"]
 mod probes;
+
+#[diagnostic::do_not_recommend]
+impl probes::CarriesLockError for () {
+    fn carry(_: Error) {}
+}
 
 #[allow(unused)]
 mod stand_in {
@@ -16,11 +25,12 @@ mod stand_in {
         use std::time::Duration;
 
         use crate::Error;
+        pub(crate) use crate::escape;
         pub(crate) use crate::probes::{self, Failure, Luggage, Returns};
 
         #[derive(Default)]
         pub struct Call {
-            pub name: String,
+            pub names: Vec<String>,
             pub ttl: Option<Duration>,
             pub job: JobOptions,
             pub cancel_on_loss: bool,

@@ -63,6 +63,9 @@ impl LockRequest {
 
     /// Takes the lock if it is free, and gives `None` if it is busy.
     ///
+    /// Keep the lease. The statement `try_acquire().await?;` drops it at once, and the compiler warns of that only with
+    /// `#![warn(unused_results)]`.
+    ///
     /// # Errors
     ///
     /// As [`acquire`](Self::acquire), except for `Busy`. A failure is never `None`.

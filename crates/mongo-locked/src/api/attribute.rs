@@ -1,20 +1,25 @@
 //! What `#[mongo_locked]` expands to.
 
+pub(super) mod client;
+pub mod escape;
 pub mod probes;
 
 use std::mem;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::Stream;
+use futures_util::future::{Either, join_all, select};
 
 pub use self::probes::Returns;
-use self::probes::{Failure, Luggage};
+use self::probes::{CarriesLockError, Failure, Luggage};
 use super::job::JobOptions;
 use super::lease::Lease;
 use super::locks::Locks;
 use super::request::LockRequest;
 use super::turn::Turn;
+use crate::engine::telemetry::{raise_error, raise_warning};
 use crate::recipes::once::Begun;
 use crate::sync::block_on;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
@@ -23,7 +28,7 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 #[derive(Default)]
 #[expect(missing_docs, clippy::struct_excessive_bools, reason = "the fields are the attribute's keys")]
 pub struct Call {
-    pub name: String,
+    pub names: Vec<String>,
     pub locks: Option<Locks>,
     pub ttl: Option<Duration>,
     pub wait: Duration,
@@ -45,11 +50,16 @@ impl Call {
         body
     }
 
+    /// As [`body`](Self::body), for a list of names.
+    pub fn body_of_list<B, F: FnOnce(Vec<Lease>) -> B>(body: F) -> F {
+        body
+    }
+
     /// Runs an async body under the lock.
-    pub async fn run<T, Packed, F: Future<Output = T>>(
+    pub async fn run<T, L: Leases, Packed, F: Future<Output = T>>(
         self,
         _: Returns<T>,
-        body: impl FnOnce(Lease) -> F,
+        body: impl FnOnce(L) -> F,
         failure: Failure<T>,
         luggage: Luggage<T, Packed>,
     ) -> Result<T> {
@@ -60,7 +70,7 @@ impl Call {
         // The block ends the life of the unpacked value, which would otherwise count against `Send`.
         let (packed, release) = {
             let ending = {
-                let body = pin!(body(turn.lease()));
+                let body = pin!(body(L::of(&turn)));
                 let body = pin!(turn.enclose(body));
                 if cancel_on_loss {
                     // The loss is polled first, so that a body never resumes once it is known.
@@ -85,25 +95,26 @@ impl Call {
     }
 
     /// Runs a sync body under the lock.
-    pub fn run_blocking<T>(
+    pub fn run_blocking<T, L: Leases>(
         self,
         _: Returns<T>,
-        body: impl FnOnce(Lease) -> T,
+        body: impl FnOnce(L) -> T,
         failure: &Failure<T>,
     ) -> Result<T> {
         let turn = block_on(self.begin())?;
         let on_panic = ReleaseOnPanic(&turn);
-        let value = turn.enclose_blocking(|| body(turn.lease()));
+        let value = turn.enclose_blocking(|| body(L::of(&turn)));
         mem::forget(on_panic);
         block_on(finish(turn, Some(&value), failure)).map(|()| value)
     }
 
     async fn begin(self) -> Result<Turn> {
+        let first = || self.names.first().map_or("", String::as_str);
         let locks = match self.locks {
             Some(locks) => locks,
-            None => Box::pin(Locks::get_default()).await?,
+            None => Box::pin(client::implied()).await.map_err(|error| error.about(first()))?,
         };
-        let mut request = locks.lock(self.name).wait(self.wait);
+        let mut request = locks.lock_all(self.names).wait(self.wait);
         request = self.ttl.into_iter().fold(request, LockRequest::ttl);
         request = self.max_hold.into_iter().fold(request, LockRequest::max_hold);
         request = self.limit.into_iter().fold(request, LockRequest::limit);
@@ -120,14 +131,61 @@ impl Call {
         if !self.job.runs_once() {
             return request.job(self.job).begin().await;
         }
-        let name = request.names.clone();
-        match request.job(self.job).begin_once().await? {
+        // The macro lets a job have only one name.
+        let name = request.names.pop().unwrap_or_default();
+        match request.renamed(|_| name.clone()).job(self.job).begin_once().await? {
             Begun::Turn(turn) => Ok(turn),
-            Begun::Done(_) => {
-                Err(Error::new(ErrorKind::Busy, "the job has already run for this tick").about(&name))
-            }
+            Begun::Done(_) => Err(Error::done(&name)),
         }
     }
+}
+
+/// What the key `lease` gives a body.
+pub trait Leases {
+    fn of(turn: &Turn) -> Self;
+}
+
+impl Leases for Lease {
+    fn of(turn: &Turn) -> Self {
+        turn.lease()
+    }
+}
+
+impl Leases for Vec<Lease> {
+    fn of(turn: &Turn) -> Self {
+        turn.leases()
+    }
+}
+
+/// A function that returns nothing is skipped while the lock is busy, and any other error is logged.
+#[diagnostic::do_not_recommend]
+impl CarriesLockError for () {
+    fn carry(error: Error) {
+        let outcome = match error.kind() {
+            ErrorKind::Busy => return,
+            ErrorKind::Lost => "a locked function may have overlapped another holder",
+            ErrorKind::Closed => "a locked function was skipped or cancelled",
+            _ => "a locked function was skipped",
+        };
+        raise_error(error.lock(), &format!("{outcome}: {error}"));
+    }
+}
+
+/// Warns once if a name that is a constant looks like a template. The macro cannot see a constant's text.
+pub fn constant_name(name: String, parameters: &[&str], is_checked: &AtomicBool) -> String {
+    if !is_checked.swap(true, Ordering::Relaxed) {
+        let mut placeholders = name.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+        let names_a_parameter = |inside: &str| {
+            inside.split(['.', ':']).next().is_some_and(|root| parameters.contains(&root.trim()))
+        };
+        if let Some((placeholder, _)) = placeholders.find(|(inside, _)| names_a_parameter(inside)) {
+            raise_warning(&format!(
+                "the name {name:?} comes from a constant, so {{{placeholder}}} is not filled in and every call \
+                 takes the same lock; write the name as a literal in #[mongo_locked(...)]"
+            ));
+        }
+    }
+    name
 }
 
 /// A body that was cancelled has no `value`.
@@ -149,7 +207,8 @@ impl Drop for ReleaseOnPanic<'_> {
         const PATIENCE: Duration = Duration::from_secs(1);
 
         if std::thread::panicking() {
-            drop(block_on(self.0.lease().end(None, PATIENCE)));
+            let releases: Vec<_> = self.0.leases().iter().map(|lease| lease.end(None, PATIENCE)).collect();
+            block_on(join_all(releases));
         }
     }
 }

@@ -12,14 +12,13 @@ use crate::engine::{Engine, HOST};
 use crate::runtime::clock::Clock;
 use crate::runtime::{self, Runtime};
 use crate::sync::block_on;
-use crate::testing::TestStore;
 use crate::transport::Transport;
+use crate::transport::manual::ManualStore;
 use crate::transport::memory::MemoryStore;
 use crate::transport::mongo::connection::HostDriver;
 use crate::transport::mongo::{Mongo, retrying};
 use crate::transport::prefixed::Prefixed;
 use mongo_locked_core::Config;
-use mongo_locked_core::call::Report;
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::limits::DEFAULT_TIMEOUT;
 use mongo_locked_core::wire::Topology;
@@ -76,7 +75,7 @@ impl Builder {
     /// until they are on the disks of a majority, and reads go to the primary.
     ///
     /// For tests, `memory://` is a fresh store in this process, and `memory://NAME` is one that every client
-    /// in this process with that name shares.
+    /// in this process with that name shares. The feature `testing` has a store whose clock and outages a test controls.
     pub fn uri(mut self, uri: impl Into<String>) -> Self {
         self.source = Some(Source::Uri(uri.into()));
         self
@@ -174,7 +173,10 @@ impl Builder {
     /// [`Unauthorized`](crate::ErrorKind::Unauthorized), and [`Incompatible`](crate::ErrorKind::Incompatible) for a place
     /// that cannot keep the guarantees, such as a capped collection. The message gives the cause.
     pub async fn connect(self) -> Result<Locks> {
-        let (locks, warning) = runtime::run(self.start()).await?;
+        let lockstep = self.test_store().and_then(|store| store.lockstep());
+        let started = runtime::run(self.start());
+        lockstep.inspect(|lockstep| lockstep.settle());
+        let (locks, warning) = started.await?;
         warning.emit();
         Ok(locks)
     }
@@ -199,7 +201,7 @@ impl Builder {
         let (mut test_store, mut warning) = (None, None);
         let (transport, database, hosts): (Arc<dyn Transport>, _, _) = match self.target().await? {
             Target::Memory { name, database } => {
-                test_store = TestStore::named(&name);
+                test_store = ManualStore::named(&name);
                 let transport = match &test_store {
                     Some(store) => store.open(&database, &self.collection)?,
                     None => Arc::new(MemoryStore::open(&name, &database, &self.collection)),
@@ -215,11 +217,12 @@ impl Builder {
             }
         };
         let Self { collection, prefix, defaults, holder, observer, .. } = self;
-        let warning = Pending::new(warning.map(|message| Report::Warning { message }), observer.as_ref());
+        let warning = Pending::warning(warning, observer.as_ref());
         let holder = holder.unwrap_or_else(|| format!("{}:{}", config.host, config.pid)).into();
-        let (prefix, clock) = (prefix.into(), test_store.as_ref().map_or(Clock::Real, TestStore::clock));
-        let engine =
-            Engine::start(Prefixed::around(transport, &prefix), config, Runtime::current(clock), observer);
+        let (prefix, clock) = (prefix.into(), test_store.as_ref().map_or(Clock::Real, ManualStore::clock));
+        let mut runtime = Runtime::current(clock);
+        runtime.lockstep = test_store.as_ref().and_then(ManualStore::lockstep);
+        let engine = Engine::start(Prefixed::around(transport, &prefix), config, runtime, observer);
         let locks = Locks(Arc::new(Client { engine, holder, hosts, database, collection, prefix, defaults }));
         test_store.inspect(|store| store.add_client(&locks));
         Ok((locks, warning))

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use self::identity::identities;
 use super::lease::Lease;
 use mongo_locked_core::error::{Error, LossReason};
-use mongo_locked_core::wire::{self, Topology};
+use mongo_locked_core::wire::Topology;
 
 /// The field in which a document keeps, for each lock, the highest token that has touched it.
 const STAMPS: &str = "_fence";
@@ -244,9 +244,7 @@ impl<T: Send + Sync> Fenced<'_, T> {
         let database = self.collection.client().database(&self.collection.namespace().db);
         let hello =
             database.run_command(doc! { "hello": 1 }).selection_criteria(ReadPreference::Primary.into());
-        let hello = wire::decode(hello.as_raw().await?.as_bytes())
-            .map_err(|failure| DriverError::custom(failure.error))?;
-        Ok(match Topology::of(&hello) {
+        Ok(match Topology::of(&hello.await?) {
             Topology::Standalone => Topology::Standalone,
             replicated => *self.replicated.get_or_init(|| replicated),
         })

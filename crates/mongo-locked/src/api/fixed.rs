@@ -43,6 +43,9 @@ impl Locks {
     /// process exits. For work that runs in this process, prefer [`lock`](Self::lock). To wait for a fixed lease, use
     /// [`LockRequest::acquire_lock`].
     ///
+    /// Check the `bool`. The statement `acquire_lock(..).await?;` goes on without the lock if it is busy, and the compiler
+    /// warns of that only with `#![warn(unused_results)]`.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {

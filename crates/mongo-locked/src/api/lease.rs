@@ -19,8 +19,8 @@ use mongo_locked_core::rules::time::ServerTime;
 /// A granted lock, renewed in the background for as long as this value lives.
 ///
 /// Dropping a lease from [`acquire`](crate::LockRequest::acquire) starts its release without waiting, in or
-/// out of any runtime. A process that exits right afterwards leaves the lock to expire, so prefer
-/// [`release`](Self::release). The lease that a body is given is released when the body ends.
+/// out of any runtime. A normal exit waits up to a second for that. Only [`release`](Self::release) tells you whether
+/// the lease had been lost. The lease that a body is given is released when the body ends.
 #[must_use = "dropping a lease releases the lock"]
 pub struct Lease {
     share: Arc<Share>,

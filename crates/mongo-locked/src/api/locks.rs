@@ -1,26 +1,17 @@
 //! The client.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use tokio::sync::OnceCell;
-
+use super::attribute::client;
 use super::builder::Builder;
 use super::close::Close;
 use super::request::{Defaults, LockRequest};
 use crate::engine::Engine;
-use crate::engine::telemetry::Pending;
-use crate::runtime::process::PerProcess;
-use crate::sync::{Locking, block_on};
-use mongo_locked_core::call::Report;
+use crate::sync::block_on;
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::limits;
 use mongo_locked_core::rules::record::Name;
-
-static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
-
-/// Connected by one caller at a time, or on `memory://` the first callers would each get a store of their own.
-static FROM_ENVIRONMENT: PerProcess<Arc<OnceCell<Locks>>> = PerProcess::new();
 
 /// A client for the locks in one collection. Clones are cheap and share one connection.
 ///
@@ -68,37 +59,37 @@ impl Locks {
     }
 
     /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
-    /// no other. Without a default, the first such call connects to `MONGO_LOCKED_URI`.
+    /// no other and is in no [`scope`](Self::scope). Without a default, the first such call connects to `MONGO_LOCKED_URI`.
     ///
     /// Call this before any such function runs, and do not let one run if connecting has failed. If one has
     /// already locked in another place, `tracing` gets a warning that names both.
     pub fn set_default(&self) {
-        let is_first = DEFAULT.locked().replace(self.clone()).is_none();
-        let earlier = FROM_ENVIRONMENT
-            .get_or_default()
-            .get()
-            .map(Self::place)
-            .filter(|place| is_first && *place != self.place());
-        if let Some(earlier) = earlier {
-            let message = format!(
-                "locked functions have used {earlier}, from MONGO_LOCKED_URI, and will now use {}. Locks in the \
-                 two places do not exclude each other, so call set_default first",
-                self.place()
-            );
-            Pending::new(Some(Report::Warning { message }), None).emit();
-        }
+        client::set_default(self);
     }
 
-    /// The default client, connected from the environment if there is none.
-    #[doc(hidden)]
-    pub async fn get_default() -> Result<Self> {
-        let set = DEFAULT.locked().clone();
-        match set {
-            Some(locks) => Ok(locks),
-            None => {
-                FROM_ENVIRONMENT.get_or_default().get_or_try_init(|| Self::builder().connect()).await.cloned()
-            }
-        }
+    /// Makes this the client of the [`#[mongo_locked]`](macro@crate::mongo_locked) functions that `future` calls, sync and
+    /// async, unless they name another. Tests that run in parallel can so have a client each.
+    ///
+    /// A task or a thread that the future spawns is outside the scope. Give it one of its own.
+    ///
+    /// ```
+    /// # use mongo_locked::{Error, Locks, mongo_locked};
+    /// #[mongo_locked("report")]
+    /// async fn report() -> Result<(), Error> {
+    ///     Ok(())
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// Locks::connect("memory://").await?.scope(report()).await
+    /// # }
+    /// ```
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        client::SCOPED.scope(self.clone(), future)
+    }
+
+    /// The blocking form of [`scope`](Self::scope).
+    pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        client::SCOPED.sync_scope(self.clone(), work)
     }
 
     /// Starts a request for one lock. A name is 1 to 512 bytes, compared exactly.

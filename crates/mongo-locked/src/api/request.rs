@@ -241,6 +241,7 @@ impl Options {
             holder: self.holder(locks),
             yields_to: self.marks.map(|(yields_to, _)| yields_to),
             kind: if ending.has_body() { LeaseKind::Body } else { LeaseKind::Bare },
+            origin: None,
         })
     }
 

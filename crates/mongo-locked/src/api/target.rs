@@ -6,12 +6,14 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits;
 
 use super::builder::Builder;
+use crate::transport::manual::ManualStore;
 use crate::transport::mongo::connection::{HostDriver, Opened};
 #[cfg(not(target_family = "wasm"))]
 use crate::transport::mongo::rust_driver::Options;
 use crate::transport::mongo::{Route, Settings, retrying, uri};
 
 const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
+const MEMORY: &str = "memory://";
 const DEFAULT_DATABASE: &str = "mongo_locked";
 
 #[derive(Clone)]
@@ -40,7 +42,7 @@ impl Builder {
             (None, Some(driver)) => return self.through_host(driver, None).await,
             (None, None) => &uri_in_environment()?,
         };
-        if let Some(name) = uri.strip_prefix("memory://") {
+        if let Some(name) = uri.strip_prefix(MEMORY) {
             if !name.is_empty() {
                 limits::check_text("the name after memory://", name)?;
             }
@@ -61,6 +63,12 @@ impl Builder {
             #[cfg(target_family = "wasm")]
             None => Err(Error::invalid("in WebAssembly, only the npm package can reach MongoDB")),
         }
+    }
+
+    /// The one that the given URI names.
+    pub(super) fn test_store(&self) -> Option<ManualStore> {
+        let Some(Source::Uri(uri)) = &self.source else { return None };
+        ManualStore::named(uri.trim().strip_prefix(MEMORY)?)
     }
 
     /// The settings that say nothing of the servers.

@@ -1,6 +1,7 @@
 //! The task that drives one core client: it carries calls in, requests out, and replies and answers back.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture, abor
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use mongo_locked_core::call::{
-    Answer, CallId, Detach, Event, Operation, Passport, Query, Release, Report, Shutdown, Terms,
+    Answer, CallId, Detach, Event, Operation, Origin, Passport, Query, Release, Report, Shutdown, Terms,
+    Traced,
 };
 use mongo_locked_core::error::{LossReason, Result};
 use mongo_locked_core::request::{self, Notice, Seq};
@@ -20,6 +22,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::hold::Hold;
 use super::telemetry::{self, Observer, Pending};
 use crate::runtime::Runtime;
+use crate::runtime::exit::ExitGuard;
 use crate::transport::Transport;
 
 /// The machine's timers stand still during suspend, so the loop looks at the real clock at least this often.
@@ -42,7 +45,7 @@ pub(super) enum Command {
     Unwatch(Name, Arc<Notify>),
     Evict(Name),
     Close(Shutdown, oneshot::Sender<()>),
-    Warn(String),
+    Warn(String, Option<Origin>),
 }
 
 pub(super) type Reply = oneshot::Sender<Box<(Result<Delivery>, Pending)>>;
@@ -108,11 +111,14 @@ impl Actor {
 
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
         let (mut commands, mut replies, mut has_handles) = (Vec::new(), Vec::new(), true);
+        let exiting = self.transport.works_during_exit().then(|| ExitGuard::new().exiting());
+        let (mut exiting, mut exit) = (pin!(OptionFuture::from(exiting.map(FutureExt::fuse))), None);
         while has_handles || self.is_connected {
             let (timer, mut notice) = (self.client.next_timer(), None);
             let sleep = timer.map(|at| self.runtime.nap(at - self.runtime.clock.now(), LONGEST_SLEEP));
             tokio::select! {
                 biased;
+                Some(guard) = &mut exiting, if has_handles || timer.is_some() => exit = Some(guard),
                 Some(reply) = self.requests.next() => replies.extend(reply),
                 Some(next) = OptionFuture::from(self.notices.as_mut().map(StreamExt::next)) => {
                     notice = Some(next.unwrap_or(Notice::Stopped));
@@ -147,6 +153,7 @@ impl Actor {
             }
             self.flush();
             self.finish_closing();
+            exit.take_if(|_| inbox.is_empty() && !self.client.is_letting_go());
         }
     }
 
@@ -213,7 +220,9 @@ impl Actor {
                     self.closers.push(reply);
                 }
             }
-            Command::Warn(message) => self.tell(Event::Report(Report::Warning { message })),
+            Command::Warn(message, origin) => {
+                self.tell(Event::Report(Traced { report: Report::Warning { message }, origin }));
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! How a client closes: the phases that it goes through, and the timers that move it on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,6 +10,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::Engine;
 use super::actor::Command;
+use crate::runtime::lockstep::Lockstep;
 
 /// A client only moves down this list.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +29,14 @@ pub(crate) enum Phase {
 }
 
 /// A call or a lease keeps one of these, and the grace ends early once there is none.
-pub(crate) type UnderWay = watch::Receiver<()>;
+pub(crate) struct UnderWay(Option<watch::Receiver<()>>, Option<Arc<Lockstep>>);
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0 = None;
+        self.1.iter().for_each(|lockstep| lockstep.settle());
+    }
+}
 
 /// What a call of `close` asks for.
 #[derive(Debug, Clone, Copy)]
@@ -104,7 +113,7 @@ impl Engine {
     }
 
     pub fn under_way(&self) -> UnderWay {
-        self.0.under_way.subscribe()
+        UnderWay(Some(self.0.under_way.subscribe()), self.lockstep().cloned())
     }
 
     fn enter(&self, next: Phase) {

@@ -14,7 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use mongo_locked_core::Config;
-use mongo_locked_core::call::{Answer, CallId, Operation, Passport, Query, Terms};
+use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Passport, Query, Terms};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::attachment::Save;
@@ -28,6 +28,7 @@ pub(crate) use self::guard::ClaimGuard;
 pub(crate) use self::hints::Hints;
 use self::hold::Hold;
 use self::telemetry::Observer;
+use crate::runtime::lockstep::Lockstep;
 use crate::runtime::process::Process;
 use crate::runtime::{self, Runtime};
 use crate::sync::Locking;
@@ -107,6 +108,7 @@ impl Engine {
         passport: Option<Box<Passport>>,
     ) -> impl Future<Output = Result<Acquired>> + use<> {
         let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
+        let terms = Terms { origin: telemetry::origin(), ..terms };
         let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
         async move {
             let acquired = match delivery.await {
@@ -179,11 +181,25 @@ impl Engine {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if self.0.process.is_current() {
             self.0.runtime.spawn(task);
+            self.settle();
         }
     }
 
+    /// To be called after anything that wakes one of the engine's tasks. It does nothing except in a Rust test.
+    pub fn settle(&self) {
+        self.lockstep().inspect(|lockstep| lockstep.settle());
+    }
+
+    pub fn lockstep(&self) -> Option<&Arc<Lockstep>> {
+        self.0.runtime.lockstep.as_ref()
+    }
+
     pub fn warn(&self, message: String) {
-        self.send(Command::Warn(message));
+        self.warn_from(telemetry::origin(), message);
+    }
+
+    pub fn warn_from(&self, origin: Option<Origin>, message: String) {
+        self.send(Command::Warn(message, origin));
     }
 
     pub fn timeout(&self) -> Duration {
@@ -229,6 +245,7 @@ impl Engine {
     fn send(&self, command: Command) {
         if self.0.process.is_current() {
             drop(self.0.commands.send(command));
+            self.settle();
         }
     }
 }

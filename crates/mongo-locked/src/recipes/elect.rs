@@ -1,6 +1,7 @@
 //! Leader election: a wait for the lock, a body under it, and back to the end of the queue.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,14 +119,17 @@ impl Election {
         F: Future<Output = Result<(), E>>,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let (_running, mut has_failed) = (self.runner.running.lock().await, false);
-        while let Some(turn) = self.stand(has_failed).await.transpose() {
-            let result = match turn {
-                Ok(turn) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
-                Err(error) => Err(error.into()),
-            };
-            has_failed = result.map_err(|error| self.runner.report(error)).is_err();
-        }
+        let terms = async {
+            let mut has_failed = false;
+            while let Some(turn) = self.stand(has_failed).await.transpose() {
+                let result = match turn {
+                    Ok(turn) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
+                    Err(error) => Err(error.into()),
+                };
+                has_failed = result.map_err(|error| self.runner.report(error)).is_err();
+            }
+        };
+        self.runner.run(pin!(terms)).await;
     }
 
     /// The blocking form of [`run`](Self::run).

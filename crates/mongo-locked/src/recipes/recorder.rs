@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use mongo_locked_core::call::Origin;
 use mongo_locked_core::error::{LossReason, Result};
 use mongo_locked_core::rules::history::{RunOutcome, RunRecord};
 use mongo_locked_core::rules::record::Name;
@@ -15,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::history::Reading;
 use crate::api::lease::Lease;
-use crate::engine::Engine;
+use crate::engine::{Engine, telemetry};
 
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -43,6 +44,7 @@ struct Writer {
     reading: Option<Reading>,
     /// How long after a note the history is kept, if that is longer than usual.
     keep: Duration,
+    origin: Option<Origin>,
 }
 
 impl Recorder {
@@ -62,6 +64,7 @@ impl Recorder {
         let (note, handled) = Note::new(outcome, error, self.engine.now());
         self.has_ended = outcome != RunOutcome::Running;
         drop(self.notes.send(note));
+        self.engine.settle();
         handled
     }
 
@@ -91,7 +94,15 @@ impl Note {
 impl Writer {
     fn new(lease: &Lease, run: RunRecord) -> Self {
         let (engine, name) = (lease.engine().clone(), lease.hold().name.clone());
-        Self { started: Some(engine.now()), engine, name, run, reading: None, keep: Duration::ZERO }
+        Self {
+            started: Some(engine.now()),
+            engine,
+            name,
+            run,
+            reading: None,
+            keep: Duration::ZERO,
+            origin: telemetry::origin(),
+        }
     }
 
     async fn run(
@@ -117,7 +128,10 @@ impl Writer {
                     || self.engine.is_closed()
                     || self.engine.now() - note.at > GIVE_UP_AFTER
                 {
-                    self.engine.warn(format!("a run is missing from the history: {error}"));
+                    self.engine.warn_from(
+                        self.origin.clone(),
+                        format!("a run is missing from the history: {error}"),
+                    );
                     break;
                 }
                 self.engine.sleep(PAUSE_AFTER_FAILURE).await;

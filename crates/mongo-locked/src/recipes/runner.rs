@@ -1,5 +1,6 @@
 //! What schedules and elections have in common: they run until they are stopped, and no error ends them.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::engine::Engine;
 use crate::engine::closing::Phase;
+use crate::runtime::lockstep::Sleeper;
 
 /// A failure that goes on is reported this often.
 const REPORT_INTERVAL: Duration = Duration::from_mins(1);
@@ -22,11 +24,13 @@ pub(super) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 pub(super) struct Runner {
     pub engine: Engine,
     pub on_error: Option<Arc<dyn Fn(AnyError) + Send + Sync>>,
-    /// To be locked for as long as bodies may run.
-    pub running: Arc<Mutex<()>>,
+    /// Locked for as long as bodies may run.
+    running: Arc<Mutex<()>>,
     /// For a warning, such as `the schedule "report"`.
     title: Arc<str>,
     is_stopped: watch::Sender<bool>,
+    /// Only in a Rust test.
+    sleeper: Option<Arc<Sleeper>>,
 }
 
 /// The calls that have failed in a row.
@@ -39,12 +43,23 @@ pub(super) struct Trouble {
 impl Runner {
     pub fn new(engine: Engine, title: String) -> Self {
         let (running, is_stopped) = Default::default();
-        Self { engine, on_error: None, running, title: title.into(), is_stopped }
+        let sleeper = engine.lockstep().map(|lockstep| lockstep.new_sleeper());
+        Self { engine, on_error: None, running, title: title.into(), is_stopped, sleeper }
+    }
+
+    /// Runs the loop that calls the bodies, one such loop at a time.
+    pub async fn run(&self, bodies: Pin<&mut impl Future<Output = ()>>) {
+        let _running = self.running.lock().await;
+        match &self.sleeper {
+            Some(sleeper) => sleeper.run(bodies).await,
+            None => bodies.await,
+        }
     }
 
     /// Stops at the call. If it `waits`, the future ends once no body runs.
     pub fn stop(&self, waits: bool) -> impl Future<Output = ()> + Send + use<> {
         self.is_stopped.send_replace(true);
+        self.engine.settle();
         let running = self.running.clone();
         async move { drop(OptionFuture::from(waits.then(|| running.lock())).await) }
     }

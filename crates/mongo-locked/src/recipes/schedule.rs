@@ -1,6 +1,7 @@
 //! A job that runs on every tick, in whichever process gets there first. The core's [`Planner`] says when.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::TryFutureExt;
@@ -115,16 +116,20 @@ impl Schedule {
         F: Future<Output = Result<(), E>>,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let _running = self.runner.running.lock().await;
-        loop {
-            let result = match self.step().await {
-                Ok(Step::End) => return,
-                Ok(Step::Hindered(..) | Step::Again) => continue,
-                Ok(Step::Turn(turn)) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
-                Err(error) => Err(error.into()),
-            };
-            result.unwrap_or_else(|error| self.runner.report(error));
-        }
+        let runs = async {
+            loop {
+                let result = match self.step().await {
+                    Ok(Step::End) => return,
+                    Ok(Step::Hindered(..) | Step::Again) => continue,
+                    Ok(Step::Turn(turn)) => {
+                        turn.run_with(|lease| body(lease).map_err(E::into), described).await
+                    }
+                    Err(error) => Err(error.into()),
+                };
+                result.unwrap_or_else(|error| self.runner.report(error));
+            }
+        };
+        self.runner.run(pin!(runs)).await;
     }
 
     /// The blocking form of [`run`](Self::run).

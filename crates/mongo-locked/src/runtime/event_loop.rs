@@ -88,6 +88,10 @@ pub fn run_ready_tasks() -> Option<Duration> {
     TIMERS.next().map(|at| at - clock::now())
 }
 
+pub(crate) fn is_among_engine_tasks() -> bool {
+    IS_RUNNING.load(Ordering::Relaxed)
+}
+
 /// Ends when no other of the engine's tasks is ready to run.
 pub(crate) async fn idle() {
     IDLE.notified().await;

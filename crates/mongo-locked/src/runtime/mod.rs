@@ -4,11 +4,14 @@
 pub(crate) mod clock;
 #[cfg(target_family = "wasm")]
 mod event_loop;
+pub(crate) mod exit;
+pub(crate) mod lockstep;
 pub(crate) mod process;
 #[cfg(not(target_family = "wasm"))]
 mod thread;
 pub(crate) mod timers;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{Either, FutureExt};
@@ -17,27 +20,32 @@ use tokio::sync::oneshot;
 
 use self::clock::Clock;
 #[cfg(target_family = "wasm")]
-pub(crate) use self::event_loop::{Executor, host_name, idle, pid, since_1970, uptime};
+pub(crate) use self::event_loop::{
+    Executor, host_name, idle, is_among_engine_tasks, pid, since_1970, uptime,
+};
 #[cfg(target_family = "wasm")]
 pub use self::event_loop::{run_ready_tasks, wait_for};
+use self::lockstep::Lockstep;
 #[cfg(test)]
 pub(crate) use self::thread::VIRTUAL_START;
 #[cfg(not(target_family = "wasm"))]
 pub use self::thread::wait_for;
 #[cfg(not(target_family = "wasm"))]
-pub(crate) use self::thread::{Executor, host_name, idle, pid, since_1970, uptime};
+pub(crate) use self::thread::{Executor, host_name, idle, is_among_engine_tasks, pid, since_1970, uptime};
 
 /// Where one client's tasks run, and the clock that they go by.
 #[derive(Clone)]
 pub(crate) struct Runtime {
     executor: Executor,
     pub clock: Clock,
+    /// Only for the client of a Rust test store.
+    pub lockstep: Option<Arc<Lockstep>>,
 }
 
 impl Runtime {
     /// That of the calling task, which must be one of the engine's.
     pub fn current(clock: Clock) -> Self {
-        Self { executor: Executor::current(), clock }
+        Self { executor: Executor::current(), clock, lockstep: None }
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -65,15 +73,18 @@ pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
     Executor::shared().map(|executor| executor.spawn(task))
 }
 
-/// Runs `work` among the engine's tasks. A caller that stops waiting does not interrupt it.
-pub(crate) async fn run<T: Send + 'static>(
+/// Runs `work` among the engine's tasks, starting at the call. A caller that stops waiting does not interrupt it.
+pub(crate) fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
+) -> impl Future<Output = Result<T>> {
     let (sender, result) = oneshot::channel();
-    spawn(work.map(|result| drop(sender.send(result))))?;
-    result
-        .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the engine failed, which is a bug")))
+    let spawned = spawn(work.map(|result| drop(sender.send(result))));
+    async move {
+        spawned?;
+        result
+            .await
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the engine failed, which is a bug")))
+    }
 }
 
 /// By the real clock, for one of the engine's tasks.

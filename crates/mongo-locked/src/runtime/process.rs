@@ -38,6 +38,12 @@ impl<T: Clone> PerProcess<T> {
         Ok(value)
     }
 
+    /// Never waits, since a thread of the parent may have held the mutex at the fork.
+    pub fn try_get(&self) -> Option<T> {
+        let slot = self.0.try_lock().ok()?;
+        slot.as_ref().filter(|(process, _)| process.is_current()).map(|(_, value)| value.clone())
+    }
+
     pub fn get_or_default(&self) -> T
     where
         T: Default,

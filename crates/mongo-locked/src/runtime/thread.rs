@@ -3,6 +3,7 @@
 //! A driver client dies with the runtime that made it, so it cannot live on the application's, which may
 //! be blocked, short-lived or absent.
 
+use std::cell::Cell;
 pub(crate) use std::process::id as pid;
 use std::time::{Duration, SystemTime};
 
@@ -13,6 +14,10 @@ use tokio::sync::Notify;
 use super::process::PerProcess;
 
 static IDLE: Notify = Notify::const_new();
+
+thread_local! {
+    static IS_ENGINE_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Clone)]
 pub(crate) struct Executor(Handle);
@@ -44,6 +49,7 @@ impl Executor {
 fn start() -> std::io::Result<Handle> {
     let (started, handle) = std::sync::mpsc::sync_channel(1);
     std::thread::Builder::new().name("mongo-locked".to_owned()).spawn(move || {
+        IS_ENGINE_THREAD.set(true);
         match Builder::new_current_thread().enable_all().on_thread_park(|| IDLE.notify_waiters()).build() {
             Ok(runtime) => {
                 drop(started.send(Ok(runtime.handle().clone())));
@@ -53,6 +59,10 @@ fn start() -> std::io::Result<Handle> {
         }
     })?;
     handle.recv().map_err(std::io::Error::other)?
+}
+
+pub(crate) fn is_among_engine_tasks() -> bool {
+    IS_ENGINE_THREAD.get()
 }
 
 /// Ends when no other of the engine's tasks is ready to run.
@@ -104,6 +114,6 @@ fn counting_suspend() -> Duration {
 #[cfg(test)]
 thread_local! {
     /// Once set, this thread reads tokio's clock, which a simulation pauses and advances.
-    pub(crate) static VIRTUAL_START: std::cell::Cell<Option<tokio::time::Instant>> =
-        const { std::cell::Cell::new(None) };
+    pub(crate) static VIRTUAL_START: Cell<Option<tokio::time::Instant>> =
+        const { Cell::new(None) };
 }

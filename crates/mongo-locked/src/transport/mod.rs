@@ -1,5 +1,6 @@
 //! Where a client's requests go. A transport knows nothing of callers, and neither times out nor retries.
 
+pub(crate) mod manual;
 pub(crate) mod memory;
 pub(crate) mod mongo;
 pub(crate) mod prefixed;
@@ -22,6 +23,11 @@ pub(crate) trait Transport: Send + Sync {
     /// Gives back whatever the transport has open. A later request opens it again.
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async {})
+    }
+
+    /// Whether a release can land while the process exits, and would still matter afterwards.
+    fn works_during_exit(&self) -> bool {
+        false
     }
 
     /// Only a test store can know. Its clock stands still, so a call that waited for its timeout would never end.

@@ -96,6 +96,10 @@ impl Transport for Prefixed {
         self.inner.clone().close()
     }
 
+    fn works_during_exit(&self) -> bool {
+        self.inner.works_during_exit()
+    }
+
     fn is_known_to_be_down(&self) -> bool {
         self.inner.is_known_to_be_down()
     }

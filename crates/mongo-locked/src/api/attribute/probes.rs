@@ -50,7 +50,7 @@ impl<T> Returns<T> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot carry a lock error",
     label = "a locked function can fail to get its lock",
-    note = "return `Result<T, E>` where `E: From<mongo_locked::Error>`, or add `or_else = |error| ...`"
+    note = "return `()`, or `Result<T, E>` where `E: From<mongo_locked::Error>`, or add `or_else = |error| ...`"
 )]
 pub trait CarriesLockError {
     /// The failure as a value.

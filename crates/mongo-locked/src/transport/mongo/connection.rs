@@ -52,6 +52,11 @@ pub trait Driver: Send + Sync {
         None
     }
 
+    /// Not if its commands need the program's event loop.
+    fn works_during_exit(&self) -> bool {
+        false
+    }
+
     /// Gives back what the driver has opened for us. A later command opens it again.
     fn close(&self) -> BoxFuture<'_, ()>;
 }

@@ -67,6 +67,10 @@ impl Transport for Mongo {
     fn close(self: Arc<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move { self.connection().driver.close().await })
     }
+
+    fn works_during_exit(&self) -> bool {
+        self.connection().driver.works_during_exit()
+    }
 }
 
 impl Mongo {

@@ -12,12 +12,11 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use mongo_locked_core::bson::{Document, doc};
 use mongo_locked_core::error::Error;
 use mongo_locked_core::request::Failure;
 use mongo_locked_core::wire;
 use mongodb::Client;
-use mongodb::bson::RawDocumentBuf;
+use mongodb::bson::{Document, RawDocument, RawDocumentBuf, doc};
 use mongodb::options::{ClientOptions, ReadPreference};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -142,7 +141,7 @@ impl Driver for RustDriver {
             let (database, raw) = (self.driver()?.database(database), raw(&command)?);
             drop(command);
             let reply = database.run_raw_command(raw).as_raw().await;
-            wire::decode(reply.map_err(|error| failure::of_driver(&error))?.as_bytes())
+            decode(&reply.map_err(|error| failure::of_driver(&error))?)
         })
     }
 
@@ -156,7 +155,7 @@ impl Driver for RustDriver {
             let found =
                 async { database.run_raw_cursor_command(command).await?.with_type().try_collect().await };
             let found: Vec<RawDocumentBuf> = found.await.map_err(|error| failure::of_driver(&error))?;
-            found.iter().map(|document| wire::decode(document.as_bytes())).collect()
+            found.iter().map(|document| decode(document)).collect()
         })
     }
 
@@ -175,12 +174,10 @@ impl Driver for RustDriver {
     ) -> BoxStream<'static, Option<Document>> {
         let collection = self.driver().map(|driver| driver.database(database).collection::<()>(collection));
         let open = async move {
-            let stage = |stage| mongodb::bson::Document::try_from(raw(stage).ok()?).ok();
-            let pipeline: Vec<_> = pipeline.iter().map(stage).collect::<Option<_>>()?;
             let events = collection.ok()?.watch().pipeline(pipeline).max_await_time(heartbeat).await.ok()?;
             let events = stream::unfold(events.with_type::<RawDocumentBuf>(), |mut events| async move {
                 let event = events.is_alive().then(|| events.next_if_any())?.await.ok()?;
-                Some((event.and_then(|event| wire::decode(event.as_bytes()).ok()), events))
+                Some((event.and_then(|event| decode(&event).ok()), events))
             });
             Some(stream::iter([None]).chain(events))
         };
@@ -199,15 +196,22 @@ impl Driver for RustDriver {
         Some(self.0.members.round_trip())
     }
 
+    fn works_during_exit(&self) -> bool {
+        true
+    }
+
     fn close(&self) -> BoxFuture<'_, ()> {
         self.shut_down().boxed()
     }
 }
 
-/// The driver's `bson` may be another version than the core's, so documents cross as bytes.
 fn raw(command: &Document) -> Result<RawDocumentBuf, Failure> {
-    RawDocumentBuf::from_bytes(wire::encode(command)?)
-        .map_err(|error| Failure::certain(Error::invalid(error.to_string())))
+    RawDocumentBuf::try_from(command)
+        .map_err(|error| Failure::certain(Error::invalid(format!("cannot encode the command: {error}"))))
+}
+
+fn decode(reply: &RawDocument) -> Result<Document, Failure> {
+    Document::try_from(reply).map_err(|_| wire::failure::unexpected("a command"))
 }
 
 /// Ends when the server has answered through this driver client, and never if it fails to.

@@ -1,4 +1,4 @@
 include!("../prelude.rs");
 
-#[mongo_locked("job")]
+#[mongo_locked(vec!["a", "b"])]
 fn job() {}

@@ -1,0 +1,4 @@
+include!("../prelude.rs");
+
+#[mongo_locked([], ttl = 60)]
+fn job() {}

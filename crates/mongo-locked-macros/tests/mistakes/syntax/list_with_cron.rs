@@ -1,0 +1,4 @@
+include!("../prelude.rs");
+
+#[mongo_locked(["a", "b"], cron = "@daily")]
+fn job() {}

@@ -1,0 +1,142 @@
+//! Finds a future or a stream inside a locked function's return type. Its work would be done after the release.
+//!
+//! The macro lists the types that the signature names, as `Next<A, Next<B, End>>`, and calls [`Search::examine_next`] on
+//! the list a fixed number of times. Like the [probes](super::probes), each call resolves to the first implementation whose
+//! bounds hold, so it sees through aliases. The search ends at [`Found`], whose verdict is deprecated: on stable Rust, that
+//! is the only way for a library to warn.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::marker::PhantomData;
+
+use super::Stream;
+use super::probes::ReturnedFuture;
+
+/// The types that are still to be examined: `T`, and then the `Rest`.
+pub struct Next<T: ?Sized, Rest>(PhantomData<fn(&T) -> Rest>);
+
+/// No type is left.
+#[derive(Default)]
+pub struct End;
+
+/// One of the types has work to do.
+#[derive(Default)]
+pub struct Found;
+
+impl<T: ?Sized, Rest> Default for Next<T, Rest> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+/// One step of the search, to be called through six references.
+pub trait Search {
+    /// The state after the step.
+    type Then: Default;
+
+    /// Takes the step.
+    fn examine_next(&self) -> Self::Then {
+        Self::Then::default()
+    }
+}
+
+impl<T: Future + ?Sized, Rest> Search for &&&&&Next<T, Rest> {
+    type Then = Found;
+}
+
+impl<T: Stream + ?Sized, Rest> Search for &&&&Next<T, Rest> {
+    type Then = Found;
+}
+
+impl<T: IntoFuture, Rest> Search for &&&Next<T, Rest> {
+    type Then = Found;
+}
+
+impl<T: Container + ?Sized, Rest> Search for &&Next<T, Rest> {
+    type Then = T::Before<Rest>;
+}
+
+impl<T: Iterator + ?Sized, Rest> Search for &Next<T, Rest> {
+    type Then = Next<T::Item, Rest>;
+}
+
+impl<T: ?Sized, Rest: Default> Search for Next<T, Rest> {
+    type Then = Rest;
+}
+
+impl Search for End {
+    type Then = Self;
+}
+
+impl Search for Found {
+    type Then = Self;
+}
+
+/// A type whose contents its owner can take out.
+pub trait Container {
+    /// The list of the contents, and then the `Rest`.
+    type Before<Rest>: Default;
+}
+
+macro_rules! containers {
+    ($([$($generics:tt)*] $container:ty => $first:ident $($other:ident)*;)*) => {$(
+        impl<$($generics)*> Container for $container {
+            type Before<Rest> = containers!(@list $first $($other)*);
+        }
+    )*};
+    (@list $first:ident $($other:ident)*) => { Next<$first, containers!(@list $($other)*)> };
+    (@list) => { Rest };
+}
+
+containers! {
+    [T] Option<T> => T;
+    [T, E] Result<T, E> => T;
+    [T: ?Sized] Box<T> => T;
+    [T] Vec<T> => T;
+    [T] VecDeque<T> => T;
+    [T] [T] => T;
+    [T, const N: usize] [T; N] => T;
+    [K, V, S] HashMap<K, V, S> => V;
+    [K, V] BTreeMap<K, V> => V;
+    [A] (A,) => A;
+    [A, B] (A, B) => A B;
+    [A, B, C] (A, B, C) => A B C;
+    [A, B, C, D] (A, B, C, D) => A B C D;
+}
+
+/// What the probe `timing` has answered. A future that is refused with an error needs no warning too.
+pub trait Timing: Sized {
+    /// The state in which the search starts.
+    type Start<List: Default>: Default;
+
+    /// Starts the search.
+    fn search_in<List: Default>(self) -> Self::Start<List> {
+        Default::default()
+    }
+}
+
+impl Timing for () {
+    type Start<List: Default> = List;
+}
+
+impl Timing for ReturnedFuture {
+    type Start<List: Default> = End;
+}
+
+impl Found {
+    /// The warning.
+    #[deprecated(
+        note = "this returns a future or a stream, whose work would be done after the lock is released; await or \
+                collect it inside the function, or add the key `allow_escape` if that is what you want"
+    )]
+    pub fn work_after_release(&self) {}
+}
+
+impl End {
+    /// There is none.
+    pub fn work_after_release(&self) {}
+}
+
+impl<T: ?Sized, Rest> Next<T, Rest> {
+    /// The search has run out of steps.
+    pub fn work_after_release(&self) {}
+}

@@ -1,0 +1,130 @@
+//! Return types whose work would be done after the release. Compiling is the test: each `expect` must be met, and
+//! nothing else may warn.
+
+#![deny(deprecated, unfulfilled_lint_expectations)]
+#![expect(dead_code, reason = "compiling is the test")]
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::future::{Ready, ready};
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream};
+use mongo_locked::{Result, mongo_locked};
+
+struct Wrapper<T>(T);
+struct Buffer<const N: usize>;
+
+const SIZE: usize = 1;
+
+type Events = BoxStream<'static, u8>;
+type Batch = Result<Option<HashMap<u8, (u8, Vec<Ready<u8>>)>>>;
+
+macro_rules! number {
+    () => {
+        u8
+    };
+}
+
+/// Compiles a sync and an async function for each type, with these attributes.
+macro_rules! returning {
+    (#[$lint:meta] $($output:ty = $value:expr;)*) => {$(
+        const _: () = {
+            #[$lint]
+            #[mongo_locked("job")]
+            fn sync() -> Result<$output> {
+                Ok($value)
+            }
+
+            #[$lint]
+            #[mongo_locked("job")]
+            async fn not_sync() -> Result<$output> {
+                Ok($value)
+            }
+
+            #[mongo_locked("job", allow_escape)]
+            fn allowed() -> Result<$output> {
+                Ok($value)
+            }
+        };
+    )*};
+}
+
+returning! {
+    #[expect(deprecated)]
+    impl Stream<Item = u8> = stream::empty();
+    Events = Box::pin(stream::empty());
+    Pin<Box<dyn Stream<Item = u8>>> = Box::pin(stream::empty());
+    mongodb::Cursor<u8> = unreachable();
+    (u8, impl Future<Output = u8>) = (1, ready(1));
+    (impl Display, Ready<u8>) = (1, ready(1));
+    Vec<BoxFuture<'static, u8>> = Vec::new();
+    Vec<Box<dyn Future<Output = u8>>> = Vec::new();
+    [Ready<u8>; SIZE] = [ready(1)];
+    Option<impl Future<Output = u8>> = Some(ready(1));
+    Option<tokio::task::JoinHandle<u8>> = None;
+    impl Iterator<Item = impl Future<Output = u8>> = [ready(1)].into_iter();
+    std::vec::IntoIter<Events> = Vec::new().into_iter();
+    Wrapper<impl Stream<Item = u8>> = Wrapper(stream::empty());
+    Wrapper<Events> = Wrapper(Box::pin(stream::empty()));
+    Batch = Ok(None);
+}
+
+returning! {
+    #[deny(deprecated)]
+    () = ();
+    Vec<(String, Option<Box<[u8]>>)> = Vec::new();
+    Cow<'static, str> = "".into();
+    Buffer<SIZE> = Buffer;
+    (Buffer<1>, Buffer<{ SIZE + 1 }>) = (Buffer, Buffer);
+    Vec<number!()> = Vec::new();
+    impl Iterator<Item = impl Display> = 0..1;
+    Box<dyn for<'a> Fn(&'a str) -> &'a str> = Box::new(str::trim);
+    Option<for<'a> fn(&'a u8) -> BoxFuture<'a, u8>> = None;
+    Option<&'static Ready<u8>> = None;
+}
+
+fn unreachable<T>() -> T {
+    unreachable!("these functions are never called")
+}
+
+#[expect(deprecated)]
+#[mongo_locked("job", or_else = |_| stream::iter(0..0))]
+fn bare_stream() -> impl Stream<Item = u8> {
+    stream::iter(0..1)
+}
+
+#[expect(deprecated)]
+#[mongo_locked("job")]
+fn generic<S: Stream>(stream: S) -> Result<Wrapper<S>> {
+    Ok(Wrapper(stream))
+}
+
+#[mongo_locked("job")]
+fn unbounded<T, const N: usize>(value: T) -> Result<(Wrapper<T>, Buffer<N>)> {
+    Ok((Wrapper(value), Buffer))
+}
+
+#[expect(deprecated)]
+#[mongo_locked("job")]
+fn in_an_aliased_future() -> BoxFuture<'static, Result<Events>> {
+    async { Ok(unreachable()) }.boxed()
+}
+
+#[async_trait]
+trait Service {
+    #[expect(deprecated)]
+    #[mongo_locked("job")]
+    async fn events(&self) -> Result<Wrapper<Events>> {
+        Ok(unreachable())
+    }
+}
+
+#[expect(deprecated)]
+#[mongo_locked("account:{from}")]
+#[mongo_locked("account:{to}")]
+fn stacked(from: u8, to: u8) {}
