@@ -36,7 +36,7 @@ async function exit(t, way, fault = (link) => link.delayRequests(40)) {
   // A request that the link still holds back would otherwise land after the exit.
   link.cut();
   const [held, awaited] = [await locks.inspect('held'), await locks.inspect('awaited')];
-  return { code, holders: held.holders.length, waiters: awaited.waiters.length };
+  return { code, holders: held.holders.length, waiters: held.waiters.length + awaited.waiters.length };
 }
 
 describe('an exit', () => {
@@ -51,8 +51,12 @@ describe('an exit', () => {
     for (const way of ['exit', 'Node']) assert.equal((await exit(t, way)).holders, 0, way);
   });
 
-  test('releases nothing that is still held', async (t) => {
-    assert.deepEqual(await exit(t, 'exit while holding'), { code: 0, holders: 1, waiters: 1 });
+  test('leaves the queues, and releases nothing that is still held', async (t) => {
+    assert.deepEqual(await exit(t, 'exit while holding'), { code: 0, holders: 1, waiters: 0 });
+  });
+
+  test('grants no lock to a thread that is about to be cut off', async (t) => {
+    assert.deepEqual(await exit(t, 'return beside a thread'), { code: 0, holders: 0, waiters: 0 });
   });
 
   test('goes ahead if the server does not answer', async (t) => {

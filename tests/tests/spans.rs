@@ -51,7 +51,16 @@ async fn events_fall_inside_the_callers_span() -> anyhow::Result<()> {
     store.advance(Duration::from_secs(10)).await?;
     expect("outage", &["acquired", "renewal failed", "lost"]).await;
 
-    // The store keeps a fixed lease after its span has closed.
+    // With a subscriber for this thread alone, the span's parent is that subscriber's too.
+    let lease = tracing::subscriber::with_default(tracing_subscriber::registry().with(Collector), || {
+        info_span!("parent")
+            .in_scope(|| info_span!("child").in_scope(|| locks.lock("job").acquire_blocking()))
+    })?;
+    drop(lease);
+    expect("child", &["acquired", "released"]).await;
+    expect("parent", &[]).await;
+
+    // The client remembers a fixed lease after its span has closed, so its last transitions are in none.
     let lines = LINES.lock().unwrap();
     assert!(lines.iter().all(|line| !line.starts_with("none") || line.ends_with("transition")), "{lines:?}");
     assert!(lines.contains(&"macro: transition".to_owned()));

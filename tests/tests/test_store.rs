@@ -112,6 +112,27 @@ async fn an_outage_fails_new_calls_and_ends_leases() -> anyhow::Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_ends_although_an_outage_keeps_it_from_its_history() {
+    #[mongo_locked("job", cron = "@daily")]
+    async fn job(store: &TestStore) -> Result<(), Error> {
+        store.outage(true);
+        Ok(())
+    }
+
+    let (store, locks) = connected().await;
+    at_once(locks.scope(job(&store))).await.unwrap();
+}
+
+#[tokio::test]
+async fn advance_blocking_works_inside_a_runtime() -> anyhow::Result<()> {
+    let (store, locks) = connected().await;
+    let lease = locks.lock("job").max_hold(SECOND).acquire().await?;
+    store.advance_blocking(SECOND)?;
+    assert!(!lease.is_held());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn lose_cancels_a_body() {
     #[mongo_locked("job", on_lost = cancel)]
     async fn job(store: &TestStore) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! The types inside a return type, for the core to search for work that would be done after the release.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -9,37 +9,65 @@ use syn::{
 
 use crate::function::Shape;
 
+type Bounds = syn::punctuated::Punctuated<TypeParamBound, syn::Token![+]>;
+
 /// The traits of values that work when they are polled. An `impl Trait` has no name, so these are known by theirs.
-const LAZY_TRAITS: [&str; 7] =
-    ["Future", "IntoFuture", "TryFuture", "FusedFuture", "Stream", "TryStream", "FusedStream"];
+const LAZY_TRAITS: [&str; 11] = [
+    "Future",
+    "FutureExt",
+    "IntoFuture",
+    "TryFuture",
+    "TryFutureExt",
+    "FusedFuture",
+    "Stream",
+    "StreamExt",
+    "TryStream",
+    "TryStreamExt",
+    "FusedStream",
+];
 
 /// The types to examine, innermost first. Each can be written in an expression, and leaves nothing to infer.
 pub fn parts(output: &Type, shape: Shape, generics: &Generics) -> Vec<Type> {
     let mut parts = Parts { generics, found: Vec::new() };
-    match (shape, output_of(output)) {
-        (Shape::Sync | Shape::Async, _) => parts.add(output),
-        // The returned future itself holds the lock.
-        (Shape::AsyncBlock, Some(value)) => parts.add(value),
-        (Shape::AsyncBlock, None) if has_name(output) => {
-            parts.add(&parse_quote!(<#output as ::core::future::Future>::Output));
-        }
-        (Shape::AsyncBlock, None) => {}
+    match value_of(output, shape) {
+        Some(value) => parts.add(value),
+        None if has_name(output) => parts.add(&parse_quote!(<#output as ::core::future::Future>::Output)),
+        None => {}
     }
     parts.found
 }
 
-/// `timing` is the answer of that probe, and `escape` the path of the core's module.
-pub fn search(parts: &[Type], timing: &TokenStream, escape: &TokenStream) -> TokenStream {
+/// An expression for the outcome of the search. `escape` is the path of the core's module.
+pub fn search(parts: &[Type], escape: &TokenStream) -> TokenStream {
     let list = parts.iter().rfold(quote!(#escape::End), |rest, part| quote!(#escape::Next<#part, #rest>));
-    let state = proc_macro2::Ident::new("__search", proc_macro2::Span::mixed_site());
+    let state = Ident::new("__search", Span::mixed_site());
     // A part takes a step, and another in each container around it. The rest are for what aliases hide.
-    let steps = vec![quote!(let #state = (&&&&&&#state).examine_next();); 3 * parts.len() + 12];
-    quote!({
+    let steps = vec![quote!(let #state = (&&&&&&#state).examine_next();); 3 * parts.len() + 24];
+    quote!(if false {
         use #escape::Search as _;
-        let #state = #escape::Timing::search_in::<#list>(#timing);
+        #escape::diverge();
+        let #state = <#list as ::core::default::Default>::default();
         #(#steps)*
-        #state
+        #escape::Stop::outcome(#state)
+    } else {
+        ::core::default::Default::default()
     })
+}
+
+/// The type of the body's value, where the signature shows it. A future that is the whole body holds the lock itself.
+pub fn value_of(output: &Type, shape: Shape) -> Option<&Type> {
+    match output {
+        Type::Group(group) => value_of(&group.elem, shape),
+        _ if shape != Shape::AsyncBlock => Some(output),
+        _ => arguments(output).find_map(|argument| match argument {
+            GenericArgument::AssocType(value) if value.ident == "Output" => Some(&value.ty),
+            GenericArgument::Type(value) if is_one_of(output, &["BoxFuture", "LocalBoxFuture"]) => {
+                Some(value)
+            }
+            GenericArgument::Type(inner) if is_one_of(output, &["Pin", "Box"]) => value_of(inner, shape),
+            _ => None,
+        }),
+    }
 }
 
 struct Parts<'a> {
@@ -55,10 +83,10 @@ impl Parts<'_> {
             Type::Tuple(tuple) => tuple.elems.iter().for_each(|element| self.add(element)),
             Type::Array(array) => self.add(&array.elem),
             Type::Slice(slice) => self.add(&slice.elem),
-            Type::ImplTrait(_)
-                if traits(ty).any(|name| LAZY_TRAITS.iter().any(|lazy| name.ident == lazy)) =>
-            {
-                self.found.push(parse_quote!(::core::future::Ready<()>));
+            Type::ImplTrait(opaque) if is_lazy(&opaque.bounds) => self.add_a_future(),
+            // These name a type, and hold no value of it that their owner could drive.
+            Type::Path(_) if is_one_of(ty, &["PhantomData", "Sender", "SyncSender", "UnboundedSender"]) => {
+                return;
             }
             Type::Path(_) | Type::ImplTrait(_) | Type::TraitObject(_) => {
                 for argument in arguments(ty) {
@@ -69,6 +97,11 @@ impl Parts<'_> {
                             self.add(inner);
                         }
                         GenericArgument::AssocType(item) if item.ident == "Item" => self.add(&item.ty),
+                        GenericArgument::Constraint(item)
+                            if item.ident == "Item" && is_lazy(&item.bounds) =>
+                        {
+                            self.add_a_future();
+                        }
                         _ => {}
                     }
                 }
@@ -81,46 +114,43 @@ impl Parts<'_> {
         }
     }
 
-    /// The `N` in `Buffer<N>` may be a constant, and only its spelling tells.
+    /// Stands in for one that has no name.
+    fn add_a_future(&mut self) {
+        self.found.push(parse_quote!(::core::future::Ready<()>));
+    }
+
+    /// The `N` in `Buffer<N>` may be a constant, and to write that as a type would break the function. So a lone word
+    /// counts only if it is the function's own type parameter, or is named like `EventStream`.
     fn is_type(&self, argument: &Type) -> bool {
         match argument {
             Type::Group(group) => self.is_type(&group.elem),
             Type::Path(path) => path.path.get_ident().is_none_or(|name| {
-                let text = name.to_string();
-                let is_camel_case = text.starts_with(char::is_uppercase) && text.contains(char::is_lowercase);
                 self.generics.type_params().any(|parameter| parameter.ident == *name)
-                    || (is_camel_case
-                        && self.generics.const_params().all(|parameter| parameter.ident != *name))
+                    || ["Future", "Stream"].iter().any(|ending| name.to_string().ends_with(ending))
             }),
             _ => true,
         }
     }
 }
 
-/// The `T` in `impl Future<Output = T>` or `Pin<Box<dyn Future<Output = T>>>`.
-fn output_of(ty: &Type) -> Option<&Type> {
-    match ty {
-        Type::Group(group) => output_of(&group.elem),
-        _ => arguments(ty).find_map(|argument| match argument {
-            GenericArgument::AssocType(output) if output.ident == "Output" => Some(&output.ty),
-            GenericArgument::Type(inner) if is_pointer(ty) => output_of(inner),
-            _ => None,
-        }),
-    }
+fn is_one_of(ty: &Type, names: &[&str]) -> bool {
+    let Type::Path(path) = ty else { return false };
+    path.path.segments.last().is_some_and(|last| names.iter().any(|name| last.ident == name))
 }
 
-fn is_pointer(ty: &Type) -> bool {
-    let Type::Path(path) = ty else { return false };
-    path.path.segments.last().is_some_and(|name| name.ident == "Pin" || name.ident == "Box")
+fn is_lazy(bounds: &Bounds) -> bool {
+    traits(bounds).any(|name| LAZY_TRAITS.iter().any(|lazy| name.ident == lazy))
 }
 
 /// What is in the angle brackets of a type, or of the traits of an `impl` or a `dyn`.
 fn arguments(ty: &Type) -> impl Iterator<Item = &GenericArgument> {
-    let own = match ty {
-        Type::Path(path) => path.path.segments.last(),
-        _ => None,
+    let names: Vec<&PathSegment> = match ty {
+        Type::Path(path) => path.path.segments.last().into_iter().collect(),
+        Type::ImplTrait(opaque) => traits(&opaque.bounds).collect(),
+        Type::TraitObject(object) => traits(&object.bounds).collect(),
+        _ => Vec::new(),
     };
-    let lists = own.into_iter().chain(traits(ty)).filter_map(|name| match &name.arguments {
+    let lists = names.into_iter().filter_map(|name| match &name.arguments {
         PathArguments::AngleBracketed(list) => Some(&list.args),
         _ => None,
     });
@@ -128,13 +158,8 @@ fn arguments(ty: &Type) -> impl Iterator<Item = &GenericArgument> {
 }
 
 /// Without those that have a `for<'a>`, whose lifetimes mean nothing in the function's body.
-fn traits(ty: &Type) -> impl Iterator<Item = &PathSegment> {
-    let bounds = match ty {
-        Type::ImplTrait(opaque) => Some(&opaque.bounds),
-        Type::TraitObject(object) => Some(&object.bounds),
-        _ => None,
-    };
-    bounds.into_iter().flatten().filter_map(|bound| match bound {
+fn traits(bounds: &Bounds) -> impl Iterator<Item = &PathSegment> {
+    bounds.iter().filter_map(|bound| match bound {
         TypeParamBound::Trait(TraitBound { lifetimes: None, path, .. }) => path.segments.last(),
         _ => None,
     })
@@ -151,6 +176,11 @@ fn has_name(ty: &Type) -> bool {
                 Type::ImplTrait(_) | Type::Never(_) | Type::Macro(_) | Type::Infer(_) | Type::Verbatim(_)
             );
             visit_mut::visit_type_mut(self, ty);
+        }
+
+        /// An item inside an array's length must not be defined twice.
+        fn visit_item_mut(&mut self, _: &mut syn::Item) {
+            self.0 = false;
         }
     }
 

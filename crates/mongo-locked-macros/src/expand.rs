@@ -17,8 +17,8 @@ pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<Tok
         Shape::AsyncBlock => expansion.around_async_block(&mut item)?,
         Shape::Sync | Shape::Async => expansion.around_body(&mut item)?,
     };
-    let warning = stacked_attribute(&item).map(warn_of_stacking);
-    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#warning #statements)), None)];
+    let (warning, search) = (stacked_attribute(&item).map(warn_of_stacking), expansion.search());
+    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#warning #search #statements)), None)];
     Ok(item.into_token_stream())
 }
 
@@ -40,16 +40,23 @@ struct Expansion<'a> {
     output: Span,
     /// The types in which to look for work that escapes the lock.
     parts: Vec<Type>,
+    /// The body's value is behind an `impl Trait`.
+    is_opaque: bool,
     /// Variables that the user's code cannot see.
     call: Ident,
     returns: Ident,
+    escapes: Ident,
 }
 
 impl<'a> Expansion<'a> {
     fn new(keys: &'a Keys, item: &ItemFn, shape: Shape) -> Self {
-        let (output, parts) = match &item.sig.output {
-            ReturnType::Default => (item.sig.ident.span(), Vec::new()),
-            ReturnType::Type(_, output) => (output.span(), escape::parts(output, shape, &item.sig.generics)),
+        let (output, parts, value) = match &item.sig.output {
+            ReturnType::Default => (item.sig.ident.span(), Vec::new(), None),
+            ReturnType::Type(_, output) => (
+                output.span(),
+                escape::parts(output, shape, &item.sig.generics),
+                escape::value_of(output, shape),
+            ),
         };
         let krate = &keys.krate;
         Self {
@@ -57,9 +64,11 @@ impl<'a> Expansion<'a> {
             shape,
             private: quote!(#krate::__private),
             output: Span::mixed_site().located_at(output),
-            parts,
+            parts: if keys.allows_escape { Vec::new() } else { parts },
+            is_opaque: matches!(value, Some(Type::ImplTrait(_))),
             call: Ident::new("__call", Span::mixed_site()),
             returns: Ident::new("__returns", Span::mixed_site()),
+            escapes: Ident::new("__escapes", Span::mixed_site()),
         }
     }
 
@@ -105,7 +114,8 @@ impl<'a> Expansion<'a> {
             *expr = Expr::Verbatim(quote!(async move { #run }));
         }
         let (last, items) = (item.block.stmts.pop(), &item.block.stmts);
-        Ok(quote!(#(#items)* #infer #prepare #last))
+        // In a block, so that the items cannot hide the names in the return type.
+        Ok(quote!(#infer { #(#items)* #prepare #last }))
     }
 
     fn infer(&self) -> TokenStream {
@@ -171,14 +181,19 @@ impl<'a> Expansion<'a> {
         }
     }
 
+    /// Looks for work that would be done after the release.
+    fn search(&self) -> Option<TokenStream> {
+        let Self { private, parts, escapes, .. } = self;
+        let search = (!parts.is_empty()).then(|| escape::search(parts, &quote!(#private::escape)))?;
+        Some(quote!(#[allow(unreachable_code)] let #escapes = #search;))
+    }
+
     fn warn_of_escape(&self) -> Option<TokenStream> {
-        let Self { private, returns, parts, .. } = self;
-        (!self.keys.allows_escape && !parts.is_empty()).then(|| {
-            let timing = quote!({ use #private::probes::*; (&&#returns).timing() });
-            let search = escape::search(parts, &timing, &quote!(#private::escape));
-            let verdict = Ident::new("work_after_release", self.output);
-            quote!(if false { (#search).#verdict(); })
-        })
+        let Self { private, returns, escapes, .. } = self;
+        let timing = quote!({ use #private::probes::*; (&&#returns).timing() });
+        let verdict = Ident::new("work_after_release", self.output);
+        (!self.parts.is_empty())
+            .then(|| quote!(#private::escape::Timing::besides(#timing, #escapes).#verdict();))
     }
 
     /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.
@@ -192,6 +207,9 @@ impl<'a> Expansion<'a> {
         // Without `or_else`, a bare future fails in `carry`. One `&` fewer keeps it from failing twice.
         let (asked, value) = match &self.keys.or_else {
             Some(or_else) => (quote!(&&#returns), quote!(#returns.or_else(#error, #or_else))),
+            None if self.is_opaque => {
+                (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry_hidden(#error)))
+            }
             None => (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry(#error))),
         };
         quote_spanned! {self.output=>

@@ -1,8 +1,9 @@
 //! The lock's name: a template over the parameters, or any expression. A list of those names several locks.
 
-use proc_macro2::{Ident, TokenStream};
-use quote::{ToTokens, quote};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
+use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Lit, LitStr, Member, Result};
 
 use crate::values::ungrouped;
@@ -27,10 +28,6 @@ impl Names {
             Expr::Reference(list) if matches!(ungrouped(&list.expr), Expr::Array(_)) => {
                 Self::new((*list.expr).clone())
             }
-            Expr::Tuple(_) => Err(Error::new_spanned(argument, WRITE_A_LIST)),
-            Expr::Macro(call) if call.mac.path.is_ident("vec") => {
-                Err(Error::new_spanned(argument, WRITE_A_LIST))
-            }
             _ => Ok(Self { each: vec![argument], is_list: false }),
         }
     }
@@ -52,7 +49,8 @@ fn expand(name: &Expr, variables: &[Ident], private: &TokenStream) -> Result<Tok
         Expr::Macro(call) => call.mac.path.is_ident("concat"),
         _ => false,
     };
-    let text = quote!(::std::string::ToString::to_string(&(#name)));
+    let reference = quote_spanned!(Span::call_site().located_at(name.span())=> &(#name));
+    let text = quote!(#private::probes::LockName::text(#reference));
     if !is_constant || variables.is_empty() {
         return Ok(text);
     }

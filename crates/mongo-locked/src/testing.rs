@@ -87,19 +87,23 @@ impl TestStore {
     ///
     /// Dropping the future leaves the clock where it has got to.
     pub async fn advance(&self, duration: Duration) -> Result<()> {
+        self.move_clock(duration, false).await
+    }
+
+    /// The blocking form of [`advance`](Self::advance). No other task on this thread runs meanwhile.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn advance_blocking(&self, duration: Duration) -> Result<()> {
+        block_on(self.move_clock(duration, true))
+    }
+
+    async fn move_clock(&self, duration: Duration, blocks: bool) -> Result<()> {
         let (end, mut slow) = (self.store.time_after(duration)?, Vec::new());
         loop {
-            self.lockstep.let_callers_run(&mut slow).await;
+            self.lockstep.let_callers_run(&mut slow, blocks).await;
             if !self.store.step_towards(end) {
                 return Ok(());
             }
         }
-    }
-
-    /// The blocking form of [`advance`](Self::advance).
-    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
-    pub fn advance_blocking(&self, duration: Duration) -> Result<()> {
-        block_on(self.advance(duration))
     }
 
     /// While it is on, new calls fail at once with [`Unavailable`](crate::ErrorKind::Unavailable), waiters keep waiting,

@@ -14,10 +14,15 @@ async fn main() -> anyhow::Result<()> {
     // The end of the runtime drops this waiter.
     tokio::spawn(locks.lock("awaited").acquire());
     while locks.inspect("awaited").await?.waiters.is_empty() {}
+    if way == "return beside a thread" {
+        let successor = Locks::connect(uri).await?;
+        std::thread::spawn(move || successor.lock("held").acquire_blocking().map(std::mem::forget));
+        while locks.inspect("held").await?.waiters.is_empty() {}
+    }
     println!("ready");
     std::io::stdin().read_to_end(&mut Vec::new())?;
     match way.as_str() {
-        "return" => Ok(()),
+        "return" | "return beside a thread" => Ok(()),
         "error" => anyhow::bail!("it has failed"),
         "exit" => {
             drop(lease);

@@ -19,9 +19,21 @@ use mongo_locked::{Result, mongo_locked};
 struct Wrapper<T>(T);
 struct Buffer<const N: usize>;
 
-const SIZE: usize = 1;
+struct Counter<T>(T);
 
-type Events = BoxStream<'static, u8>;
+impl<T: 'static> Iterator for Counter<T> {
+    type Item = u8;
+
+    fn next(&mut self) -> Option<u8> {
+        None
+    }
+}
+
+const SIZE: usize = 1;
+#[expect(non_upper_case_globals, reason = "it must not pass for a type")]
+const KiB: usize = 1024;
+
+type EventStream = BoxStream<'static, u8>;
 type Batch = Result<Option<HashMap<u8, (u8, Vec<Ready<u8>>)>>>;
 
 macro_rules! number {
@@ -57,7 +69,7 @@ macro_rules! returning {
 returning! {
     #[expect(deprecated)]
     impl Stream<Item = u8> = stream::empty();
-    Events = Box::pin(stream::empty());
+    EventStream = Box::pin(stream::empty());
     Pin<Box<dyn Stream<Item = u8>>> = Box::pin(stream::empty());
     mongodb::Cursor<u8> = unreachable();
     (u8, impl Future<Output = u8>) = (1, ready(1));
@@ -68,9 +80,10 @@ returning! {
     Option<impl Future<Output = u8>> = Some(ready(1));
     Option<tokio::task::JoinHandle<u8>> = None;
     impl Iterator<Item = impl Future<Output = u8>> = [ready(1)].into_iter();
-    std::vec::IntoIter<Events> = Vec::new().into_iter();
+    impl Iterator<Item: Future> = [ready(1)].into_iter();
+    std::vec::IntoIter<EventStream> = Vec::new().into_iter();
     Wrapper<impl Stream<Item = u8>> = Wrapper(stream::empty());
-    Wrapper<Events> = Wrapper(Box::pin(stream::empty()));
+    Wrapper<EventStream> = Wrapper(Box::pin(stream::empty()));
     Batch = Ok(None);
 }
 
@@ -79,7 +92,8 @@ returning! {
     () = ();
     Vec<(String, Option<Box<[u8]>>)> = Vec::new();
     Cow<'static, str> = "".into();
-    Buffer<SIZE> = Buffer;
+    (Buffer<SIZE>, Buffer<KiB>) = (Buffer, Buffer);
+    Option<tokio::sync::mpsc::Sender<BoxFuture<'static, u8>>> = None;
     (Buffer<1>, Buffer<{ SIZE + 1 }>) = (Buffer, Buffer);
     Vec<number!()> = Vec::new();
     impl Iterator<Item = impl Display> = 0..1;
@@ -111,15 +125,32 @@ fn unbounded<T, const N: usize>(value: T) -> Result<(Wrapper<T>, Buffer<N>)> {
 
 #[expect(deprecated)]
 #[mongo_locked("job")]
-fn in_an_aliased_future() -> BoxFuture<'static, Result<Events>> {
+fn in_an_aliased_future() -> BoxFuture<'static, Result<EventStream>> {
     async { Ok(unreachable()) }.boxed()
+}
+
+#[expect(deprecated)]
+#[mongo_locked("job")]
+fn opaque_in_an_aliased_future() -> BoxFuture<'static, Result<impl Stream>> {
+    async { Ok(stream::empty::<u8>()) }.boxed()
+}
+
+#[mongo_locked("job")]
+fn shorter_lived_than_its_iterator_needs<T>(value: T) -> Result<Counter<T>> {
+    Ok(Counter(value))
+}
+
+#[mongo_locked("job")]
+fn with_an_item_that_hides_a_name() -> BoxFuture<'static, Result<u8>> {
+    struct Result;
+    Box::pin(async { Ok(1) })
 }
 
 #[async_trait]
 trait Service {
     #[expect(deprecated)]
     #[mongo_locked("job")]
-    async fn events(&self) -> Result<Wrapper<Events>> {
+    async fn events(&self) -> Result<Wrapper<EventStream>> {
         Ok(unreachable())
     }
 }

@@ -12,7 +12,7 @@ use mongo_locked_core::call::{
     Answer, CallId, Detach, Event, Operation, Origin, Passport, Query, Release, Report, Shutdown, Terms,
     Traced,
 };
-use mongo_locked_core::error::{LossReason, Result};
+use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::request::{self, Notice, Seq};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
@@ -22,7 +22,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::hold::Hold;
 use super::telemetry::{self, Observer, Pending};
 use crate::runtime::Runtime;
-use crate::runtime::exit::ExitGuard;
+use crate::runtime::exit::{self, ExitGuard};
 use crate::transport::Transport;
 
 /// The machine's timers stand still during suspend, so the loop looks at the real clock at least this often.
@@ -82,6 +82,7 @@ pub(super) struct Actor {
     closers: Vec<oneshot::Sender<()>>,
     /// The transport has been used since it was last closed.
     is_connected: bool,
+    is_exiting: bool,
 }
 
 impl Actor {
@@ -106,6 +107,7 @@ impl Actor {
             notices: None,
             closers: Vec::new(),
             is_connected: true,
+            is_exiting: false,
         }
     }
 
@@ -118,7 +120,7 @@ impl Actor {
             let sleep = timer.map(|at| self.runtime.nap(at - self.runtime.clock.now(), LONGEST_SLEEP));
             tokio::select! {
                 biased;
-                Some(guard) = &mut exiting, if has_handles || timer.is_some() => exit = Some(guard),
+                Some(guard) = &mut exiting, if has_handles || timer.is_some() => (exit, self.is_exiting) = (Some(guard), true),
                 Some(reply) = self.requests.next() => replies.extend(reply),
                 Some(next) = OptionFuture::from(self.notices.as_mut().map(StreamExt::next)) => {
                     notice = Some(next.unwrap_or(Notice::Stopped));
@@ -140,6 +142,9 @@ impl Actor {
             self.client.report_transitions(telemetry::wants_transitions());
             // Commands first: a holder that let go in time has not lost its lease, however late this thread is.
             commands.drain(..).for_each(|command| self.obey(command));
+            if self.is_exiting {
+                self.withdraw_waiters();
+            }
             if !has_handles && !self.client.is_closing() {
                 self.client.close(Shutdown::Orderly { releases: false });
             }
@@ -223,6 +228,18 @@ impl Actor {
             Command::Warn(message, origin) => {
                 self.tell(Event::Report(Traced { report: Report::Warning { message }, origin }));
             }
+        }
+    }
+
+    /// A body that started now would be cut off, and its lock left to expire. The callers hear of this only if the
+    /// process lingers, since they would otherwise fill its last moments with errors.
+    fn withdraw_waiters(&mut self) {
+        for (claim, (reply, name)) in self.callers.extract_if(|_, (_, name)| name.is_some()) {
+            let name = name.unwrap_or_default();
+            self.client.release(claim, &name, Release { is_cancellation: true, ..Release::default() });
+            let error = Error::closed().noting("the process is exiting").about(&name);
+            let refuse = move |()| drop(reply.send(Box::new((Err(error), Pending::new(None, None)))));
+            self.runtime.spawn(self.runtime.sleep(exit::LONGEST_WAIT * 2).map(refuse));
         }
     }
 

@@ -28,6 +28,7 @@ pub(crate) use self::guard::ClaimGuard;
 pub(crate) use self::hints::Hints;
 use self::hold::Hold;
 use self::telemetry::Observer;
+use crate::runtime::clock::Clock;
 use crate::runtime::lockstep::Lockstep;
 use crate::runtime::process::Process;
 use crate::runtime::{self, Runtime};
@@ -159,6 +160,10 @@ impl Engine {
 impl Engine {
     pub fn now(&self) -> Moment {
         self.0.runtime.clock.now()
+    }
+
+    pub fn has_manual_clock(&self) -> bool {
+        matches!(self.0.runtime.clock, Clock::Manual(_))
     }
 
     /// On the engine's timers, so the caller needs no runtime.

@@ -73,11 +73,22 @@ impl Drop for Pending {
     }
 }
 
-/// Letting go of a span may close it, which calls its subscriber.
+impl CallersSpan {
+    /// Makes the span's subscriber this thread's default, which it may be only on the caller's, as in a test.
+    fn with_its_subscriber(&mut self, work: impl FnOnce(&mut Span)) {
+        if let Some(subscriber) = self.0.with_subscriber(|(_, subscriber)| subscriber.clone()) {
+            dispatcher::with_default(&subscriber, || work(&mut self.0));
+        }
+    }
+}
+
+/// Letting go of a span may close it, which calls its subscriber. A registry then closes the parent through the default one.
 impl Drop for CallersSpan {
     fn drop(&mut self) {
         if is_among_engine_tasks() {
             Chore::Close(std::mem::replace(&mut self.0, Span::none())).send();
+        } else {
+            self.with_its_subscriber(|span| *span = Span::none());
         }
     }
 }
@@ -97,16 +108,13 @@ impl Chore {
         match self {
             Self::Emit(Traced { report, origin }) => {
                 match origin.as_deref().and_then(|any| any.downcast_ref()) {
-                    // The span's subscriber may be the default only on the caller's thread, as in a test.
                     Some(CallersSpan(span)) => {
-                        span.with_subscriber(|(_, subscriber)| {
-                            dispatcher::with_default(subscriber, || span.in_scope(|| emit(&report)));
-                        });
+                        CallersSpan(span.clone()).with_its_subscriber(|span| span.in_scope(|| emit(&report)));
                     }
                     None => emit(&report),
                 }
             }
-            Self::Close(span) => drop(span),
+            Self::Close(span) => drop(CallersSpan(span)),
         }
     }
 }

@@ -32,7 +32,7 @@ struct Note {
     error: Option<String>,
     at: Moment,
     /// Dropped once the note is written or given up.
-    _handled: oneshot::Sender<()>,
+    handled: Option<oneshot::Sender<()>>,
 }
 
 struct Writer {
@@ -87,7 +87,7 @@ impl Drop for Recorder {
 impl Note {
     fn new(outcome: RunOutcome, error: Option<String>, at: Moment) -> (Self, oneshot::Receiver<()>) {
         let (handled, receiver) = oneshot::channel();
-        (Self { outcome, error, at, _handled: handled }, receiver)
+        (Self { outcome, error, at, handled: Some(handled) }, receiver)
     }
 }
 
@@ -121,7 +121,7 @@ impl Writer {
                     reason => Some(Note::new(RunOutcome::Lost, Some(describe_loss(reason)), self.engine.now()).0),
                 },
             };
-            let Some(note) = note else { return };
+            let Some(mut note) = note else { return };
             is_running = note.outcome == RunOutcome::Running;
             while let Err(error) = self.write(&note).await {
                 if !error.is_transient()
@@ -134,6 +134,8 @@ impl Writer {
                     );
                     break;
                 }
+                // While a test store's clock stands still, neither the retry nor the end of the job's patience would come.
+                note.handled.take_if(|_| self.engine.has_manual_clock());
                 self.engine.sleep(PAUSE_AFTER_FAILURE).await;
             }
         }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::process::PerProcess;
 
 /// An unreachable server holds up the exit for no longer than this.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 static IS_EXITING: PerProcess<watch::Sender<bool>> = PerProcess::new();
 

@@ -45,8 +45,9 @@ impl Lockstep {
     }
 
     /// Lets the callers run until they all wait again. Those that take too long join the `slow`, which are not waited for.
+    /// It yields to the tasks on this thread, unless it `blocks`: tokio would wait for the blocked thread to wake it.
     #[cfg(feature = "testing")]
-    pub async fn let_callers_run(&self, slow: &mut Vec<Arc<Sleeper>>) {
+    pub async fn let_callers_run(&self, slow: &mut Vec<Arc<Sleeper>>, blocks: bool) {
         /// For a body that blocks its thread, or a schedule that nobody runs.
         const PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
@@ -54,7 +55,9 @@ impl Lockstep {
         loop {
             self.settle();
             let steps = self.steps.load(SeqCst);
-            tokio::task::yield_now().await;
+            if !blocks {
+                tokio::task::yield_now().await;
+            }
             let mut awake: Vec<_> = self.sleepers.locked().iter().filter_map(Weak::upgrade).collect();
             awake.retain(|sleeper| {
                 sleeper.has_work() && !slow.iter().any(|other| Arc::ptr_eq(other, sleeper))

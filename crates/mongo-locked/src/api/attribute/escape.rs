@@ -101,25 +101,56 @@ containers! {
     [A, B] (A, B) => A B;
     [A, B, C] (A, B, C) => A B C;
     [A, B, C, D] (A, B, C, D) => A B C D;
+    [A, B, C, D, E] (A, B, C, D, E) => A B C D E;
+    [A, B, C, D, E, F] (A, B, C, D, E, F) => A B C D E F;
+}
+
+/// A state in which the search may stop.
+pub trait Stop: Sized {
+    /// `Found` or `End`, which borrow nothing.
+    type Outcome: Default;
+
+    /// Stops the search.
+    fn outcome(self) -> Self::Outcome {
+        Default::default()
+    }
+}
+
+impl Stop for Found {
+    type Outcome = Self;
+}
+
+impl Stop for End {
+    type Outcome = Self;
+}
+
+impl<T: ?Sized, Rest> Stop for Next<T, Rest> {
+    type Outcome = End;
 }
 
 /// What the probe `timing` has answered. A future that is refused with an error needs no warning too.
 pub trait Timing: Sized {
-    /// The state in which the search starts.
-    type Start<List: Default>: Default;
+    /// What is left of the outcome.
+    type Rest<Outcome: Default>: Default;
 
-    /// Starts the search.
-    fn search_in<List: Default>(self) -> Self::Start<List> {
+    /// Leaves out what the error has said.
+    fn besides<Outcome: Default>(self, _: Outcome) -> Self::Rest<Outcome> {
         Default::default()
     }
 }
 
 impl Timing for () {
-    type Start<List: Default> = List;
+    type Rest<Outcome: Default> = Outcome;
 }
 
 impl Timing for ReturnedFuture {
-    type Start<List: Default> = End;
+    type Rest<Outcome: Default> = End;
+}
+
+/// Makes the search dead code, which the borrow checker skips. A step may choose an implementation that asks for more
+/// than the function has, such as `'static`, and that must not be an error.
+pub fn diverge() -> ! {
+    unreachable!("only called under `if false`")
 }
 
 impl Found {
@@ -133,10 +164,5 @@ impl Found {
 
 impl End {
     /// There is none.
-    pub fn work_after_release(&self) {}
-}
-
-impl<T: ?Sized, Rest> Next<T, Rest> {
-    /// The search has run out of steps.
     pub fn work_after_release(&self) {}
 }

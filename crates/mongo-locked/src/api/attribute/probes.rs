@@ -70,6 +70,48 @@ pub fn carry<T: CarriesLockError>(error: Error) -> T {
     T::carry(error)
 }
 
+/// What an `impl Trait` must hide, to have room for a lock error.
+#[diagnostic::on_unimplemented(
+    message = "the caller of this function could not tell that it was skipped",
+    label = "hides `{Self}`, which cannot carry a lock error",
+    note = "return `Result<T, E>` where `E: From<mongo_locked::Error>`, or add `or_else = |error| ...`"
+)]
+pub trait ShowsLockError {
+    /// The failure as a value.
+    fn show(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> ShowsLockError for Result<T, E> {
+    fn show(error: Error) -> Self {
+        Self::carry(error)
+    }
+}
+
+/// As [`carry`], without `()`: behind `impl IntoResponse`, a skipped handler would answer 200.
+#[must_use]
+pub fn carry_hidden<T: ShowsLockError>(error: Error) -> T {
+    T::show(error)
+}
+
+/// A name that is no literal.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the name of a lock",
+    label = "has no `Display`",
+    note = "for several locks, write one list in place: `#[mongo_locked([\"a\", \"b\"])]`"
+)]
+pub trait LockName {
+    /// The name as text.
+    fn text(name: &Self) -> String;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToString + ?Sized> LockName for T {
+    fn text(name: &Self) -> String {
+        name.to_string()
+    }
+}
+
 /// How to tell that a body has failed, and why.
 pub struct Failure<T> {
     pub(super) is_absent: fn(&T) -> bool,

@@ -1,4 +1,0 @@
-include!("../prelude.rs");
-
-#[mongo_locked(vec!["a", "b"])]
-fn job() {}
