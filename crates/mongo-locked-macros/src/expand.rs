@@ -10,6 +10,7 @@ use crate::function::{Function, Shape, async_block, future_output, stacked_attri
 use crate::keys::Keys;
 use crate::name::WRITE_A_LIST;
 use crate::parameters::Parameters;
+use crate::values::warn_at;
 
 pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<TokenStream> {
     let expansion = Expansion::new(keys, &item, shape);
@@ -22,13 +23,11 @@ pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<Tok
     Ok(item.into_token_stream())
 }
 
-/// A deprecated item is the only way for a macro to warn on stable Rust.
 fn warn_of_stacking(attribute: &Ident) -> TokenStream {
     let note = format!(
         "stacked attributes deadlock if another call takes the locks in the other order; {WRITE_A_LIST}"
     );
-    let name = Ident::new("STACKED_LOCKS", attribute.span());
-    quote!({ #[deprecated(note = #note)] const #name: u8 = 0; let _ = #name; })
+    warn_at(&Ident::new("STACKED_LOCKS", attribute.span()), &note)
 }
 
 struct Expansion<'a> {

@@ -15,6 +15,11 @@ pub fn ungrouped(expr: &Expr) -> &Expr {
     }
 }
 
+/// A statement that warns at the span of `name`. A deprecated item is the only way for a macro to do that on stable Rust.
+pub fn warn_at(name: &Ident, note: &str) -> TokenStream {
+    quote!({ #[deprecated(note = #note)] const #name: u8 = 0; let _ = #name; })
+}
+
 pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> Result<TokenStream> {
     let text = match ungrouped(value) {
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.value(),
@@ -34,10 +39,10 @@ pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> R
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
     let duration = quote!(::core::time::Duration::new(#seconds, #nanoseconds));
     Ok(match mongo_locked_duration::doubt(&text) {
-        // A deprecated item is the only way for a macro to warn on stable Rust.
         Some(doubt) => {
             let name = Ident::new("MINUTES", syn::spanned::Spanned::span(value));
-            quote!({ #[deprecated(note = #doubt)] const #name: ::core::time::Duration = #duration; #name })
+            let warning = warn_at(&name, &doubt);
+            quote!({ #warning #duration })
         }
         None => duration,
     })

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::Stream;
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, select};
 
 pub use self::probes::Returns;
 use self::probes::{CarriesLockError, Failure, Luggage};
@@ -207,8 +207,7 @@ impl Drop for ReleaseOnPanic<'_> {
         const PATIENCE: Duration = Duration::from_secs(1);
 
         if std::thread::panicking() {
-            let releases: Vec<_> = self.0.leases().iter().map(|lease| lease.end(None, PATIENCE)).collect();
-            block_on(join_all(releases));
+            drop(block_on(self.0.end_leases(None, PATIENCE)));
         }
     }
 }

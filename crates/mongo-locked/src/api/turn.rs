@@ -161,7 +161,15 @@ impl Turn {
 
     fn release(self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
         let patience = if succeeded { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
-        let remember = self.remember.filter(|_| succeeded);
+        self.end_leases(self.remember.filter(|_| succeeded), patience)
+    }
+
+    /// Starts every release at the call. The future gives a loss if there is one, and otherwise any other error.
+    pub(super) fn end_leases(
+        &self,
+        remember: Option<Memory>,
+        patience: Duration,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
         let releases =
             join_all(self.leases.iter().map(|lease| lease.end(remember, patience)).collect::<Vec<_>>());
         releases.map(|results| {

@@ -82,7 +82,6 @@ pub(super) struct Actor {
     closers: Vec<oneshot::Sender<()>>,
     /// The transport has been used since it was last closed.
     is_connected: bool,
-    is_exiting: bool,
 }
 
 impl Actor {
@@ -107,20 +106,23 @@ impl Actor {
             notices: None,
             closers: Vec::new(),
             is_connected: true,
-            is_exiting: false,
         }
     }
 
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
         let (mut commands, mut replies, mut has_handles) = (Vec::new(), Vec::new(), true);
         let exiting = self.transport.works_during_exit().then(|| ExitGuard::new().exiting());
-        let (mut exiting, mut exit) = (pin!(OptionFuture::from(exiting.map(FutureExt::fuse))), None);
+        let mut exiting = pin!(OptionFuture::from(exiting.map(FutureExt::fuse)));
+        let (mut is_exiting, mut exit_guard) = (false, None);
         while has_handles || self.is_connected {
             let (timer, mut notice) = (self.client.next_timer(), None);
             let sleep = timer.map(|at| self.runtime.nap(at - self.runtime.clock.now(), LONGEST_SLEEP));
             tokio::select! {
                 biased;
-                Some(guard) = &mut exiting, if has_handles || timer.is_some() => (exit, self.is_exiting) = (Some(guard), true),
+                // The exit alone is no reason to keep this loop going.
+                Some(guard) = &mut exiting, if has_handles || timer.is_some() => {
+                    (is_exiting, exit_guard) = (true, Some(guard));
+                }
                 Some(reply) = self.requests.next() => replies.extend(reply),
                 Some(next) = OptionFuture::from(self.notices.as_mut().map(StreamExt::next)) => {
                     notice = Some(next.unwrap_or(Notice::Stopped));
@@ -142,7 +144,7 @@ impl Actor {
             self.client.report_transitions(telemetry::wants_transitions());
             // Commands first: a holder that let go in time has not lost its lease, however late this thread is.
             commands.drain(..).for_each(|command| self.obey(command));
-            if self.is_exiting {
+            if is_exiting {
                 self.withdraw_waiters();
             }
             if !has_handles && !self.client.is_closing() {
@@ -158,7 +160,7 @@ impl Actor {
             }
             self.flush();
             self.finish_closing();
-            exit.take_if(|_| inbox.is_empty() && !self.client.is_letting_go());
+            exit_guard.take_if(|_| inbox.is_empty() && !self.client.is_letting_go());
         }
     }
 

@@ -92,18 +92,17 @@ impl ManualStore {
     /// Moves the clock from one timer to the next, and lets the engine act on each. It stops early whenever the caller
     /// `has_work` to do at the present time, such as a body to run. Returns whether it has reached `time` with none left.
     pub fn advance_to(&self, time: Duration, has_work: impl Fn() -> bool + Send + 'static) -> Result<bool> {
-        let (timers, end) = (self.0.timers.clone(), Moment::ORIGIN + time);
+        let store = self.clone();
         runtime::wait_for(async move {
             loop {
                 idle().await;
                 if has_work() {
                     return false;
                 }
-                let Some(next) = timers.next().filter(|next| *next <= end) else { break };
-                timers.move_to(next);
+                if !store.step_towards(time) {
+                    return true;
+                }
             }
-            timers.move_to(end);
-            true
         })
     }
 
@@ -137,7 +136,6 @@ impl ManualStore {
     }
 
     /// Moves the clock to the next timer, or to `time` if that is sooner. Returns false if it was there already.
-    #[cfg(feature = "testing")]
     pub(crate) fn step_towards(&self, time: Duration) -> bool {
         let (timers, end) = (&self.0.timers, Moment::ORIGIN + time);
         let has_to_move = timers.now() < end;
