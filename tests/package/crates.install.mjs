@@ -71,6 +71,18 @@ fn an_audit_is_skipped_during_an_outage() {
     assert_eq!(runs, 1);
 }
 
+#[test]
+fn a_second_digest_is_done_already() {
+    #[locking::mongo_locked("digest", crate = locking, every = "1h")]
+    fn digest() -> locking::Result<()> {
+        Ok(())
+    }
+
+    let locks = locking::Locks::connect_blocking("memory://").unwrap();
+    locks.scope_blocking(digest).unwrap();
+    assert!(locks.scope_blocking(digest).unwrap_err().is_done());
+}
+
 fn main() {
     audit(1, &mut 0);
     match capture(42, RefCell::new("captured")) {
@@ -87,7 +99,7 @@ test('a crate that depends on a git URL runs a locked function', async (t) => {
   writeFileSync(join(crate, 'src/main.rs'), PROGRAM);
   copyFileSync(join(clone, 'Cargo.lock'), join(crate, 'Cargo.lock'));
   run('cargo', ['build'], crate);
-  assert.match(run('cargo', ['test'], crate), /1 passed/);
+  assert.match(run('cargo', ['test'], crate), /2 passed/);
 
   const server = await standalone();
   t.after(() => server.stop());
