@@ -56,7 +56,7 @@ function runsIn(file, way) {
   // The application's own client has parsed its URI, and owns its sockets.
   const isAboutUris = /(dropped|oversize|tls|uris)\.test/.test(file);
   return (
-    /^npm.test.|faults.(link|late|outage|failover)\.test/.test(file) && !(way === 'client' && isAboutUris)
+    /node.suite.|faults.(link|late|outage|failover)\.test/.test(file) && !(way === 'client' && isAboutUris)
   );
 }
 
@@ -66,7 +66,7 @@ if (ways.length === 0) throw new Error(`--way must be one of ${Object.keys(WAYS)
 await build({ debug: true, wasm: true });
 await findMongod();
 
-const files = ['npm', 'examples', 'tests']
+const files = ['tests', 'examples', 'bench']
   .flatMap(filesIn)
   .filter((file) => file.endsWith(`.${slowKind || 'test'}.mjs`))
   .filter((file) => positionals.length === 0 || positionals.some((part) => file.includes(part)));

@@ -19,7 +19,7 @@ const SEEDS = [1, 2, 3, 4, 5, 6, 7, 8];
 
 function copySource() {
   const list = ['ls-files', '-z', '--cached', '--others', '--exclude-standard'];
-  for (const directory of ['crates', 'examples', 'npm', 'scripts', 'tests']) {
+  for (const directory of ['bench', 'crates', 'examples', 'npm', 'scripts', 'tests']) {
     rmSync(join(SCRATCH, directory), { recursive: true, force: true });
   }
   for (const file of execFileSync('git', list, { cwd: ROOT, encoding: 'utf8' }).split('\0')) {

@@ -8,7 +8,7 @@ import { spawnWatched } from '../rig/cleanup.mjs';
 import { WAYS } from '../rig/ways.mjs';
 import { COMMAND_LANES, LIBRARY_LANES } from './jobs.mjs';
 
-const NODE_WORKER = fileURLToPath(new URL('node-worker.mjs', import.meta.url));
+const NODE_WORKER = fileURLToPath(new URL('../workers/chaos.mjs', import.meta.url));
 /** `Client` is the native addon over the application's MongoClient. */
 const NODE_WAYS = { Node: WAYS.native, Client: WAYS.client, Wasm: WAYS.wasm };
 const EXIT_CODES = { 0: 'OK', 1: 'FAILED', 69: 'UNAVAILABLE', 70: 'LOST', 75: 'BUSY' };

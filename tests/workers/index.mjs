@@ -1,4 +1,4 @@
-// Real Node and Rust processes that use a lock when told to. worker.mjs and src/bin/worker.rs obey the same calls.
+// Real Node and Rust processes that use a lock when told to. scripted.mjs and scripted.rs obey the same calls.
 
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -34,10 +34,10 @@ class Worker {
   #calls = 0;
 
   constructor(language, env) {
-    const script = fileURLToPath(new URL('worker.mjs', import.meta.url));
+    const script = fileURLToPath(new URL('scripted.mjs', import.meta.url));
     this.child =
       language === 'Rust'
-        ? spawnChild(rustProgram('worker'), [], { env })
+        ? spawnChild(rustProgram('scripted-worker'), [], { env })
         : spawnChild(process.execPath, language.module ? [script, language.module] : [script], { env });
     this.pid = this.child.pid;
   }

@@ -1,0 +1,68 @@
+import { join, resolve } from 'node:path';
+import { root } from './checkout.mjs';
+
+const node = (library) => (uri) => [
+  process.execPath,
+  ['--expose-gc', join(root, 'bench/worker.mjs'), uri, library],
+];
+
+const rust = (program, library) => (uri) => [
+  resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'release', program),
+  [uri, library],
+];
+
+/** Everything that is measured. `waits` marks those that can wait for a busy lock. */
+export const contenders = [
+  { label: 'mongo-locked (Node)', kind: 'ours', waits: true, command: node('ours') },
+  { label: 'mongo-locked (Rust)', kind: 'ours', waits: true, command: rust('bench-ours', 'ours') },
+  { label: 'mongo-locks (Node)', kind: 'peer', command: node('mongo-locks') },
+  { label: 'locco (Node)', kind: 'peer', waits: true, command: node('locco') },
+  { label: 'distributed-lock-mongo (Rust)', kind: 'peer', waits: true, command: rust('bench-peer', 'peer') },
+  { label: 'bare driver (Node)', kind: 'floor', command: node('floor') },
+  { label: 'bare driver (Rust)', kind: 'floor', command: rust('bench-peer', 'floor') },
+];
+
+export const ours = contenders.filter(({ kind }) => kind === 'ours');
+export const [oursInNode, oursInRust] = ours;
+
+export const overClient = {
+  label: "over the application's client (Node)",
+  kind: 'ours',
+  command: node('ours over a client'),
+};
+
+export const inWasm = {
+  label: 'in WebAssembly (Node)',
+  kind: 'ours',
+  command: (uri) => ['env', ['MONGO_LOCKED_RUNTIME=wasm', ...node('ours')(uri).flat()]],
+};
+
+/** The package again, in the worker of the load workloads. */
+export const underLoad = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, ['--expose-gc', join(root, 'bench/load-worker.mjs'), uri]],
+};
+
+export const scheduler = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'bench/schedule-worker.mjs'), uri]],
+};
+
+export const candidate = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'bench/leader-worker.mjs'), uri]],
+};
+
+const fleet = (label, kind, library) => ({
+  label,
+  kind,
+  command: (uri) => [process.execPath, [join(root, 'bench/fleet-worker.mjs'), uri, library]],
+});
+
+/** What the fleet workloads measure. The Rust peer is left out, since its worker has only one client. */
+export const fleets = {
+  ours: fleet('mongo-locked', 'ours', 'ours'),
+  polling: fleet('polling loop', 'floor', 'polling'),
+  'mongo-locks': fleet('mongo-locks', 'peer', 'mongo-locks'),
+  locco: fleet('locco', 'peer', 'locco'),
+};
