@@ -124,7 +124,7 @@ pub struct Release {
 }
 
 /// The successful end of a call.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Answer {
     Granted(Grant),
     /// The caller [yields](Terms::yields_to) to the mark with this token.
@@ -140,7 +140,7 @@ pub enum Answer {
 }
 
 /// What a new holder knows.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Grant {
     pub token: i64,
     pub limit: u32,
@@ -150,7 +150,7 @@ pub struct Grant {
 }
 
 /// What a client has to tell its callers.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Event {
     /// Each call is answered once, unless its caller has given it up. The report is about that answer.
     Answer {
@@ -170,7 +170,7 @@ pub enum Event {
 }
 
 /// A report, and the origin of the call that it is about.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Traced {
     pub report: Report,
     pub origin: Option<Origin>,

@@ -33,6 +33,7 @@ impl Config {
     }
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Context {
     pub config: Config,
     pub now: Moment,

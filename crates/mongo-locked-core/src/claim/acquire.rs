@@ -13,6 +13,7 @@ use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, Term};
 
+#[derive(Debug, Clone)]
 pub(crate) struct Joining {
     pub(super) caller: Caller,
     pub(super) joins: Copies,
@@ -21,6 +22,7 @@ pub(crate) struct Joining {
     confirm_by: Moment,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Waiting {
     pub(super) caller: Caller,
     pub(super) lease: OwnLease,
@@ -30,7 +32,7 @@ pub(crate) struct Waiting {
 }
 
 /// A fixed lease is never renewed, so it needs its whole term before its caller hears of the grant.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Start {
     NotAsked,
     Asked,

@@ -17,6 +17,7 @@ const LAST_TRY_LEAD: Duration = Duration::from_millis(100);
 /// How long a last try gets when the server is already known to be in trouble.
 const LAST_TRY_IN_TROUBLE: Duration = Duration::from_secs(2);
 
+#[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub terms: Terms,
     pub arrived: Moment,
@@ -25,7 +26,7 @@ pub(crate) struct Caller {
     patience: Patience,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 enum Patience {
     /// It waits for its turn. It gives up on the server only if it has not reached it by `give_up_at`; once it
     /// has, it rides out an outage.

@@ -11,7 +11,7 @@ use super::leave::Leaving;
 use super::operation::{Amending, Finding};
 use super::step::OwnLease;
 use super::{Attempt, Caller, Image, State, Step};
-use crate::call::{Answer, Report};
+use crate::call::{Answer, Operation, Report};
 use crate::error::LossReason;
 use crate::request::Written;
 use crate::rules::change::Leave;
@@ -23,6 +23,7 @@ use crate::rules::timeline::Term;
 /// `finally` or a retry, is refused too. After that the client may act for the owner like any other.
 const OVERRUN_MEMORY: Duration = Duration::from_mins(20);
 
+#[derive(Debug, Clone)]
 pub(crate) struct Standing {
     pub(super) owner: Arc<str>,
     pub(super) lease: OwnLease,
@@ -36,12 +37,14 @@ pub(crate) struct Standing {
     check_at: Option<Moment>,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Overrun {
     pub(super) owner: Arc<str>,
     pub(super) forget_at: Option<Moment>,
 }
 
 /// The release of a fixed lease, while it is `Leaving`.
+#[derive(Debug, Clone)]
 pub(super) struct FixedRelease {
     owner: Arc<str>,
     pub token: i64,
@@ -126,6 +129,17 @@ impl Standing {
             check_at: None,
         };
         standing.schedule_check(step)
+    }
+
+    pub(super) fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> State {
+        if record.token >= self.lease.token {
+            return self.on_record(attempt, record, step);
+        }
+        // Either the lease was released and its document purged, or a deposed primary has never had it. A write can tell.
+        if attempt.seq > self.lease.known_after {
+            step.spawn(State::start(Operation::Sweep, step.context));
+        }
+        State::Standing(self)
     }
 
     pub(super) fn on_record(self, attempt: Attempt, record: &LockRecord, step: &Step) -> State {

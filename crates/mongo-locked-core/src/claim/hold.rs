@@ -13,6 +13,7 @@ use crate::rules::record::{LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{self, Deadline, FIRST_RENEWAL_DELAY, Term};
 
+#[derive(Debug, Clone)]
 pub(crate) struct Holding {
     pub(super) lease: OwnLease,
     pub(super) tenure: Tenure,
@@ -22,6 +23,7 @@ pub(crate) struct Holding {
     limit: u32,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Lost {
     pub(super) lease: OwnLease,
     pub(super) tenure: Tenure,
@@ -29,6 +31,7 @@ pub(crate) struct Lost {
 }
 
 /// What stays the same from a grant to its release.
+#[derive(Debug, Clone)]
 pub(super) struct Tenure {
     pub ttl: Duration,
     pub granted_at: Moment,

@@ -14,6 +14,7 @@ use crate::rules::record::LeaseId;
 use crate::rules::time::Moment;
 use crate::rules::timeline::JOIN_WINDOW;
 
+#[derive(Debug, Clone)]
 pub(crate) struct Leaving {
     pub(super) leave: Leave,
     /// The copies of its join that may still land, and so must be barred.
@@ -30,6 +31,7 @@ pub(crate) struct Leaving {
     cause: Cause,
 }
 
+#[derive(Debug, Clone)]
 enum Cause {
     /// Its caller never started. `is_stored` says that the lease has been seen in the record.
     Withdrawal {

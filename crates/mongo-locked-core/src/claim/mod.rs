@@ -40,12 +40,14 @@ use crate::rules::change::Change;
 use crate::rules::record::{LeaseId, LockRecord};
 use crate::rules::time::Moment;
 
+#[derive(Debug, Clone)]
 pub(crate) struct Claim {
     pub id: CallId,
     pub state: State,
     pub origin: Option<Origin>,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) enum State {
     /// In the client's memory, with no lease.
     Queued(Caller),
@@ -114,7 +116,7 @@ impl State {
     pub fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> Self {
         match self {
             Self::Waiting(waiting) => waiting.on_read(attempt, record),
-            Self::Standing(standing) => standing.on_record(attempt, record, step),
+            Self::Standing(standing) => standing.on_read(attempt, record, step),
             other => other,
         }
     }

@@ -15,6 +15,7 @@ use crate::rules::change::{Change, Leave, Renew, Revoke};
 use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 
+#[derive(Debug, Clone)]
 pub(crate) struct Finding {
     pub(super) give_up_at: Moment,
     operation: Operation,
@@ -22,12 +23,14 @@ pub(crate) struct Finding {
     called_after: Seq,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Amending {
     pub(super) give_up_at: Moment,
     amendment: Amendment,
     copies: Copies,
 }
 
+#[derive(Debug, Clone)]
 enum Amendment {
     Extend {
         renewal: Renew,

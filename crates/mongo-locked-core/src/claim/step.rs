@@ -88,7 +88,7 @@ impl Claim {
 }
 
 /// The writes that carried one join, leave or amendment, and that have landed or may yet land unnoticed.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Copies(Vec<Seq>);
 
 impl Copies {
@@ -114,6 +114,7 @@ impl Copies {
 }
 
 /// A lease of this client's that the server has confirmed.
+#[derive(Debug, Clone)]
 pub(crate) struct OwnLease {
     pub id: LeaseId,
     pub token: i64,

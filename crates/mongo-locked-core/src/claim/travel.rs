@@ -18,6 +18,7 @@ use crate::rules::record::{LeaseId, LeaseRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::Term;
 
+#[derive(Debug, Clone)]
 pub(crate) struct Detaching {
     pub(super) give_up_at: Moment,
     swap: Swap,
@@ -25,6 +26,7 @@ pub(crate) struct Detaching {
     cause: Cause,
 }
 
+#[derive(Debug, Clone)]
 enum Cause {
     /// Its holder has asked. These copies of its join may still be on their way.
     Call { joins: Copies },
@@ -32,6 +34,7 @@ enum Cause {
     PutBack,
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Resuming {
     pub(super) give_up_at: Moment,
     caller: Caller,
@@ -44,6 +47,7 @@ pub(crate) struct Resuming {
 }
 
 /// How a resumed lease stood before.
+#[derive(Debug, Clone)]
 pub(super) struct Origin {
     passport: Passport,
     ends_at: Moment,

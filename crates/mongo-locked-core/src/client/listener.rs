@@ -21,7 +21,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 /// The filter has to fit into a command. Any further locks are polled.
 const MOST_FOLLOWED: usize = 10_000;
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Listener {
     pub watched: BTreeSet<Name>,
     /// Those have changed since the stream was opened.
@@ -30,7 +30,7 @@ pub(super) struct Listener {
     failures: u32,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 enum Stream {
     #[default]
     Closed,

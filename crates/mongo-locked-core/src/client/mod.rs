@@ -31,6 +31,10 @@ const IDLE_LOCKS: usize = 10_000;
 /// 2. Carry out what [`poll_action`](Self::poll_action) gives, until that is `None`. This also fires the timers.
 /// 3. Pass on what [`poll_event`](Self::poll_event) gives, until that is `None`.
 /// 4. Wait for the next input, at most until [`next_timer`](Self::next_timer).
+///
+/// The model check clones a client to try each next step, and tells its states apart by their `Debug` text. So that text
+/// must leave out no field.
+#[derive(Debug, Clone)]
 pub struct Client {
     context: Context,
     locks: HashMap<Name, Box<Entry>>,
@@ -50,7 +54,7 @@ pub struct Client {
 }
 
 /// What a client needs from its transport.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Action {
     /// Send this, and give its reply to [`Client::handle_reply`].
     Send(Seq, Request),
@@ -63,6 +67,7 @@ pub enum Action {
 }
 
 /// A lock, and where the client has it filed.
+#[derive(Debug, Clone)]
 struct Entry {
     lock: Lock,
     timer: Option<Moment>,

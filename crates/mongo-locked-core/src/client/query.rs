@@ -9,13 +9,14 @@ use crate::flow::{Flow, Job, Kind, Retry};
 use crate::request::{Failure, Reply, Request, Response, Snapshot};
 use crate::rules::time::Moment;
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Queries {
     pending: BTreeMap<CallId, Pending>,
     /// When each query that has failed is to be sent again.
     retries: BTreeSet<(Moment, CallId)>,
 }
 
+#[derive(Debug, Clone)]
 struct Pending {
     query: Query,
     give_up_at: Moment,

@@ -56,7 +56,7 @@ impl Opening {
 }
 
 /// The jobs of one class that wait to be sent, and the requests that are awaited.
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Traffic {
     pub queue: VecDeque<Job>,
     /// Requests that were for one job by choice.

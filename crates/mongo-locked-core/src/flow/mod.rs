@@ -48,6 +48,7 @@ pub(crate) enum Job {
     Query(CallId),
 }
 
+#[derive(Debug, Clone)]
 pub(crate) struct Flow {
     is_sharded: bool,
     /// A request that is unanswered for this long is cancelled.
@@ -65,6 +66,7 @@ pub(crate) struct Flow {
 }
 
 /// A request in flight.
+#[derive(Debug, Clone)]
 pub(crate) struct Flight {
     pub opening: Opening,
     pub jobs: Vec<Job>,
@@ -84,7 +86,7 @@ enum Status {
     Lost,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 struct Probe {
     sent: Moment,
     expires: Moment,

@@ -12,7 +12,7 @@ pub(super) fn places_for(limit: u32) -> usize {
     limit.clamp(4, 16) as usize
 }
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct LocalQueue {
     /// In order of arrival.
     waiting: BTreeMap<CallId, Box<Claim>>,

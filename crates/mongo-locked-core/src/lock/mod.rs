@@ -42,6 +42,7 @@ use crate::rules::time::Moment;
 /// How many ended fixed leases a lock remembers. Each may have had another owner.
 const MEMORIES: usize = 64;
 
+#[derive(Debug, Clone)]
 pub(crate) struct Lock {
     name: Name,
     /// The claims that are `Queued`. There may be thousands.

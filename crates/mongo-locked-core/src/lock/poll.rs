@@ -16,6 +16,7 @@ const SLOWEST_POLL: Duration = Duration::from_millis(256);
 const NEAR_HEAD: u32 = 3;
 
 /// The newest record that the lock has seen.
+#[derive(Debug, Clone)]
 pub(super) struct View {
     pub record: LockRecord,
     pub seen_by: Attempt,

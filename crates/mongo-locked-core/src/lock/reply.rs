@@ -17,6 +17,7 @@ use crate::rules::time::{ClockSample, Moment};
 const RECENT: Duration = Duration::from_millis(100);
 
 /// Since the last write that landed, others have failed or gone unanswered.
+#[derive(Debug, Clone)]
 pub(super) struct Trouble {
     pub error: Error,
     retry: Retry,

@@ -15,7 +15,7 @@ const FASTEST_PACE: Duration = Duration::from_millis(1);
 const VOUCH_PERIOD: Duration = Duration::from_millis(400);
 const OVERDUE_VOUCH: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Sight {
     pub front: Front,
     /// How many more clients the record has room for.
@@ -28,7 +28,7 @@ pub(super) struct Sight {
 }
 
 /// The live tickets with lower numbers, as far as they were counted.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Ahead {
     count: usize,
     pub first: Option<i64>,

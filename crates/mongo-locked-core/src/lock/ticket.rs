@@ -30,6 +30,7 @@ const RENEWAL_LEAD: Duration = Duration::from_millis(3500);
 /// How far the front may lag behind the first live ticket.
 const FRONT_STEP: i64 = 4;
 
+#[derive(Debug, Clone)]
 pub(super) struct Ticket {
     stage: Stage,
     /// When the request of this stage is to be sent. It is `None` while that is in flight.
@@ -50,7 +51,7 @@ pub(super) struct Ticket {
     ending: Option<Ending>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 enum Stage {
     Draw,
     Look,
@@ -65,7 +66,7 @@ enum Stage {
     Done,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 struct Ending {
     has_entered: bool,
     /// By then the ticket can hold nobody up, returned or not.

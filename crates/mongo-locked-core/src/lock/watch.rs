@@ -16,6 +16,7 @@ use crate::rules::time::Moment;
 const POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
+#[derive(Debug, Clone)]
 pub(super) struct Watch {
     pub poll_at: Option<Moment>,
     /// The last request that was sent before the notices began.
@@ -23,7 +24,7 @@ pub(super) struct Watch {
     seen: Option<Holders>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 enum Holders {
     /// The token tells one spell without holders from the next, since a watcher may have seen a holder in between.
     Nobody { last_token: i64 },

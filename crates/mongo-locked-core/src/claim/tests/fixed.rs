@@ -118,6 +118,27 @@ fn a_lease_that_another_client_released_is_no_overrun() {
 }
 
 #[test]
+fn a_deposed_primary_that_never_had_the_lease_is_no_evidence_of_a_release() {
+    let (mut rig, _) = owner();
+    rig.stall(SECOND * 25);
+    let check = rig.in_flight[0].clone();
+    rig.reply(&check, Ok(crate::request::Response::Read(Vec::new())));
+    rig.run(TTL);
+    take(&mut rig.another());
+    assert_eq!((&*perform(&mut rig, release()), rig.record().leases.len()), ("false", 1));
+}
+
+#[test]
+fn a_released_lease_is_no_overrun_after_its_document_has_been_purged() {
+    let (mut rig, _) = owner();
+    perform(&mut rig.another(), release());
+    rig.delete_record();
+    rig.run(TTL * 2);
+    take(&mut rig.another());
+    assert_eq!(perform(&mut rig, release()), "true");
+}
+
+#[test]
 fn a_release_that_finds_its_lease_released_goes_on_to_the_owners_next() {
     let (mut rig, _) = owner();
     perform(&mut rig.another(), release());
