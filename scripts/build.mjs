@@ -39,13 +39,13 @@ export const WASM_MODULE = 'wasm-module.js';
  * @param {boolean} [options.debug]
  * @param {boolean} [options.wasm] Also builds the WebAssembly fallback, which may fetch a toolchain.
  * @param {boolean} [options.binding] Also updates the committed loader and declarations.
+ * @param {string[]} [options.crates] What a release build covers besides the addon and the command.
  * @returns {Promise<string>} The directory of cargo's output.
  */
-export async function build({ debug = false, wasm = false, binding = false } = {}) {
+export async function build({ debug = false, wasm = false, binding = false, crates = [] } = {}) {
   await ensureTools();
-  const outDir = await compileRust(
-    debug ? ['--workspace'] : ['--release', '-p', ADDON_CRATE, '-p', 'mongo-locked-cli'],
-  );
+  const packages = [ADDON_CRATE, 'mongo-locked-cli', ...crates].map((name) => `--package=${name}`);
+  const outDir = await compileRust(debug ? ['--workspace'] : ['--release', ...packages]);
   const output = outputDirectory(debug ? 'debug' : 'release');
   const [library, addon] = [join(output, libraryName()), join(root, 'npm', await addonName())];
   if (stamp(library) !== stamp(addon)) replace(addon, library);

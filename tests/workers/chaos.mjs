@@ -1,8 +1,14 @@
 // Does the jobs that come on stdin, and reports on stdout. `chaos.rs` is the same in Rust.
+// A third argument names the entry of another build of the package.
 
 import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
-import {
+import { pathToFileURL } from 'node:url';
+import { MongoClient } from 'mongodb';
+import { now } from '../chaos/clock.mjs';
+
+const [uri, countersUri, entry] = process.argv.slice(2);
+const {
   acquireLock,
   connect,
   elect,
@@ -10,13 +16,9 @@ import {
   once,
   releaseLock,
   resume,
-  watch as watchLock,
+  watch: watchLock,
   withLock,
-} from 'mongo-locked';
-import { MongoClient } from 'mongodb';
-import { now } from '../chaos/clock.mjs';
-
-const [uri, countersUri] = process.argv.slice(2);
+} = await import(entry ? pathToFileURL(entry) : 'mongo-locked');
 const counters = new MongoClient(countersUri).db().collection('counters');
 const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
 

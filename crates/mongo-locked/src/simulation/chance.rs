@@ -111,21 +111,31 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
+/// Gives the number of grants, and the first violation.
+fn play(seed: u64) -> (usize, Option<String>) {
+    let (trace, violations) = simulate(seed, World::run);
+    if setting("SEED").is_some() {
+        println!("{}", trace.join("\n"));
+    }
+    let grants = trace.iter().filter(|line| line.contains("enters")).count();
+    (grants, violations.first().map(|violation| format!("SEED={seed}: {violation}")))
+}
+
 #[test]
 fn the_guarantees_hold_under_every_seed() {
     let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(100), |seed| seed..seed + 1);
-    let (mut grants, mut failures) = (0, Vec::new());
-    for seed in seeds.clone() {
-        let (trace, violations) = simulate(seed, World::run);
-        if setting("SEED").is_some() {
-            println!("{}", trace.join("\n"));
-        }
-        failures.extend(violations.first().map(|violation| format!("SEED={seed}: {violation}")));
-        grants += trace.iter().filter(|line| line.contains("enters")).count();
-    }
-    println!("{} seeds, {grants} grants", seeds.clone().count());
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let share = |core| seeds.clone().skip(core).step_by(cores).map(play);
+        let threads: Vec<_> =
+            (0..cores).map(share).map(|share| scope.spawn(|| share.collect::<Vec<_>>())).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let grants: usize = outcomes.iter().map(|(grants, _)| grants).sum();
+    let failures: Vec<_> = outcomes.iter().filter_map(|(_, failure)| failure.as_ref()).collect();
+    println!("{} seeds, {grants} grants", outcomes.len());
     assert!(failures.is_empty(), "replay with {failures:#?}");
-    assert!(grants > seeds.count() * 2);
+    assert!(grants > outcomes.len() * 2);
 }
 
 #[test]
