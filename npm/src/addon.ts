@@ -2,7 +2,7 @@
 
 import { messageOf } from './ending.js';
 import { LockError } from './error.js';
-import { loadNative, type Native } from './native.js';
+import { type Addon, loadNative } from './native.js';
 import { warn } from './telemetry.js';
 import type { Runtime } from './types.js';
 
@@ -11,11 +11,6 @@ const RUNTIMES = ['native', 'wasm'] as const;
 const FALLBACK =
   'Its WebAssembly build is used instead, whose leases do not renew while the event loop is blocked. ' +
   'Set MONGO_LOCKED_RUNTIME=wasm to choose that without this warning.';
-
-export type { Port } from '../binding.js';
-
-/** What both forms have. */
-export type Addon = Omit<Native, 'runCommandLine'>;
 
 let loaded: { addon: Addon; runtime: Runtime } | undefined;
 

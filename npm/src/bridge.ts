@@ -1,7 +1,8 @@
 // Turns the addon's numbered calls into promises, and keeps Node alive while one is pending.
 
+import type { Port } from '../binding.js';
 import { onAbort } from './abort.js';
-import { loadAddon, type Port } from './addon.js';
+import { loadAddon } from './addon.js';
 import { cancel, checkSockets, links, serve, unlink } from './links.js';
 import { type Calls, type Delivery, type Id, type Outcome, toError } from './protocol.js';
 import { forgetCaller, inNeutralContext, isObserved, publish, rememberCaller } from './telemetry.js';

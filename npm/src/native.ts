@@ -3,6 +3,9 @@ import { createRequire } from 'node:module';
 /** The addon's exports, as @napi-rs/cli declares them. */
 export type Native = typeof import('../binding.js');
 
+/** The part of them that the WebAssembly build has too. */
+export type Addon = Omit<Native, 'runCommandLine'>;
+
 // Our package.json maps this name to the generated loader. In a bundle a relative path could find a file of
 // the application's, whereas this finds nothing.
 const LOADER = '#mongo-locked-binding';

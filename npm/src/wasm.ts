@@ -1,8 +1,9 @@
 // The WebAssembly module, made to look like the native addon.
 
 import { MessageChannel } from 'node:worker_threads';
-import type { Addon, Port } from './addon.js';
+import type { Port } from '../binding.js';
 import { messageOf } from './ending.js';
+import type { Addon } from './native.js';
 import { hooks } from './wasm-host.js';
 
 /** See crates/mongo-locked-node/src/wasm.rs. */
