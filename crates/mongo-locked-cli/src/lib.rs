@@ -4,6 +4,7 @@
 
 mod args;
 mod doctor;
+mod durations;
 mod exit;
 mod history;
 mod inspect;
@@ -50,7 +51,7 @@ async fn dispatch(Args { place, command }: Args) -> Outcome {
         Command::Completions { shell } => {
             // The generator panics on a closed pipe.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), args::PROGRAM, &mut script);
+            clap_complete::generate(shell, &mut Args::command(), show::PROGRAM, &mut script);
             let mut out = show::stdout();
             out.write_all(&script)?;
             out.flush()?;

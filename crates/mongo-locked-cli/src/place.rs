@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mongo_locked::{Builder, Locks};
 
-use crate::args;
+use crate::durations::duration;
 use crate::exit::{self, Exit, Outcome};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Place {
     #[arg(long, global = true, value_name = "NAME", default_value = "locks")]
     collection: String,
     /// How long to try to reach MongoDB [default: 10s]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = args::duration)]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use mongo_locked::Locks;
 
+use super::client::{close_after, connect};
 use super::os::Signals;
+use super::waiting;
 use super::work::{Leftovers, work};
-use super::{close_after, connect, waiting};
 use crate::args::Elect;
 use crate::exit::{self, Outcome};
 use crate::place::Place;

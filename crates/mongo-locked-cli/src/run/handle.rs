@@ -1,17 +1,30 @@
-//! `acquire`: a lease that outlives this process.
+//! `acquire`, `extend` and `release`: a lease that outlives this process.
 
 use std::io::Write;
+use std::time::Duration;
 
 use mongo_locked::__private::{DEFAULT_TTL, check_ttl};
 use mongo_locked::{Error, LockRequest, Locks};
 
+use super::client::with_client;
 use super::os::Signals;
 use super::waiting;
 use crate::args::Acquire;
 use crate::exit::{self, Exit, Outcome};
+use crate::place::Place;
 use crate::show;
 
-pub async fn take_and_detach(locks: &Locks, args: &Acquire, signals: &mut Signals) -> Outcome {
+pub async fn acquire(place: &Place, args: Acquire) -> Outcome {
+    with_client(place, async |locks, signals| take_and_detach(locks, &args, signals).await).await
+}
+
+/// `extend`, or without a `ttl`, `release`.
+pub async fn amend(place: &Place, handle: &str, ttl: Option<Duration>) -> Outcome {
+    place.visitor()?.connect().await?.amend_detached(handle, ttl).await?;
+    Ok(exit::OK)
+}
+
+async fn take_and_detach(locks: &Locks, args: &Acquire, signals: &mut Signals) -> Outcome {
     check_ttl(args.ttl)?;
     // Until it has a handle the lease is short, since nobody could free it if this process died.
     let request = args.queueing.apply(locks.lock(&args.name).ttl(args.ttl.min(DEFAULT_TTL)));

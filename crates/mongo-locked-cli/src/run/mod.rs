@@ -1,40 +1,33 @@
 //! The commands that take a lock: `run`, `schedule`, `elect`, and those for a handle.
 
+mod client;
 mod elect;
+mod ending;
 #[cfg(unix)]
 mod family;
 mod handle;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+mod request;
 mod schedule;
 mod waiting;
 mod work;
 
-use std::time::Duration;
-
 use mongo_locked::__private::{Begun, JobOptions, Turn, invalid_argument};
-use mongo_locked::{ErrorKind, LockRequest, Locks};
-use tokio::time::timeout;
+use mongo_locked::{ErrorKind, Locks};
 
+use self::client::with_client;
 pub use self::elect::elect;
+pub use self::handle::{acquire, amend};
 use self::os::Signals;
+pub use self::schedule::schedule;
 use self::work::Leftovers;
-use crate::args::{Acquire, Holding, Queueing, Run, Schedule, Ticks};
+use crate::args::Run;
 use crate::exit::{self, Exit, Outcome};
 use crate::history;
 use crate::place::Place;
-use crate::show::{self, shortened};
-
-/// How long leaving the queue may delay the exit. A waiter that fails to leave expires in seconds.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
-
-/// How the command ended.
-struct Ending {
-    code: u8,
-    /// A signal ended it or asked it to end, so whatever it leaves running was not meant to stay.
-    interrupted: bool,
-}
+use crate::show::shortened;
 
 pub async fn run(place: &Place, args: Run) -> Outcome {
     with_client(place, async |locks, signals| {
@@ -42,39 +35,6 @@ pub async fn run(place: &Place, args: Run) -> Outcome {
         work::work(turn, &args.command, Leftovers::Stay, signals).await
     })
     .await
-}
-
-pub async fn schedule(place: &Place, args: Schedule) -> Outcome {
-    with_client(place, async |locks, signals| schedule::on_every_tick(locks, args, signals).await).await
-}
-
-pub async fn acquire(place: &Place, args: Acquire) -> Outcome {
-    with_client(place, async |locks, signals| handle::take_and_detach(locks, &args, signals).await).await
-}
-
-/// `extend`, or without a `ttl`, `release`.
-pub async fn amend(place: &Place, handle: &str, ttl: Option<Duration>) -> Outcome {
-    place.visitor()?.connect().await?.amend_detached(handle, ttl).await?;
-    Ok(exit::OK)
-}
-
-async fn connect(place: &Place) -> Outcome<Locks> {
-    Ok(place.builder()?.observer(show::warnings()).connect().await?)
-}
-
-async fn with_client(place: &Place, command: impl AsyncFnOnce(&Locks, &mut Signals) -> Outcome) -> Outcome {
-    let mut signals = Signals::catch()?;
-    let locks = tokio::select! {
-        locks = connect(place) => locks?,
-        code = signals.interruption() => return Ok(code),
-    };
-    close_after(&locks, command(&locks, &mut signals)).await
-}
-
-async fn close_after(locks: &Locks, command: impl Future<Output = Outcome>) -> Outcome {
-    let code = command.await.unwrap_or_else(Exit::report);
-    timeout(CLOSE_PATIENCE, locks.close()).await.unwrap_or_default();
-    Ok(code)
 }
 
 async fn take_turn(locks: &Locks, args: &Run, signals: &mut Signals) -> Outcome<Turn> {
@@ -122,26 +82,4 @@ async fn begin(locks: &Locks, args: &Run) -> mongo_locked::Result<Begun> {
     let runs_once = job.runs_once();
     let request = args.queueing.apply(args.holding.apply(locks.lock(name))).job(job);
     if runs_once { request.begin_once().await } else { request.begin().await.map(Begun::Turn) }
-}
-
-impl Holding {
-    fn apply<Names>(&self, request: LockRequest<Names>) -> LockRequest<Names> {
-        let request = self.ttl.into_iter().fold(request, LockRequest::ttl);
-        let request = self.max_hold.into_iter().fold(request, LockRequest::max_hold);
-        self.holder.iter().fold(request, LockRequest::holder)
-    }
-}
-
-impl Queueing {
-    fn apply<Names>(&self, request: LockRequest<Names>) -> LockRequest<Names> {
-        let request = self.limit.into_iter().fold(request.wait(self.wait), LockRequest::limit);
-        let request = self.weight.into_iter().fold(request, LockRequest::weight);
-        if self.shared { request.shared() } else { request }
-    }
-}
-
-impl Ticks {
-    fn job(&self) -> JobOptions {
-        JobOptions { time_zone: self.time_zone.clone(), attempts: self.attempts, ..JobOptions::default() }
-    }
 }

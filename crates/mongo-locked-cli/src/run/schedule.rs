@@ -5,13 +5,19 @@ use std::ffi::OsString;
 use mongo_locked::__private::{Hindrance, JobOptions, Step, Tick, Turn};
 use mongo_locked::{Locks, Schedule};
 
+use super::client::with_client;
 use super::os::Signals;
 use super::work::{Leftovers, work};
 use crate::args;
 use crate::exit::{self, Outcome};
+use crate::place::Place;
 use crate::show::{instant, say};
 
-pub async fn on_every_tick(locks: &Locks, args: args::Schedule, signals: &mut Signals) -> Outcome {
+pub async fn schedule(place: &Place, args: args::Schedule) -> Outcome {
+    with_client(place, async |locks, signals| on_every_tick(locks, args, signals).await).await
+}
+
+async fn on_every_tick(locks: &Locks, args: args::Schedule, signals: &mut Signals) -> Outcome {
     let args::Schedule { name, cron, ticks, retry_delay, catch_up, holding, command } = args;
     let job = JobOptions { cron: Some(cron), retry_delay, catch_up, ..ticks.job() };
     let schedule = Schedule::new(holding.apply(locks.lock(&name)).job(job))?;

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use tokio::process::Child;
 use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 
-use super::Ending;
+use super::ending::Ending;
 
 /// What a Unix shell reports after Ctrl-C.
 const INTERRUPTED: u8 = 130;

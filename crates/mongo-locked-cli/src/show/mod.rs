@@ -14,7 +14,7 @@ use anstyle::{AnsiColor, Style};
 use mongo_locked::__private::{Observer, Report};
 use serde::Serialize;
 
-use crate::args::PROGRAM;
+pub const PROGRAM: &str = "mongo-locked";
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
