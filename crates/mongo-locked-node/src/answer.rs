@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
-use crate::resources::{Grant, Resource, Undo, ending};
+use crate::resource::{Grant, Resource, Undo, ending};
 
 pub struct Answer {
     pub value: Value,

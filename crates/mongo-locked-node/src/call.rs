@@ -9,10 +9,13 @@ use serde::Deserialize;
 
 use crate::answer::{Answer, Ending, Work, bare, connected, finish, for_body, resumed, run_or_skip, stepped};
 use crate::driver::NodeDriver;
+use crate::events;
 use crate::failure::{Failure, Result};
+use crate::id::Id;
 use crate::mailbox::Mailbox;
 use crate::options::{self, CloseOptions, ConnectOptions, LockOptions, Optionally, ProcessId, Span};
-use crate::resources::{Id, Resource, Resources, Undo};
+use crate::resource::{Resource, Undo};
+use crate::resources::Resources;
 use crate::runner::Runner;
 
 const PAGE: usize = 500;
@@ -67,7 +70,8 @@ impl Call {
             Self::Connect(uri, options, has_link) => {
                 // First, since JavaScript keeps the link until this is dropped.
                 let driver = has_link.then(|| Arc::new(NodeDriver { link: id, mailbox: mailbox.clone() }));
-                let builder = options.builder()?.with(uri, Builder::uri).observer(mailbox.observer(id));
+                let builder =
+                    options.builder()?.with(uri, Builder::uri).observer(events::observer(mailbox, id));
                 let builder = builder.with(driver, |builder, driver| builder.host_driver(driver));
                 async move { connected(builder.connect().await?) }.boxed()
             }

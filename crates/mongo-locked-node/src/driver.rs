@@ -1,8 +1,6 @@
 //! Node's driver, as the engine sees it. Each command is an *ask*, which `npm/src/driver.ts` answers.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
@@ -12,43 +10,15 @@ use mongo_locked::{Error, ErrorKind};
 use mongo_locked_core::bson::Document;
 use mongo_locked_core::request::Failure;
 use mongo_locked_core::wire::failure::of_server;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use crate::asks::Ask;
 use crate::document::{Incoming, Outgoing};
+use crate::id::Id;
 use crate::mailbox::{Mailbox, Message, milliseconds};
-use crate::resources::Id;
-
-#[derive(Serialize)]
-#[serde(tag = "kind", rename_all = "camelCase")]
-pub enum Ask {
-    Open {
-        uri: Option<String>,
-        timeout: f64,
-    },
-    Run {
-        database: String,
-        command: Outgoing,
-    },
-    Query {
-        database: String,
-        command: Outgoing,
-    },
-    OpenCursor {
-        database: String,
-        command: Outgoing,
-    },
-    /// The only one with more than one answer.
-    Changes {
-        database: String,
-        collection: String,
-        pipeline: Vec<Outgoing>,
-        heartbeat: f64,
-    },
-    Close,
-}
 
 /// Why the driver has no result.
 #[derive(Deserialize)]
@@ -65,38 +35,6 @@ enum Fault {
     Unauthorized(String),
     Incompatible(String),
     Closed(String),
-}
-
-/// The asks whose answers are still wanted.
-#[derive(Default)]
-pub struct Asks {
-    made: AtomicI64,
-    wanted: Mutex<HashMap<Id, Wanted>>,
-}
-
-struct Wanted {
-    /// With the number of its link. It stays here until JavaScript comes for it, so that one which was given up while the
-    /// event loop was blocked is never sent.
-    ask: Option<(Id, Ask)>,
-    answers: mpsc::UnboundedSender<String>,
-}
-
-impl Asks {
-    pub fn hand_over(&self, id: Id) -> Option<(Id, Ask)> {
-        self.lock().get_mut(&id)?.ask.take()
-    }
-
-    pub fn answer(&self, id: Id, answer: String) {
-        self.lock().get(&id).map(|wanted| wanted.answers.send(answer));
-    }
-
-    pub fn clear(&self) {
-        self.lock().clear();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Id, Wanted>> {
-        self.wanted.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 /// Dropping it before it has an answer cancels the ask.
@@ -119,8 +57,8 @@ impl Asking {
 
 impl Drop for Asking {
     fn drop(&mut self) {
-        let wanted = self.mailbox.asks.lock().remove(&self.id);
-        if !self.is_over && wanted.is_some_and(|wanted| wanted.ask.is_none()) {
+        let was_handed_over = self.mailbox.asks.withdraw(self.id);
+        if was_handed_over && !self.is_over {
             self.mailbox.post(Message::News("cancel", self.id.into()));
         }
     }
@@ -134,11 +72,9 @@ pub struct NodeDriver {
 
 impl NodeDriver {
     fn start(&self, ask: Ask) -> Asking {
-        let (Asks { made, .. }, (sender, answers)) = (&self.mailbox.asks, mpsc::unbounded_channel());
-        let id = made.fetch_add(1, Ordering::Relaxed);
-        self.mailbox.asks.lock().insert(id, Wanted { ask: Some((self.link, ask)), answers: sender });
+        let (id, answers) = self.mailbox.asks.add(self.link, ask);
         if !self.mailbox.post(Message::Asked(id)) {
-            self.mailbox.asks.lock().remove(&id);
+            self.mailbox.asks.withdraw(id);
         }
         Asking { id, mailbox: self.mailbox.clone(), answers, is_over: false }
     }

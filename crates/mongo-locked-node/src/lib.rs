@@ -6,18 +6,25 @@
 //! not the addon's.
 
 mod answer;
+mod asks;
 mod call;
 mod check;
 mod document;
 mod driver;
+mod events;
 mod failure;
+mod id;
 mod mailbox;
 mod options;
 mod port;
+mod resource;
 mod resources;
 mod runner;
 mod task;
 mod testing;
+#[cfg_attr(not(target_family = "wasm"), path = "wake/native.rs")]
+#[cfg_attr(target_family = "wasm", path = "wake/wasm.rs")]
+mod wake;
 
 /// What JavaScript sees. Both forms have the same functions.
 #[cfg_attr(not(target_family = "wasm"), path = "native.rs")]

@@ -1,17 +1,14 @@
 //! The way from the engine's thread to JavaScript's: messages pile up, and one wake-up delivers them all.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use mongo_locked::__private::{Observer, Report};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::driver::Asks;
-use crate::exports::Wake;
-use crate::failure::Failure;
-use crate::resources::Id;
-use crate::task;
+use crate::asks::Asks;
+use crate::id::Id;
+use crate::wake::Wake;
 
 pub enum Message {
     /// The outcome stays in the call's task, where a cancellation can reach it.
@@ -75,17 +72,8 @@ impl Mailbox {
         self.observed.store(observed, Ordering::Relaxed);
     }
 
-    /// An event names its client and, if it is about the answer to one, its call.
-    pub fn observer(self: &Arc<Self>, client: Id) -> Observer {
-        let mailbox = self.clone();
-        Arc::new(move |report| {
-            let routine =
-                matches!(report, Report::Acquired { .. } | Report::Busy { .. } | Report::Released { .. });
-            let is_wanted = !routine || mailbox.observed.load(Ordering::Relaxed);
-            if is_wanted && let Some((name, fields)) = describe(report) {
-                mailbox.post(Message::News("event", json!([name, fields, client, task::current()])));
-            }
-        })
+    pub fn is_observed(&self) -> bool {
+        self.observed.load(Ordering::Relaxed)
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Open>> {
@@ -95,27 +83,4 @@ impl Mailbox {
 
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
-}
-
-fn describe(report: &Report) -> Option<(&'static str, Value)> {
-    let ms = |duration: &Duration| milliseconds(*duration);
-    Some(match report {
-        Report::Acquired { lock, token, waited } => {
-            ("acquired", json!({ "lock": **lock, "token": token, "waited": ms(waited) }))
-        }
-        Report::Busy { lock, holder, waited } => {
-            ("busy", json!({ "lock": **lock, "holder": holder.as_deref(), "waited": ms(waited) }))
-        }
-        Report::Released { lock, token, held } => {
-            ("released", json!({ "lock": **lock, "token": token, "held": ms(held) }))
-        }
-        Report::Lost { lock, token, held, reason } => {
-            ("lost", json!({ "lock": **lock, "token": token, "held": ms(held), "reason": reason }))
-        }
-        Report::RenewalFailed { lock, token, error } => {
-            ("renewalFailed", json!({ "lock": **lock, "token": token, "error": Failure::from(error) }))
-        }
-        Report::Warning { message } => ("warning", json!({ "message": message })),
-        Report::Transition { .. } => return None,
-    })
 }

@@ -4,22 +4,11 @@ use std::cell::Cell;
 use std::ffi::OsString;
 use std::rc::Rc;
 
-use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode, UnknownReturnValue};
-use napi::{CleanupEnvHook, Env, Status};
+use napi::{CleanupEnvHook, Env};
 use napi_derive::napi;
 
 use crate::port;
-
-/// Weak, so it keeps Node alive only when told to.
-type Callback = ThreadsafeFunction<(), UnknownReturnValue, (), Status, false, true>;
-
-pub(crate) struct Wake(Callback);
-
-impl Wake {
-    pub fn call(&self) {
-        self.0.call((), ThreadsafeFunctionCallMode::NonBlocking);
-    }
-}
+use crate::wake::{Callback, Wake};
 
 #[napi]
 #[derive(Default)]

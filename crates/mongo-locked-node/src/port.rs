@@ -7,11 +7,13 @@ use mongo_locked::Lease;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::asks::Ask;
 use crate::call::Call;
-use crate::driver::Ask;
 use crate::failure::{Failure, Result};
+use crate::id::Id;
 use crate::mailbox::{Mailbox, Message};
-use crate::resources::{Id, Resource, Resources, ending};
+use crate::resource::ending;
+use crate::resources::Resources;
 use crate::task::Task;
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ impl Port {
         let work = serde_json::from_str::<Call>(call)
             .map_err(Failure::bug)
             .and_then(|call| call.prepare(id, resources, &self.mailbox));
-        resources.insert(id, Resource::Task(Task::start(id, work, &self.mailbox)));
+        resources.add_task(id, Task::start(id, work, &self.mailbox));
     }
 
     /// The messages so far.

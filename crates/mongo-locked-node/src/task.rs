@@ -11,8 +11,8 @@ use mongo_locked::__private::spawn;
 
 use crate::answer::{Answer, Work};
 use crate::failure::{Failure, Result};
+use crate::id::Id;
 use crate::mailbox::{Mailbox, Message};
-use crate::resources::Id;
 
 thread_local! {
     static CURRENT: Cell<Option<Id>> = const { Cell::new(None) };

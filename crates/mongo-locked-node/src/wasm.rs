@@ -8,20 +8,7 @@
 use wasm_bindgen::prelude::{JsError, wasm_bindgen};
 
 use crate::port;
-
-#[wasm_bindgen(raw_module = "./wasm-host.js")]
-extern "C" {
-    fn wake();
-}
-
-pub(crate) struct Wake;
-
-impl Wake {
-    #[expect(clippy::unused_self, reason = "the native one has a callback")]
-    pub fn call(&self) {
-        wake();
-    }
-}
+use crate::wake::Wake;
 
 #[wasm_bindgen]
 #[derive(Default)]
