@@ -29,6 +29,7 @@
 
 mod api;
 mod engine;
+mod random;
 mod recipes;
 mod runtime;
 #[cfg(test)]

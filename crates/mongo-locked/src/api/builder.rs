@@ -9,6 +9,7 @@ use super::request::Defaults;
 use super::target::{Source, Target};
 use crate::engine::telemetry::{Observer, Pending};
 use crate::engine::{Engine, HOST};
+use crate::random::random_id;
 use crate::runtime::clock::Clock;
 use crate::runtime::{self, Runtime};
 use crate::sync::block_on;
@@ -224,14 +225,15 @@ impl Builder {
         runtime.lockstep = test_store.as_ref().and_then(ManualStore::lockstep);
         let engine = Engine::start(Prefixed::around(transport, &prefix), config, runtime, observer);
         let locks = Locks(Arc::new(Client { engine, holder, hosts, database, collection, prefix, defaults }));
-        test_store.inspect(|store| store.add_client(&locks));
+        if let Some(store) = test_store {
+            // A store lasts as long as the process, and must not keep its clients running.
+            let client = Arc::downgrade(&locks.0);
+            store.add_client(locks.0.prefix.clone(), move |name| {
+                client.upgrade().inspect(|client| client.engine.evict(name.clone()));
+            });
+        }
         Ok((locks, warning))
     }
-}
-
-/// Ninety random bits, as 24 hexadecimal digits.
-pub(crate) fn random_id() -> String {
-    format!("{:024x}", uuid::Uuid::new_v4().as_u128() >> 32)
 }
 
 // By hand, because a URI may hold a password.

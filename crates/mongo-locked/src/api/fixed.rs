@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::builder::random_id;
 use super::locks::Locks;
 use super::reentry::{admit, reenter};
 use super::request::{Ending, LockRequest};
 use crate::engine::mismatch;
+use crate::random::random_id;
 use crate::recipes::status::status;
 use crate::sync::block_on;
 use mongo_locked_core::call::{Answer, LeaseKind, Operation, Terms};

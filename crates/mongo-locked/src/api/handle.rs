@@ -11,8 +11,8 @@ use mongo_locked_core::call::Passport;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::{HANDLE_OWNER, Name};
 
-use super::builder::random_id;
 use super::locks::Locks;
+use crate::random::random_id;
 
 const PREFIX: &str = "ml1_";
 

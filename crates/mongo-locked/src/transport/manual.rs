@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
@@ -16,8 +16,7 @@ use mongo_locked_core::rules::time::{Moment, ServerTime};
 
 use super::Transport;
 use super::memory::MemoryStore;
-use crate::api::builder::random_id;
-use crate::api::locks::{Client, Locks};
+use crate::random::random_id;
 use crate::runtime::clock::Clock;
 use crate::runtime::lockstep::Lockstep;
 use crate::runtime::timers::Timers;
@@ -47,11 +46,14 @@ struct Shared {
     state: Mutex<State>,
 }
 
+/// Tells one client that a lock has been taken from its holders.
+type OnLoss = Box<dyn Fn(&Name) + Send>;
+
 #[derive(Default)]
 struct State {
     /// By database and collection.
     collections: BTreeMap<[String; 2], MemoryStore>,
-    clients: Vec<Weak<Client>>,
+    clients: Vec<OnLoss>,
     /// Of closed clients too, whose fixed leases stay.
     prefixes: BTreeSet<Arc<str>>,
 }
@@ -122,7 +124,9 @@ impl ManualStore {
             {
                 collection.evict(&[&**prefix, &name].concat().into(), &"the test store".into());
             }
-            clients.iter().filter_map(Weak::upgrade).for_each(|client| client.engine.evict(name.clone()));
+            for on_loss in clients {
+                on_loss(&name);
+            }
         })
     }
 
@@ -167,10 +171,10 @@ impl ManualStore {
         Ok(Arc::new(Link { store: self.0.clone(), collection: Arc::new(collection) }))
     }
 
-    pub(crate) fn add_client(&self, Locks(client): &Locks) {
+    pub(crate) fn add_client(&self, prefix: Arc<str>, on_loss: impl Fn(&Name) + Send + 'static) {
         let mut state = self.0.state.locked();
-        state.clients.push(Arc::downgrade(client));
-        state.prefixes.insert(client.prefix.clone());
+        state.clients.push(Box::new(on_loss));
+        state.prefixes.insert(prefix);
     }
 }
 

@@ -1,10 +1,14 @@
 //! MongoDB, through the Rust driver or Node's. The commands themselves come from [`mongo_locked_core::wire`].
 
+mod connect;
 pub(crate) mod connection;
 pub(crate) mod doctor;
+mod index;
+mod open;
+mod retry;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod rust_driver;
-mod setup;
+mod settings;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -19,10 +23,11 @@ use mongo_locked_core::bson::Document;
 use mongo_locked_core::error::Error;
 use mongo_locked_core::request::{Failure, Notice, Outcome, Reply, Request, Response, Written};
 use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::wire::{Collection, Topology};
+use mongo_locked_core::wire::{Collection, Server, Topology};
 
 use self::connection::Connection;
-pub(crate) use self::setup::{Route, Settings, retrying};
+pub(crate) use self::retry::retrying;
+pub(crate) use self::settings::{Route, Settings};
 use super::Transport;
 
 pub(crate) struct Mongo {
@@ -76,6 +81,23 @@ impl Transport for Mongo {
 impl Mongo {
     fn connection(&self) -> &Connection {
         &self.locks.server
+    }
+
+    /// Runs a command of connect's or the doctor's.
+    async fn run(&self, command: Document) -> Result<Document, Failure> {
+        self.run_in(&self.locks.database, command).await
+    }
+
+    async fn run_in(&self, database: &str, command: Document) -> Result<Document, Failure> {
+        self.connection().bounded(self.connection().run(database, command)).await
+    }
+
+    async fn query(&self, command: Document) -> Result<Vec<Document>, Failure> {
+        self.query_in(&self.locks.database, command).await
+    }
+
+    async fn query_in(&self, database: &str, command: Document) -> Result<Vec<Document>, Failure> {
+        self.connection().bounded(self.connection().query(database, command)).await
     }
 
     /// `None` where polling is all there is, or quicker: a standalone server has no change streams, and

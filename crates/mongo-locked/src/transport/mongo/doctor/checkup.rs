@@ -6,8 +6,10 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Notice;
 use serde::Serialize;
 
-use super::super::setup::time_round_trip;
-use super::{Check, Finding, Mongo, Settings, clocks, collection, indexes, privileges, topology};
+use super::finding::{Check, Finding};
+use super::{clocks, collection, indexes, privileges, topology};
+use crate::transport::mongo::connect::time_round_trip;
+use crate::transport::mongo::{Mongo, Settings};
 
 /// Where the doctor looked, and what it found.
 #[derive(Debug, Serialize)]

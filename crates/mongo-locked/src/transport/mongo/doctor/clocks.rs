@@ -5,14 +5,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use mongo_locked_core::bson::doc;
 
-use super::super::Route;
-use super::super::rust_driver::Options;
-use super::{Check, Finding, Mongo, Settings, Topology, documents, texts};
+use super::arrays::{documents, texts};
+use super::finding::{Check, Finding};
 use crate::runtime::clock;
+use crate::transport::mongo::rust_driver::Options;
+use crate::transport::mongo::{Mongo, Route, Settings};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits::DEFAULT_TTL;
 use mongo_locked_core::rules::time::{Moment, millis};
 use mongo_locked_core::rules::timeline::{margin, waiting_term};
+use mongo_locked_core::wire::Topology;
 
 const CHECK: Check = Check("clocks");
 const FIX: &str = "synchronise the servers' clocks with NTP";

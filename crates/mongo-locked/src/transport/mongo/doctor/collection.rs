@@ -3,9 +3,12 @@
 
 use mongo_locked_core::bson::{Document, doc};
 
-use super::{Check, Finding, Mongo, Settings, Topology, documents, find_nothing};
+use super::arrays::documents;
+use super::finding::{Check, Finding};
+use crate::transport::mongo::{Mongo, Settings};
 use mongo_locked_core::error::{ErrorKind, Result};
 use mongo_locked_core::request::Failure;
+use mongo_locked_core::wire::Topology;
 
 const CHECK: Check = Check("collection");
 
@@ -106,4 +109,9 @@ async fn has_another_shard_key(
 
 fn is_unauthorized(failure: &Failure) -> bool {
     failure.error.kind() == ErrorKind::Unauthorized
+}
+
+/// No lock has the empty name.
+pub(super) fn find_nothing(mongo: &Mongo) -> Document {
+    doc! { "find": &mongo.locks.name, "filter": { "_id": "" } }
 }

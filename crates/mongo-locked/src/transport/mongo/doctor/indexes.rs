@@ -3,7 +3,8 @@
 use mongo_locked_core::bson::{Bson, Document, doc};
 
 use super::collection::MOVE;
-use super::{Check, Finding, Mongo, Settings};
+use super::finding::{Check, Finding};
+use crate::transport::mongo::{Mongo, Settings};
 use mongo_locked_core::error::{ErrorKind, Result};
 
 const COLLATION: Check = Check("collation");

@@ -2,7 +2,10 @@
 
 use mongo_locked_core::bson::{Document, doc};
 
-use super::{Check, Finding, Mongo, Settings, documents, find_nothing, texts};
+use super::arrays::{documents, texts};
+use super::collection::find_nothing;
+use super::finding::{Check, Finding};
+use crate::transport::mongo::{Mongo, Settings};
 use mongo_locked_core::error::ErrorKind;
 
 const CHECK: Check = Check("privileges");

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use mongo_locked_core::bson::{Document, doc};
 
-use super::{Check, Finding, Mongo, Topology, texts};
+use super::arrays::texts;
+use super::finding::{Check, Finding};
+use crate::transport::mongo::Mongo;
 use mongo_locked_core::error::ErrorKind;
+use mongo_locked_core::wire::Topology;
 
 const CHECK: Check = Check("topology");
 

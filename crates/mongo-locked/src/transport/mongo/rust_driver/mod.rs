@@ -7,12 +7,13 @@ mod options;
 mod roots;
 mod tls;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use mongo_locked_core::error::Error;
+use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::Failure;
 use mongo_locked_core::wire;
 use mongodb::Client;
@@ -48,6 +49,17 @@ struct Shared {
 }
 
 impl RustDriver {
+    pub fn start(options: &Options, timeout: Duration) -> Result<Self> {
+        let mut options = options.0.clone();
+        tls::check_files(&mut options)?;
+        let key_file = tls::key_file(&options).map(Path::to_owned);
+        #[cfg(feature = "batteries")]
+        let options = roots::with_system_roots(options)?;
+        let driver = Self::new(options, timeout);
+        driver.driver().map_err(|failure| tls::blame_key_file(failure.error, key_file.as_deref()))?;
+        Ok(driver)
+    }
+
     fn new(mut options: ClientOptions, call_timeout: Duration) -> Self {
         // The guarantees rest on these, whatever the URI says.
         options.selection_criteria = Some(ReadPreference::Primary.into());

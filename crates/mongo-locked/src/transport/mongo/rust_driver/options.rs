@@ -1,13 +1,10 @@
 //! The Rust driver's settings.
 
-use std::path::Path;
-use std::time::Duration;
-
 use mongo_locked_core::error::Result;
 use mongodb::options::{ClientOptions, ConnectionString, ServerAddress};
 
 use super::super::uri;
-use super::{RustDriver, failure, tls};
+use super::failure;
 
 #[derive(Clone)]
 pub(crate) struct Options(pub ClientOptions);
@@ -33,17 +30,6 @@ impl Options {
         // `hello` needs none, and a shard does not know the cluster's users.
         client.credential = None;
         Ok(Self(client))
-    }
-
-    pub fn start(&self, timeout: Duration) -> Result<RustDriver> {
-        let mut options = self.0.clone();
-        tls::check_files(&mut options)?;
-        let key_file = tls::key_file(&options).map(Path::to_owned);
-        #[cfg(feature = "batteries")]
-        let options = super::roots::with_system_roots(options)?;
-        let driver = RustDriver::new(options, timeout);
-        driver.driver().map_err(|failure| tls::blame_key_file(failure.error, key_file.as_deref()))?;
-        Ok(driver)
     }
 }
 
