@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::locks::Locks;
-use crate::engine::closing::{Phase, Plan};
+use crate::engine::closing::Plan;
+use crate::engine::phase::Phase;
 use crate::sync::block_on;
 
 /// How to [close](Locks::close_with) a client.

@@ -10,7 +10,8 @@ use super::request::{Options, Reentry};
 use super::scope::Scope;
 use super::share::{Role, Share};
 use crate::engine::closing::UnderWay;
-use crate::engine::{Acquired, mismatch};
+use crate::engine::guard::Acquired;
+use crate::engine::mismatch;
 use crate::recipes::several::Taken;
 
 /// Starts at the call.

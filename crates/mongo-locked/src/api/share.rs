@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::locks::Locks;
-use crate::engine::ClaimGuard;
 use crate::engine::closing::UnderWay;
+use crate::engine::guard::ClaimGuard;
 use crate::engine::hold::Hold;
 use crate::sync::Locking;
 use mongo_locked_core::error::{Error, Result};

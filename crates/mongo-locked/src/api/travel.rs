@@ -16,7 +16,8 @@ use super::reentry::{admit, enclosing};
 use super::request::{Ending, LockRequest};
 use super::share::{Role, Share};
 use super::turn::Turn;
-use crate::engine::{Acquired, mismatch};
+use crate::engine::guard::Acquired;
+use crate::engine::mismatch;
 use crate::sync::block_on;
 
 /// What a request from [`Locks::resume`] has in place of a name.

@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, Either, Shared, join_all, select_all};
 use super::lease::Lease;
 use super::request::{Options, Reentry};
 use super::scope::Scope;
-use crate::engine::closing::Phase;
+use crate::engine::phase::Phase;
 use crate::recipes::recorder::{Recorder, describe_loss};
 use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
 use mongo_locked_core::rules::history::RunOutcome;

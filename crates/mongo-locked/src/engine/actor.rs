@@ -12,7 +12,7 @@ use mongo_locked_core::call::{
     Answer, CallId, Detach, Event, Operation, Origin, Passport, Query, Release, Report, Shutdown, Terms,
     Traced,
 };
-use mongo_locked_core::error::{Error, LossReason, Result};
+use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
 use mongo_locked_core::request::{self, Notice, Seq};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
@@ -60,7 +60,7 @@ impl Delivery {
     pub fn into_answer(self) -> Result<Answer> {
         match self {
             Self::Answer(answer) => Ok(answer),
-            Self::Lease(_) => Err(super::mismatch(&Answer::Done(true))),
+            Self::Lease(_) => Err(mismatch(&Answer::Done(true))),
         }
     }
 }
@@ -344,4 +344,9 @@ impl Drop for Actor {
             hold.end(LossReason::Closed);
         }
     }
+}
+
+/// The error for an answer of another kind than its call has.
+pub(crate) fn mismatch(answer: &Answer) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("the engine gave the answer {answer:?}, which is a bug"))
 }

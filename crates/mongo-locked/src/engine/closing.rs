@@ -1,4 +1,4 @@
-//! How a client closes: the phases that it goes through, and the timers that move it on.
+//! How a client closes: the calls that it waits for, and the timers that move it from phase to phase.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,23 +10,8 @@ use tokio::sync::{oneshot, watch};
 
 use super::Engine;
 use super::actor::Command;
+use super::phase::Phase;
 use crate::runtime::lockstep::Lockstep;
-
-/// A client only moves down this list.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
-    #[default]
-    Open,
-    /// The calls that are under way have their grace. The core knows nothing of this phase, since it cannot tell a new
-    /// call from the next step of an old one.
-    Draining,
-    /// The core refuses callers, and has signalled the bodies.
-    Closed,
-    /// As `Closed`, and a body that can be cancelled is.
-    Cancelling,
-    /// A timeout has passed, so no call of `close` waits any longer.
-    Overdue,
-}
 
 /// A call or a lease keeps one of these, and the grace ends early once there is none.
 pub(crate) struct UnderWay(Option<watch::Receiver<()>>, Option<Arc<Lockstep>>);

@@ -1,28 +1,73 @@
-//! A caller's handle on its claim.
+//! Making a claim, and the caller's handle on it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, CallId, Detach, Release};
+use mongo_locked_core::call::{Answer, CallId, Detach, Passport, Release, Terms};
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
 
-use super::Engine;
-use super::actor::Command;
+use super::actor::{Command, Delivery};
 use super::hold::Hold;
+use super::{Engine, telemetry};
 
 /// Dropping a guard gives its claim up, whether that waits or holds.
 pub(crate) struct ClaimGuard {
-    pub(super) claim: CallId,
+    claim: CallId,
     name: Name,
     engine: Engine,
     is_spent: AtomicBool,
 }
 
+/// The end of a call that asks for a lock, unless that is an error.
+pub(crate) enum Acquired {
+    Lease(ClaimGuard, Arc<Hold>),
+    /// A fixed lease, which stands by itself.
+    Fixed,
+    Marked(i64),
+}
+
+impl Engine {
+    /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
+    pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
+        self.claim(name, terms, None)
+    }
+
+    /// As `acquire`, for a detached lease. Dropping the future leaves that detached.
+    pub fn resume(
+        &self,
+        name: Name,
+        passport: Passport,
+        terms: Terms,
+    ) -> impl Future<Output = Result<Acquired>> + use<> {
+        self.claim(name, terms, Some(Box::new(passport)))
+    }
+
+    fn claim(
+        &self,
+        name: Name,
+        terms: Terms,
+        passport: Option<Box<Passport>>,
+    ) -> impl Future<Output = Result<Acquired>> + use<> {
+        let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
+        let terms = Terms { origin: telemetry::origin(), ..terms };
+        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
+        async move {
+            let acquired = match delivery.await {
+                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
+                Ok(Delivery::Answer(Answer::Marked(token))) => Ok(Acquired::Marked(token)),
+                other => other.map(|_| Acquired::Fixed),
+            };
+            guard.spend();
+            acquired
+        }
+    }
+}
+
 impl ClaimGuard {
-    pub(super) fn new(engine: Engine, claim: CallId, name: Name) -> Self {
+    fn new(engine: Engine, claim: CallId, name: Name) -> Self {
         Self { claim, name, engine, is_spent: AtomicBool::new(false) }
     }
 
@@ -41,7 +86,7 @@ impl ClaimGuard {
             self.engine.ask(|reply| Command::Release(self.claim, self.name.clone(), release, Some(reply)));
         let hold = hold.clone();
         async move {
-            let answer = delivery.await.and_then(super::Delivery::into_answer);
+            let answer = delivery.await.and_then(Delivery::into_answer);
             if let Ok(Answer::Released(Some(reason))) = answer {
                 hold.found_lost(reason);
             }

@@ -4,9 +4,10 @@
 
 mod actor;
 pub(crate) mod closing;
-mod guard;
-mod hints;
+pub(crate) mod guard;
+pub(crate) mod hints;
 pub(crate) mod hold;
+pub(crate) mod phase;
 pub(crate) mod telemetry;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,7 +15,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use mongo_locked_core::Config;
-use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Passport, Query, Terms};
+use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Query};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::attachment::Save;
@@ -22,11 +23,9 @@ use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
 use mongo_locked_core::rules::time::{ClockSample, Moment};
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub(crate) use self::actor::mismatch;
 use self::actor::{Actor, Command, Delivery, Reply};
-use self::closing::Phase;
-pub(crate) use self::guard::ClaimGuard;
-pub(crate) use self::hints::Hints;
-use self::hold::Hold;
+use self::phase::Phase;
 use self::telemetry::Observer;
 use crate::runtime::clock::Clock;
 use crate::runtime::lockstep::Lockstep;
@@ -54,14 +53,6 @@ struct Shared {
     process: Process,
 }
 
-/// The end of a call that asks for a lock, unless that is an error.
-pub(crate) enum Acquired {
-    Lease(ClaimGuard, Arc<Hold>),
-    /// A fixed lease, which stands by itself.
-    Fixed,
-    Marked(i64),
-}
-
 impl Engine {
     /// Starts a client, which runs until this handle and all its guards are gone.
     pub fn start(
@@ -85,41 +76,6 @@ impl Engine {
             under_way: watch::Sender::default(),
             process: Process::current(),
         }))
-    }
-
-    /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
-    pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
-        self.claim(name, terms, None)
-    }
-
-    /// As `acquire`, for a detached lease. Dropping the future leaves that detached.
-    pub fn resume(
-        &self,
-        name: Name,
-        passport: Passport,
-        terms: Terms,
-    ) -> impl Future<Output = Result<Acquired>> + use<> {
-        self.claim(name, terms, Some(Box::new(passport)))
-    }
-
-    fn claim(
-        &self,
-        name: Name,
-        terms: Terms,
-        passport: Option<Box<Passport>>,
-    ) -> impl Future<Output = Result<Acquired>> + use<> {
-        let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
-        let terms = Terms { origin: telemetry::origin(), ..terms };
-        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
-        async move {
-            let acquired = match delivery.await {
-                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
-                Ok(Delivery::Answer(Answer::Marked(token))) => Ok(Acquired::Marked(token)),
-                other => other.map(|_| Acquired::Fixed),
-            };
-            guard.spend();
-            acquired
-        }
     }
 
     pub async fn operate(&self, name: &Name, operation: Operation) -> Result<Answer> {
@@ -275,9 +231,4 @@ impl Future for Answered {
             Err(_) => Err(Error::closed().noting("it was made before this process forked, so connect again")),
         })
     }
-}
-
-/// The error for an answer of another kind than its call has.
-pub(crate) fn mismatch(answer: &Answer) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("the engine gave the answer {answer:?}, which is a bug"))
 }

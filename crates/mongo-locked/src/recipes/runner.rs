@@ -11,7 +11,7 @@ use mongo_locked_core::rules::time::Moment;
 use tokio::sync::{Mutex, watch};
 
 use crate::engine::Engine;
-use crate::engine::closing::Phase;
+use crate::engine::phase::Phase;
 use crate::runtime::lockstep::Sleeper;
 
 /// A failure that goes on is reported this often.

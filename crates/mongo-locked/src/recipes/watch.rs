@@ -13,8 +13,9 @@ use super::runner::Trouble;
 use super::status;
 use crate::api::info::{LeaseInfo, LockInfo};
 use crate::api::locks::Locks;
-use crate::engine::closing::Phase;
-use crate::engine::{Engine, Hints};
+use crate::engine::Engine;
+use crate::engine::hints::Hints;
+use crate::engine::phase::Phase;
 use crate::sync::block_on;
 
 /// The stream that [`Locks::watch`] returns.
