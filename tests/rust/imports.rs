@@ -1,0 +1,148 @@
+//! Modules depend on each other in one direction only. The compiler allows circles, so this reads the source.
+//!
+//! Every path counts, in a `use` or in the code, except in unit tests and in a macro's arguments. Seen from outside, a
+//! directory is one module. Seen from inside, its `mod.rs` is one more file.
+
+#![cfg(test)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use mongo_locked_rig::root;
+use syn::visit::{self, Visit};
+use syn::{ItemMod, ItemUse, UseTree};
+
+/// The segments of a path. For a module they start below `crate`.
+type Names = Vec<String>;
+
+#[test]
+fn the_command_line_has_no_circle() {
+    assert_no_circle(imports("mongo-locked-cli"));
+}
+
+#[test]
+fn the_addon_has_no_circle() {
+    assert_no_circle(imports("mongo-locked-node"));
+}
+
+#[test]
+fn the_library_has_no_circle_below_its_api() {
+    // Each of these counts as one module. The public types make each other, as `Locks` and `Builder` do, and the crate's
+    // root only names them. The runtime picks a platform in its `mod.rs`, which its other files then call.
+    let merged = |module: Names| match module.first().map(String::as_str) {
+        None | Some("api" | "recipes" | "testing") => vec!["api".to_owned()],
+        Some(whole @ ("runtime" | "simulation")) => vec![whole.to_owned()],
+        Some(_) => module,
+    };
+    assert_no_circle(imports("mongo-locked").into_iter().map(|(from, to)| (merged(from), merged(to))));
+}
+
+fn assert_no_circle(imports: impl IntoIterator<Item = (Names, Names)>) {
+    let between_siblings = |(from, to): (Names, Names)| {
+        let depth = from.iter().zip(&to).take_while(|(from, to)| from == to).count() + 1;
+        [from, to]
+            .map(|module| module.iter().take(depth).fold("crate".to_owned(), |path, name| path + "::" + name))
+    };
+    let mut left: BTreeSet<_> =
+        imports.into_iter().map(between_siblings).filter(|[from, to]| from != to).collect();
+    assert!(!left.is_empty(), "found no imports at all");
+    // An import can be in a circle only if another leads to it, and another leads on from it.
+    loop {
+        let before = left.clone();
+        left.retain(|[from, to]| {
+            before.iter().any(|[_, end]| end == from) && before.iter().any(|[start, _]| start == to)
+        });
+        if left == before {
+            break;
+        }
+    }
+    let lines: Vec<_> = left.iter().map(|import| import.join(" -> ")).collect();
+    assert!(lines.is_empty(), "these imports form circles:\n{}", lines.join("\n"));
+}
+
+/// Each module of the crate, with each module that it names.
+fn imports(package: &str) -> Vec<(Names, Names)> {
+    let files = files(&root().join("crates").join(package).join("src"), &[]);
+    let mut imports = Vec::new();
+    for (file, module) in &files {
+        let mut paths = Paths::default();
+        paths.visit_file(&syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap());
+        for path in paths.0 {
+            let path = absolute(module, path);
+            let owners = files.values().filter(|owner| path.starts_with(owner));
+            imports.push((module.clone(), owners.max_by_key(|owner| owner.len()).unwrap().clone()));
+        }
+    }
+    imports
+}
+
+/// The source files in `directory`, each with the module that it is.
+fn files(directory: &Path, parent: &[String]) -> BTreeMap<PathBuf, Names> {
+    let mut found = BTreeMap::new();
+    for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let name = match path.file_stem().unwrap().to_str().unwrap() {
+            "lib" | "mod" => None,
+            // Each pair is one module, which `#[path]` picks by platform.
+            "unix" | "windows" => Some("os"),
+            "native" | "wasm" => parent.is_empty().then_some("exports"),
+            name => Some(name),
+        };
+        let module: Names = parent.iter().cloned().chain(name.map(str::to_owned)).collect();
+        if path.is_dir() {
+            found.extend(files(&path, &module));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            found.insert(path, module);
+        }
+    }
+    found
+}
+
+/// A path into another crate comes out as an item of `module` itself, which does no harm.
+fn absolute(module: &Names, path: Names) -> Names {
+    path.into_iter().fold(module.clone(), |mut absolute, segment| {
+        match &*segment {
+            "crate" => absolute.clear(),
+            "super" => drop(absolute.pop()),
+            "self" => {}
+            _ => absolute.push(segment),
+        }
+        absolute
+    })
+}
+
+/// The paths in one file, as they are written.
+#[derive(Default)]
+struct Paths(Vec<Names>);
+
+impl Paths {
+    fn add_tree(&mut self, prefix: &[String], tree: &UseTree) {
+        let with = |name: &syn::Ident| [prefix, &[name.to_string()]].concat();
+        match tree {
+            UseTree::Path(path) => self.add_tree(&with(&path.ident), &path.tree),
+            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(prefix, tree)),
+            UseTree::Name(name) => self.0.push(with(&name.ident)),
+            UseTree::Rename(rename) => self.0.push(with(&rename.ident)),
+            UseTree::Glob(_) => self.0.push(prefix.to_vec()),
+        }
+    }
+}
+
+impl Visit<'_> for Paths {
+    fn visit_item_use(&mut self, item: &ItemUse) {
+        self.add_tree(&[], &item.tree);
+    }
+
+    fn visit_path(&mut self, path: &syn::Path) {
+        // A single name is a variable or the like, even if a module has that name too.
+        if path.segments.len() > 1 {
+            self.0.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+        }
+        visit::visit_path(self, path);
+    }
+
+    fn visit_item_mod(&mut self, item: &ItemMod) {
+        if item.ident != "tests" {
+            visit::visit_item_mod(self, item);
+        }
+    }
+}
