@@ -231,6 +231,11 @@ describe('run', { concurrency: 6 }, () => {
     assert.equal((await shell.result()).stdout, 'survived\n');
   });
 
+  it('passes on its limit on open files', async (t) => {
+    const shell = open(t).shell(`ulimit -Sn 200; CLI run job -- sh -c 'ulimit -Sn'`);
+    assert.equal((await shell.result()).stdout, '200\n');
+  });
+
   it('lets a daemon outlive a command that ends by itself', async (t) => {
     const { stdout } = await open(t).run('job', [], 'sleep 60 >/dev/null 2>&1 & echo $!').result();
     assert.ok(isAlive(Number(stdout)));

@@ -1,8 +1,10 @@
 //! Finding a command's descendants, whatever process group or session they have moved to.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Once;
 
-use rustix::process::{Pid, getpid};
+use rustix::process::{Pid, Resource, getpid, getrlimit, setrlimit};
+use sysinfo::{ProcessRefreshKind, RefreshKind, System};
 
 pub struct Family {
     /// The members last seen, who stay members when their parent dies.
@@ -14,13 +16,14 @@ pub struct Family {
 
 struct Process {
     pid: Pid,
-    parent: Pid,
+    /// macOS does not tell the parent of another user's process.
+    parent: Option<Pid>,
 }
 
 impl Family {
     /// Call this before the command starts.
     pub fn expecting() -> Self {
-        let ours = || processes().into_iter().filter(|process| process.parent == getpid());
+        let ours = || processes().into_iter().filter(|process| process.parent == Some(getpid()));
         let strangers = adopt_orphans().then(|| ours().map(|process| process.pid).collect());
         Self { members: HashSet::new(), strangers }
     }
@@ -38,28 +41,23 @@ impl Family {
 
     /// Parents come before their children, so that a shell is signalled before it can start its next step.
     pub fn living(&mut self) -> Vec<Pid> {
-        let (us, mut living, mut children) = (getpid(), Vec::new(), HashMap::<Pid, Vec<Pid>>::new());
+        let (us, mut living, mut children) = (getpid(), Vec::new(), HashMap::<_, Vec<Pid>>::new());
         for Process { pid, parent } in processes() {
             let is_root = match &self.strangers {
-                Some(strangers) => parent == us && !strangers.contains(&pid),
-                None => self.members.contains(&pid) && !self.members.contains(&parent),
+                Some(strangers) => parent == Some(us) && !strangers.contains(&pid),
+                None => {
+                    self.members.contains(&pid) && parent.is_none_or(|parent| !self.members.contains(&parent))
+                }
             };
             if is_root { &mut living } else { children.entry(parent).or_default() }.push(pid);
         }
         let mut visited = 0;
         while let Some(member) = living.get(visited) {
-            living.extend(children.remove(member).unwrap_or_default());
+            living.extend(children.remove(&Some(*member)).unwrap_or_default());
             visited += 1;
         }
         self.members = living.iter().copied().collect();
         living
-    }
-}
-
-impl Process {
-    fn parse(pid: &str, parent: &str) -> Option<Self> {
-        let parse = |id: &str| Pid::from_raw(id.parse().ok().filter(|id| *id > 0)?);
-        Some(Self { pid: parse(pid)?, parent: parse(parent)? })
     }
 }
 
@@ -75,24 +73,24 @@ fn adopt_orphans() -> bool {
 
 /// Zombies count: a process whose first thread has ended looks like one, and real ones are soon reaped.
 fn processes() -> Vec<Process> {
-    if cfg!(target_os = "linux") { from_proc() } else { from_ps() }.unwrap_or_default()
+    static SET_UP: Once = Once::new();
+
+    SET_UP.call_once(spare_open_files);
+    // Linux would list threads as children too, and a signal to one of ours would end this process.
+    let only_parents = ProcessRefreshKind::nothing().without_tasks();
+    let system = System::new_with_specifics(RefreshKind::nothing().with_processes(only_parents));
+    let convert = |pid: sysinfo::Pid| Pid::from_raw(pid.as_u32().try_into().ok()?);
+    let read = |process: &sysinfo::Process| {
+        Some(Process { pid: convert(process.pid())?, parent: process.parent().and_then(convert) })
+    };
+    system.processes().values().filter_map(read).collect()
 }
 
-fn from_proc() -> Option<Vec<Process>> {
-    let read = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().into_string().ok().filter(|name| name.parse::<u32>().is_ok())?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // "pid (name) state parent ...", where the name may hold any bytes.
-        Process::parse(&pid, String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?)
-    };
-    Some(std::fs::read_dir("/proc").ok()?.flatten().filter_map(read).collect())
-}
-
-fn from_ps() -> Option<Vec<Process>> {
-    let ps = std::process::Command::new("/bin/ps").args(["-A", "-o", "pid=", "-o", "ppid="]).output().ok()?;
-    let parse = |line: &str| {
-        let (pid, parent) = line.trim().split_once(' ')?;
-        Process::parse(pid, parent.trim())
-    };
-    Some(String::from_utf8_lossy(&ps.stdout).lines().filter_map(parse).collect())
+/// On Linux `sysinfo` keeps a file open for each process, and on first use raises the limit on open files to make room.
+/// The command must inherit the limit that we were given, so this turns the first off and undoes the second.
+fn spare_open_files() {
+    let given = getrlimit(Resource::Nofile);
+    if sysinfo::set_open_files_limit(0) {
+        setrlimit(Resource::Nofile, given).unwrap_or_default();
+    }
 }
