@@ -3,6 +3,7 @@
 import { inBackground } from './background.js';
 import { DriverFault } from './driver-faults.js';
 import type { Db, MongoClient, MongooseConnection } from './driver-types.js';
+import { messageOf } from './ending.js';
 
 export interface ClientSource {
   /** Throws a `DriverFault` if there is none for now. */
@@ -106,7 +107,7 @@ function loadDriver(): { MongoClient: new (uri: string, options: object) => Mong
   try {
     return require('mongodb');
   } catch (error) {
-    const cause = String(Object(error).message).split('\n')[0];
+    const [cause] = messageOf(error).split('\n');
     throw new DriverFault({
       incompatible: `in WebAssembly, mongo-locked reaches MongoDB through Node's driver: run \`npm install mongodb\` (${cause})`,
     });

@@ -11,6 +11,7 @@ import { CLOSED, DriverFault, faultOf, invalid } from './driver-faults.js';
 import { clearDeadSockets, GRACE_MS, sleep } from './driver-sockets.js';
 import { type ClientSource, OwnClient } from './driver-source.js';
 import type { Db, Document, MongoClient } from './driver-types.js';
+import { messageOf } from './ending.js';
 import type { Ask, Fault } from './protocol.js';
 
 /** Whatever the client is set to. Keeping a `Long` as it is tells it from the other numbers. */
@@ -107,7 +108,7 @@ export class Link {
       const { srvHost, hosts } = this.#client().options;
       return { hosts: srvHost ?? hosts.join(','), database: this.#source?.database() };
     } catch (error) {
-      throw error instanceof DriverFault ? error : new DriverFault(invalid(String(Object(error).message)));
+      throw error instanceof DriverFault ? error : new DriverFault(invalid(messageOf(error)));
     }
   }
 
