@@ -1,7 +1,6 @@
 // Builds the package: `node scripts/build.mjs [--debug] [--wasm] [--binding]`. What is up to date is left alone.
 
 import { spawn } from 'node:child_process';
-import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import {
   copyFileSync,
@@ -11,7 +10,6 @@ import {
   readdirSync,
   readFileSync,
   realpathSync,
-  renameSync,
   rmSync,
   statSync,
   utimesSync,
@@ -22,6 +20,7 @@ import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { ADDON_CRATE, addonName, BINDING_FILES, generateBinding } from './binding.mjs';
+import { replace } from './replace.mjs';
 import { runInstaller } from './run-installer.mjs';
 import { ensureTools } from './tools.mjs';
 import { buildWasm } from './wasm.mjs';
@@ -48,12 +47,12 @@ export async function build({ debug = false, wasm = false, binding = false, crat
   const outDir = await compileRust(debug ? ['--workspace'] : ['--release', ...packages]);
   const output = outputDirectory(debug ? 'debug' : 'release');
   const [library, addon] = [join(output, libraryName()), join(root, 'npm', await addonName())];
-  if (stamp(library) !== stamp(addon)) replace(addon, library);
+  if (stamp(library) !== stamp(addon)) install(addon, library);
 
   // A test compares these with the committed files. Updating those comes before the TypeScript, which may
   // not compile until then.
   await generateBinding(outDir, output);
-  if (binding) for (const file of BINDING_FILES) replace(join(root, 'npm', file), join(output, file));
+  if (binding) for (const file of BINDING_FILES) install(join(root, 'npm', file), join(output, file));
 
   await compileTypeScript();
   if (wasm) await buildWasm();
@@ -103,7 +102,7 @@ export async function compileTypeScript() {
       const [built, installed] = [join(fresh, file), join(dist, file)];
       if (!existsSync(built)) rmSync(installed, { force: true });
       else if (!existsSync(installed) || !readFileSync(built).equals(readFileSync(installed))) {
-        replace(installed, built);
+        install(installed, built);
       }
     }
   } finally {
@@ -124,17 +123,17 @@ function stamp(file) {
 }
 
 /**
- * By renaming, since writing into a library crashes the processes that have it loaded.
+ * The copy keeps the time of its source, by which `stamp` knows it.
  *
  * @param {string} file
  * @param {string} source
  */
-function replace(file, source) {
-  const partial = join(root, 'npm', `.${randomUUID()}.node`);
+function install(file, source) {
   const { atime, mtime } = statSync(source);
-  copyFileSync(source, partial);
-  utimesSync(partial, atime, mtime);
-  renameSync(partial, file);
+  replace(file, (partial) => {
+    copyFileSync(source, partial);
+    utimesSync(partial, atime, mtime);
+  });
 }
 
 if (process.argv[1] && realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) {

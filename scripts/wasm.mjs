@@ -1,22 +1,13 @@
 // Builds the WebAssembly form of the addon: `node scripts/wasm.mjs`. With `--lint` it runs clippy on that instead.
 
 import { spawnSync } from 'node:child_process';
-import { randomUUID } from 'node:crypto';
-import {
-  existsSync,
-  mkdirSync,
-  readFileSync,
-  realpathSync,
-  renameSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { delimiter, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { cacheDirectory } from './cache.mjs';
 import { exclusively } from './exclusively.mjs';
+import { replace } from './replace.mjs';
 import { runInstaller } from './run-installer.mjs';
 
 const TARGET = 'wasm32-unknown-unknown';
@@ -51,10 +42,9 @@ export async function buildWasm() {
   if (!reading.test(glue))
     throw new Error('wasm-bindgen no longer reads its module in the way that we replace');
   const bytes = readFileSync(join(generated, 'module_bg.wasm'), 'base64');
-  const partial = join(root, 'npm', `.${randomUUID()}.node`);
   mkdirSync(join(root, 'npm/dist'), { recursive: true });
-  writeFileSync(partial, glue.replace(reading, `const wasmBytes = Buffer.from('${bytes}', 'base64');`));
-  renameSync(partial, script);
+  const inlined = glue.replace(reading, `const wasmBytes = Buffer.from('${bytes}', 'base64');`);
+  replace(script, (partial) => writeFileSync(partial, inlined));
 }
 
 /**
