@@ -6,8 +6,7 @@ use futures_util::future::join_all;
 use mongo_locked::{Lease, LossReason, Revoke};
 use mongodb::bson::{Bson, doc};
 
-use crate::format::fixtures;
-use crate::{Stored, assert_incompatible};
+use crate::{Stored, assert_incompatible, samples};
 
 const TTL: Duration = Duration::from_secs(3);
 
@@ -32,7 +31,7 @@ async fn a_damaged_document_is_named_and_left_as_it_is() {
     }
     for (damage, cause) in cases {
         stored.documents.delete_many(doc! {}).await.unwrap();
-        stored.documents.insert_many(fixtures()).await.unwrap();
+        stored.documents.insert_many(samples("format-1.json")).await.unwrap();
         stored.documents.update_one(doc! { "_id": "everything" }, damage).await.unwrap();
         // As text, since NaN is not equal to itself.
         let before = stored.document("everything").await.to_string();

@@ -2,21 +2,14 @@
 
 use std::time::Duration;
 
-use mongo_locked::{Error, LossReason, Once, Revoke};
-use mongodb::bson::{Document, doc};
+use mongo_locked::{Error, Locks, LossReason, Once, Previous, Revoke};
+use mongodb::bson::doc;
 
 use crate::Stored;
 
-pub fn fixtures() -> Vec<Document> {
-    let json: Vec<serde_json::Value> =
-        serde_json::from_str(include_str!("../../fixtures/format-1.json")).unwrap();
-    json.into_iter().map(|json| serde_json::from_value(json).unwrap()).collect()
-}
-
 #[tokio::test]
 async fn format_1_documents_keep_their_meaning() {
-    let stored = Stored::new().await;
-    stored.documents.insert_many(fixtures()).await.unwrap();
+    let stored = Stored::with("format-1.json").await;
     let locks = stored.connect().await;
 
     assert_eq!(locks.lock("idle").acquire().await.unwrap().token(), 4_102_444_800_000_001);
@@ -34,37 +27,18 @@ async fn format_1_documents_keep_their_meaning() {
 }
 
 #[tokio::test]
-async fn tickets_keep_their_meaning() {
-    let stored = Stored::new().await;
-    let json: Vec<Document> = serde_json::from_str(include_str!("../../fixtures/tickets.json")).unwrap();
-    stored.documents.insert_many(json).await.unwrap();
-    let locks = stored.connect().await;
-    let renew = doc! { "$currentDate": { "renewedAt": true } };
-    stored.documents.update_one(doc! { "pid": 42 }, renew).await.unwrap();
-    assert_eq!(locks.inspect("crowded").await.unwrap().queued, 1);
+async fn a_revocation_a_process_s_lease_and_an_unused_document_keep_their_meaning() {
+    let stored = Stored::with("locks.json").await;
+    // The clean-up index would delete the unused document.
+    let locks = Locks::builder().uri(&stored.uri).create_indexes(false).connect().await.unwrap();
 
-    // There is room for both, so the newcomer draws the next number and need not wait for the other to look.
-    assert!(locks.lock("crowded").acquire().await.unwrap().token() > 1_800_000_000_000_000);
-    let next = doc! { "_id": { "lock": "crowded", "ticket": 1_800_000_000_000_002_i64 } };
-    assert_eq!(stored.documents.count_documents(next).await.unwrap(), 1);
-}
+    let lock = locks.inspect("revoked").await.unwrap();
+    let Previous { reason, by, note, .. } = lock.previous.unwrap();
+    assert_eq!((reason, by.as_deref(), note.as_deref()), (LossReason::Revoked, Some("ops"), Some("hung")));
+    assert!(lock.holders[0].fixed);
+    assert!(!locks.release_lock("revoked", 42).await.unwrap(), "the same pid in another process");
 
-#[tokio::test]
-async fn a_detached_weighted_lease_and_its_handle_keep_their_meaning() {
-    const HANDLE: &str = "ml1_MTgwMDAwMDAwMDAwMDAwMAA4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWYAdHJhdmVsX2ZpeHR1cmUAbG9ja3MAcGFyY2Vs6oXN3A";
-
-    // A handle names its database.
-    let stored = Stored::new().await;
-    let json: Vec<Document> = serde_json::from_str(include_str!("../../fixtures/travel.json")).unwrap();
-    stored.database.client().database("travel_fixture").collection("locks").insert_many(json).await.unwrap();
-    let locks =
-        mongo_locked::Locks::builder().uri(&stored.uri).database("travel_fixture").connect().await.unwrap();
-
-    let holders = locks.inspect("parcel").await.unwrap().holders;
-    assert_eq!(holders.iter().map(|lease| (lease.weight, lease.detached)).collect::<Vec<_>>(), [(2, true)]);
-    let lease = locks.resume(HANDLE).acquire().await.unwrap();
-    assert_eq!(lease.token(), 1_800_000_000_000_000);
-    assert_eq!(lease.detach(None).await.unwrap(), HANDLE);
+    assert!(locks.lock("only the shard's clock was read").try_acquire().await.unwrap().is_some());
 }
 
 #[tokio::test]

@@ -1,28 +1,24 @@
 //! Histories and shared values as they are stored.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use mongo_locked::{Error, Once, RunOutcome, Shared};
-use mongodb::bson::{DateTime, Document, doc};
+use mongo_locked::{Error, Lease, Once, RunOutcome, Shared};
+use mongodb::bson::{DateTime, doc};
 
 use crate::{Stored, assert_incompatible};
 
 const HOUR: Duration = Duration::from_hours(1);
 
-async fn with_fixtures() -> Stored {
-    let stored = Stored::new().await;
-    let json: Vec<Document> = serde_json::from_str(include_str!("../../fixtures/jobs.json")).unwrap();
-    stored.documents.insert_many(json).await.unwrap();
-    stored
-}
+/// A schedule whose tick will not change during a test.
+const RARELY: &str = "@every 3650 days";
 
-async fn nothing(_: mongo_locked::Lease) -> Result<(), Error> {
+async fn nothing(_: Lease) -> Result<(), Error> {
     std::future::ready(Ok(())).await
 }
 
 #[tokio::test]
 async fn histories_and_values_keep_their_meaning_and_a_later_release_s_fields() {
-    let stored = with_fixtures().await;
+    let stored = Stored::with("jobs.json").await;
     let locks = stored.connect().await;
     let rates = locks.lock("rates").remember(HOUR).share(|_| async { Ok::<_, Error>(vec![]) });
     assert_eq!(rates.await.unwrap(), Shared::Done(vec![1.08, 0.86]));
@@ -44,8 +40,52 @@ async fn histories_and_values_keep_their_meaning_and_a_later_release_s_fields() 
 }
 
 #[tokio::test]
+async fn a_forgotten_value_is_computed_again() {
+    let locks = Stored::with("jobs.json").await.connect().await;
+    assert_eq!(locks.lock("forgotten").remember(HOUR).share(nothing).await.unwrap(), Shared::Ran(()));
+}
+
+#[tokio::test]
+async fn attempts_without_a_success_keep_their_outcomes_and_their_count() {
+    let stored = Stored::with("jobs.json").await;
+    let locks = stored.connect().await;
+    let runs = locks.history("unfinished").await.unwrap();
+    let told: Vec<_> = runs.iter().map(|run| (run.attempt, run.outcome, &*run.holder)).collect();
+    assert_eq!(told, [(2, RunOutcome::Lost, "web-2"), (1, RunOutcome::Died, "web-1")]);
+    let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    assert_eq!(
+        (runs[0].token, runs[0].tick, runs[0].started_at, runs[0].finished_at),
+        (1_700_000_060_000_000, Some(at(1_699_920_000)), at(1_700_000_060), Some(at(1_700_000_070)))
+    );
+
+    // Attempts count only for the current tick, which no sample can name.
+    locks.lock("other").cron(RARELY).once(nothing).await.unwrap();
+    let tick = DateTime::from(locks.history("other").await.unwrap()[0].tick.unwrap());
+    let current = doc! { "$set": { "progress.tick": tick } };
+    stored.documents.update_one(doc! { "_id": { "history": "unfinished" } }, current).await.unwrap();
+    let attempt = |lease: Lease| async move { Ok::<_, Error>(lease.attempt()) };
+    let job = |attempts| locks.lock("unfinished").cron(RARELY).attempts(attempts).once(attempt);
+    assert_eq!(job(2).await.unwrap(), Once::Done);
+    assert_eq!(job(3).await.unwrap(), Once::Ran(3));
+}
+
+#[tokio::test]
+async fn a_schedule_catches_up_once_a_tick_has_been_expected() {
+    let locks = Stored::with("jobs.json").await.connect().await;
+    assert_eq!(locks.history("expected").await.unwrap(), []);
+
+    let schedule = locks.lock("expected").cron(RARELY).schedule().unwrap();
+    let run_once = schedule.run(|lease| {
+        drop(schedule.stop());
+        nothing(lease)
+    });
+    tokio::time::timeout(Duration::from_mins(1), run_once).await.unwrap();
+    assert_eq!(locks.history("expected").await.unwrap()[0].outcome, RunOutcome::Succeeded);
+}
+
+#[tokio::test]
 async fn damage_stops_only_what_rests_on_it() {
-    let stored = with_fixtures().await;
+    let stored = Stored::with("jobs.json").await;
     let locks = stored.connect().await;
     let damage = doc! { "$set": { "runs": 1, "json": 1 } };
     stored.documents.update_many(doc! { "_id": { "$type": "object" } }, damage).await.unwrap();

@@ -3,12 +3,16 @@
 #![allow(clippy::unwrap_used, reason = "tests")]
 
 mod damage;
+mod fences;
 mod format;
 mod jobs;
+mod shapes;
 mod strangers;
+mod tickets;
+mod travel;
 
 use mongo_locked::{Error, ErrorKind, Locks};
-use mongo_locked_rig::Topology;
+use mongo_locked_rig::{Topology, root};
 use mongodb::bson::{Document, doc};
 use mongodb::{Client, Collection, Database};
 
@@ -21,7 +25,17 @@ struct Stored {
 
 impl Stored {
     async fn new() -> Self {
-        let uri = Topology::Standalone.fresh_uri();
+        Self::on(Topology::Standalone).await
+    }
+
+    async fn with(fixture: &str) -> Self {
+        let stored = Self::new().await;
+        stored.documents.insert_many(samples(fixture)).await.unwrap();
+        stored
+    }
+
+    async fn on(topology: Topology) -> Self {
+        let uri = topology.fresh_uri();
         let database = Client::with_uri_str(&uri).await.unwrap().default_database().unwrap();
         Self { uri, documents: database.collection("locks"), database }
     }
@@ -33,6 +47,11 @@ impl Stored {
     async fn document(&self, name: &str) -> Document {
         self.documents.find_one(doc! { "_id": name }).await.unwrap().unwrap()
     }
+}
+
+/// The documents in a file of `tests/fixtures`.
+fn samples(fixture: &str) -> Vec<Document> {
+    serde_json::from_slice(&std::fs::read(root().join("tests/fixtures").join(fixture)).unwrap()).unwrap()
 }
 
 #[track_caller]
