@@ -20,7 +20,7 @@ import { exclusively } from './exclusively.mjs';
 import { runInstaller } from './run-installer.mjs';
 
 /** The release that the current build must share locks with. */
-const COMMIT = '2e5a7e74bfe3c239749189951b2528b75bc16069';
+export const COMMIT = '2e5a7e74bfe3c239749189951b2528b75bc16069';
 
 const PROGRAM = process.platform === 'win32' ? 'mongo-locked.exe' : 'mongo-locked';
 const root = fileURLToPath(new URL('..', import.meta.url));
@@ -66,7 +66,8 @@ async function buildInto(prefix) {
   }
 }
 
-function requireCommit() {
+/** Says what to do in a checkout that lacks the release's commit. */
+export function requireCommit() {
   const { status, error } = spawnSync('git', ['cat-file', '-e', `${COMMIT}^{commit}`], { cwd: root });
   if (error) throw new Error(`Building the release needs git: ${error.message}`);
   if (status === 0) return;
@@ -78,8 +79,12 @@ function requireCommit() {
   );
 }
 
-/** @param {string} source */
-async function extract(source) {
+/**
+ * Puts the release's files in a new directory, and their archive beside it.
+ *
+ * @param {string} source
+ */
+export async function extract(source) {
   const archive = join(dirname(source), 'source.tar');
   mkdirSync(source, { recursive: true });
   await runInstaller('git', ['archive', '--output', archive, COMMIT], { cwd: root });
