@@ -198,12 +198,12 @@ export const connectOptions = options({
   defaults: options({ ttl, wait, maxHold: duration }),
 });
 
-export const source = guarded<string | object>((value, argument) => {
+export const source = guarded<string | object>((value) => {
   if (typeof value === 'string') return text(value, 'uri');
   if (sourceOf(value)) return value as object;
   const hint = typeof Object(value).then === 'function' ? '; await it first' : '';
   const wanted = 'a URI, a MongoClient or Db of version 6 or later, or a Mongoose instance or connection';
-  throw invalid(`${expected(argument, wanted, value).message}${hint}`);
+  throw invalid(`${expected('source', wanted, value).message}${hint}`);
 });
 
 export const testStoreOptions = options({

@@ -35,7 +35,7 @@ export class Connection {
     this.#onClose = onClose;
     try {
       const settings = read.connectOptions(args[1], 'options');
-      const source = args[0] === undefined ? undefined : read.source(args[0], 'source');
+      const source = args[0] === undefined ? undefined : read.source(args[0], 'the URI or client');
       this.#settings = () => settings;
       // `connect(process.env.MISSPELT)` must not lock on localhost, where it would exclude nobody.
       this.#request = () => [source ?? configuredUri(args.length === 0 ? LOCALHOST : undefined), settings];

@@ -58,7 +58,7 @@ const option = (call, types) =>
 
 /** Every argument: its name, what it may be if it is accepted, and a call with it. */
 const ARGUMENTS = [
-  ['uri|source', isText, (_, value) => connect(value === undefined ? null : value).then(close)],
+  ['uri', isText, (_, value) => connect(value === undefined ? null : value).then(close)],
   ['options', optional(isObject), (_, value) => connect('memory://', value).then(close)],
   ...option((_, options) => connect('memory://', options).then(close), {
     database: isText,
