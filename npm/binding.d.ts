@@ -25,5 +25,8 @@ export declare function check(call: string): string | null
 /** A warning about a duration in text, if there is one. */
 export declare function doubtAboutDuration(text: string): string | null
 
+/** How long a duration in text is, if it is one. */
+export declare function millisecondsIn(text: string): number | null
+
 /** The `mongo-locked` command. It blocks, and returns the exit code. */
 export declare function runCommandLine(args: Array<string>): number

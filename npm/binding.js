@@ -700,4 +700,5 @@ module.exports = nativeBinding
 module.exports.Port = nativeBinding.Port
 module.exports.check = nativeBinding.check
 module.exports.doubtAboutDuration = nativeBinding.doubtAboutDuration
+module.exports.millisecondsIn = nativeBinding.millisecondsIn
 module.exports.runCommandLine = nativeBinding.runCommandLine

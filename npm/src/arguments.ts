@@ -219,6 +219,7 @@ const patience: Reader<Duration> = (value, argument) =>
   (typeof value === 'number' && value < 100 ? period : wait)(value, argument);
 const closeReaders = { grace: patience, timeout: patience, release: flag };
 const strictCloseOptions = options(closeReaders);
+export const shutdownLimits = options({ grace: patience, timeout: patience });
 
 /** `close` is often a listener or a hook, and is then given a signal's name, a result or a test's context. */
 export const closeOptions = guarded((value, argument) => {

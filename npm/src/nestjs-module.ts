@@ -9,19 +9,19 @@ import { startSchedules, supplyClients } from './nestjs-discovery.js';
 import { interceptorFor } from './nestjs-interceptor.js';
 import { LocksService } from './nestjs-service.js';
 import { Shutdown } from './nestjs-shutdown.js';
-import type { ConnectOptions, Locks, Source } from './types.js';
+import type { ConnectOptions, Duration, Locks, Source } from './types.js';
 
 /** Where the locks are, the client's settings, and how long a shutdown may take. */
 export interface LocksModuleOptions extends ConnectOptions {
   /** As for `connect`. By default it is the URI in `MONGO_LOCKED_URI`. */
   source?: Source | undefined;
-  /** Both limits are in milliseconds, and count only the time that this module waits. */
+  /** Both limits count only the time that this module waits. */
   shutdown?:
     | {
-        /** How long requests and jobs under way get before their leases are signalled, by default 20,000. */
-        grace?: number | undefined;
-        /** When the shutdown goes on even if a method hangs, by default 5,000 more than the grace. */
-        timeout?: number | undefined;
+        /** How long requests and jobs under way get before their leases are signalled, by default 20 s. */
+        grace?: Duration | undefined;
+        /** When the shutdown goes on even if a method hangs, by default 5 s more than the grace. */
+        timeout?: Duration | undefined;
       }
     | undefined;
 }

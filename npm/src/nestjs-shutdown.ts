@@ -9,8 +9,11 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { IncomingMessage, Server } from 'node:http';
+import { loadAddon } from './addon.js';
+import * as read from './arguments.js';
+import { check } from './bridge.js';
 import { LockError } from './error.js';
-import type { Locks, Schedule } from './types.js';
+import type { Duration, Locks, Schedule } from './types.js';
 
 const DEFAULT_GRACE_MS = 20_000;
 const DEFAULT_TIME_AFTER_GRACE_MS = 5000;
@@ -136,13 +139,15 @@ export class Shutdown {
 }
 
 /** A mistake here would otherwise show only at the first shutdown. */
-function readLimits(limits: unknown = {}): { grace?: number; timeout?: number } {
-  const isValid = ([key, ms]: [string, unknown]) =>
-    (key === 'grace' || key === 'timeout') &&
-    (ms === undefined || ms === 0 || (typeof ms === 'number' && ms >= 100 && ms <= MAX_MS));
-  if (typeof limits === 'object' && limits && Object.entries(limits).every(isValid)) return limits;
-  throw new LockError(
-    'INVALID_ARGUMENT',
-    `shutdown takes grace and timeout, each a number of milliseconds: 0, or from 100 to ${MAX_MS}`,
-  );
+function readLimits(shutdown: unknown): Record<'grace' | 'timeout', number | undefined> {
+  const limits = read.shutdownLimits(shutdown, 'shutdown');
+  check('close', limits);
+  return { grace: milliseconds(limits.grace), timeout: milliseconds(limits.timeout) };
+}
+
+function milliseconds(limit: Duration | undefined): number | undefined {
+  if (limit === undefined) return undefined;
+  // The only text that has passed the check and is no duration is `forever`.
+  const ms = typeof limit === 'number' ? limit : (loadAddon().millisecondsIn(limit) ?? Infinity);
+  return Math.min(ms, MAX_MS);
 }

@@ -244,8 +244,14 @@ describe('LocksModule', () => {
     const starting = (...imports) => start(t, { imports });
     await assert.rejects(starting(inMemory({ uri: 'x' })), invalid(/unknown option "uri"/));
     await assert.rejects(starting(LocksModule.forRoot('memory://')), invalid(/must be an object/));
-    for (const shutdown of [{ grace: 20 }, { timeout: -1 }, { grase: 1000 }, 5000])
-      await assert.rejects(starting(inMemory({ shutdown })), invalid(/shutdown takes grace and timeout/));
+    for (const [shutdown, message] of [
+      [{ grace: '20' }, /grace: "20" is not a duration/],
+      [{ timeout: -1 }, /timeout must be a duration/],
+      [{ grase: 1000 }, /unknown option "grase"; the options are grace, timeout$/],
+      [5000, /shutdown must be an object/],
+    ]) {
+      await assert.rejects(starting(inMemory({ shutdown })), invalid(message));
+    }
     const config = moduleOf({});
     const again = LocksModule.forRootAsync({
       imports: [config],
@@ -411,7 +417,7 @@ describe('shutdown', { timeout: 60_000 }, () => {
       }
     }
     const { app, close, address } = await start(t, {
-      imports: [inMemory({ shutdown: { grace: 3_600_000 } }), withHooks(() => stream.complete())],
+      imports: [inMemory({ shutdown: { grace: Infinity } }), withHooks(() => stream.complete())],
       controllers: [decorate(Events, [Controller()], { stream: [Sse()] })],
     });
     const response = await fetch(address);
@@ -431,7 +437,10 @@ describe('shutdown', { timeout: 60_000 }, () => {
     const statuses = [];
     const hook = async () => statuses.push(await other.getLockStatus('heeding'));
     const { close } = await start(t, {
-      imports: [withHooks(hook), LocksModule.forRoot({ source, shutdown: { grace: 200, timeout: 1500 } })],
+      imports: [
+        withHooks(hook),
+        LocksModule.forRoot({ source, shutdown: { grace: '200ms', timeout: '1.5s' } }),
+      ],
       providers: [
         service([Scheduled('heeding', OFTEN)], heed),
         service([Scheduled('hanging', OFTEN)], hanging.pass),

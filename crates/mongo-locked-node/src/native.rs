@@ -108,6 +108,12 @@ pub fn doubt_about_duration(text: String) -> Option<String> {
     mongo_locked::__private::doubt_about_duration(&text)
 }
 
+/// How long a duration in text is, if it is one.
+#[napi(catch_unwind)]
+pub fn milliseconds_in(text: String) -> Option<f64> {
+    mongo_locked::parse_duration(&text).ok().map(crate::mailbox::milliseconds)
+}
+
 /// The `mongo-locked` command. It blocks, and returns the exit code.
 #[napi(catch_unwind)]
 pub fn run_command_line(args: Vec<String>) -> u8 {

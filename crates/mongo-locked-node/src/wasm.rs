@@ -79,6 +79,11 @@ pub fn doubt_about_duration(text: &str) -> Option<String> {
     mongo_locked::__private::doubt_about_duration(text)
 }
 
+#[wasm_bindgen(js_name = millisecondsIn)]
+pub fn milliseconds_in(text: &str) -> Option<f64> {
+    mongo_locked::parse_duration(text).ok().map(crate::mailbox::milliseconds)
+}
+
 /// Gives the milliseconds until it is to be called again at the latest.
 #[wasm_bindgen(js_name = runReadyTasks)]
 pub fn run_ready_tasks() -> Option<f64> {
