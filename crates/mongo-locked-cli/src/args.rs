@@ -227,7 +227,7 @@ pub struct Schedule {
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub retry_delay: Option<Duration>,
     /// How late a missed tick may start [default: until the next tick]
-    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = wait, allow_hyphen_values = true)]
     pub catch_up: Option<Duration>,
     #[command(flatten)]
     pub holding: Holding,

@@ -61,9 +61,20 @@ pub fn doubt(text: &str) -> Option<String> {
 /// A message that names `argument` and the bound that it passed.
 pub fn check(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<(), String> {
     let (bound, limit) = match value {
-        _ if value < *range.start() => ("least", format_duration(*range.start()).to_string()),
-        _ if value > *range.end() => ("most", format!("{} days", range.end().as_secs() / DAY.as_secs())),
+        _ if value < *range.start() => ("least", *range.start()),
+        _ if value > *range.end() => ("most", *range.end()),
         _ => return Ok(()),
     };
-    Err(format!("{argument} must be at {bound} {limit}, not {}", format_duration(value)))
+    Err(format!("{argument} must be at {bound} {}, not {}", in_words(limit), in_words(value)))
+}
+
+/// With days as the largest unit. `humantime` has months of 30.44 days, in which nobody recognizes what they typed.
+fn in_words(duration: Duration) -> String {
+    let days = duration.as_secs() / DAY.as_secs();
+    let rest = Duration::new(duration.as_secs() % DAY.as_secs(), duration.subsec_nanos());
+    match days {
+        0 | 1 => format_duration(duration).to_string(),
+        _ if rest.is_zero() => format!("{days} days"),
+        _ => format!("{days} days {}", format_duration(rest)),
+    }
 }
