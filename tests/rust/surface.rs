@@ -70,6 +70,7 @@ fn items() -> String {
             .replace(",\n    {}\n", ";\n")
             .replace(" {}\n", ";\n")
             .replace("(mut self", "(self")
+            .replace(" mut ", " ")
             + "\n"
     };
     exports.iter().map(listing).collect()

@@ -8,12 +8,16 @@ use mongo_locked_core::rules::limits;
 use mongo_locked_core::rules::mark::{Memory, Tick, Yield};
 use mongo_locked_core::rules::schedule::Policy;
 use mongo_locked_cron::{ATTEMPTS, Timetable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::lease::Lease;
 use super::request::{Ending, LockRequest};
 use super::turn::described;
+use crate::recipes::elect::Election;
 use crate::recipes::once::Once;
 use crate::recipes::schedule::Schedule;
+use crate::recipes::value::Shared;
 use crate::sync::block_on;
 
 const DEFAULT_ATTEMPTS: u32 = 3;
@@ -22,7 +26,7 @@ const DEFAULT_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// What a [`LockRequest`] is for after [`cron`](LockRequest::cron) or [`history`](LockRequest::history). The error
 /// type of its body needs `Display`, since the history keeps the message.
 #[derive(Debug, Clone)]
-pub struct Job(String);
+pub struct Job<Names = String>(Names);
 
 /// The bindings fill these in directly.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -70,6 +74,14 @@ impl LockRequest {
     }
 }
 
+impl LockRequest<Vec<String>> {
+    /// Keeps this call's run in the [history](crate::Locks::history) of each name.
+    pub fn history(mut self) -> LockRequest<Job<Vec<String>>> {
+        self.options.job_mut().history = true;
+        self.renamed(Job)
+    }
+}
+
 impl LockRequest<Job> {
     /// The IANA name of the zone that [`cron`](LockRequest::cron) is in, by default UTC. A job at a fixed time runs
     /// once on both days when the clocks change.
@@ -107,6 +119,15 @@ impl LockRequest<Job> {
         Schedule::new(self.plain())
     }
 
+    /// Makes an election that keeps each term of office in the history.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad name or option.
+    pub fn elect(self) -> Result<Election> {
+        self.plain().elect()
+    }
+
     /// Runs `body` unless the job is done, as `once` does on any request. A tick is done after one success, or
     /// once its [`attempts`](Self::attempts) have begun.
     ///
@@ -135,6 +156,34 @@ impl LockRequest<Job> {
         block_on(self.once(|lease| std::future::ready(body(lease))))
     }
 
+    /// Shares the result of `body`, as `share` does on any request, and keeps the run in the history.
+    ///
+    /// # Errors
+    ///
+    /// As for any request. It needs `remember` or `every`, and takes no `cron`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for any request. A body that is dropped has failed.
+    pub async fn share<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error> + Display,
+    {
+        self.plain().run_shared(body, described).await
+    }
+
+    /// The blocking form of `share`.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn share_blocking<T, E>(self, body: impl FnOnce(Lease) -> Result<T, E>) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error> + Display,
+    {
+        block_on(self.share(|lease| std::future::ready(body(lease))))
+    }
+
     /// Runs `body` under the lock, as `run` does on any request, and keeps the run in the history.
     ///
     /// # Errors
@@ -160,9 +209,41 @@ impl LockRequest<Job> {
     ) -> Result<T, E> {
         block_on(self.run(|lease| std::future::ready(body(lease))))
     }
+}
 
-    fn plain(self) -> LockRequest {
-        self.renamed(|Job(name)| name)
+impl LockRequest<Job<Vec<String>>> {
+    /// Runs `body` under the locks, as `run` does on any request for several, and keeps the run in each history.
+    ///
+    /// # Errors
+    ///
+    /// As for any request. A failure to write a history is only a warning.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for any request. A body that is dropped has failed.
+    pub async fn run<T, E, F>(self, body: impl FnOnce(Vec<Lease>) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error> + Display,
+    {
+        let turn = self.plain().begin().await?;
+        let leases = turn.leases();
+        turn.run(async move { body(leases).await }, described).await
+    }
+
+    /// The blocking form of `run`.
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn run_blocking<T, E: From<Error> + Display>(
+        self,
+        body: impl FnOnce(Vec<Lease>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        block_on(self.run(|leases| std::future::ready(body(leases))))
+    }
+}
+
+impl<Names> LockRequest<Job<Names>> {
+    fn plain(self) -> LockRequest<Names> {
+        self.renamed(|Job(names)| names)
     }
 }
 

@@ -284,6 +284,7 @@ impl Options {
             ),
             (self.shared && self.weight.is_some(), "shared and weight cannot be used together"),
             (elect && self.wait.is_some(), "elect waits for as long as it takes, so it takes no wait"),
+            (elect && self.shared, "elect cannot be shared; give a limit for several leaders"),
             (elect && self.reentry == Reentry::Share, "elect cannot be reentrant"),
             (once && self.reentry == Reentry::Share, "once cannot be reentrant"),
         ];

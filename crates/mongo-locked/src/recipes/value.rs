@@ -67,7 +67,30 @@ impl LockRequest {
     /// # Cancel safety
     ///
     /// As [`once`](Self::once).
-    pub async fn share<T, E, F>(mut self, body: impl FnOnce(Lease) -> F) -> Result<Shared<T>, E>
+    pub async fn share<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        self.run_shared(body, |_| None).await
+    }
+
+    /// The blocking form of [`share`](Self::share).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn share_blocking<T, E>(self, body: impl FnOnce(Lease) -> Result<T, E>) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        block_on(self.share(|lease| std::future::ready(body(lease))))
+    }
+
+    pub(crate) async fn run_shared<T, E, F>(
+        mut self,
+        body: impl FnOnce(Lease) -> F,
+        describe: fn(&E) -> Option<String>,
+    ) -> Result<Shared<T>, E>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, E>>,
@@ -94,20 +117,10 @@ impl LockRequest {
                 Ok(Shared::Ran(value))
             }
             Err(error) => {
-                turn.finish(false).await?;
+                turn.failing(describe(&error)).finish(false).await?;
                 Err(error)
             }
         }
-    }
-
-    /// The blocking form of [`share`](Self::share).
-    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
-    pub fn share_blocking<T, E>(self, body: impl FnOnce(Lease) -> Result<T, E>) -> Result<Shared<T>, E>
-    where
-        T: Serialize + DeserializeOwned,
-        E: From<Error>,
-    {
-        block_on(self.share(|lease| std::future::ready(body(lease))))
     }
 }
 

@@ -1,9 +1,10 @@
-use mongo_locked::{LockInfo, Revoke, Watch};
+use mongo_locked::{ErrorKind, LockInfo, Revoke, Watch};
 use tokio::sync::mpsc::unbounded_channel;
 
-use super::place::{HOUR, Place, SECOND, SHORT_TTL};
+use super::place::{HOUR, Place, SECOND, SHORT_TTL, kind};
 
 pub async fn one_candidate_leads_and_hands_over_when_it_stops(place: Place) {
+    assert_eq!(kind(place.a.lock("x").shared().elect()), Some(ErrorKind::InvalidArgument));
     let (log, mut events) = unbounded_channel();
     let stand = |locks: &mongo_locked::Locks, label: &'static str| {
         let (election, log) = (locks.lock("x").elect().unwrap(), log.clone());

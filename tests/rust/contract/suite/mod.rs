@@ -69,6 +69,7 @@ macro_rules! contract {
                 a_tick_is_done_after_one_success
                 a_crowd_gets_a_tick_s_attempts_and_no_more
                 force_runs_whatever_is_marked_and_leaves_the_mark
+                a_shared_job_several_names_and_a_leader_can_keep_a_history
                 the_history_tells_a_loss_from_a_cancellation_and_a_death
                 a_schedule_runs_each_tick_in_one_client_until_it_stops
             );

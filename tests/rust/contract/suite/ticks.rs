@@ -1,6 +1,6 @@
 use futures_util::FutureExt;
 use futures_util::future::{join_all, pending};
-use mongo_locked::{Error, ErrorKind, Job, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome};
+use mongo_locked::{Error, ErrorKind, Job, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome, Shared};
 use tokio::sync::{mpsc, oneshot};
 
 use super::place::{HOUR, Place, SECOND, kind, token};
@@ -59,6 +59,30 @@ pub async fn force_runs_whatever_is_marked_and_leaves_the_mark(place: Place) {
     assert!(matches!(place.b.lock("x").every(HOUR).force().once(token).await, Ok(Once::Ran(_))));
     assert_eq!(place.c.inspect("x").await.unwrap().last.unwrap().token, marked);
     assert_eq!(outcomes(&place).await, [RunOutcome::Succeeded; 3]);
+}
+
+pub async fn a_shared_job_several_names_and_a_leader_can_keep_a_history(place: Place) {
+    let fail = |message| std::future::ready(Err::<(), _>(anyhow::Error::msg(message)));
+    let shared = || place.a.lock("x").remember(HOUR).history();
+    shared().share(|_| fail("of the shared job")).await.unwrap_err();
+    assert_eq!(shared().share_blocking(|_| Ok::<_, Error>(1)).unwrap(), Shared::Ran(1));
+    assert_eq!(shared().share_blocking(|_| Ok::<_, Error>(2)).unwrap(), Shared::Done(1));
+
+    let both = || place.a.lock_all(["x", "y"]).history();
+    both().run(|_| fail("of both")).await.unwrap_err();
+    assert_eq!(both().run_blocking(|leases| Ok::<_, Error>(leases.len())).unwrap(), 2);
+    assert_eq!(place.c.history("y").await.unwrap().len(), 2);
+
+    let election = place.a.lock("x").history().elect().unwrap();
+    let lead = |_| {
+        drop(election.stop());
+        fail("of the leader")
+    };
+    election.run(lead).await;
+
+    let runs = place.c.history("x").await.unwrap();
+    let errors: Vec<_> = runs.iter().map(|run| run.error.as_deref()).collect();
+    assert_eq!(errors, [Some("of the leader"), None, Some("of both"), None, Some("of the shared job")]);
 }
 
 pub async fn the_history_tells_a_loss_from_a_cancellation_and_a_death(place: Place) {
