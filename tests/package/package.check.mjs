@@ -78,10 +78,14 @@ test('the tarball holds the build, the manual and what the manual links to, and 
   assert.ok(files.includes(`npm/dist/${WASM_MODULE}`));
   const expected = /^(npm\/dist\/[\w-]+\.(js|d\.ts)|docs\/[\w-]+\.(md|svg))$/;
   const others = files.filter((file) => !expected.test(file) && (file === 'LICENSE' || !linked.has(file)));
-  assert.deepEqual(
-    others.filter((file) => !/^(examples|tests\/tests\/stored\/fixtures)\//.test(file)).sort(),
-    ['LICENSE', 'README.md', 'npm/binding.d.ts', 'npm/binding.js', binary, 'package.json'],
-  );
+  assert.deepEqual(others.filter((file) => !/^(examples|tests\/fixtures)\//.test(file)).sort(), [
+    'LICENSE',
+    'README.md',
+    'npm/binding.d.ts',
+    'npm/binding.js',
+    binary,
+    'package.json',
+  ]);
 });
 
 test('every relative link in the packed README and docs leads to a packed file', () => {
