@@ -76,7 +76,7 @@ async function worksAlone(bundle) {
 
 test('the tarball holds the build, the manual and what the manual links to, and nothing else', () => {
   assert.ok(files.includes(`npm/dist/${WASM_MODULE}`));
-  const expected = /^(npm\/dist\/[\w-]+\.(js|d\.ts)|docs\/[\w-]+\.(md|svg))$/;
+  const expected = /^(npm\/dist\/[\w-]+\.(js|d\.ts)|docs\/[\w/-]+\.(md|svg))$/;
   const others = files.filter((file) => !expected.test(file) && (file === 'LICENSE' || !linked.has(file)));
   assert.deepEqual(others.filter((file) => !/^(examples|tests\/fixtures)\//.test(file)).sort(), [
     'LICENSE',
@@ -89,7 +89,7 @@ test('the tarball holds the build, the manual and what the manual links to, and 
 });
 
 test('every relative link in the packed README and docs leads to a packed file', () => {
-  assert.ok(linked.has('docs/node.md'));
+  assert.ok(linked.has('docs/reference/node.md'));
   const broken = [...linked].filter(([path]) => !existsSync(join(installed, path)) || path.startsWith('..'));
   assert.deepEqual(broken, [], `Add these to "files" in package.json: ${JSON.stringify(broken)}`);
 });

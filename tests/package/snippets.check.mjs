@@ -1,30 +1,22 @@
-// Type-checks every js and ts block of the docs, and runs those of the pages that a Node user starts from.
+// Type-checks and runs every js and ts block of the manual. Open a block with "```js no_run" to only type-check it.
 
 import assert from 'node:assert/strict';
-import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { basename, join } from 'node:path';
-import { after, test } from 'node:test';
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { after, describe, test } from 'node:test';
 import { standalone, temporaryDirectory } from '../rig/index.mjs';
+import { pages } from './manual.mjs';
 import { root, run } from './support.mjs';
 
-const RUN = [
-  'README.md',
-  'docs/node.md',
-  'docs/application.md',
-  'docs/testing.md',
-  'docs/leaders.md',
-  'docs/shutdown.md',
-  'docs/travel.md',
-];
-
-const pages = ['README.md', ...readdirSync(join(root, 'docs')).map((file) => `docs/${file}`)];
-const snippets = pages.filter((page) => page.endsWith('.md')).flatMap(snippetsOf);
+const snippets = pages.flatMap(snippetsOf);
 
 function snippetsOf(page) {
   const text = readFileSync(join(root, page), 'utf8');
-  return [...text.matchAll(/^ *```(js|ts)\n(.*?)^ *```/gms)].map(({ 1: language, 2: code, index }) => {
-    const line = text.slice(0, index).split('\n').length;
-    return { page, code, language, name: `${basename(page, '.md')}-line-${line}` };
+  return [...text.matchAll(/^ *```(js|ts)\b(.*?)\n(.*?)^ *```/gms)].map((block) => {
+    const [, language, mark, code] = block;
+    const line = text.slice(0, block.index).split('\n').length;
+    const name = `${page.replace(/^docs\/|\.md$/g, '').replaceAll('/', '-')}-line-${line}`;
+    return { code, language, name, runs: mark !== ' no_run' };
   });
 }
 
@@ -58,11 +50,17 @@ for (const language of ['js', 'ts']) {
   });
 }
 
-// A block that names a server of its own would reach one that is not ours.
-for (const { name } of snippets.filter(
-  ({ page, code }) => RUN.includes(page) && !/mongodb(\+srv)?:/.test(code),
-)) {
-  test(`${name} runs`, { timeout: 120_000 }, async () => {
-    await run(project, [process.execPath, `out/${name}.mjs`], { MONGO_LOCKED_URI: server.uri() });
-  });
-}
+/** A program that runs a block. One that goes on serving must then stop by itself on SIGTERM. */
+const runner = (name) => `
+  await import('./out/${name}.mjs');
+  if (process.listenerCount('SIGTERM') > 0) setTimeout(() => process.kill(process.pid), 300).unref();`;
+
+describe('the blocks run', { concurrency: 3 }, () => {
+  for (const { name, code } of snippets.filter(({ runs }) => runs)) {
+    test(name, { timeout: 120_000 }, async () => {
+      assert.doesNotMatch(code, /mongodb(\+srv)?:/, 'This block would reach a server that is not ours.');
+      const env = { MONGO_LOCKED_URI: server.uri(name), PORT: '0' };
+      await run(project, [process.execPath, '--input-type=module', '--eval', runner(name)], env);
+    });
+  }
+});

@@ -12,7 +12,7 @@ macro_rules! pages {
         fn every_page_with_rust_in_it_is_listed() {
             let root = mongo_locked_rig::root();
             let listed = [$(root.join($path)),*];
-            for page in root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            for page in files_under(root.join("docs")) {
                 let has_rust = std::fs::read_to_string(&page).is_ok_and(|text| text.contains("```rust"));
                 assert!(!has_rust || listed.contains(&page), "add {} to {}", page.display(), file!());
             }
@@ -22,13 +22,26 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
-    jobs: "docs/jobs.md",
-    leaders: "docs/leaders.md",
-    attribute: "docs/macro.md",
-    rust: "docs/rust.md",
-    shutdown: "docs/shutdown.md",
-    testing: "docs/testing-rust.md",
-    travel: "docs/travel.md",
+    elect_a_leader: "docs/guides/elect-a-leader.md",
+    fence_a_payment: "docs/guides/fence-a-payment.md",
+    fill_a_cache: "docs/guides/fill-a-cache.md",
+    guard_a_request: "docs/guides/guard-a-request.md",
+    hand_over_a_lock: "docs/guides/hand-over-a-lock.md",
+    keep_your_scheduler: "docs/guides/keep-your-scheduler.md",
+    schedule_a_job: "docs/guides/schedule-a-job.md",
+    shut_down: "docs/guides/shut-down.md",
+    test_in_rust: "docs/guides/test-in-rust.md",
+    fixed_leases: "docs/reference/fixed-leases.md",
+    attribute: "docs/reference/macro.md",
+    rust: "docs/reference/rust.md",
+}
+
+#[cfg(test)]
+fn files_under(path: std::path::PathBuf) -> Vec<std::path::PathBuf> {
+    if !path.is_dir() {
+        return vec![path];
+    }
+    path.read_dir().unwrap().flat_map(|entry| files_under(entry.unwrap().path())).collect()
 }
 
 /// Cargo finds tests by itself only in a directory named `tests`.
