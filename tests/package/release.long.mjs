@@ -81,7 +81,7 @@ test('the npm packages are published once each, the main one last, and the examp
     file.endsWith('.node'),
   );
   assert.deepEqual(binariesInstalled, [`@mongo-locked/native-${addon.split('.')[1]}/${addon}`]);
-  for (const file of [`npm/dist/${WASM_MODULE}`, 'docs/node.md']) {
+  for (const file of [`npm/dist/${WASM_MODULE}`, 'docs/reference/node.md']) {
     assert.ok(existsSync(join(modules, 'mongo-locked', file)), file);
   }
   assert.equal(existsSync(join(modules, 'mongo-locked/platforms')), false);

@@ -1,4 +1,4 @@
-// A shop that runs as any number of replicas. docs/nestjs.md says how to start it.
+// A shop that runs as any number of replicas. docs/guides/nestjs.md says how to start it.
 
 import { NestFactory } from '@nestjs/core';
 import { AppModule } from './app.module.js';

@@ -149,7 +149,7 @@ impl<S: Server> Collection<S> {
     }
 
     /// The cheapest join of all. That it succeeds proves that there was no record, so the client knows the
-    /// whole document. `docs/protocol.md` argues why its time stamp and its token are safe.
+    /// whole document. `docs/internals/protocol.md` argues why its time stamp and its token are safe.
     async fn insert(&self, writes: &[Write], stamp: ServerTime) -> Outcomes {
         let make = |write: &Write| {
             let mut record = LockRecord::default();
