@@ -74,7 +74,7 @@ describe('tickets', { concurrency: 2, timeout: 120_000 }, () => {
     'tickets and a counter that were deleted': (documents) =>
       documents.deleteMany({ _id: { $type: 'object' } }),
     'a counter that is text': (documents) =>
-      documents.updateOne({ _id: { lock: 'x' } }, { $set: { last: 'many' } }),
+      documents.updateOne({ _id: { counter: 'x' } }, { $set: { last: 'many' } }),
     'a front that is text': (documents) => documents.updateOne({ _id: 'x' }, { $set: { tickets: 'many' } }),
     'a front past every ticket': (documents) =>
       documents.updateOne({ _id: 'x' }, { $set: { 'tickets.first': Long.MAX_VALUE } }),

@@ -37,6 +37,15 @@ async fn a_stamp_goes_by_the_name_with_its_prefix() {
     assert_eq!(read(&locks.lock("other").acquire().await.unwrap(), &data).await, FENCED);
 }
 
+#[tokio::test]
+async fn a_fence_in_the_collection_of_locks_is_apart_from_the_counter_of_tickets() {
+    let stored = Stored::on(Topology::ReplicaSet).await;
+    stored.documents.insert_many(samples("tickets.json")).await.unwrap();
+    // To get this lock, a caller has to draw a ticket.
+    let lease = stored.connect().await.lock("refused").acquire().await.unwrap();
+    assert_eq!(transact(&lease, &stored.documents).await, Ok(()));
+}
+
 async fn read(lease: &Lease, data: &Collection<Document>) -> Result<(), Option<LossReason>> {
     let found = lease.fenced(data).find_one(doc! { "_id": 1 }).await.map_err(reason)?;
     assert_eq!(found, Some(doc! { "_id": 1 }));

@@ -28,8 +28,9 @@ impl<S: Server> Collection<S> {
                 TicketReply::Front(document::front(&edited))
             }
             TicketRequest::Draw => {
-                let counter =
-                    self.modify_quickly(doc! { "_id": { "lock": &**name } }, draw().into(), true).await?;
+                // `{ lock }` alone is the `_id` of a transaction's fence, which may be kept in this collection too.
+                let filter = doc! { "_id": { "counter": &**name } };
+                let counter = self.modify_quickly(filter, draw().into(), true).await?;
                 let drawn = counter.get_i64("last").ok().zip(document::time(&counter, "drawnAt"));
                 let (number, at) = drawn.ok_or_else(|| failure::unexpected("findAndModify"))?;
                 TicketReply::Drawn(number, at)
