@@ -9,6 +9,7 @@ use crate::world::World;
 pub const EXCLUSION: &str = "callers that believe they hold never exceed the limit";
 pub const STORED: &str = "a lease that is believed in is on disk, and nobody else's write takes it out";
 pub const TOKENS_RISE: &str = "tokens rise, and a lease that travels keeps its own";
+pub const STARTS_HELD: &str = "a caller is granted only a lease that is still good";
 pub const LOST_STAYS_LOST: &str = "a lease whose deadline has passed is not renewed";
 pub const ONCE: &str =
     "a job is reported as done only after a success, and is not run again once it is marked";
@@ -23,6 +24,7 @@ pub fn all() -> Vec<Property<Setup>> {
         Property::always(EXCLUSION, excludes),
         Property::always(STORED, is_stored),
         Property::always(TOKENS_RISE, |_, world: &World| world.past.broken != Some(TOKENS_RISE)),
+        Property::always(STARTS_HELD, |_, world: &World| world.past.broken != Some(STARTS_HELD)),
         Property::always(LOST_STAYS_LOST, |_, world: &World| world.past.broken != Some(LOST_STAYS_LOST)),
         Property::always(ONCE, |_, world: &World| world.past.broken != Some(ONCE)),
         Property::always(NO_SPINNING, |_, world: &World| world.past.broken != Some(NO_SPINNING)),

@@ -28,6 +28,12 @@ fn the_guarantees_hold_through_any_one_fault() {
     setup::all().into_iter().for_each(assert_sound);
 }
 
+/// A holder's deadline matters only if one fault delays its last reply and another stops its renewals.
+#[test]
+fn the_smallest_setup_holds_through_any_two_faults() {
+    assert_sound(Setup { faults: 2, ..setup::named("tries") });
+}
+
 #[test]
 #[ignore = "takes minutes"]
 fn the_guarantees_hold_whenever_the_callers_act() {
@@ -57,7 +63,6 @@ fn each_planted_mistake_lets_two_holders_in() {
         (Mistake::ClocksBeyondMargin, "tries", 2),
     ];
     for (mistake, name, faults) in plantings {
-        let setup = setup::all().into_iter().find(|setup| setup.name == name).unwrap();
-        assert_caught(Setup { mistake: Some(mistake), faults, ..setup });
+        assert_caught(Setup { mistake: Some(mistake), faults, ..setup::named(name) });
     }
 }

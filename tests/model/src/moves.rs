@@ -17,7 +17,8 @@ pub enum Move {
     /// This caller makes its call.
     Call(usize),
     LetGo(usize),
-    /// A packet arrives. If it is a request, so does its reply.
+    /// A packet arrives. If it is a request, so does its reply. Anything else wakes a paused client, which then handles
+    /// it before its timers.
     Deliver(PacketId),
     /// A late write is applied with the time at which it was sent.
     DeliverStalled(PacketId),
@@ -118,8 +119,7 @@ fn at_rest(setup: &Setup, world: &World) -> Vec<Move> {
 
 fn deliveries(world: &World, id: PacketId, packet: &Packet) -> Vec<Move> {
     let Content::Request(request) = &packet.content else {
-        let can_arrive = world.processes[id.0].link != Link::Paused;
-        return Vec::from_iter(can_arrive.then_some(Move::Deliver(id)));
+        return vec![Move::Deliver(id)];
     };
     let variant = match &**request {
         (Request::Write(..), began) if *began != world.server.clock(world.now) => {

@@ -43,6 +43,10 @@ pub fn all() -> Vec<Setup> {
     ]
 }
 
+pub fn named(name: &str) -> Setup {
+    all().into_iter().find(|setup| setup.name == name).unwrap()
+}
+
 impl Setup {
     /// `clients` has the roles of each client's callers.
     fn new(name: &'static str, topology: Topology, clients: &[&[Role]]) -> Self {

@@ -9,7 +9,7 @@ use mongo_locked_core::{Action, Client};
 
 use super::Step;
 use crate::caller::{Role, Stage, caller_of};
-use crate::guarantees::{LOST_STAYS_LOST, NO_SPINNING, ONCE, TOKENS_RISE};
+use crate::guarantees::{LOST_STAYS_LOST, NO_SPINNING, ONCE, STARTS_HELD, TOKENS_RISE};
 use crate::mistake::Mistake;
 use crate::shared::Shared;
 use crate::time::{Second, duration, moment, second_of};
@@ -124,6 +124,7 @@ impl Step<'_> {
             _ if role.resumes() => self.expect(token == past.token, TOKENS_RISE),
             _ => self.expect(token > past.token, TOKENS_RISE),
         }
+        self.expect(self.world.now < until, STARTS_HELD);
         self.expect(role != Role::Once || !past.is_marked, ONCE);
         self.world.past.token = past.token.max(token);
         if !matches!(role, Role::Share { .. }) {

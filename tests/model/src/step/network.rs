@@ -10,7 +10,7 @@ use crate::caller::lock_name;
 use crate::moves::PacketId;
 use crate::server::{Version, waits_for_disk};
 use crate::shared::Shared;
-use crate::world::{Content, Packet, Timing};
+use crate::world::{Content, Link, Packet, Timing};
 
 /// How the server treats a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,6 +119,10 @@ impl Step<'_> {
     }
 
     fn receive(&mut self, client: usize, packet: &Packet) {
+        let link = &mut self.world.processes[client].link;
+        if *link == Link::Paused {
+            *link = Link::Sound;
+        }
         let response = match &packet.content {
             Content::Notice(wake) => {
                 return self
