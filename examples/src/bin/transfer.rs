@@ -19,6 +19,8 @@ async fn main() -> Result<()> {
 
     let both = locks.lock_all([format!("account:{from}"), format!("account:{to}")]);
     let moved = both.run(async |leases| transfer(&bank, &leases, from, to, amount).await).await?;
+    // The driver's own tasks can panic if the runtime ends under them.
+    bank.client().clone().shutdown().await;
     ensure!(moved, "{from} has too little money");
     println!("moved {amount} from {from} to {to}");
     Ok(())
