@@ -3,7 +3,7 @@
 import { NAMES } from './jobs.mjs';
 
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [1200, 84, 20, 62, 22];
-const COLORS = { Node: '#009e73', Client: '#56b4e9', Wasm: '#cc79a7', Rust: '#e69f00', CLI: '#0072b2' };
+const COLORS = { Node: '#009e73', Client: '#56b4e9', Wasm: '#cc79a7', Rust: '#e69f00', CLI: '#0072b2', Released: '#6e7781' };
 const [INK, GRID, FAULT] = ['#24292f', '#e1e4e8', '#c2352b'];
 
 export function drawTimeline({ from, to, holds, faults }, { title, targets, origin }) {
@@ -49,8 +49,8 @@ export function drawTimeline({ from, to, holds, faults }, { title, targets, orig
   });
 
   const legend = Object.entries({ ...COLORS, fault: FAULT }).flatMap(([name, color], index) => [
-    `<rect x="${LEFT + index * 70}" y="36" width="12" height="12" fill="${color}"/>`,
-    text(LEFT + index * 70 + 17, 46, name),
+    `<rect x="${LEFT + index * 80}" y="36" width="12" height="12" fill="${color}"/>`,
+    text(LEFT + index * 80 + 17, 46, name),
   ]);
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 28}" font-family="sans-serif" font-size="12" fill="${INK}">`,
@@ -58,7 +58,7 @@ export function drawTimeline({ from, to, holds, faults }, { title, targets, orig
     `<rect width="${WIDTH}" height="${bottom + 28}" fill="#fff"/>`,
     text(LEFT, 22, title, 'font-size="15" font-weight="bold"'),
     ...legend,
-    text(LEFT + (Object.keys(COLORS).length + 1) * 70, 46, '× the lease was lost, or its holder killed'),
+    text(LEFT + (Object.keys(COLORS).length + 1) * 80, 46, '× the lease was lost, or its holder killed'),
     ...[...seconds, ...outages, ...lockRows, ...faultRows].filter(Boolean),
     '</svg>\n',
   ].join('\n');
