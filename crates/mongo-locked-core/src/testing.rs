@@ -54,9 +54,17 @@ pub fn waiting() -> Terms {
 #[derive(Default)]
 struct Server {
     elapsed: Duration,
+    /// How far its clock has been set back.
+    lag: Duration,
     locks: BTreeMap<Name, LockRecord>,
     tickets: TicketStore,
     clients: u32,
+}
+
+impl Server {
+    fn now(&self) -> ServerTime {
+        (START + self.elapsed).earlier_by(self.lag)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -206,8 +214,9 @@ impl Rig {
             }
             Request::Probe(_) => Response::Probed,
             Request::Ticket(name, request) => {
-                let Server { elapsed, locks, tickets, .. } = &mut *self.server.borrow_mut();
-                Response::Ticket(tickets.serve(name, request, locks.get_mut(name), START + *elapsed))
+                let now = self.server.borrow().now();
+                let Server { locks, tickets, .. } = &mut *self.server.borrow_mut();
+                Response::Ticket(tickets.serve(name, request, locks.get_mut(name), now))
             }
             other => panic!("the server does not know {other:?}"),
         }
@@ -259,6 +268,10 @@ impl Rig {
         self.client.set_time(Moment::ORIGIN + self.elapsed());
     }
 
+    pub fn set_server_back(&self, lag: Duration) {
+        self.server.borrow_mut().lag += lag;
+    }
+
     pub fn delete_record(&self) {
         self.server.borrow_mut().locks.remove(LOCK);
     }
@@ -289,7 +302,7 @@ impl Rig {
         if has_tickets && change.only_asks_for_places() {
             return Outcome::KeptOut;
         }
-        let now = START + server.elapsed;
+        let now = server.now();
         let record = server.locks.entry(name.clone()).or_default();
         change.apply(record, now);
         Outcome::Written(Written::Exact(record.clone()))

@@ -93,7 +93,10 @@ impl Lock {
     /// When the first lease in the record is due to expire. That sends no notice, and it takes a write to drop one.
     pub(super) fn sweep_at(&self) -> Option<Moment> {
         let view = self.waiting_view()?;
-        view.record.leases.iter().map(|lease| view.clock.surely_past(lease.expires_at)).min()
+        // A stamp that is later than the last write may be from a clock that has since gone back, as in a failover. By that
+        // stamp a lease would seem due when it is not, and every reply would ask for another write.
+        let doubt = view.record.latest_time() - view.record.written_at;
+        view.record.leases.iter().map(|lease| view.clock.surely_past(lease.expires_at + doubt)).min()
     }
 
     /// Takes in the record from a write.

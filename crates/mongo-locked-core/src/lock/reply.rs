@@ -136,8 +136,13 @@ impl Lock {
         self.step_all(context, |state, step| state.on_written(image, step));
         self.find_leases(image, context);
 
-        let (Written::Exact(record) | Written::ReadBack(record)) = written else { return self.view = None };
-        let clock = ClockSample { server: record.latest_time(), sent: attempt.sent, received: context.now };
+        // A record that was read back may have been written last by another client's stalled write.
+        let (server, record) = match written {
+            Written::Exact(record) => (record.written_at, record),
+            Written::ReadBack(record) => (record.latest_time(), record),
+            Written::Vacated | Written::Missing => return self.view = None,
+        };
+        let clock = ClockSample { server, sent: attempt.sent, received: context.now };
         self.answer_callers(&record, clock, Some(attempt.sent), context);
         self.keep_view(attempt, record, clock, context);
     }

@@ -263,3 +263,20 @@ fn a_notice_that_names_only_some_slots_of_a_weighted_lease_is_no_grant() {
         assert_eq!(rig.answer(call), answer);
     }
 }
+
+#[test]
+fn a_waiter_writes_no_more_often_after_the_servers_clock_has_gone_back() {
+    let writes_in_ten_seconds = |lag| {
+        let mut holder = Rig::new();
+        holder.served(trying());
+        holder.set_server_back(lag);
+        let mut waiter = holder.another();
+        waiter.acquire(waiting());
+        waiter.run(SECOND * 10);
+        waiter.sent.iter().filter(|sent| !sent.writes().is_empty()).count()
+    };
+    // The holder's stamp is then past the end of the waiter's term, or only just before it.
+    for lag in [SECOND * 60, SECOND * 5 - MILLI] {
+        assert_eq!(writes_in_ten_seconds(lag), writes_in_ten_seconds(Duration::ZERO));
+    }
+}

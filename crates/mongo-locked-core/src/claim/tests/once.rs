@@ -49,3 +49,15 @@ fn a_job_that_failed_or_lost_its_lease_leaves_no_mark() {
         assert_eq!((&*rig.answer(second), rig.record().last), ("granted", None));
     }
 }
+
+#[test]
+fn a_mark_stands_again_if_the_servers_clock_goes_back_before_its_end() {
+    let mut rig = Rig::new();
+    let first = rig.served(once());
+    rig.release_with(first, success(SECOND));
+    rig.run(SECOND * 2);
+    let _holder = rival(&rig);
+    rig.set_server_back(SECOND * 2);
+    let second = rig.served(once());
+    assert_eq!(rig.answer(second), "marked");
+}
