@@ -35,17 +35,25 @@ impl Model for Setup {
     }
 }
 
-/// Visits every state, and fails with the way to any that breaks a guarantee.
-pub fn assert_sound(setup: Setup) {
+/// Visits every state of each setup, and prints the way to any that breaks a guarantee.
+pub fn assert_sound(setups: impl IntoIterator<Item = Setup>) {
+    let failures = setups.into_iter().filter_map(failure_in).inspect(|failure| println!("{failure}"));
+    assert_eq!(failures.count(), 0, "some setups have failed");
+}
+
+fn failure_in(setup: Setup) -> Option<String> {
     let (name, start) = (setup.name, Instant::now());
     let checker = search(setup, HasDiscoveries::AnyFailures);
     println!("{name}: {} states in {:.1?}", checker.unique_state_count(), start.elapsed());
     let mut discoveries = checker.discoveries();
     let has_held = discoveries.remove(LAST_CALLER_HOLDS).is_some();
-    if let Some((guarantee, path)) = discoveries.into_iter().next() {
-        panic!("In {name}, it is not true that {guarantee}:\n{}", story(checker.model(), guarantee, path));
+    match discoveries.into_iter().next() {
+        Some((guarantee, path)) => Some(format!(
+            "In {name}, it is not true that {guarantee}:\n{}",
+            story(checker.model(), guarantee, path)
+        )),
+        None => (!has_held).then(|| format!("In {name}, the last caller never holds the lock")),
     }
-    assert!(has_held, "in {name}, the last caller never holds the lock");
 }
 
 /// Searches until two callers hold at once.

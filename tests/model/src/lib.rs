@@ -25,29 +25,27 @@ use crate::setup::Setup;
 
 #[test]
 fn the_guarantees_hold_through_any_one_fault() {
-    setup::all().into_iter().for_each(assert_sound);
+    assert_sound(setup::all());
 }
 
 /// A holder's deadline matters only if one fault delays its last reply and another stops its renewals.
 #[test]
 fn the_smallest_setup_holds_through_any_two_faults() {
-    assert_sound(Setup { faults: 2, ..setup::named("tries") });
+    assert_sound([Setup { faults: 2, ..setup::named("tries") }]);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn the_guarantees_hold_whenever_the_callers_act() {
-    for setup in setup::all() {
-        assert_sound(Setup { moments: (0..setup.horizon).collect(), ..setup });
-    }
+    assert_sound(
+        setup::all().into_iter().map(|setup| Setup { moments: (0..setup.horizon).collect(), ..setup }),
+    );
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn the_guarantees_hold_through_any_two_faults() {
-    for setup in setup::all() {
-        assert_sound(Setup { faults: 2, ..setup });
-    }
+    assert_sound(setup::all().into_iter().map(|setup| Setup { faults: 2, ..setup }));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::time::{Second, duration, moment, second_of};
 use crate::world::{Content, Link, Packet, Timing};
 
 /// Far more than a client needs in a run.
-const MOST_REQUESTS: Seq = 200;
+const MOST_REQUESTS: Seq = 100;
 
 impl Step<'_> {
     pub(super) fn call(&mut self, caller: usize) {
