@@ -110,7 +110,9 @@ function perform(job) {
   if (kind === 'once') return once(names[0], { ttl, wait, remember }, alone);
   if (kind === 'tick')
     return once(names[0], { ttl, wait, cron, attempts }, (...args) => attempt(job, ...args));
-  return withLock(names[0], { ttl, wait, limit, weight, maxHold, shared: kind === 'shared' }, alone);
+  // The first release refuses the key `weight`, even without a value.
+  const options = { ttl, wait, limit, maxHold, shared: kind === 'shared', ...(weight && { weight }) };
+  return withLock(names[0], options, alone);
 }
 
 await connect(uri);
