@@ -133,7 +133,10 @@ impl Joining {
         let term = Term::confirmed(stored, image.attempt.sent, caller.terms.ttl);
         let renew_at = term.waiter_renews_at(image.record.leases.len(), step.context.grid);
         let lease = OwnLease { id, token: stored.token, known_after: step.context.last_seq, joins };
-        let start = if stored.locked_at.is_some() { Start::Confirmed } else { Start::NotAsked };
+        // If an earlier copy of the join was granted, part of the term has passed. That is right only for an end date.
+        let has_end_date = matches!(caller.terms.kind, LeaseKind::Fixed { has_end_date: true, .. });
+        let is_whole = stored.locked_at.is_some_and(|at| at == stored.renewed_at || has_end_date);
+        let start = if is_whole { Start::Confirmed } else { Start::NotAsked };
         State::Waiting(Waiting { caller, lease, renew_at, term, start })
     }
 

@@ -37,6 +37,26 @@ fn a_fixed_lease_stands_without_renewal_and_outlasts_its_client() {
 }
 
 #[test]
+fn a_fixed_lease_whose_join_was_repeated_has_its_whole_duration_and_keeps_its_date() {
+    for has_end_date in [false, true] {
+        let mut rig = Rig::new();
+        let claim =
+            rig.acquire(Terms { kind: LeaseKind::Fixed { owner: "owner".into(), has_end_date }, ..trying() });
+        let join = rig.intercept();
+        rig.land(&join);
+        rig.cut(&join);
+        rig.pause(SECOND * 8);
+        rig.serve();
+        let record = rig.record();
+        let time_left = if has_end_date { SECOND * 22 } else { TTL };
+        assert_eq!(
+            (&*rig.answer(claim), record.leases[0].expires_at - record.written_at),
+            ("true", time_left)
+        );
+    }
+}
+
+#[test]
 fn the_client_that_took_a_fixed_lease_releases_it_in_one_write() {
     let (mut rig, _) = owner();
     let call = rig.operate(release());
