@@ -35,9 +35,11 @@ impl Model for Setup {
     }
 }
 
-/// Visits every state of each setup, and prints the way to any that breaks a guarantee.
+/// Visits every state of each setup, and prints the way to any that breaks a guarantee. `SETUP=NAME` picks one.
 pub fn assert_sound(setups: impl IntoIterator<Item = Setup>) {
-    let failures = setups.into_iter().filter_map(failure_in).inspect(|failure| println!("{failure}"));
+    let is_wanted = |setup: &Setup| std::env::var("SETUP").ok().is_none_or(|name| name == setup.name);
+    let failures =
+        setups.into_iter().filter(is_wanted).filter_map(failure_in).inspect(|failure| println!("{failure}"));
     assert_eq!(failures.count(), 0, "some setups have failed");
 }
 
