@@ -3,7 +3,14 @@
 import { NAMES } from './jobs.mjs';
 
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [1200, 84, 20, 62, 22];
-const COLORS = { Node: '#009e73', Client: '#56b4e9', Wasm: '#cc79a7', Rust: '#e69f00', CLI: '#0072b2', Released: '#6e7781' };
+const COLORS = {
+  Node: '#009e73',
+  Client: '#56b4e9',
+  Wasm: '#cc79a7',
+  Rust: '#e69f00',
+  CLI: '#0072b2',
+  Released: '#6e7781',
+};
 const [INK, GRID, FAULT] = ['#24292f', '#e1e4e8', '#c2352b'];
 
 export function drawTimeline({ from, to, holds, faults }, { title, targets, origin }) {
