@@ -276,7 +276,7 @@ fn a_waiter_writes_no_more_often_after_the_servers_clock_has_gone_back() {
         waiter.sent.iter().filter(|sent| !sent.writes().is_empty()).count()
     };
     // The holder's stamp is then past the end of the waiter's term, or only just before it.
-    for lag in [SECOND * 60, SECOND * 5 - MILLI] {
+    for lag in [SECOND * 60, MILLI * 4999] {
         assert_eq!(writes_in_ten_seconds(lag), writes_in_ten_seconds(Duration::ZERO));
     }
 }
