@@ -14,12 +14,12 @@ const STYLE = `
   .title { font-weight: 600; font-size: 14px }
   .note { fill: #59636e }
   .card { fill: #ffffff; stroke: #d1d9e0 }
-  .ours { fill: #1a7f37 } .peer { fill: #6e7781 } .floor { fill: #c8d1da }
+  .ours { fill: #1a7f37 } .peer { fill: #6e7781 } .etcd { fill: #0969da } .floor { fill: #c8d1da }
   @media (prefers-color-scheme: dark) {
     text { fill: #f0f6fc }
     .note { fill: #9198a1 }
     .card { fill: #0d1117; stroke: #3d444d }
-    .ours { fill: #3fb950 } .peer { fill: #9198a1 } .floor { fill: #3d444d }
+    .ours { fill: #3fb950 } .peer { fill: #9198a1 } .etcd { fill: #4493f8 } .floor { fill: #3d444d }
   }`;
 
 const escaped = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -31,7 +31,7 @@ export function chartOf(results) {
   const height = sum(heights) + MARGIN;
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
-    '<title>mongo-locked beside other MongoDB locks and the bare driver</title>',
+    '<title>mongo-locked beside other MongoDB locks, etcd and the bare driver</title>',
     `<style>${STYLE}\n</style>`,
     `<rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="6"/>`,
     ...compared.flatMap((result, index) => panel(result, sum(heights.slice(0, index)) + HEADING)),

@@ -1,5 +1,6 @@
 import { join, resolve } from 'node:path';
 import { root } from './checkout.mjs';
+import { etcdCluster } from './etcd-cluster.mjs';
 
 const node = (library) => (uri) => [
   process.execPath,
@@ -11,7 +12,7 @@ const rust = (program, library) => (uri) => [
   [uri, library],
 ];
 
-/** Everything that is measured. `waits` marks those that can wait for a busy lock. */
+/** Everything that is measured on MongoDB. `waits` marks those that can wait for a busy lock. */
 export const contenders = [
   { label: 'mongo-locked (Node)', kind: 'ours', waits: true, command: node('ours') },
   { label: 'mongo-locked (Rust)', kind: 'ours', waits: true, command: rust('bench-ours', 'ours') },
@@ -21,6 +22,11 @@ export const contenders = [
   { label: 'bare driver (Node)', kind: 'floor', command: node('floor') },
   { label: 'bare driver (Rust)', kind: 'floor', command: rust('bench-peer', 'floor') },
 ];
+
+const etcd = { label: 'etcd (Node)', kind: 'etcd', waits: true, command: node('etcd'), deploy: etcdCluster };
+
+/** etcd has three members, so it stands beside a replica set of three. */
+export const contendersOn = (topology) => (topology === 'replica set' ? [...contenders, etcd] : contenders);
 
 export const ours = contenders.filter(({ kind }) => kind === 'ours');
 export const [oursInNode, oursInRust] = ours;

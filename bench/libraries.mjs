@@ -38,6 +38,8 @@ export const libraries = {
     };
   },
 
+  etcd: async (host) => (await import('./etcd-client.mjs')).connectToEtcd(host),
+
   async floor(uri) {
     const collection = (await driver(uri)).db().collection('floor');
     return {

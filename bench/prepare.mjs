@@ -6,7 +6,7 @@ import { root } from './checkout.mjs';
 const here = join(root, 'bench');
 const manifest = (directory) => JSON.parse(readFileSync(join(directory, 'package.json'), 'utf8'));
 
-/** The Node peers, as `[name, version]`. */
+/** The Node peers and etcd's client, as `[name, version]`. */
 export const nodePeers = Object.entries(manifest(here).devDependencies);
 
 export async function installPeers() {

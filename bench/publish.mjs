@@ -4,6 +4,7 @@ import { availableParallelism, cpus, machine, totalmem, type } from 'node:os';
 import { join } from 'node:path';
 import { chartOf } from './chart.mjs';
 import { root } from './checkout.mjs';
+import { ETCD_VERSION } from './etcd-cluster.mjs';
 import { nodePeers } from './prepare.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
 
@@ -12,7 +13,7 @@ export function hardware(mongodb) {
   const peers = nodePeers.map((peer) => peer.join(' ')).join(', ');
   return [
     `${availableParallelism()} cores of ${cpus()[0]?.model.trim()}, ${Math.round(totalmem() / 2 ** 30)} GB of memory,`,
-    `${type()} on ${machine()}. MongoDB ${mongodb}, Node ${process.versions.node}, Rust ${rust}, ${peers}.`,
+    `${type()} on ${machine()}. MongoDB ${mongodb}, Node ${process.versions.node}, Rust ${rust}, etcd ${ETCD_VERSION}, ${peers}.`,
   ].join(' ');
 }
 

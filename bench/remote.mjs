@@ -14,6 +14,7 @@ export class Remote {
 
   static async start({ label, command }, uri) {
     const remote = new Remote(label, spawnWatched(...command(uri), { stdio: ['pipe', 'pipe', 'inherit'] }));
+    remote.uri = uri;
     await remote.#reply('connect');
     return remote;
   }

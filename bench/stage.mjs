@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
 import { proxy, replicaSet, standalone } from '../tests/rig/index.mjs';
+import { separateLeader } from './cores.mjs';
 import { Link } from './link.mjs';
 import { Remote } from './remote.mjs';
 import { sum } from './statistics.mjs';
@@ -13,7 +14,12 @@ const POOL_SIZE = 100;
 
 export const topologies = {
   standalone: () => standalone({ disk: true }),
-  'replica set': () => replicaSet({ members: 3, disk: true }),
+  async 'replica set'() {
+    const set = await replicaSet({ members: 3, disk: true });
+    const servers = set.members.map(({ server }) => server);
+    await separateLeader((await set.primary()).server, servers);
+    return set;
+  },
   'one-member replica set': () => replicaSet({ members: 1, disk: true }),
 };
 
@@ -25,6 +31,7 @@ export class Stage {
   #remotes = [];
   #links = [];
   #databases = [];
+  #clusters = [];
 
   static async use(deployment, measure) {
     const stage = new Stage(deployment);
@@ -39,14 +46,20 @@ export class Stage {
     this.#deployment = deployment;
   }
 
+  get deployment() {
+    return this.#deployment;
+  }
+
   /** With the journal, this is what mongo-locked waits for. A standalone server would skip it for a majority. */
   get #acknowledgers() {
     return this.#deployment.members ? 'majority' : 1;
   }
 
-  /** Starts workers that share a new database, or a store in memory each. */
+  /** Starts workers that share a new database or the contender's own servers, or have a store in memory each. */
   async start(contender, { processes = 1, memory = false, via = this.#deployment } = {}) {
-    const uri = memory ? 'memory://' : this.database()(via);
+    const cluster = await contender.deploy?.();
+    if (cluster) this.#clusters.push(cluster);
+    const uri = cluster?.uri ?? (memory ? 'memory://' : this.database()(via));
     const remotes = [];
     while (remotes.length < processes) remotes.push(await this.launch(contender, uri));
     return remotes;
@@ -64,6 +77,11 @@ export class Stage {
     this.#databases.push(name);
     return (via = this.#deployment) =>
       via.uri(name, { w: this.#acknowledgers, journal: true, maxPoolSize: POOL_SIZE });
+  }
+
+  /** The collection of one of our workers. */
+  locksOf({ uri }) {
+    return this.#deployment.client.db(uri.match(/bench_\w+/)[0]).collection('locks');
   }
 
   /** Takes the options of `Link.open`. */
@@ -109,8 +127,8 @@ export class Stage {
   }
 
   /**
-   * Adds to the result of `work` how many writes it caused. This waits for any that trail it, which would
-   * otherwise fall on the next contender.
+   * Adds to the result of `work` how many writes it caused. This waits for any that trail it, and for the
+   * secondaries to catch up, since that work would otherwise fall on the next contender.
    */
   async withWrites(work) {
     const writes = async () => (await this.#totals()).writes;
@@ -118,6 +136,7 @@ export class Stage {
     const result = await work();
     let [earlier, latest] = [NaN, await writes()];
     while (latest !== earlier) [earlier, latest] = [latest, await pause(25).then(writes)];
+    await this.#catchUp();
     return { ...result, writes: latest - before };
   }
 
@@ -142,6 +161,11 @@ export class Stage {
     }
   }
 
+  async #catchUp() {
+    const writeConcern = { w: this.#deployment.members?.length ?? 1 };
+    await this.#deployment.client.db('bench').collection('marks').insertOne({}, { writeConcern });
+  }
+
   async #totals() {
     const { commands } = (await this.#deployment.client.db().command({ serverStatus: 1 })).metrics;
     const total = (names) => sum(names.map((name) => Number(commands[name].total ?? 0)));
@@ -152,6 +176,7 @@ export class Stage {
   /** Without the drop, the TTL monitor would delete this measurement's documents during a later one. */
   async #clear() {
     await Promise.all(this.#remotes.map((remote) => remote.stop()));
+    await Promise.all(this.#clusters.map((cluster) => cluster.stop()));
     await Promise.all(this.#links.map((link) => link.close()));
     await Promise.all(this.#databases.map((name) => this.#deployment.client.db(name).dropDatabase()));
   }

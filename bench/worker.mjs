@@ -14,17 +14,19 @@ const now = () => Number(process.hrtime.bigint()) / 1e6;
 async function repeat({ callers, count = Infinity, ms = Infinity }, step) {
   const start = now();
   let begun = 0;
-  const caller = async () => {
-    while (begun < count && now() - start < ms) await step(begun++);
+  const caller = async (_, number) => {
+    while (begun < count && now() - start < ms) await step(begun++, number);
   };
   await Promise.all(Array.from({ length: callers }, caller));
   return { count: begun, ms: now() - start };
 }
 
 const operations = {
-  /** Acquires and releases fresh names, or the same `names` names over and over. */
-  cycles: ({ name, extent, names = Infinity }) =>
-    repeat(extent, async (index) => release(await acquire(`${name}:${index % names}`))),
+  /** Acquires and releases fresh names, or the same `names` names in rotation. With `reuse`, each caller keeps to one. */
+  cycles: ({ name, extent, names = Infinity, reuse }) =>
+    repeat(extent, async (index, caller) =>
+      release(await acquire(`${name}:${reuse ? caller : index % names}`)),
+    ),
 
   /** Takes turns on one name, and tells when each was asked for, granted and given up. */
   async contend({ name, extent, hold }) {

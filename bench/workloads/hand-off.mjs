@@ -1,5 +1,5 @@
 import { setTimeout as pause } from 'node:timers/promises';
-import { contenders } from '../contenders.mjs';
+import { contendersOn } from '../contenders.mjs';
 import { freshName } from '../stage.mjs';
 import { best, judge, median } from '../statistics.mjs';
 import { race, withGrowth } from './shared.mjs';
@@ -40,6 +40,7 @@ async function writes([remote], count) {
 }
 
 export function handOff({ id, topology }) {
+  const contenders = contendersOn(topology);
   const entrants = [
     ...contenders.filter(({ waits }) => waits),
     ...contenders

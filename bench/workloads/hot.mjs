@@ -1,7 +1,7 @@
-import { contenders } from '../contenders.mjs';
+import { contendersOn } from '../contenders.mjs';
 import { freshName } from '../stage.mjs';
 import { judge, mean, waitsOf } from '../statistics.mjs';
-import { fasterThanPeers, race, withGrowth } from './shared.mjs';
+import { fasterThanEtcd, fasterThanPeers, race, withGrowth } from './shared.mjs';
 
 const processes = 2;
 const CALLERS_EACH = 16;
@@ -20,16 +20,16 @@ export const hot = {
   title: `One hot name, ${processes * CALLERS_EACH} callers in ${processes} processes, replica set`,
 
   async compare(stage, pace) {
-    const waiting = contenders.filter(({ waits }) => waits);
+    const waiting = contendersOn('replica set').filter(({ waits }) => waits);
     const rows = await race(
       stage,
       waiting,
-      { rounds: pace.rounds(3), processes },
+      { rounds: pace.rounds(5), processes },
       async (remotes, { isWarmUp }) => {
         const extent = { callers: CALLERS_EACH, ms: pace.size(isWarmUp ? 500 : 1500) };
         const { units, ms, waits, writes } = await stage.withWrites(() => contend(remotes, extent));
         const [meanWait, longestWait] = [mean(waits), Math.max(...waits)];
-        return { value: (1000 * units) / ms, writes: writes / units, meanWait, longestWait };
+        return { value: (1000 * units) / ms, writes: writes / units || NaN, meanWait, longestWait };
       },
     );
     return {
@@ -37,7 +37,8 @@ export const hot = {
       columns: { writes: 'Writes a grant', meanWait: 'Mean wait, ms', longestWait: 'Longest wait, ms' },
       rows,
       targets: [
-        fasterThanPeers(rows, 3),
+        fasterThanPeers(rows, 5),
+        fasterThanEtcd(rows, 1.5),
         judge(rows, 'writes a grant', ({ writes }) => writes, ['at most', 2]),
         judge(rows, 'longest wait against the mean', (row) => row.longestWait / row.meanWait, [
           'under',

@@ -20,12 +20,16 @@ import { wasmStart, ways } from './ways.mjs';
 
 const alone = 'standalone';
 const set = 'replica set';
+const single = { callers: 1, warmUp: 3000, turn: 500 };
+const crowd = { callers: 256, warmUp: 1500, turn: 1000 };
 
 export const workloads = [
-  cycles({ id: 'single', topology: alone, callers: 1, warmUp: 1500, count: 300, target: 1 }),
-  cycles({ id: 'single-rs', topology: set, callers: 1, warmUp: 400, count: 30, target: 1.1 }),
-  cycles({ id: 'crowd', topology: alone, callers: 256, warmUp: 1200, count: 2048, target: 4 }),
-  cycles({ id: 'crowd-rs', topology: set, callers: 256, warmUp: 600, count: 512, target: 1.2 }),
+  cycles({ id: 'single', topology: alone, ...single, count: 300, target: 1 }),
+  cycles({ id: 'single-rs', topology: set, ...single, count: 30, target: 1 }),
+  cycles({ id: 'crowd', topology: alone, ...crowd, count: 2048, target: 5 }),
+  cycles({ id: 'crowd-rs', topology: set, ...crowd, count: 2048, target: 2 }),
+  cycles({ id: 'reuse', topology: alone, ...crowd, reuse: true, target: 5 }),
+  cycles({ id: 'reuse-rs', topology: set, ...crowd, reuse: true, target: 2 }),
   hot,
   handOff({ id: 'hand-off-rs', topology: set }),
   handOff({ id: 'hand-off', topology: alone }),

@@ -1,11 +1,17 @@
 import { best, judge, sum, takeTurns } from '../statistics.mjs';
 
-/** Starts every contender's workers, and has them take turns at `measure(remotes, { kind, isWarmUp })`. */
-export async function race(stage, contenders, { rounds, processes }, measure) {
+/** Gives each contender its workers, as `remotes`. */
+export async function enter(stage, contenders, processes) {
   const entrants = [];
   for (const contender of contenders) {
     entrants.push({ ...contender, remotes: await stage.start(contender, { processes }) });
   }
+  return entrants;
+}
+
+/** Starts every contender's workers, and has them take turns at `measure(remotes, { kind, isWarmUp })`. */
+export async function race(stage, contenders, { rounds, processes }, measure) {
+  const entrants = await enter(stage, contenders, processes);
   return takeTurns(entrants, rounds, (entrant, round) => measure(entrant.remotes, { ...entrant, ...round }));
 }
 
@@ -18,11 +24,10 @@ export async function withGrowth(remotes, work) {
   return { ...result, bytes: Math.max(0, (await total('peak')) - before) };
 }
 
-export function fasterThanPeers(rows, times) {
-  const peer = best(rows, 'peer');
-  return judge(rows, 'rate against the best peer', ({ value }) => value / peer.value, [
-    'at least',
-    times,
-    '×',
-  ]);
+export const fasterThanPeers = (rows, times) => fasterThan(best(rows, 'peer'), 'the best peer', rows, times);
+
+export const fasterThanEtcd = (rows, times) => fasterThan(best(rows, 'etcd'), 'etcd', rows, times);
+
+function fasterThan(rival, name, rows, times) {
+  return judge(rows, `rate against ${name}`, ({ value }) => value / rival.value, ['at least', times, '×']);
 }

@@ -6,13 +6,13 @@ import { join, posix } from 'node:path';
 import { after, test } from 'node:test';
 import { addonName } from '../../scripts/binding.mjs';
 import { WASM_MODULE } from '../../scripts/build.mjs';
+import { fromCondaForge } from '../rig/conda.mjs';
 import { standalone, temporaryDirectory } from '../rig/index.mjs';
 import { startWorkers } from '../workers/index.mjs';
 import {
   countWarnings,
   EXAMPLE_OUTPUT,
   exampleRuns,
-  fromCondaForge,
   install,
   newProject,
   pack,

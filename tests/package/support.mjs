@@ -78,11 +78,3 @@ export async function suitePasses(node, way = 'native') {
   const report = await run(root, [node, '--test', '--test-reporter=tap', ...suite], WAYS[way]);
   assert.match(report, /^# pass [1-9]\d+\n# fail 0$/m);
 }
-
-/** The path of a program from conda-forge, in a directory that goes when this process ends. */
-export async function fromCondaForge(name, program) {
-  const prefix = join(temporaryDirectory(), name);
-  const channel = ['--override-channels', '--channel', 'conda-forge'];
-  await run('.', ['micromamba', 'create', '--yes', ...channel, '--prefix', prefix, name]);
-  return join(prefix, 'bin', program);
-}

@@ -34,7 +34,7 @@ pub trait Library {
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "camelCase")]
 enum Request {
-    Cycles { name: String, extent: Extent, names: Option<u32>, form: Option<String> },
+    Cycles { name: String, extent: Extent, names: Option<u32>, reuse: Option<bool>, form: Option<String> },
     Contend { name: String, extent: Extent, hold: u64 },
     Acquire { name: String },
     Gather { name: String, extent: Extent, ttl: u64 },
@@ -51,14 +51,14 @@ struct Extent {
 }
 
 impl Extent {
-    /// Has every caller repeat `step` until the count or the time is used up.
-    async fn repeat(&self, step: impl AsyncFn(u32) -> Result<()>) -> Result<Value> {
+    /// Has every caller repeat `step` until the count or the time is used up. It is given its own number and its caller's.
+    async fn repeat(&self, step: impl AsyncFn(u32, u32) -> Result<()>) -> Result<Value> {
         let (start, begun) = (now(), Cell::new(0));
-        let caller = async |_| {
+        let caller = async |number| {
             while self.count.is_none_or(|count| begun.get() < count)
                 && self.ms.is_none_or(|ms| now() - start < ms)
             {
-                step(begun.replace(begun.get() + 1)).await?;
+                step(begun.replace(begun.get() + 1), number).await?;
             }
             anyhow::Ok(())
         };
@@ -88,13 +88,16 @@ async fn answer<L: Library>(library: &L, leases: &RefCell<Vec<L::Lease>>, reques
     let keep =
         async |name, ttl| library.acquire(name, ttl).await.map(|lease| leases.borrow_mut().push(lease));
     match request {
-        Request::Cycles { name, extent, names, form } => {
-            let name = |index| format!("{name}:{}", index % names.unwrap_or(u32::MAX));
-            extent.repeat(async |index| library.cycle(name(index), form.as_deref()).await).await
+        Request::Cycles { name, extent, names, reuse, form } => {
+            let cycle = async |index, caller| {
+                let number = if reuse == Some(true) { caller } else { index % names.unwrap_or(u32::MAX) };
+                library.cycle(format!("{name}:{number}"), form.as_deref()).await
+            };
+            extent.repeat(cycle).await
         }
         Request::Contend { name, extent, hold } => {
             let turns = RefCell::new(Vec::new());
-            let take_turn = async |_| {
+            let take_turn = async |_, _| {
                 let asked = now();
                 let lease = library.acquire(name.clone(), None).await?;
                 let granted = now();
@@ -113,7 +116,7 @@ async fn answer<L: Library>(library: &L, leases: &RefCell<Vec<L::Lease>>, reques
         }
         Request::Gather { name, extent, ttl } => {
             let ttl = Some(Duration::from_millis(ttl));
-            extent.repeat(async |index| keep(format!("{name}:{index}"), ttl).await).await
+            extent.repeat(async |index, _| keep(format!("{name}:{index}"), ttl).await).await
         }
         Request::Census => Ok(
             json!({ "held": leases.borrow().iter().filter(|lease| L::is_held(lease) == Some(true)).count() }),

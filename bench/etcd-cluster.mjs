@@ -1,0 +1,57 @@
+import { once } from 'node:events';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { spawnWatched, temporaryDirectory } from '../tests/rig/cleanup.mjs';
+import { fromCondaForge } from '../tests/rig/conda.mjs';
+import { freePort, LOOPBACK } from '../tests/rig/loopback.mjs';
+import { until } from '../tests/rig/until.mjs';
+import { separateLeader } from './cores.mjs';
+
+export const ETCD_VERSION = '3.4.16';
+
+let installed;
+
+/** Three members with etcd's defaults, by which a write is on the disks of a majority. `uri` is the leader's address. */
+export async function etcdCluster() {
+  installed ??= fromCondaForge(`etcd=${ETCD_VERSION}`, 'etcd');
+  const [program, directory] = [await installed, temporaryDirectory()];
+  const address = async () => `${LOOPBACK}:${await freePort()}`;
+  const members = [];
+  for (const name of ['a', 'b', 'c'])
+    members.push({ name, host: await address(), peerHost: await address() });
+
+  const cluster = members.map(({ name, peerHost }) => `${name}=http://${peerHost}`).join(',');
+  const processes = members.map(({ name, host, peerHost }) => {
+    const args = [
+      `--name=${name}`,
+      `--data-dir=${join(directory, name)}`,
+      `--initial-cluster=${cluster}`,
+      ...['listen-client-urls', 'advertise-client-urls'].map((flag) => `--${flag}=http://${host}`),
+      ...['listen-peer-urls', 'initial-advertise-peer-urls'].map((flag) => `--${flag}=http://${peerHost}`),
+    ];
+    return spawnWatched(program, args, { stdio: 'ignore' });
+  });
+  const exits = processes.map((member) => once(member, 'exit'));
+  const stop = async () => {
+    for (const member of processes) member.kill('SIGKILL');
+    await Promise.all(exits);
+    await rm(directory, { recursive: true });
+  };
+
+  try {
+    const leader = await until(() => leaderOf(members), { what: 'etcd to elect a leader' });
+    await separateLeader(processes[members.indexOf(leader)], processes);
+    return { uri: leader.host, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+/** Nothing, until every member answers. */
+async function leaderOf(members) {
+  const ask = async ({ host }) =>
+    (await fetch(`http://${host}/v3/maintenance/status`, { method: 'POST', body: '{}' })).json();
+  const statuses = await Promise.all(members.map(ask)).catch(() => []);
+  return members[statuses.findIndex(({ leader, header }) => leader && leader === header.member_id)];
+}
