@@ -139,7 +139,11 @@ describe('process life', { concurrency: true }, () => {
         setInterval(() => {}, 1000);
         const ways = [
           () => ready(locks.acquire('taken', options)),
-          () => locks.inspect('taken').then(() => ready(locks.acquire('taken', options))),
+          async () => {
+            locks.acquire('taken', options);
+            for (const _ of ['connect', 'join']) await locks.inspect('taken');
+            ready();
+          },
           () =>
             locks
               .acquire(`own${n}`, options)
@@ -166,10 +170,13 @@ describe('process life', { concurrency: true }, () => {
       const held = Array.from({ length: 100 }, (_, n) => n).filter((n) => [2, 3].includes(n % 5));
       const fates = held.map((n) => withLock(`own${n}`, ({ previous }) => previous?.reason));
       report([...new Set(await Promise.all(fates))]);
-      report((await inspect('taken')).waiters);
+      // Over Node's driver a dead Worker cannot withdraw, so its waiter stays until it has expired and a write drops it.
+      const living = async () => (await inspect('taken')).waiters.filter(({ expired }) => !expired);
+      while ((await living()).length > 0) await new Promise((resolve) => setTimeout(resolve, 50));
       await blocker.release();
+      report(await withLock('taken', { wait: 0 }, () => 'free'));
     }, options);
-    assert.deepEqual(reports, [['expired'], []]);
+    assert.deepEqual(reports, [['expired'], 'free']);
   });
 
   test('the bin is the command line, with its streams, exit codes and signals', async (t) => {
