@@ -70,13 +70,12 @@ impl<S: Server> Collection<S> {
     }
 
     async fn join_first(&self, writes: &[Write]) -> Outcomes {
+        if locked(&self.forecast).expects_old_names() {
+            return self.join_together(writes).await;
+        }
         let statements = writes.iter().flat_map(|Write { name, change }| {
             change.joins.iter().map(|join| {
-                let mut filter = doc! {
-                    "_id": &**name, "v": FORMAT, "leases": { "$size": 0 }, "barred.id": { "$ne": &*join.id },
-                    "token": { "$type": "long", "$gte": 0, "$lt": document::MAX_INTEGER },
-                    "$jsonSchema": &*SCHEMA_OF_THE_PAST,
-                };
+                let mut filter = vacant((&**name).into(), vec![&join.id]);
                 if !join.passes_tickets() {
                     filter.insert("tickets", doc! { "$exists": false });
                 }
@@ -86,6 +85,19 @@ impl<S: Server> Collection<S> {
         let reply = self.update(statements.collect()).await?;
         locked(&self.forecast).count_joins(writes.len(), upserted(&reply).len());
         self.read_back(writes, &reply).await
+    }
+
+    /// The server plans each statement anew, so one for the whole batch is several times as fast. It cannot be an upsert,
+    /// and so misses a name that has no document.
+    async fn join_together(&self, writes: &[Write]) -> Outcomes {
+        let ids = strings(writes.iter().flat_map(|write| &write.change.joins).map(|join| &join.id));
+        let mut filter = vacant(any_name_in(writes), ids);
+        filter.insert("tickets", doc! { "$exists": false });
+        let reply = self.update_together(filter, pipeline::of_first_joins(writes), true).await?;
+        let read = self.read(writes.iter().map(|write| &write.name), Some(&reply)).await;
+        let records = read.map_err(|failure| Failure::doubtful(failure.error))?;
+        locked(&self.forecast).count_joins(writes.len(), writes.len().saturating_sub(records.len()));
+        Ok(find_joins(writes, records.into_iter().collect(), count(&reply, "nModified")))
     }
 
     async fn renew_together(&self, writes: &[Write]) -> Outcomes {
@@ -255,6 +267,36 @@ fn general_statement(Write { name, change }: &Write) -> Document {
     let mut filter = ours(&**name);
     filter.extend((!expected.is_empty()).then(|| ("$and".to_owned(), expected.into())));
     doc! { "q": filter, "u": pipeline::of_change(change, "$$NOW".into()), "upsert": upsert }
+}
+
+/// Matches a whole document in our format that has no leases, and bars none of these.
+fn vacant(names: Bson, lease_ids: Vec<&str>) -> Document {
+    doc! {
+        "_id": names, "v": FORMAT, "leases": { "$size": 0 }, "barred.id": { "$nin": lease_ids },
+        "token": { "$type": "long", "$gte": 0, "$lt": document::MAX_INTEGER },
+        "$jsonSchema": &*SCHEMA_OF_THE_PAST,
+    }
+}
+
+/// Sorts out a batch of joins of which `modified` were applied, by the records as they were read afterwards.
+fn find_joins(
+    writes: &[Write],
+    mut records: HashMap<Name, Option<LockRecord>>,
+    modified: Option<usize>,
+) -> Vec<Outcome> {
+    let joined = |Write { name, change }: &Write| {
+        let (record, join) = records.remove(name)?.zip(change.joins.first())?;
+        (record.lease(&join.id)?.seq >= change.seq).then_some(record)
+    };
+    let joined: Vec<Option<LockRecord>> = writes.iter().map(joined).collect();
+    // Otherwise some lease was taken out again before the read, and nothing tells which.
+    let is_accounted_for = modified == Some(joined.iter().flatten().count());
+    let outcome = |record| match record {
+        Some(record) => Outcome::Written(Written::ReadBack(record)),
+        None if is_accounted_for => Outcome::Missed,
+        None => Outcome::Unclear,
+    };
+    joined.into_iter().map(outcome).collect()
 }
 
 /// Sorts out a batch of last leaves of which only `modified` were applied. The reply does not say which.

@@ -2,15 +2,17 @@
 
 use crate::rules::time::ClockSample;
 
-/// Inserts begin after this many joins have made new documents.
-const ENOUGH_NEW_NAMES: usize = 32;
+/// A command that suits only new names, or only old ones, is used after this many of them.
+const LONG_STREAK: usize = 32;
 
-/// An insert that finds a document wastes a round trip, so each old name outweighs this many new ones.
-const COST_OF_AN_OLD_NAME: usize = 8;
+/// It wastes a round trip on a name of the other kind, so each of those outweighs this many.
+const COST_OF_A_MISS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Forecast {
-    new_names: usize,
+    /// Joins that have made a document, and joins that have found one.
+    new_names: Streak,
+    old_names: Streak,
     /// The server's clock, for stamping inserts.
     pub clock: Option<ClockSample>,
     /// The last lone leave found a waiter. Trying the shortcut first would delay the next hand-off.
@@ -19,17 +21,34 @@ pub(super) struct Forecast {
 
 impl Forecast {
     pub fn count_joins(&mut self, joins: usize, new_names: usize) {
-        let penalty = joins.saturating_sub(new_names) * COST_OF_AN_OLD_NAME;
-        self.new_names =
-            (self.new_names + new_names).saturating_sub(penalty).min(ENOUGH_NEW_NAMES + COST_OF_AN_OLD_NAME);
+        let old_names = joins.saturating_sub(new_names);
+        self.new_names.count(new_names, old_names);
+        self.old_names.count(old_names, new_names);
     }
 
     pub fn expects_new_names(&self) -> bool {
-        self.new_names >= ENOUGH_NEW_NAMES
+        self.new_names.is_long()
+    }
+
+    pub fn expects_old_names(&self) -> bool {
+        self.old_names.is_long()
     }
 
     /// On a link too slow for a tight clock sample, the client should not ask for the time before every join.
     pub fn put_off_inserts(&mut self) {
-        self.new_names = 0;
+        self.new_names = Streak::default();
+    }
+}
+
+#[derive(Default)]
+struct Streak(usize);
+
+impl Streak {
+    fn count(&mut self, hits: usize, misses: usize) {
+        self.0 = (self.0 + hits).saturating_sub(misses * COST_OF_A_MISS).min(LONG_STREAK + COST_OF_A_MISS);
+    }
+
+    fn is_long(&self) -> bool {
+        self.0 >= LONG_STREAK
     }
 }

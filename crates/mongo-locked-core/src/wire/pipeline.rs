@@ -5,6 +5,7 @@
 use super::document::{FORMAT, date};
 use super::strings;
 use crate::bson::{Bson, Document, bson, doc};
+use crate::request::Write;
 use crate::rules::change::{Change, Join, Keeper, Renew, Revoke, Swap};
 use crate::rules::mark::Memory;
 use crate::rules::record::{
@@ -34,16 +35,26 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
 
 /// One join with a weight of 1, to a record without leases or to none. Unlike the general write, it leaves bars that are due in place.
 pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
+    first_lease(&literal(identity(join, seq)), &millis(join.term).into())
+}
+
+/// The same for many locks in one statement. Each document picks its own join by its name.
+pub(super) fn of_first_joins(writes: &[Write]) -> Vec<Document> {
+    let joins = || writes.iter().flat_map(|write| write.change.joins.iter().map(move |join| (write, join)));
+    let index = bson!({ "$indexOfArray": [literal(strings(joins().map(|(write, _)| &write.name))), "$_id"] });
+    let own = |values: Vec<Bson>| bson!({ "$arrayElemAt": [literal(values), &index] });
+    let identities = joins().map(|(write, join)| identity(join, write.change.seq).into());
+    first_lease(&own(identities.collect()), &own(joins().map(|(_, join)| millis(join.term).into()).collect()))
+}
+
+fn first_lease(identity: &Bson, term: &Bson) -> Vec<Document> {
     let token = next_token(bson!({ "$ifNull": ["$token", 0] }), "$$NOW");
-    let mut lease: Document =
-        identity(join, seq).into_iter().map(|(key, value)| (key, literal(value))).collect();
-    lease.extend(doc! {
-        "token": &token, "lockedAt": "$$NOW", "renewedAt": "$$NOW",
-        "expiresAt": { "$add": ["$$NOW", millis(join.term)] },
-    });
+    let granted = doc! {
+        "token": &token, "lockedAt": "$$NOW", "renewedAt": "$$NOW", "expiresAt": { "$add": ["$$NOW", term] },
+    };
     vec![doc! { "$set": {
-        "token": token, "leases": [lease], "left": "$$REMOVE", "writtenAt": "$$NOW",
-        "purgeAt": { "$max": ["$purgeAt", { "$add": ["$$NOW", millis(join.term + REPORT_LINGER)] }] },
+        "token": token, "leases": [{ "$mergeObjects": [identity, granted] }], "left": "$$REMOVE", "writtenAt": "$$NOW",
+        "purgeAt": { "$max": ["$purgeAt", { "$add": ["$$NOW", term, millis(REPORT_LINGER)] }] },
     } }]
 }
 

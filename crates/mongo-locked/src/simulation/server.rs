@@ -169,6 +169,8 @@ impl Server {
             let takes_shortcut = is_batch || self.dice.below(2) == 0;
             let misses = match (form, &*stored) {
                 (Form::Join, Some(_)) if stamp.is_some() => true,
+                // The client has expected old names, and its one statement makes no document.
+                (Form::Join, None) if is_batch && stamp.is_none() => self.goes_wrong(),
                 (Form::Join, Some(record)) if is_batch => {
                     !record.leases.is_empty() || record.bars(&change.joins[0].id)
                 }

@@ -1,5 +1,6 @@
 //! The pipelines must do exactly what the pure rules do.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use mongo_locked_rig::Topology as Server;
@@ -197,6 +198,25 @@ async fn stored(store: &Mongo, name: &Name) -> Option<LockRecord> {
 /// Whatever the client has guessed of a lock, a write of any form does what the rules do, or misses and does nothing.
 #[test]
 fn every_form_of_write_agrees_with_the_rules() {
+    check_every_form(false);
+}
+
+#[test]
+fn every_form_of_write_agrees_with_the_rules_where_old_names_are_expected() {
+    check_every_form(true);
+}
+
+/// Has the store meet so many old names that its next batch of joins is one statement.
+async fn expect_old_names(store: &Mongo) {
+    let names: Vec<Name> = (0..40).map(|n| format!("old{n}").into()).collect();
+    let join = join().new_tree(&mut runner(1)).unwrap().current();
+    let change = Change { joins: vec![Join { once: false, weight: 1, ..join }], ..Change::default() };
+    for _ in 0..2 {
+        write(store, Form::Join, &names, &change).await;
+    }
+}
+
+fn check_every_form(expects_old_names: bool) {
     let (runtime, store) = connect();
     let first_join =
         |join| Change { joins: vec![Join { once: false, weight: 1, ..join }], ..Change::default() };
@@ -211,9 +231,12 @@ fn every_form_of_write_agrees_with_the_rules() {
     // Each step applies one change to a run of five locks, so that batches meet records in different states.
     let result = runner(40).run(&vec((change, 0..5_usize, 1..5_usize), 1..16), |history| {
         let (names, mut models) = ([(); 5].map(|()| new_name()), [const { None::<LockRecord> }; 5]);
-        for ((form, change), first, count) in history {
+        for (seq, ((form, change), first, count)) in (1..).zip(history) {
             let batch = first..(first + count).min(5);
-            let mut change = aim(change, &models[first].clone().unwrap_or_default());
+            let mut change = Change { seq, ..aim(change, &models[first].clone().unwrap_or_default()) };
+            if expects_old_names && form == Form::Join {
+                runtime.block_on(expect_old_names(&store));
+            }
             // The shortcut for a leave is only for a lease that has not expired.
             change.joins.iter_mut().for_each(|join| join.term = Duration::from_hours(1));
             change.joins.iter_mut().for_each(|join| join.waiting_term = join.waiting_term.map(|_| join.term));
@@ -261,6 +284,50 @@ fn every_form_of_write_agrees_with_the_rules() {
         Ok(())
     });
     result.unwrap();
+}
+
+#[test]
+fn in_one_statement_each_old_name_gets_its_own_join_and_every_other_is_missed() {
+    let (runtime, store) = connect();
+    let join = join().new_tree(&mut runner(1)).unwrap().current();
+    let write_of = |(n, name): (u64, &str)| {
+        let (id, holder) = (format!("$id{n}").into(), format!("$holder{n}").into());
+        let (term, owner) = (Duration::from_secs(60 + n), (n == 0).then(|| "$owner".into()));
+        let join = Join { id, holder, term, owner, once: false, weight: 1, ..join.clone() };
+        Write { name: name.into(), change: Change { seq: 7, joins: vec![join], ..Change::default() } }
+    };
+    let names = ["$z", "held", "a", "new", "barred", "queued", "damaged", "m"];
+    let writes: Vec<Write> = (0..).zip(names).map(write_of).collect();
+    runtime.block_on(async {
+        let old: Vec<Name> = names.into_iter().filter(|name| *name != "new").map(Name::from).collect();
+        let bar = |id: &str| Change { bars: vec![id.into()], ..Change::default() };
+        write(&store, Form::General, &old, &bar("old")).await;
+        write(&store, Form::Single, &["barred".into()], &bar("$id4")).await;
+        write(&store, Form::Single, &["held".into()], &write_of((99, "")).change).await;
+        let cover = TicketRequest::Edit(FrontEdit::Cover { number: 1, vouch: Vouch::default() });
+        serve(&store, &"queued".into(), &cover).await;
+        let damage = doc! { "q": { "_id": "damaged" }, "u": { "$set": { "last": 5 } } };
+        store.run_in(&store.locks.database, doc! { "update": "locks", "updates": [damage] }).await.unwrap();
+        let mut idle = HashMap::new();
+        for name in ["$z", "a", "m"] {
+            idle.insert(name, stored(&store, &name.into()).await.unwrap());
+        }
+        expect_old_names(&store).await;
+
+        let reply = store.locks.execute(&Request::Write(Form::Join, writes.clone())).await;
+        let Ok(Response::Written(outcomes)) = reply else { panic!("{reply:?}") };
+        for (Write { name, change }, outcome) in writes.iter().zip(outcomes) {
+            match (&**name, outcome) {
+                (name, Outcome::Written(Written::ReadBack(record))) => {
+                    let mut model = idle.remove(name).unwrap();
+                    change.apply(&mut model, record.written_at);
+                    assert_eq!(record, model);
+                }
+                ("held" | "new" | "barred" | "queued" | "damaged", Outcome::Missed) => {}
+                other => panic!("{other:?}"),
+            }
+        }
+    });
 }
 
 #[test]
