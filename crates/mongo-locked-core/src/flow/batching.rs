@@ -9,6 +9,9 @@ use crate::rules::attachment::Attachment;
 pub(super) const JOIN_BATCH: usize = 256;
 pub(super) const GENERAL_BATCH: usize = 64;
 
+/// The server runs a request on one core. This many joins or leaves are worth a request beside one that is under way.
+const WORTH_A_CORE: usize = 64;
+
 /// Only jobs of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Class {
@@ -121,7 +124,7 @@ impl Traffic {
             // In a crowd, a second request would only make both batches smaller, until they are large.
             Kind::Write(Form::Join | Form::Leave) => {
                 let batch_size = if kind == Kind::Write(Form::Join) { JOIN_BATCH } else { 1000 };
-                let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < 256;
+                let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < WORTH_A_CORE;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.

@@ -193,6 +193,18 @@ fn a_stall_of_any_length_has_at_most_the_window_and_a_probe_in_flight() {
 }
 
 #[test]
+fn in_a_crowd_a_second_batch_waits_until_it_is_large() {
+    let mut rig = Rig::new();
+    for n in 0..100 {
+        rig.acquire_on(&format!("join{n}"), trying());
+        if n >= 19 {
+            rig.poll();
+        }
+    }
+    assert_eq!(sizes(&rig.sent), [20, 64]);
+}
+
+#[test]
 fn a_failed_batch_is_retried_as_one_batch() {
     for failure in [Failure::certain, Failure::doubtful] {
         let mut rig = Rig::new();

@@ -1,5 +1,5 @@
 //! The callers that wait in the client's memory. Only a few of a client's callers wait in the lock's record, so ten
-//! thousand cost the server no more than a handful.
+//! thousand cost the server no more than those few.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +7,9 @@ use crate::call::CallId;
 use crate::claim::{Caller, Claim};
 use crate::rules::time::Moment;
 
-/// How many of one client's callers with this limit may wait in the record.
-pub(super) fn places_for(limit: u32) -> usize {
-    limit.clamp(4, 16) as usize
-}
+/// How many of one client's callers may wait in the record. Those that stand together pass the lock on without waiting
+/// for the server, so more places make a busy lock faster. With this many, a record still has room for every client that may wait.
+pub(super) const CALLERS_IN_RECORD: usize = 16;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct LocalQueue {
@@ -30,7 +29,7 @@ impl LocalQueue {
         if caller.is_try() {
             self.trying.insert(claim.id, Box::new(claim));
         } else {
-            self.has_newcomer |= callers_in_record + self.waiting.len() < places_for(caller.terms.limit);
+            self.has_newcomer |= callers_in_record + self.waiting.len() < CALLERS_IN_RECORD;
             self.waiting.insert(claim.id, Box::new(claim));
         }
     }

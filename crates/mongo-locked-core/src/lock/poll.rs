@@ -67,12 +67,8 @@ impl Lock {
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
             self.answer_callers(&record, clock, None, context);
-            let is_crowd = record.tickets.is_some();
             self.replace_view(attempt, record, clock, context);
-            // A waiter in a crowd sleeps for as long as its place allows, and that has just changed.
-            if is_crowd && !context.is_listening {
-                self.schedule_poll(context);
-            }
+            self.adjust_poll(context);
         }
     }
 
@@ -124,6 +120,17 @@ impl Lock {
         };
         let is_open = record.tickets.is_none() && record.has_place_for(&context.config.id);
         self.view = Some(Box::new(View { record, seen_by: attempt, clock, is_open, moved_at, poll_at }));
+    }
+
+    /// The next poll was timed when a read was sent, and its reply may show that the waiter has moved up. Only in a crowd is
+    /// the poll put off as well, since on a slow link that would add a round trip to every interval.
+    fn adjust_poll(&mut self, context: &Context) {
+        let Some(view) = self.view.as_ref().filter(|_| !context.is_listening) else { return };
+        let at_latest = view.poll_at.filter(|_| view.record.tickets.is_none());
+        self.schedule_poll(context);
+        if let Some(view) = &mut self.view {
+            view.poll_at = view.poll_at.into_iter().chain(at_latest).min();
+        }
     }
 
     /// Polls quickly while a hand-off is likely: near the head of a queue that has lately moved.

@@ -1,4 +1,4 @@
-//! A lock's ticket, as its callers and the server see it.
+//! A lock's queue and its ticket, as its callers and the server see it.
 
 use std::time::Duration;
 
@@ -52,12 +52,32 @@ fn a_dozen_clients_wait_without_tickets_however_many_callers_they_have() {
     let rig = Rig::new();
     for _ in 0..PLACES {
         let mut client = rig.another();
-        for _ in 0..10 {
+        for _ in 0..20 {
             client.served(waiting());
         }
         assert_eq!(count(&client, |_| true), 0);
     }
-    assert_eq!((rig.record().waiters().len(), rig.record().tickets), (PLACES * 4, None));
+    assert_eq!((rig.record().waiters().len(), rig.record().tickets), (PLACES * 16, None));
+}
+
+#[test]
+fn a_waiter_that_a_read_shows_to_have_moved_up_polls_sooner() {
+    let mut rig = Rig::new();
+    let mut others = fill(&rig);
+    leave(others.pop());
+    let call = rig.served(waiting());
+    rig.run(SECOND / 2);
+
+    let last = others.pop();
+    leave(others);
+    let before = rig.sent.len();
+    while rig.sent.len() == before {
+        rig.run(MILLI);
+    }
+    assert!(matches!(rig.sent[before].request, Request::Read(_)));
+    leave(last);
+    rig.run(MILLI * 5);
+    assert_eq!(rig.answer(call), "granted");
 }
 
 #[test]

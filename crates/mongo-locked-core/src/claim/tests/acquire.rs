@@ -35,8 +35,8 @@ fn a_try_behind_its_own_clients_holder_is_busy_only_once_the_server_has_said_so(
 #[test]
 fn callers_beyond_the_places_in_the_record_are_served_in_order_of_arrival() {
     let mut rig = Rig::new();
-    let claims = [(); 8].map(|()| rig.served(waiting()));
-    assert_eq!(rig.record().waiters().len(), 4);
+    let claims = [(); 24].map(|()| rig.served(waiting()));
+    assert_eq!(rig.record().waiters().len(), 16);
     for (turn, claim) in claims.into_iter().enumerate() {
         assert_eq!(claims.iter().rposition(|claim| rig.answer(*claim) == "granted"), Some(turn));
         assert_eq!(let_go(&mut rig, claim), "released");
