@@ -17,16 +17,25 @@ export function hardware(mongodb) {
   ].join(' ');
 }
 
+/** Which generated sections each page of the docs has. */
+export const PAGES = {
+  'benchmarks.md': ['hardware'],
+  'benchmarks/targets.md': ['targets'],
+  'benchmarks/figures.md': ['figures', 'scale'],
+};
+
 /** Rewrites the figures in the docs. */
 export async function publish(results, mongodb) {
-  const page = join(root, 'docs/benchmarks.md');
   const sections = {
     hardware: hardware(mongodb),
-    chart: '![Bar charts of the figures below](benchmarks.svg)',
     targets: targetsOf(results),
     figures: results.map(figuresOf).join('\n\n'),
     scale: scaleOf(results),
   };
-  await writeFile(page, fillIn(await readFile(page, 'utf8'), sections));
+  for (const [path, names] of Object.entries(PAGES)) {
+    const page = join(root, 'docs', path);
+    const own = Object.fromEntries(names.map((name) => [name, sections[name]]));
+    await writeFile(page, fillIn(await readFile(page, 'utf8'), own));
+  }
   await writeFile(join(root, 'docs/benchmarks.svg'), chartOf(results));
 }

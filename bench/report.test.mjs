@@ -2,9 +2,11 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { chartOf } from './chart.mjs';
+import { PAGES } from './publish.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
 import { judge, median, mostPassed, takeTurns, waitsOf } from './statistics.mjs';
-import { fasterThanPeers } from './workloads/shared.mjs';
+import { withPurge } from './workloads/cycles.mjs';
+import { fasterThanEtcd, fasterThanPeers } from './workloads/shared.mjs';
 
 const rows = [
   { label: 'ours (Node)', kind: 'ours', value: 1999 },
@@ -72,6 +74,19 @@ test('figures replace only what is between their markers', () => {
   assert.equal(page, 'a <!-- x -->\n\n$&\n\n<!-- /x --> b');
   assert.throws(() => fillIn(page, { y: '' }), /no markers/);
 
-  const docs = readFileSync(new URL('../docs/benchmarks.md', import.meta.url), 'utf8');
-  assert.doesNotThrow(() => fillIn(docs, { hardware: '', chart: '', targets: '', figures: '', scale: '' }));
+  for (const [path, names] of Object.entries(PAGES)) {
+    const docs = readFileSync(new URL(`../docs/${path}`, import.meta.url), 'utf8');
+    for (const name of names) assert.doesNotThrow(() => fillIn(docs, { [name]: '' }));
+  }
+});
+
+test('the time of the deletions is added to every cycle', () => {
+  const row = withPurge({ label: 'ours', value: 1000, range: [500, 4000] }, 0.25);
+  assert.deepEqual(row, { label: 'ours', value: 800, range: [1000 / 2.25, 2000], unpurged: 1000 });
+});
+
+test('etcd is not one of the peers', () => {
+  const all = [...rows, { label: 'etcd', kind: 'etcd', value: 4000 }];
+  const ratios = [fasterThanPeers, fasterThanEtcd].map((target) => target(all, 1).verdicts[1].value);
+  assert.deepEqual(ratios, [2, 0.5]);
 });
