@@ -48,7 +48,10 @@ impl<S: Server> Collection<S> {
         let Some(modified) = self.write_single(write).await? else { return Ok(vec![Outcome::KeptOut]) };
         let mut forecast = locked(&self.forecast);
         match form {
-            Form::Join => forecast.count_joins(1, modified.is_new.into()),
+            Form::Join => {
+                let is_alone = modified.written.record().is_some_and(|r| r.leases.len() == 1);
+                forecast.count_joins(1, modified.is_new.into(), (is_alone && !modified.is_new).into());
+            }
             Form::Leave => {
                 forecast.expects_waiter = modified.written.record().is_some_and(|r| !r.leases.is_empty());
             }
@@ -83,7 +86,8 @@ impl<S: Server> Collection<S> {
             })
         });
         let reply = self.update(statements.collect()).await?;
-        locked(&self.forecast).count_joins(writes.len(), upserted(&reply).len());
+        let modified = count(&reply, "nModified").unwrap_or(0);
+        locked(&self.forecast).count_joins(writes.len(), upserted(&reply).len(), modified);
         self.read_back(writes, &reply).await
     }
 
@@ -96,8 +100,9 @@ impl<S: Server> Collection<S> {
         let reply = self.update_together(filter, pipeline::of_first_joins(writes), true).await?;
         let read = self.read(writes.iter().map(|write| &write.name), Some(&reply)).await;
         let records = read.map_err(|failure| Failure::doubtful(failure.error))?;
-        locked(&self.forecast).count_joins(writes.len(), writes.len().saturating_sub(records.len()));
-        Ok(find_joins(writes, records.into_iter().collect(), count(&reply, "nModified")))
+        let (absent, modified) = (writes.len().saturating_sub(records.len()), count(&reply, "nModified"));
+        locked(&self.forecast).count_joins(writes.len(), absent, modified.unwrap_or(0));
+        Ok(find_joins(writes, records.into_iter().collect(), modified))
     }
 
     async fn renew_together(&self, writes: &[Write]) -> Outcomes {
@@ -182,7 +187,7 @@ impl<S: Server> Collection<S> {
         if count(&reply, "n") != Some(inserted) {
             return Err(Failure::doubtful(Error::unavailable("the insert was interrupted")));
         }
-        locked(&self.forecast).count_joins(writes.len(), inserted);
+        locked(&self.forecast).count_joins(writes.len(), inserted, 0);
         let outcome = |(index, record)| match errors.remove(&index) {
             None => Outcome::Written(Written::Exact(record)),
             Some(failure) if failure::is_duplicate_key(&failure) => Outcome::Missed,

@@ -5,12 +5,12 @@ use crate::rules::time::ClockSample;
 /// A command that suits only new names, or only old ones, is used after this many of them.
 const LONG_STREAK: usize = 32;
 
-/// It wastes a round trip on a name of the other kind, so each of those outweighs this many.
+/// It wastes a round trip on any other name, so each of those outweighs this many.
 const COST_OF_A_MISS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Forecast {
-    /// Joins that have made a document, and joins that have found one.
+    /// Joins that have made a document, and joins that have found one without leases. A busy name counts against both.
     new_names: Streak,
     old_names: Streak,
     /// The server's clock, for stamping inserts.
@@ -20,10 +20,9 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    pub fn count_joins(&mut self, joins: usize, new_names: usize) {
-        let old_names = joins.saturating_sub(new_names);
-        self.new_names.count(new_names, old_names);
-        self.old_names.count(old_names, new_names);
+    pub fn count_joins(&mut self, joins: usize, new_names: usize, old_names: usize) {
+        self.new_names.count(new_names, joins);
+        self.old_names.count(old_names, joins);
     }
 
     pub fn expects_new_names(&self) -> bool {
@@ -44,7 +43,8 @@ impl Forecast {
 struct Streak(usize);
 
 impl Streak {
-    fn count(&mut self, hits: usize, misses: usize) {
+    fn count(&mut self, hits: usize, joins: usize) {
+        let misses = joins.saturating_sub(hits);
         self.0 = (self.0 + hits).saturating_sub(misses * COST_OF_A_MISS).min(LONG_STREAK + COST_OF_A_MISS);
     }
 

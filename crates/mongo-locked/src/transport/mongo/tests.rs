@@ -330,6 +330,25 @@ fn in_one_statement_each_old_name_gets_its_own_join_and_every_other_is_missed() 
     });
 }
 
+/// A miss would put the new name in the queue for general writes, behind all the busy ones.
+#[test]
+fn a_new_name_that_follows_many_busy_ones_is_not_missed() {
+    let (runtime, store) = connect();
+    let join = join().new_tree(&mut runner(1)).unwrap().current();
+    let join_as = |id: &str| {
+        let join =
+            Join { id: id.into(), term: Duration::from_hours(1), once: false, weight: 1, ..join.clone() };
+        Change { joins: vec![join], ..Change::default() }
+    };
+    let busy: Vec<Name> = (0..40).map(|n| format!("busy{n}").into()).collect();
+    runtime.block_on(async {
+        write(&store, Form::General, &busy, &join_as("holder")).await;
+        write(&store, Form::Join, &busy, &join_as("first")).await;
+        write(&store, Form::Join, &[busy[0].clone(), "new".into()], &join_as("second")).await;
+        assert!(stored(&store, &"new".into()).await.is_some_and(|record| record.leases.len() == 1));
+    });
+}
+
 #[test]
 fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
     let (runtime, store) = connect();
