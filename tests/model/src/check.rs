@@ -7,7 +7,7 @@ use stateright::{Checker, HasDiscoveries, Model, Path, Property};
 
 use crate::guarantees::{EXCLUSION, LAST_CALLER_HOLDS, NO_SPINNING};
 use crate::moves::{self, Move};
-use crate::setup::Setup;
+use crate::setup::{self, Setup};
 use crate::world::World;
 use crate::{guarantees, step};
 
@@ -37,7 +37,8 @@ impl Model for Setup {
 
 /// Visits every state of each setup, and prints the way to any that breaks a guarantee. `SETUP=NAME` picks one.
 pub fn assert_sound(setups: impl IntoIterator<Item = Setup>) {
-    let is_wanted = |setup: &Setup| std::env::var("SETUP").ok().is_none_or(|name| name == setup.name);
+    let wanted = std::env::var("SETUP").ok().map(|name| setup::named(&name).name);
+    let is_wanted = |setup: &Setup| wanted.is_none_or(|name| name == setup.name);
     let failures =
         setups.into_iter().filter(is_wanted).filter_map(failure_in).inspect(|failure| println!("{failure}"));
     assert_eq!(failures.count(), 0, "some setups have failed");

@@ -44,7 +44,7 @@ pub fn all() -> Vec<Setup> {
 }
 
 pub fn named(name: &str) -> Setup {
-    all().into_iter().find(|setup| setup.name == name).unwrap()
+    all().into_iter().find(|setup| setup.name == name).unwrap_or_else(|| panic!("no setup is named {name}"))
 }
 
 impl Setup {
