@@ -17,7 +17,7 @@
 //! ```
 //!
 //! Start at [`Locks`] and [`LockRequest`], or put [`macro@mongo_locked`] on a function. Leases renew on a
-//! thread of this crate's own, so any executor will do, or none: every call has a `_blocking` form.
+//! thread of this crate's own, so any executor will do, or none: every lock call has a `_blocking` form.
 //!
 //! # What a lease cannot do
 //!

@@ -151,7 +151,8 @@ impl LockRequest {
     /// # Errors
     ///
     /// Any other option, a bad argument, a wait inside a body that holds this lock, or a failure of MongoDB. `false`
-    /// always means that the lock stayed busy.
+    /// always means that the lock stayed busy. A [`holder`](Self::holder) on the request is no error: the argument
+    /// replaces it.
     ///
     /// # Cancel safety
     ///
