@@ -43,6 +43,11 @@ pub(super) struct Tenure {
 }
 
 impl State {
+    pub fn held_since(&self) -> Option<Moment> {
+        let Self::Holding(holding) = self else { return None };
+        Some(holding.tenure.granted_at)
+    }
+
     /// Starts a `max_hold` that was deferred.
     pub fn end_hold_at(mut self, end: Moment) -> Self {
         if let Self::Holding(holding) = &mut self {

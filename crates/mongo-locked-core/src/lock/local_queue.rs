@@ -2,14 +2,20 @@
 //! thousand cost the server no more than those few.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::call::CallId;
 use crate::claim::{Caller, Claim};
 use crate::rules::time::Moment;
 
-/// How many of one client's callers may wait in the record. Those that stand together pass the lock on without waiting
-/// for the server, so more places make a busy lock faster. With this many, a record still has room for every client that may wait.
-pub(super) const CALLERS_IN_RECORD: usize = 16;
+/// How many of one client's callers may wait in the record. With the most, it still has room for every client that may wait.
+const FEWEST_PLACES: usize = 4;
+const MOST_PLACES: usize = 16;
+
+/// Callers that stand together pass the lock on without waiting for the server, so more places make a busy lock faster.
+/// Other clients then wait behind more turns, so a client takes the most places only after this many short ones in a row.
+const SHORT_TURNS: u8 = 8;
+const SHORT_TURN: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct LocalQueue {
@@ -20,16 +26,27 @@ pub(super) struct LocalQueue {
     timers: BTreeSet<(Moment, CallId)>,
     /// A caller has arrived while a place in the record was free, and is owed that place without delay.
     pub has_newcomer: bool,
+    short_turns: u8,
 }
 
 impl LocalQueue {
+    /// How many callers with this limit may wait in the record.
+    pub fn places_for(&self, limit: u32) -> usize {
+        let fewest = if self.short_turns == SHORT_TURNS { MOST_PLACES } else { FEWEST_PLACES };
+        (limit as usize).clamp(fewest, MOST_PLACES)
+    }
+
+    pub fn count_turn(&mut self, length: Duration) {
+        self.short_turns = if length <= SHORT_TURN { SHORT_TURNS.min(self.short_turns + 1) } else { 0 };
+    }
+
     pub fn insert(&mut self, claim: Claim, callers_in_record: usize) {
         let Some(caller) = claim.state.caller() else { return };
         self.timers.extend(caller.next_timer().map(|at| (at, claim.id)));
         if caller.is_try() {
             self.trying.insert(claim.id, Box::new(claim));
         } else {
-            self.has_newcomer |= callers_in_record + self.waiting.len() < CALLERS_IN_RECORD;
+            self.has_newcomer |= callers_in_record + self.waiting.len() < self.places_for(caller.terms.limit);
             self.waiting.insert(claim.id, Box::new(claim));
         }
     }
@@ -41,7 +58,7 @@ impl LocalQueue {
         }
         if self.is_empty() {
             // An emptied B-tree keeps its root node, which would double the size of a held lease.
-            *self = Self::default();
+            *self = Self { short_turns: self.short_turns, ..Self::default() };
         }
         Some(*claim)
     }

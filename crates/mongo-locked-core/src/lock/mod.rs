@@ -120,6 +120,11 @@ impl Lock {
     }
 
     pub fn release(&mut self, id: CallId, release: Release, context: &mut Context) {
+        let held_since =
+            self.claims.iter().find(|claim| claim.id == id).and_then(|claim| claim.state.held_since());
+        if let Some(since) = held_since.filter(|_| self.has_callers()) {
+            self.queue.count_turn(context.now - since);
+        }
         self.step_one(id, context, |state, step| state.release(release, step));
         if let Some((call, patience)) = release.awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);

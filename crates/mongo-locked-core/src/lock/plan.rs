@@ -1,7 +1,6 @@
 //! When a lock writes, and what. This is the one place that decides the form of a write.
 
 use super::Lock;
-use super::local_queue::CALLERS_IN_RECORD;
 use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
 use crate::context::Context;
@@ -88,7 +87,8 @@ impl Lock {
     fn entrants(&self) -> Vec<(CallId, &Caller)> {
         let taken = self.callers_in_record();
         let waiting = self.queue.waiting().zip(taken..).map_while(|((id, caller), place)| {
-            (place < CALLERS_IN_RECORD && self.may_join(caller)).then_some((id, caller))
+            (place < self.queue.places_for(caller.terms.limit) && self.may_join(caller))
+                .then_some((id, caller))
         });
         // A try that this client's own holder keeps out need not join. That holder's renewal will refuse it.
         let has_chance =

@@ -57,7 +57,7 @@ fn a_dozen_clients_wait_without_tickets_however_many_callers_they_have() {
         }
         assert_eq!(count(&client, |_| true), 0);
     }
-    assert_eq!((rig.record().waiters().len(), rig.record().tickets), (PLACES * 16, None));
+    assert_eq!((rig.record().waiters().len(), rig.record().tickets), (PLACES * 4, None));
 }
 
 #[test]

@@ -36,11 +36,28 @@ fn a_try_behind_its_own_clients_holder_is_busy_only_once_the_server_has_said_so(
 fn callers_beyond_the_places_in_the_record_are_served_in_order_of_arrival() {
     let mut rig = Rig::new();
     let claims = [(); 24].map(|()| rig.served(waiting()));
-    assert_eq!(rig.record().waiters().len(), 16);
+    assert_eq!(rig.record().waiters().len(), 4);
     for (turn, claim) in claims.into_iter().enumerate() {
         assert_eq!(claims.iter().rposition(|claim| rig.answer(*claim) == "granted"), Some(turn));
         assert_eq!(let_go(&mut rig, claim), "released");
     }
+}
+
+#[test]
+fn a_client_takes_more_places_only_while_its_turns_are_short() {
+    let mut rig = Rig::new();
+    let mut claims = [(); 80].map(|()| rig.served(waiting())).into_iter();
+    let mut waiters_after = |turns, length| {
+        for claim in claims.by_ref().take(turns) {
+            rig.run(length);
+            assert_eq!(let_go(&mut rig, claim), "released");
+        }
+        rig.record().waiters().len()
+    };
+    assert_eq!(waiters_after(12, Duration::from_millis(60)), 4);
+    assert_eq!(waiters_after(7, Duration::from_millis(40)), 4);
+    assert_eq!(waiters_after(1, Duration::from_millis(40)), 16);
+    assert_eq!(waiters_after(12, Duration::from_millis(60)), 4);
 }
 
 #[test]

@@ -208,12 +208,11 @@ fn every_form_of_write_agrees_with_the_rules_where_old_names_are_expected() {
 
 /// Has the store meet so many old names that its next batch of joins is one statement.
 async fn expect_old_names(store: &Mongo) {
-    let names: Vec<Name> = (0..40).map(|n| format!("old{n}").into()).collect();
+    let names = [(); 40].map(|()| new_name());
     let join = join().new_tree(&mut runner(1)).unwrap().current();
     let change = Change { joins: vec![Join { once: false, weight: 1, ..join }], ..Change::default() };
-    for _ in 0..2 {
-        write(store, Form::Join, &names, &change).await;
-    }
+    write(store, Form::General, &names, &Change { bars: vec!["old".into()], ..Change::default() }).await;
+    write(store, Form::Join, &names, &change).await;
 }
 
 fn check_every_form(expects_old_names: bool) {
