@@ -1,6 +1,7 @@
 //! Whether a lock's waiting callers may join its record, and the [`Ticket`] that they hold while they may not.
 
 use super::Lock;
+use super::local_queue::places_for;
 use super::ticket::Ticket;
 use crate::claim::{Attempt, Caller, Image, State};
 use crate::context::Context;
@@ -72,7 +73,7 @@ impl Lock {
     pub(super) fn adjust_ticket(&mut self, context: &Context) {
         let taken = self.callers_in_record();
         let next = self.queue.waiting().next().map(|(_, caller)| caller);
-        let next = next.filter(|caller| taken < self.queue.places_for(caller.terms.limit));
+        let next = next.filter(|caller| taken < places_for(caller.terms.limit));
         let kept_out = next.filter(|caller| !self.may_join(caller)).map(|caller| caller.terms.limit);
         let is_needed = next.is_some() || self.states().any(State::is_entering);
         if let Some(ticket) = self.ticket.as_mut().filter(|_| !is_needed) {

@@ -8,14 +8,18 @@ use crate::call::CallId;
 use crate::claim::{Caller, Claim};
 use crate::rules::time::Moment;
 
-/// How many of one client's callers may wait in the record. With the most, it still has room for every client that may wait.
 const FEWEST_PLACES: usize = 4;
+/// With this many, a record still has room for every client that may wait.
 const MOST_PLACES: usize = 16;
 
-/// Callers that stand together pass the lock on without waiting for the server, so more places make a busy lock faster.
-/// Other clients then wait behind more turns, so a client takes the most places only after this many short ones in a row.
+/// A lock is quick after this many turns in a row of at most this length.
 const SHORT_TURNS: u8 = 8;
 const SHORT_TURN: Duration = Duration::from_millis(50);
+
+/// How many places in the record are owed to one client's callers with this limit.
+pub(super) fn places_for(limit: u32) -> usize {
+    (limit as usize).clamp(FEWEST_PLACES, MOST_PLACES)
+}
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct LocalQueue {
@@ -30,10 +34,11 @@ pub(super) struct LocalQueue {
 }
 
 impl LocalQueue {
-    /// How many callers with this limit may wait in the record.
-    pub fn places_for(&self, limit: u32) -> usize {
-        let fewest = if self.short_turns == SHORT_TURNS { MOST_PLACES } else { FEWEST_PLACES };
-        (limit as usize).clamp(fewest, MOST_PLACES)
+    /// How many places a write may fill. Callers that stand together pass the lock on without waiting for the server, so on a
+    /// quick lock they join in long runs. On a slow one that would gain nothing, and keep other clients waiting.
+    pub fn places_to_fill(&self, limit: u32, callers_in_record: usize) -> usize {
+        let starts_run = self.short_turns == SHORT_TURNS && callers_in_record < FEWEST_PLACES;
+        if starts_run { MOST_PLACES } else { places_for(limit) }
     }
 
     pub fn count_turn(&mut self, length: Duration) {
@@ -46,7 +51,7 @@ impl LocalQueue {
         if caller.is_try() {
             self.trying.insert(claim.id, Box::new(claim));
         } else {
-            self.has_newcomer |= callers_in_record + self.waiting.len() < self.places_for(caller.terms.limit);
+            self.has_newcomer |= callers_in_record + self.waiting.len() < places_for(caller.terms.limit);
             self.waiting.insert(claim.id, Box::new(claim));
         }
     }

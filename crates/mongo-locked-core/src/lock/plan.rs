@@ -87,7 +87,7 @@ impl Lock {
     fn entrants(&self) -> Vec<(CallId, &Caller)> {
         let taken = self.callers_in_record();
         let waiting = self.queue.waiting().zip(taken..).map_while(|((id, caller), place)| {
-            (place < self.queue.places_for(caller.terms.limit) && self.may_join(caller))
+            (place < self.queue.places_to_fill(caller.terms.limit, taken) && self.may_join(caller))
                 .then_some((id, caller))
         });
         // A try that this client's own holder keeps out need not join. That holder's renewal will refuse it.

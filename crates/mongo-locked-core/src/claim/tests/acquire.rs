@@ -57,7 +57,10 @@ fn a_client_takes_more_places_only_while_its_turns_are_short() {
     assert_eq!(waiters_after(12, Duration::from_millis(60)), 4);
     assert_eq!(waiters_after(7, Duration::from_millis(40)), 4);
     assert_eq!(waiters_after(1, Duration::from_millis(40)), 16);
-    assert_eq!(waiters_after(12, Duration::from_millis(60)), 4);
+    // The run is not topped up, since other clients' joins would then split it.
+    assert_eq!(waiters_after(12, Duration::from_millis(40)), 4);
+    assert_eq!(waiters_after(1, Duration::from_millis(40)), 16);
+    assert_eq!(waiters_after(20, Duration::from_millis(60)), 4);
 }
 
 #[test]
