@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::world::Tenant;
 use super::{SECOND, World};
 use crate::runtime::clock;
+use crate::sync::Locking;
 use crate::{Error, ErrorKind, Lease, LockRequest, Locks, LossReason, Revoke};
 
 pub(super) const NAMES: [&str; 2] = ["x", "y"];
@@ -45,6 +46,7 @@ impl World {
             14 => locks.get_lock_status(name).await.map(drop),
             _ => match self.server.record(name).leases.first() {
                 Some(lease) if name != UNREVOKED || lease.owner.is_none() => {
+                    self.revoked.locked().push((name.to_owned(), lease.token));
                     locks.revoke(name, Revoke::token(lease.token)).await.map(drop)
                 }
                 _ => Ok(()),
@@ -143,13 +145,27 @@ impl World {
         Ok(())
     }
 
-    /// Passes a lease on a few times, and each time several clients race for it. Some give up at once.
     async fn travel(&self, request: LockRequest, locks: &Locks, others: &[Locks]) -> Result<(), Error> {
-        let dice = &self.server.dice;
-        let (limit, weight) = dice.pick(&[(1, 1), (1, 1), (3, 2)]);
+        let (limit, weight) = self.server.dice.pick(&[(1, 1), (1, 1), (3, 2)]);
         let lease = request.limit(limit).weight(weight).acquire().await?;
         self.enter(&lease, limit);
-        let handle = lease.detach(SECOND * 30).await?;
+        let grant = (lease.name().to_owned(), lease.token());
+        let result = self.pass_around(lease, limit, locks, others).await;
+        // A client that closes releases what it has resumed. A revoked lease is merely gone, too, once the lock has moved on.
+        let may_be_gone = locks.0.engine.is_closed() || self.revoked.locked().contains(&grant);
+        let is_gone = result.as_ref().is_err_and(|error| error.reason() == Some(LossReason::Removed));
+        if is_gone && may_be_gone { Ok(()) } else { result }
+    }
+
+    /// Passes a lease on a few times, and each time several clients race for it. Some give up at once.
+    async fn pass_around(
+        &self,
+        lease: Lease,
+        limit: u32,
+        locks: &Locks,
+        others: &[Locks],
+    ) -> Result<(), Error> {
+        let (dice, handle) = (&self.server.dice, lease.detach(SECOND * 30).await?);
         let resume = async |locks: &Locks| -> Result<(), Error> {
             let request = locks
                 .resume(&handle)

@@ -1,5 +1,6 @@
 //! Random calls of every kind, under random faults.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,13 +59,23 @@ impl World {
     /// A client that closes in the middle of its calls.
     async fn visitor(&self, others: &[Locks]) {
         let (dice, (locks, _)) = (&self.server.dice, self.connect_anywhere());
-        let calls = join_all((0..4).map(|_| async { self.judge(self.call(&locks, others).await, true) }));
+        let timeout_at = Cell::new(None);
+        let calls = join_all((0..4).map(|_| async {
+            let result = self.call(&locks, others).await;
+            // At the timeout of a close, the calls that wait for the server time out too.
+            let is_cut_short = timeout_at.get().is_some_and(|at| clock::now() >= at)
+                && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable);
+            if !is_cut_short {
+                self.judge(result, true);
+            }
+        }));
         let close = async {
             sleep(dice.millis(dice.pick(&[10, 100, 3000]))).await;
             let close = Close::new().grace(dice.millis(dice.pick(&[0, 5000]))).release();
             if dice.below(3) == 0 {
                 // Its hung bodies' leases are left to expire.
                 let (patience, asked_at) = (dice.millis(2000), clock::now());
+                timeout_at.set(Some(asked_at + patience));
                 locks.close_with(close.timeout(patience)).await;
                 return self.check(clock::now() - asked_at <= patience + SECOND / 100, || {
                     "closing overran".to_owned()

@@ -25,6 +25,8 @@ pub(super) struct World {
     /// Everyone who has started on a grant.
     pub tenants: Mutex<Vec<Tenant>>,
     pub links: Mutex<Vec<Arc<Link>>>,
+    /// The locks and tokens that someone has asked to revoke.
+    pub revoked: Mutex<Vec<(String, i64)>>,
     trace: Mutex<Vec<String>>,
 }
 
@@ -43,6 +45,7 @@ impl World {
             server: Arc::new(server),
             tenants: Mutex::default(),
             links: Mutex::default(),
+            revoked: Mutex::default(),
             trace: Mutex::default(),
         }
     }
