@@ -129,7 +129,9 @@ fn play(seed: u64) -> (usize, Option<String>) {
         println!("{}", trace.join("\n"));
     }
     let grants = trace.iter().filter(|line| line.contains("enters")).count();
-    (grants, violations.first().map(|violation| format!("SEED={seed}: {violation}")))
+    let failure = violations.first().map(|violation| format!("SEED={seed}: {violation}"));
+    // A long run shows its findings as it goes.
+    (grants, failure.inspect(|failure| println!("{failure}")))
 }
 
 #[test]
