@@ -57,6 +57,18 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: 3 }, () =
     }
   });
 
+  test('a # is part of the database in every runtime, with a warning unless it is escaped', async () => {
+    const main = async ({ connect, input, report }) => {
+      process.on('warning', ({ message }) => report(message));
+      const [typed, escaped] = [await connect(input[0], input[2]), await connect(input[1], input[2])];
+      await typed.withLock('x', { holder: 'typed' }, async () => report(await escaped.getLockStatus('x')));
+    };
+    const uris = ['app#prod', 'app%23prod'].map((name) => server.uri('app').replace('/app?', `/${name}?`));
+    const [warning, ...rest] = await reportsOf(main, { input: [...uris, PATIENT], flags: ['--no-warnings'] });
+    assert.match(warning, /taken to be "app#prod".*use "app".*%23/);
+    assert.deepEqual(rest, ['locked by typed']);
+  });
+
   test('a client certificate', () =>
     worksForBoth(server.uri(undefined, { tlsCertificateKeyFile: server.tls.clientFile })));
 

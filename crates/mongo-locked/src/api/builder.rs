@@ -209,9 +209,9 @@ impl Builder {
                 };
                 (transport, database, format!("memory://{name}"))
             }
-            Target::Mongo { settings, hosts } => {
-                let mongo;
-                (mongo, warning) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
+            Target::Mongo { settings, hosts, doubt } => {
+                let (mongo, of_index) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
+                warning = doubt.or(of_index);
                 config.round_trip = mongo.round_trip;
                 config.is_sharded = mongo.locks.topology() == Topology::Sharded;
                 (Arc::new(mongo), settings.database, hosts)

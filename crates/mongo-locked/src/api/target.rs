@@ -25,7 +25,7 @@ pub(super) enum Source {
 
 pub(super) enum Target {
     Memory { name: String, database: String },
-    Mongo { settings: Box<Settings>, hosts: String },
+    Mongo { settings: Box<Settings>, hosts: String, doubt: Option<String> },
 }
 
 impl Builder {
@@ -106,7 +106,8 @@ impl Builder {
             only_looks: self.only_looks,
             tls_implied_by: uri.and_then(uri::tls_implied_by),
         });
-        Ok(Target::Mongo { settings, hosts })
+        let doubt = uri.and_then(|uri| uri::doubt_about(uri, &settings.database));
+        Ok(Target::Mongo { settings, hosts, doubt })
     }
 
     fn database_or(&self, of_source: Option<&String>) -> Result<String> {

@@ -111,6 +111,15 @@ pub(crate) fn tls_implied_by(uri: &str) -> Option<String> {
     implying.filter(|_| !is_explicit).map(|option| option.name.to_owned())
 }
 
+/// A warning if `database` is not the one that the application's own client in Node would take from this URI.
+pub(crate) fn doubt_about(uri: &str, database: &str) -> Option<String> {
+    let (start, _) = database.split_once('#').filter(|_| uri.contains('#'))?;
+    Some(format!(
+        "the URI's database is taken to be {database:?}, but a MongoClient would end it at the # and use {start:?}, \
+         so locks taken through one would not exclude these. Remove the # and what follows, or write it as %23"
+    ))
+}
+
 /// For an error from the first command. By itself Node's driver would not have tried TLS, so the URI may work elsewhere.
 pub(super) fn blame_option(error: Error, implied_by: Option<&str>) -> Error {
     match implied_by {
@@ -208,6 +217,9 @@ pub(super) fn adapt(uri: &str, driver_knows: fn(&str) -> bool) -> Result<String>
     if !path_of(&base).is_empty() && !path_of(uri).contains('@') {
         limits::check_database(&percent_decode_str(path_of(&base)).decode_utf8_lossy())?;
     }
+    // Node's driver would end the name at a `#`, and Rust's would not.
+    let (start, path) = base.split_at(base.len() - path_of(&base).len());
+    let base = format!("{start}{}", path.replace('#', "%23"));
     Ok(if kept.is_empty() { base } else { format!("{base}?{}", kept.join("&")) })
 }
 
