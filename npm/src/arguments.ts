@@ -14,7 +14,7 @@ const MAX_QUOTED_LENGTH = 200;
 /** Early in 1973 as milliseconds, and far beyond any date that is meant as seconds. */
 const SMALLEST_DATE = 1e11;
 const NUMBER_AND_UNIT = /^\s*[\d.]+\s*\p{L}/u;
-const ISO_DATE = /^(\d{4}-\d\d-\d\d)T\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)$/;
+const ISO_DATE = /^(\d{4}-\d\d-\d\d)T\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)$/;
 
 export const text: Reader<string> = (value, argument) => {
   if (typeof value !== 'string') throw expected(argument, 'a string', value);

@@ -168,15 +168,12 @@ test('a likely mistake gets a message that says what to write', async (t) => {
 
 test("a date's zone counts", async (t) => {
   const [locks] = await twoClients(t);
-  await locks.acquireLock(
-    'x',
-    inSeconds(3 * 3600)
-      .toISOString()
-      .replace('Z', '+02:00'),
-    1,
-  );
-  const { now, holders } = await locks.inspect('x');
-  assert.equal(Math.round((holders[0].expiresAt - now) / 3_600_000), 1);
+  const inThreeHours = inSeconds(3 * 3600).toISOString();
+  for (const zone of ['+02:00', '+0200']) {
+    await locks.acquireLock(zone, inThreeHours.replace('Z', zone), 1);
+    const { now, holders } = await locks.inspect(zone);
+    assert.equal(Math.round((holders[0].expiresAt - now) / 3_600_000), 1);
+  }
 });
 
 test('expireAt may be a count of milliseconds since 1970, or a duration', async (t) => {
