@@ -45,6 +45,12 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
     assert.equal(table[2].HOLDER, 'first');
   });
 
+  it('say why an alert finds no success of a job that keeps no history', async (t) => {
+    const { code, stderr } = await commandLine(t, server.uri())('status', 'job', '--succeeded-within', '1d');
+    assert.equal(code, 1);
+    assert.match(stderr, /no success is on record.*history: true/);
+  });
+
   it('keep a history with --every, where an interrupted command has failed', async (t) => {
     const cli = commandLine(t, server.uri());
     const { child } = await cli.hold('job', ['--every', '1h'], `trap 'exit 0' TERM; ${HOLD}`);

@@ -86,6 +86,11 @@ pub fn check_success(lock: &LockInfo, runs: &[Run], within: Duration) -> Outcome
             between(at, lock.now),
             span(within)
         ),
+        None if runs.is_empty() => {
+            "no success is on record, and there is no history. A job keeps one with cron, \
+            history: true or run --every; without that, a success is soon forgotten"
+                .to_owned()
+        }
         None => "no success is on record".to_owned(),
     };
     Err(Exit::new(exit::NO_RECENT_SUCCESS, format_args!("lock {:?}: {complaint}", lock.name)))
