@@ -254,3 +254,29 @@ fn a_distant_latecomer_gets_into_a_semaphore_that_others_keep_full() {
         tokio::join!(join_all((0..600).map(regular)), latecomer);
     });
 }
+
+/// Each waiter reaches the head of the queue at about the time when it gives up.
+#[test]
+fn a_lock_keeps_changing_hands_in_a_crowd_that_gives_up_and_comes_back() {
+    let millis = Duration::from_millis;
+    for (size, wait) in [(30, millis(500)), (100, SECOND)] {
+        tell(1, async |world| {
+            let (fleet, start) = (Fleet::new(world, size, millis(80)), clock::now());
+            let body = async |lease: Lease| {
+                world.enter(&lease, 1);
+                fleet.served.locked().push((0, clock::now()));
+                sleep(millis(20)).await;
+                Ok::<_, Error>(())
+            };
+            let keep_asking = async |(locks, _): &(Locks, _)| {
+                while clock::now() - start < SECOND * 20 {
+                    sleep(world.server.dice.millis(200)).await;
+                    drop(locks.lock(LOCK).wait(wait).run(body).await);
+                }
+            };
+            join_all(fleet.clients.iter().map(keep_asking)).await;
+            let pauses = fleet.pauses(start);
+            assert!(pauses.len() >= 30 && pauses.iter().all(|pause| *pause < SECOND * 2), "{pauses:?}");
+        });
+    }
+}
