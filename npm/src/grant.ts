@@ -64,7 +64,7 @@ export class Grant {
     if (this.#isResumed) {
       this.#end();
       discard(this.id);
-    } else await this.finish({ failed: ending.message });
+    } else await this.finish({ refused: ending.message });
     throw toError(ending);
   }
 

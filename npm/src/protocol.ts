@@ -67,7 +67,11 @@ export type Granted = [
   storedName: string,
 ];
 
-export type Ending = 'succeeded' | { failed: string | null } | { computed: { Ok: string } | { Err: string } };
+export type Ending =
+  | 'succeeded'
+  | { refused: string }
+  | { failed: string | null }
+  | { computed: { Ok: string } | { Err: string } };
 
 export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
 

@@ -147,6 +147,16 @@ describe('run', { concurrency: 6 }, () => {
     assert.deepEqual([holders, previous, last], [[], null, null]);
   });
 
+  it('leaves the report of a crash to the first program that starts', async (t) => {
+    const cli = open(t);
+    await cli('acquire', 'job', '--ttl', '1h', '--holder', 'crashed');
+    await cli('revoke', 'job', '--now', '--token', `${(await cli.inspect('job')).holders[0].token}`);
+    assert.equal((await cli('run', 'job', '--', 'no-such-program')).code, 127);
+    assert.equal((await cli.inspect('job')).previous?.holder, 'crashed');
+    assert.equal((await cli('run', 'job', '--', 'true')).code, 0);
+    assert.equal((await cli.inspect('job')).previous, null);
+  });
+
   it('remembers a success and not a failure, until the mark is revoked', async (t) => {
     const cli = open(t);
     const tick = async (option, code) => {

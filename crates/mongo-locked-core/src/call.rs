@@ -119,7 +119,9 @@ pub struct Release {
     pub remember: Option<Memory>,
     /// The call that waits for the release to land, and for at most how long.
     pub awaited: Option<(CallId, Duration)>,
-    /// The caller has not used any grant that it had, so a lease that it has resumed is detached again.
+    /// No work has started under the grant, so the next holder has to hear of the `previous` that came with it.
+    pub is_unused: bool,
+    /// The caller has not even accepted any grant that it had, so a lease that it has resumed is also detached again.
     pub is_cancellation: bool,
 }
 

@@ -24,6 +24,8 @@ pub type Work = BoxFuture<'static, Result<Answer>>;
 #[serde(rename_all = "camelCase")]
 pub enum Ending {
     Succeeded,
+    /// It never started, for this reason.
+    Refused(String),
     /// With the message, if a history wants it.
     Failed(Option<String>),
     /// With a result to share, as JSON or as the reason why it is none.
@@ -45,17 +47,16 @@ pub fn connected(locks: Locks) -> Result<Answer> {
 }
 
 pub fn bare(lease: Lease) -> Result<Answer> {
-    granted(vec![lease], None, Undo::default())
+    granted(vec![lease], None, unused)
 }
 
 pub fn for_body(turn: Turn) -> Result<Answer> {
-    granted(turn.leases(), Some(turn), Undo::default())
+    granted(turn.leases(), Some(turn), unused)
 }
 
 /// A caller that cancels must not end a lease that others could still resume.
 pub fn resumed(lease: Lease, turn: Option<Turn>) -> Result<Answer> {
-    let view = lease.view();
-    granted(vec![lease], turn, Undo::new(move || view.cancel()))
+    granted(vec![lease], turn, Lease::cancel)
 }
 
 pub fn run_or_skip(begun: Begun) -> Result<Answer> {
@@ -73,7 +74,15 @@ pub fn stepped(step: Step) -> Result<Answer> {
     }
 }
 
-fn granted(leases: Vec<Lease>, turn: Option<Turn>, undo: Undo) -> Result<Answer> {
+fn unused(lease: &Lease) {
+    lease.set_used(false);
+}
+
+/// The leases count as used, unless JavaScript discards or refuses them. Each is then given to `undo`.
+fn granted(leases: Vec<Lease>, turn: Option<Turn>, undo: fn(&Lease)) -> Result<Answer> {
+    turn.iter().for_each(Turn::start);
+    let views: Vec<Lease> = leases.iter().map(Lease::view).collect();
+    let undo = Undo::new(move || views.iter().for_each(undo));
     let attempt =
         |lease: &Lease| Some((lease.tick()?.duration_since(UNIX_EPOCH).ok()?.as_millis(), lease.attempt()));
     let described: Vec<_> =
@@ -83,10 +92,15 @@ fn granted(leases: Vec<Lease>, turn: Option<Turn>, undo: Undo) -> Result<Answer>
 }
 
 /// Answers with the call's failure, if any, and then each lease's loss, which JavaScript cannot ask for later.
-pub async fn finish(Grant { undo: _undo, leases, turn }: Grant, how: Ending) -> Result<Answer> {
+pub async fn finish(Grant { mut undo, leases, turn }: Grant, how: Ending) -> Result<Answer> {
+    if !matches!(how, Ending::Refused(_)) {
+        undo.disarm();
+    }
+    drop(undo);
     let verdict = match (turn, leases.first()) {
         (Some(turn), _) => match how {
             Ending::Succeeded => turn.finish(true).await,
+            Ending::Refused(error) => turn.failing(error).finish(false).await,
             Ending::Failed(error) => turn.failing(error).finish(false).await,
             Ending::Computed(json) => Box::pin(turn.finish_with(json)).await,
         },

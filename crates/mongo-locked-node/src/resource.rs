@@ -34,7 +34,6 @@ pub struct Grant {
 }
 
 /// Takes a call's success back when dropped, since a signal can cancel the call before JavaScript has heard of that.
-#[derive(Default)]
 pub struct Undo(Option<Box<dyn FnOnce() + Send>>);
 
 impl Undo {

@@ -45,6 +45,33 @@ describe('calls', { concurrency: 5 }, () => {
     assert.ok(previous.at instanceof Date);
   });
 
+  test('a call that is cut short as its grant arrives leaves the report of a crash to the next', async (t) => {
+    const cuts = { abort: (_, controller) => controller.abort(), close: (locks) => locks.close() };
+    for (const [how, cut] of Object.entries(cuts)) {
+      for (const call of ['acquire', 'withLock']) {
+        const [[a, b], name, controller] = [await clients(t), `${how} ${call}`, new AbortController()];
+        const { token } = await a.acquire(name, { holder: 'crashed' });
+        await a.revoke(name, { token, now: true });
+
+        const listener = ({ lock }) => lock === name && cut(b, controller);
+        subscribe('mongo-locked:acquired', listener);
+        const told = (lease) => lease.previous?.holder;
+        const options = { signal: controller.signal };
+        const first =
+          call === 'acquire' ? b.acquire(name, options).then(told) : b.withLock(name, options, told);
+        // A close may come too late to keep the caller from starting.
+        const heard = await first.catch(() => undefined);
+        unsubscribe('mongo-locked:acquired', listener);
+        await b.close({ release: true });
+        assert.deepEqual(
+          [heard, await a.withLock(name, told), await a.withLock(name, told)].filter(Boolean),
+          ['crashed'],
+          name,
+        );
+      }
+    }
+  });
+
   test('a lease excludes others until it is released, which may be repeated', async (t) => {
     const [a, b] = await clients(t);
     const lease = await a.acquire('$订单.1', { holder: 'label' });

@@ -35,6 +35,7 @@ pub async fn work(turn: Turn, command: &[OsString], leftovers: Leftovers, signal
             return Err(exit);
         }
     };
+    turn.start();
     let ending = tokio::select! {
         ending = job.wait(signals) => Ok(ending),
         error = turn.lost() => Err(error),

@@ -87,7 +87,7 @@ impl Leaving {
         let leave = Leave {
             id: lease.id,
             started: true,
-            told_of: tenure.told_of,
+            told_of: tenure.told_of.filter(|_| !release.is_unused && !release.is_cancellation),
             remember: release.remember,
             ..Leave::default()
         };

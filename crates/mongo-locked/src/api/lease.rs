@@ -145,6 +145,15 @@ impl Lease {
         was_held
     }
 
+    /// Says whether the lease has reached the user's code. Unless it has, its release leaves [`previous`](Self::previous)
+    /// for the next holder. A re-entrant share has no say in that.
+    #[doc(hidden)]
+    pub fn set_used(&self, is_used: bool) {
+        if self.share.is_first {
+            self.hold().set_used(is_used);
+        }
+    }
+
     /// Gives back a grant that its caller never got to use. One that was resumed is detached again.
     #[doc(hidden)]
     pub fn cancel(&self) {

@@ -123,7 +123,7 @@ impl LockRequest<Handle> {
     ///
     /// Dropping the future leaves the lease detached.
     pub async fn acquire(self) -> Result<Lease> {
-        self.take(Ending::Acquire).await
+        self.take(Ending::Acquire).await.inspect(|lease| lease.set_used(true))
     }
 
     /// The blocking form of `acquire`.

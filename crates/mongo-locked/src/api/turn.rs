@@ -101,16 +101,24 @@ impl Turn {
     }
 
     pub(super) fn into_leases(self) -> Vec<Lease> {
+        self.start();
         self.leases
+    }
+
+    /// The user's code is getting the leases.
+    pub fn start(&self) {
+        self.leases.iter().for_each(|lease| lease.set_used(true));
     }
 
     /// Runs `body` where taking one of these locks again is noticed. This does not release.
     pub async fn enclose<T>(&self, body: impl Future<Output = T>) -> T {
+        self.start();
         Scope::new(self.leases(), self.inherits).around(body).await
     }
 
     /// As [`enclose`](Self::enclose), for a closure.
     pub fn enclose_blocking<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.start();
         Scope::new(self.leases(), self.inherits).around_blocking(body)
     }
 

@@ -30,11 +30,12 @@ struct State {
     deadline: Deadline,
     ending: Option<LossReason>,
     is_closing: bool,
+    is_used: bool,
 }
 
 impl Hold {
     pub fn new(name: Name, Grant { token, limit, weight, previous, deadline }: Grant, clock: Clock) -> Self {
-        let state = Mutex::new(State { deadline, ending: None, is_closing: false });
+        let state = Mutex::new(State { deadline, ending: None, is_closing: false, is_used: false });
         Self {
             name,
             token,
@@ -106,6 +107,15 @@ impl Hold {
                 state.ending = Some(reason);
             }
         });
+    }
+
+    /// Whether the lease has reached the user's code, which could then act on its `previous`.
+    pub fn is_used(&self) -> bool {
+        self.state.locked().is_used
+    }
+
+    pub fn set_used(&self, is_used: bool) {
+        self.state.locked().is_used = is_used;
     }
 
     /// Asks a running body to finish. The lease stays held.

@@ -32,6 +32,7 @@ macro_rules! contract {
             contract!($topology, renewal:
                 leases_outlive_a_runtime_blocked_for_three_ttls
                 a_dead_holder_is_replaced_and_reported_once
+                a_dead_holder_is_reported_to_the_first_caller_that_starts
                 max_hold_ends_a_hung_holder_before_the_next_enters
                 cancelled_acquires_leave_nothing_behind
                 closing_lets_a_body_finish_and_refuses_the_rest

@@ -27,6 +27,26 @@ pub async fn a_dead_holder_is_replaced_and_reported_once(place: Place) {
     assert_eq!(place.c.lock("x").acquire().await.unwrap().previous(), None);
 }
 
+pub async fn a_dead_holder_is_reported_to_the_first_caller_that_starts(place: Place) {
+    let dead = place.a.lock("x").ttl(SHORT_TTL).acquire().await.unwrap();
+    assert!(dead.abandon());
+    let _obstacle = place.a.lock("y").acquire().await.unwrap();
+    let both = || place.b.lock_all(["x", "y"]);
+    let unreached = async |_| Ok::<_, Error>(());
+
+    tokio::select! {
+        _ = both().run(unreached) => unreachable!("y is held"),
+        _ = place.until("y", |lock| !lock.waiters.is_empty()) => {}
+    }
+    place.until("x", |lock| lock.holders.is_empty()).await;
+    assert_eq!(kind(both().wait(Duration::ZERO).run(unreached).await), Some(ErrorKind::Busy));
+
+    let told =
+        || place.c.lock("x").run(async |lease| Ok::<_, Error>(lease.previous().map(|dead| dead.holder)));
+    assert_eq!(told().await.unwrap().as_deref(), Some("a"));
+    assert_eq!(told().await.unwrap(), None);
+}
+
 pub async fn max_hold_ends_a_hung_holder_before_the_next_enters(place: Place) {
     let hung = place.a.lock("x").ttl(SHORT_TTL).max_hold(SECOND).acquire().await.unwrap();
     let _next = place.b.lock("x").acquire().await.unwrap();
