@@ -25,11 +25,12 @@ pub(super) struct Watch {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Holders {
-    /// The token tells one spell without holders from the next, since a watcher may have seen a holder in between.
-    Nobody { last_token: i64 },
+struct Holders {
     /// Each with whether it is revoked.
-    Leases(Vec<(LeaseId, bool)>),
+    leases: Vec<(LeaseId, bool)>,
+    /// Unless the holder is exclusive, another may come and go between two polls, and a watcher may have seen it. Only the
+    /// token shows that.
+    last_token: Option<i64>,
 }
 
 impl Lock {
@@ -77,11 +78,10 @@ impl Lock {
         if context.is_listening && attempt.seq > watch.unsure_until && context.followed.contains(&self.name) {
             watch.poll_at = None;
         }
-        let holders = match record.holders() {
-            [] => Holders::Nobody { last_token: record.token },
-            leases => Holders::Leases(
-                leases.iter().map(|lease| (lease.id.clone(), lease.revoked.is_some())).collect(),
-            ),
+        let leases = record.holders();
+        let holders = Holders {
+            leases: leases.iter().map(|lease| (lease.id.clone(), lease.revoked.is_some())).collect(),
+            last_token: leases.iter().all(|lease| lease.limit > 1).then_some(record.token),
         };
         if watch.seen.as_ref() != Some(&holders) {
             watch.seen = Some(holders);

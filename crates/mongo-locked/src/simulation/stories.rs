@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{SECOND, tell};
 use crate::sync::Locking;
@@ -78,5 +78,22 @@ fn a_waiting_job_learns_of_a_success_in_its_own_client() {
         };
         let (first, second) = tokio::join!(job(), job());
         assert_eq!((first.unwrap(), second.unwrap()), (Once::Ran(()), Once::Done));
+    });
+}
+
+/// Under some of the seeds the client has no change stream, and its polls before and after show the same holder.
+#[test]
+fn a_watcher_sees_the_end_of_a_lease_that_came_and_went_between_two_polls() {
+    tell(20, async |world| {
+        let ((watching, _), (holding, _)) = (world.connect(), world.connect());
+        let _staying = holding.lock("x").shared().acquire().await.unwrap();
+        let mut states = watching.watch("x");
+        sleep(SECOND / 2).await;
+        let passing = holding.lock("x").shared().acquire().await.unwrap();
+        assert_eq!(states.next().await.unwrap().unwrap().holders.len(), 2);
+        // The hint from the first poll is used up here.
+        timeout(SECOND / 20, states.next()).await.unwrap_err();
+        passing.release().await.unwrap();
+        assert_eq!(timeout(SECOND, states.next()).await.unwrap().unwrap().unwrap().holders.len(), 1);
     });
 }
