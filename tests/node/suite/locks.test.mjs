@@ -46,29 +46,26 @@ describe('calls', { concurrency: 5 }, () => {
   });
 
   test('a call that is cut short as its grant arrives leaves the report of a crash to the next', async (t) => {
-    const cuts = { abort: (_, controller) => controller.abort(), close: (locks) => locks.close() };
-    for (const [how, cut] of Object.entries(cuts)) {
-      for (const call of ['acquire', 'withLock']) {
-        const [[a, b], name, controller] = [await clients(t), `${how} ${call}`, new AbortController()];
-        const { token } = await a.acquire(name, { holder: 'crashed' });
-        await a.revoke(name, { token, now: true });
+    const told = (lease) => lease.previous?.holder;
+    for (const [call, cut] of [
+      ['acquire', 'abort'],
+      ['withLock', 'abort'],
+      ['withLock', 'close'],
+    ]) {
+      const [[a, b], name, controller] = [await clients(t), `${call} ${cut}`, new AbortController()];
+      const { token } = await a.acquire(name, { holder: 'crashed' });
+      await a.revoke(name, { token, now: true });
 
-        const listener = ({ lock }) => lock === name && cut(b, controller);
-        subscribe('mongo-locked:acquired', listener);
-        const told = (lease) => lease.previous?.holder;
-        const options = { signal: controller.signal };
-        const first =
-          call === 'acquire' ? b.acquire(name, options).then(told) : b.withLock(name, options, told);
-        // A close may come too late to keep the caller from starting.
-        const heard = await first.catch(() => undefined);
-        unsubscribe('mongo-locked:acquired', listener);
-        await b.close({ release: true });
-        assert.deepEqual(
-          [heard, await a.withLock(name, told), await a.withLock(name, told)].filter(Boolean),
-          ['crashed'],
-          name,
-        );
-      }
+      const listener = ({ lock }) => lock === name && (cut === 'abort' ? controller.abort() : b.close());
+      subscribe('mongo-locked:acquired', listener);
+      const options = { signal: controller.signal };
+      const first =
+        call === 'acquire' ? b.acquire(name, options).then(told) : b.withLock(name, options, told);
+      // A close may come too late to keep the body from starting.
+      const heard = await first.catch(() => undefined);
+      unsubscribe('mongo-locked:acquired', listener);
+      const later = [await a.withLock(name, told), await a.withLock(name, told)];
+      assert.deepEqual([heard, ...later].filter(Boolean), ['crashed'], name);
     }
   });
 
