@@ -22,9 +22,6 @@ export declare class Port {
 /** What is wrong with the arguments of a call, if anything is. */
 export declare function check(call: string): string | null
 
-/** A warning about a duration in text, if there is one. */
-export declare function doubtAboutDuration(text: string): string | null
-
 /** How long a duration in text is, if it is one. */
 export declare function millisecondsIn(text: string): number | null
 

@@ -699,6 +699,5 @@ module.exports.__napiBindingTarget = __napiStampBindingTarget(nativeBinding, __n
 module.exports = nativeBinding
 module.exports.Port = nativeBinding.Port
 module.exports.check = nativeBinding.check
-module.exports.doubtAboutDuration = nativeBinding.doubtAboutDuration
 module.exports.millisecondsIn = nativeBinding.millisecondsIn
 module.exports.runCommandLine = nativeBinding.runCommandLine

@@ -1,10 +1,8 @@
 // Checks the types of arguments, and coerces nothing. Their ranges are the core's to check.
 
 import { isDate, isGeneratorFunction, isGeneratorObject, isProxy } from 'node:util/types';
-import { loadAddon } from './addon.js';
 import { sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
-import { warnOnce } from './telemetry.js';
 import type { Duration } from './types.js';
 
 type Reader<T> = (value: unknown, argument: string) => T;
@@ -38,27 +36,19 @@ export const duration: Reader<Duration> = (value, argument) => {
   if (typeof value === 'number' && Number.isFinite(value) && value >= 0) return value;
   if (typeof value !== 'string')
     throw expected(argument, "a duration: milliseconds, or text such as '30s'", value);
-  const doubt = loadAddon().doubtAboutDuration(value);
-  if (doubt) warnOnce(`${argument} in text`, `${argument}: ${doubt}`);
   return text(value, argument);
 };
 
-/** What to say of a number that was probably meant as seconds. */
-function slip(value: unknown, argument: string): string | undefined {
-  if (typeof value !== 'number' || !(value > 0 && value < 1000)) return undefined;
-  return `${argument} is in milliseconds, so ${value} looks like a slip: write '${value}s' or '${value}ms'`;
-}
+/** Half an hour to a week, as people write those in seconds. */
+const USUAL_SECONDS = [1800, 3600, 7200, 10_800, 14_400, 21_600, 28_800, 43_200, 86_400, 604_800];
 
-const ttl: Reader<Duration> = (value, argument) => {
-  const message = slip(value, argument);
-  if (message) throw invalid(message);
-  return duration(value, argument);
-};
-
-/** Too short a period fails in silence: the job just runs again. */
+/** For a time that keeps others out, where seconds that are taken for milliseconds would let them in early. */
 const period: Reader<Duration> = (value, argument) => {
-  const message = slip(value, argument);
-  if (message) warnOnce(`${argument} as a number`, message);
+  if (typeof value === 'number' && ((value > 0 && value < 1000) || USUAL_SECONDS.includes(value))) {
+    throw invalid(
+      `${argument} is in milliseconds, but ${value} looks like seconds: write '${value}s' or '${value}ms'`,
+    );
+  }
   return duration(value, argument);
 };
 
@@ -73,8 +63,11 @@ const arrayFilters = guarded((value, argument) => {
   throw expected(argument, 'an array of filters', value);
 });
 
-const wait: Reader<Duration> = (value, argument) =>
-  value === Infinity ? 'forever' : duration(value, argument);
+function orForever(read: Reader<Duration>): Reader<Duration> {
+  return (value, argument) => (value === Infinity ? 'forever' : read(value, argument));
+}
+
+const wait = orForever(duration);
 
 // By shape, because a test environment or another realm has an AbortSignal class of its own.
 const signal = guarded((value, argument) => {
@@ -104,19 +97,25 @@ export const callback: Reader<(...args: unknown[]) => unknown> = (value, argumen
   return value as (...args: unknown[]) => unknown;
 };
 
-export type Body = (...args: unknown[]) => unknown;
+export type Body = (...args: unknown[]) => Promise<unknown>;
 
 export function body(value: unknown): Body {
   const refusal =
-    'body must not be or return a generator, whose code would run after the release; loop over it inside the body';
+    'body must not be or return a generator or a cursor, whose work would come after the release; loop over it inside the body';
   if (isGeneratorFunction(value)) throw invalid(refusal);
   const work = callback(value, 'body');
-  return (...args) => {
-    // One that is bound or wrapped shows only now.
-    const result = work(...args);
-    if (isGeneratorObject(result)) throw invalid(refusal);
+  // A thenable such as a Mongoose query starts when it is awaited, which has to be here, in the body's context.
+  return async (...args) => {
+    const result = await work(...args);
+    if (isGeneratorObject(result) || isCursor(result)) throw invalid(refusal);
     return result;
   };
+}
+
+/** One of the driver's or of Mongoose's. */
+function isCursor(value: unknown): boolean {
+  if (typeof value !== 'object' || !value) return false;
+  return Symbol.asyncIterator in value && ('hasNext' in value || 'eachAsync' in value);
 }
 
 /** The time from now until a date. A duration in text is that already. */
@@ -149,7 +148,7 @@ function parseDate(value: unknown): number {
   return day && new Date(day).toJSON()?.startsWith(day) ? Date.parse(value as string) : NaN;
 }
 
-const common = { ttl, wait, signal, maxHold: duration, holder: text, reentrant };
+const common = { ttl: period, wait, signal, maxHold: period, holder: text, reentrant };
 const ticks = { cron: text, timeZone: text, attempts };
 
 export const lockOptions = options({ ...common, shared: flag, limit, weight, history: flag });
@@ -165,13 +164,13 @@ export const onceOptions = options({
 export const scheduleOptions = options({
   ...ticks,
   retryDelay: duration,
-  catchUp: wait,
+  catchUp: orForever(period),
   onError: callback,
   ...common,
 });
 export const electOptions = options({
-  ttl,
-  maxHold: duration,
+  ttl: period,
+  maxHold: period,
   holder: text,
   limit,
   weight,
@@ -179,8 +178,8 @@ export const electOptions = options({
   signal,
   onError: callback,
 });
-export const resumeOptions = options({ ttl, wait, signal, maxHold: duration, holder: text });
-export const detachOptions = options({ ttl });
+export const resumeOptions = options({ ttl: period, wait, signal, maxHold: period, holder: text });
+export const detachOptions = options({ ttl: period });
 export const waitOptions = options({ wait, signal });
 export const watchOptions = options({ signal });
 export const historyOptions = options({ limit: count });
@@ -195,7 +194,7 @@ export const connectOptions = options({
   timeout: duration,
   createIndexes: flag,
   prefix: text,
-  defaults: options({ ttl, wait, maxHold: duration }),
+  defaults: options({ ttl: period, wait, maxHold: period }),
 });
 
 export const source = guarded<string | object>((value) => {
@@ -214,24 +213,8 @@ export const testStoreOptions = options({
   },
 } satisfies { now: Reader<number> });
 
-/** Few people mean a grace of 20 ms. */
-const patience: Reader<Duration> = (value, argument) =>
-  (typeof value === 'number' && value < 100 ? period : wait)(value, argument);
-const closeReaders = { grace: patience, timeout: patience, release: flag };
-const strictCloseOptions = options(closeReaders);
-export const shutdownLimits = options({ grace: patience, timeout: patience });
-
-/** `close` is often a listener or a hook, and is then given a signal's name, a result or a test's context. */
-export const closeOptions = guarded((value, argument) => {
-  const prototype = typeof value === 'object' && value ? Object.getPrototypeOf(value) : undefined;
-  const isPlain = prototype === null || (prototype && Object.getPrototypeOf(prototype) === null);
-  if (!isPlain) return undefined;
-  const keys = Object.keys(value as object);
-  if (keys.some((key) => Object.hasOwn(closeReaders, key))) return strictCloseOptions(value, argument);
-  if (keys.length > 0)
-    warnOnce('close options', 'close has ignored its argument; the options are grace, timeout, release');
-  return undefined;
-});
+export const shutdownLimits = options({ grace: wait, timeout: wait });
+export const closeOptions = options({ grace: wait, timeout: wait, release: flag });
 
 /** The signal in a call's options. Whatever is wrong with those is for the call itself to report. */
 export function signalAmong(args: unknown[]): AbortSignal | undefined {

@@ -222,17 +222,15 @@ export class Client implements Locks {
 
   async close(options?: unknown): Promise<void> {
     const how = readCloseOptions(options);
-    // The named exports must stay on a client whose bodies may still take locks through them.
-    const staysDefault = !this.#closed && how !== undefined;
-    if (!this.#closed && !staysDefault) this.#onClose();
     // A later call may bring a timeout to one that hangs.
-    if (!this.#closed || how) {
+    if (!this.#closed || Object.keys(how).length > 0) {
       const forget = () => {
-        if (staysDefault) this.#onClose();
-        if (how?.timeout !== undefined) giveUpOnTurns(this.#id);
+        // Not before, since the bodies that closing waits for may still take locks through the named exports.
+        this.#onClose();
+        if (how.timeout !== undefined) giveUpOnTurns(this.#id);
         discard(this.#id);
       };
-      this.#closed = call('close', [this.#id, how ?? {}]).then(forget, forget);
+      this.#closed = call('close', [this.#id, how]).then(forget, forget);
     }
     // Closing waits for the running bodies, so one of them cannot wait for it.
     if (!enclosingTurns().some(({ client }) => client === this.#id)) await this.#closed;
@@ -279,9 +277,9 @@ export class Client implements Locks {
 }
 
 /** Throws if they are bad, before anything has been closed. */
-export function readCloseOptions(options: unknown): CloseOptions | undefined {
+export function readCloseOptions(options: unknown): CloseOptions {
   const how = read.closeOptions(options, 'options');
-  if (how) check('close', how);
+  check('close', how);
   return how;
 }
 

@@ -257,7 +257,7 @@ export interface Lease extends AsyncDisposable {
   readonly isHeld: boolean;
   /** Aborts with a `LockError` when the lease is lost, the client closes or its election stops, but not on release. */
   readonly signal: AbortSignal;
-  /** The last holder, if it died or was revoked instead of releasing, and so may have left work half done. */
+  /** The last holder, if it died, or was revoked or cancelled, instead of releasing, and so may have left work half done. */
   readonly previous: Previous | null;
   /**
    * Releases the lock and waits until it is free. Calling it again gives the same outcome.
@@ -280,13 +280,13 @@ export interface Lease extends AsyncDisposable {
   detach(options?: DetachOptions): Promise<string>;
 }
 
-/** A holder that died or was revoked instead of releasing. */
+/** A holder that died or was revoked instead of releasing, or one in Rust whose body was cancelled in mid-run. */
 export interface Previous {
   holder: string;
   token: number;
-  /** When it expired or was revoked. */
+  /** When it expired, or was revoked or cancelled. */
   at: Date;
-  reason: 'expired' | 'revoked';
+  reason: 'expired' | 'revoked' | 'cancelled';
   /** The label of the client that revoked it. */
   by: string | null;
   /** The reason given for revoking it. */
@@ -527,7 +527,5 @@ export interface Locks {
    * Rejects waiters and new calls, signals holders, and waits until running bodies have ended and released.
    * Inside one of those bodies it does not wait. Bare leases stop renewing, and fixed and detached leases stay.
    */
-  close(): Promise<void>;
-  /** Closes after a `grace` and within a `timeout`. */
   close(options?: CloseOptions): Promise<void>;
 }

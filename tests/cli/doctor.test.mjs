@@ -136,10 +136,10 @@ describe('doctor', { concurrency: 4 }, () => {
       set.uri('app', { replicaSet: undefined, directConnection: true }).replace(set.hosts[0], host);
 
     assert.match((await examine(t, through(primary))).clocks, /^ok: 2 servers agree/);
-    skew = 4900;
-    const warned = await examine(t, through(primary));
-    assert.equal(warned.code, 0);
-    assert.match(warned.clocks, new RegExp(`^warn: ${secondary.host} is \\S+ ahead of ${primary.host}`));
+    skew = 3000;
+    const ahead = await examine(t, through(primary));
+    assert.equal(ahead.code, 76);
+    assert.match(ahead.clocks, new RegExp(`^fail: ${secondary.host} is \\S+ ahead of ${primary.host}`));
     skew = -60_000;
     const failed = await examine(t, through(primary));
     assert.equal(failed.code, 76);

@@ -194,15 +194,6 @@ describe('run', { concurrency: 6 }, () => {
     assert.match((await cli('status', 'pool')).stdout, /holders have limit 5.*new waits with limit 10/s);
   });
 
-  it('takes 1M for a minute, and warns that it is not a month', async (t) => {
-    const cli = open(t);
-    const { code, stderr } = await cli('run', 'job', '--remember', '1M', '--', 'true');
-    assert.equal(code, 0);
-    assert.match(stderr, /^mongo-locked: warning: "1M" means minutes, not months[^\n]*\n$/);
-    const { last } = await cli.inspect('job');
-    assert.equal(Date.parse(last.until) - Date.parse(last.startedAt), 60_000);
-  });
-
   it('leaves the queue when it is interrupted', async (t) => {
     const cli = open(t);
     await cli.hold('job');

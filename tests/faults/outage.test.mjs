@@ -42,6 +42,26 @@ describe('an outage', { concurrency: true, timeout: 120_000 }, () => {
     assert.equal((await waiting).code, 'UNAVAILABLE');
   });
 
+  const WAITS = {
+    withLock: (locks, options) => locks.withLock('x', options, assert.fail),
+    'withLock for several names': (locks, options) => locks.withLock(['x', 'y'], options, assert.fail),
+    acquireLock: (locks, options) => locks.acquireLock('x', '1h', 'a', options),
+    'once for a tick': (locks, options) => locks.once('x', { cron: '@daily', ...options }, assert.fail),
+    'once for a value': (locks, options) =>
+      locks.once('x', { remember: '1h', share: true, ...options }, assert.fail),
+    resume: (locks, options, handle) => locks.resume(handle, options),
+  };
+
+  for (const [method, call] of Object.entries(WAITS)) {
+    // The client's timeout is longer than the test's.
+    test(`the wait of ${method} ends the call on a silent link`, { timeout: 60_000 }, async (t) => {
+      const { a, b, link } = await scene(t, server, { timeout: '10 min' });
+      const handle = await (await b.acquire('z')).detach();
+      link.freeze();
+      await assert.rejects(call(a, { wait: '500ms' }, handle), { code: 'UNAVAILABLE' });
+    });
+  }
+
   for (const fault of ['freeze', 'cut']) {
     test(`a ${fault} of 3 s that starts as a waiter's renewal is due keeps the order`, async (t) => {
       const { a, b, link, leases, untilLeases } = await scene(t, server);

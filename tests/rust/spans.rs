@@ -30,7 +30,7 @@ async fn events_fall_inside_the_callers_span() -> anyhow::Result<()> {
 
     let lease = locks.lock("job").acquire().instrument(info_span!("dropped")).await?;
     locks.scope(job()).instrument(info_span!("refused")).await;
-    expect("refused", &["busy"]).await;
+    expect("refused", &["busy", "skipped"]).await;
     drop(lease);
     expect("dropped", &["acquired", "released"]).await;
 

@@ -3,10 +3,11 @@
 
 #![cfg(test)]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 use mongo_locked::testing::TestStore;
-use mongo_locked::{Locks, mongo_locked, parse_duration};
+use mongo_locked::{Locks, mongo_locked};
 
 const URI: &str = "memory://environment";
 
@@ -38,63 +39,41 @@ fn assert_lines(lines: &[String], expected: &[&[&str]]) {
 }
 
 #[test]
-fn a_late_default_and_a_capital_m_are_warned_of() {
+fn a_late_default_is_warned_of() {
     let lines = stderr_of(|| {
         subscribe();
         job(|| ());
         Locks::builder().database("app").connect_blocking().unwrap().set_default();
-        assert_eq!(parse_duration("1M").unwrap().as_secs(), 60);
-        parse_duration("1H30M").unwrap();
     });
     let places = ["mongo_locked.locks on memory://environment", "app.locks on memory://environment"];
-    assert_lines(&lines, &[&places, &["minutes, not months"]]);
+    assert_lines(&lines, &[&places]);
 }
 
 #[test]
-fn a_constant_that_looks_like_a_template_is_warned_of_once() {
-    const ORDER: &str = "order:{id}";
-    const JSON: &str = "{\"order\":{}}";
-
-    #[mongo_locked([ORDER, JSON], lease = leases)]
-    fn capture(id: u8) {
-        assert_eq!((leases[0].name(), id), (ORDER, 1));
-    }
-
-    #[mongo_locked("{ORDER}")]
-    fn on_purpose(id: u8) {}
-
+fn a_function_that_returns_nothing_is_skipped_with_an_event_while_the_lock_is_busy() {
     let lines = stderr_of(|| {
-        capture(1);
-        capture(1);
-        on_purpose(1);
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        let locks = Locks::connect_blocking(TestStore::new().uri()).unwrap();
+        let _lease = locks.lock("job").acquire_blocking().unwrap();
+        locks.scope_blocking(|| job(|| panic!("the lock is busy")));
     });
-    assert_lines(&lines, &[&["\"order:{id}\"", "is not filled in"]]);
+    assert_lines(&lines, &[&["INFO", "skipped", "held by"]]);
 }
 
-fn skip_for_busy_and_for_an_outage() {
+#[test]
+fn a_function_that_returns_nothing_panics_on_any_other_error_before_its_body() {
     let store = TestStore::new();
     let locks = Locks::connect_blocking(store.uri()).unwrap();
-    let _lease = locks.lock("job").acquire_blocking().unwrap();
-    locks.scope_blocking(|| {
-        job(|| panic!("the lock is busy"));
-        store.outage(true);
-        job(|| panic!("there is an outage"));
-    });
-}
-
-#[test]
-fn a_skipped_function_is_one_line_on_stderr_unless_it_was_busy() {
-    let lines = stderr_of(skip_for_busy_and_for_an_outage);
-    assert_lines(&lines, &[&["mongo-locked: a locked function was skipped: lock \"job\"", "unavailable"]]);
-}
-
-#[test]
-fn a_skipped_function_is_an_error_event_if_something_subscribes() {
-    let lines = stderr_of(|| {
-        subscribe();
-        skip_for_busy_and_for_an_outage();
-    });
-    assert_lines(&lines, &[&["ERROR", "was skipped", "unavailable"]]);
+    let panic_of = |call: fn()| {
+        let panic = catch_unwind(AssertUnwindSafe(|| locks.scope_blocking(call))).unwrap_err();
+        *panic.downcast::<String>().unwrap()
+    };
+    assert!(panic_of(|| job(|| job(|| ()))).contains("inside a body"));
+    store.outage(true);
+    assert!(panic_of(|| job(|| ())).contains("lock \"job\": MongoDB is unavailable"));
+    store.outage(false);
+    locks.close_blocking();
+    assert!(panic_of(|| job(|| ())).contains("closed"));
 }
 
 #[test]

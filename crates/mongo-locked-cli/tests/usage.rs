@@ -95,7 +95,7 @@ fn durations_are_read_as_people_type_them() {
         ["", "-5", "-5s", "1.5", "1,5s", "1:30", "1h30", "5 bananas", "forever", "99999999999999999999"]
     {
         let (code, said) = cli("memory://", &format!("run|job|--ttl|{text}|--|true"));
-        assert!(code == 64 && said.contains("500ms, 1.5s, '5 min', 1h30m"), "{text}: {said}");
+        assert!(code == 64 && said.contains("500ms, 1.5s, 5 min, 1h30m"), "{text}: {said}");
     }
 }
 

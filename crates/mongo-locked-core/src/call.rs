@@ -22,6 +22,8 @@ pub struct Terms {
     pub ttl: Duration,
     /// Zero tries once, and `Duration::MAX` waits for ever.
     pub wait: Duration,
+    /// How much of the `wait` has gone on earlier steps of the call.
+    pub waited: Duration,
     pub max_hold: Duration,
     /// `max_hold` starts when the caller says so, rather than at the grant.
     pub defers_max_hold: bool,
@@ -32,6 +34,13 @@ pub struct Terms {
     pub yields_to: Option<Yield>,
     pub kind: LeaseKind,
     pub origin: Option<Origin>,
+}
+
+impl Terms {
+    /// `None` for a call that tries once.
+    pub fn wait_left(&self) -> Option<Duration> {
+        (!self.wait.is_zero()).then(|| self.wait.saturating_sub(self.waited))
+    }
 }
 
 /// Where a call was made, such as a tracing span. The client only hands it back with the reports about that call.
@@ -123,6 +132,8 @@ pub struct Release {
     pub is_unused: bool,
     /// The caller has not even accepted any grant that it had, so a lease that it has resumed is also detached again.
     pub is_cancellation: bool,
+    /// A body was dropped in mid-run, so the lease is [cancelled](crate::rules::change::Cancel) and does not leave.
+    pub is_interrupted: bool,
 }
 
 /// The successful end of a call.
@@ -149,6 +160,8 @@ pub struct Grant {
     pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
     pub deadline: Deadline,
+    /// The safety margin of its TTL.
+    pub margin: Duration,
 }
 
 /// What a client has to tell its callers.

@@ -8,11 +8,12 @@ use crate::call::Event;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, Name};
 use crate::rules::time::{Grid, Moment};
+use crate::rules::timeline::overtime;
 
 /// The settings of a [`Client`](crate::Client).
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Unique among all clients ever, since lease ids start with it.
+    /// Lease ids start with it, which tells the leases of different clients apart.
     pub id: String,
     pub host: Arc<str>,
     pub pid: u32,
@@ -24,6 +25,10 @@ pub struct Config {
     pub is_sharded: bool,
     /// For jitter.
     pub seed: u64,
+    /// Gives bits that no other process gets, even one that was restored from the same snapshot of memory.
+    pub random: fn() -> u64,
+    /// The [window](crate::rules::timeline::PASS_ON_WINDOW) for passing a lock on, or zero where a write takes no time.
+    pub pass_on_window: Duration,
 }
 
 impl Config {
@@ -69,11 +74,23 @@ impl Context {
 
     pub fn new_lease_id(&mut self) -> LeaseId {
         self.leases_made += 1;
-        format!("{}-{:x}", self.config.id, self.leases_made).into()
+        format!("{}-{:x}.{:x}", self.config.id, self.leases_made, (self.config.random)()).into()
     }
 
     /// When a call that is made now stops trying to reach the server.
     pub fn give_up_at(&self) -> Moment {
         self.now + self.config.timeout
+    }
+
+    /// The same for a call that has this much of its `wait` left, if it has one.
+    pub fn give_up_after(&self, wait_left: Option<Duration>) -> Moment {
+        let overdue = wait_left.map(|left| self.now + left + overtime(self.round_trip));
+        overdue.into_iter().fold(self.give_up_at(), Moment::min)
+    }
+
+    /// Whether the reply to a request that was `sent` then is fresh enough to pass a lock on by. A revocation waits out
+    /// the same window before it returns, so the next holder cannot miss it.
+    pub fn is_recent(&self, sent: Moment) -> bool {
+        self.now - sent < self.config.pass_on_window
     }
 }

@@ -37,6 +37,7 @@ struct Details {
     reason: Option<LossReason>,
     is_done: bool,
     is_lasting: bool,
+    follows_body: bool,
 }
 
 /// The class of an [`Error`].
@@ -80,6 +81,8 @@ pub enum LossReason {
     Fenced,
     /// The client was closed, or the lease's election was stopped.
     Closed,
+    /// The holder's body was dropped in mid-run. Only the next holder sees this, as the reason in its `previous`.
+    Cancelled,
     /// The holder let go. This is an error only for a fence, and for a re-entrant lease
     /// that has outlived the bodies that it was shared with.
     Released,
@@ -127,6 +130,7 @@ impl Error {
             reason: None,
             is_done: false,
             is_lasting: false,
+            follows_body: false,
         }))
     }
 
@@ -206,6 +210,18 @@ impl Error {
         self.0.is_lasting
     }
 
+    /// Marks an error that came once the caller's body had started.
+    #[doc(hidden)]
+    pub fn after_body(mut self) -> Self {
+        self.0.follows_body = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn follows_body(&self) -> bool {
+        self.0.follows_body
+    }
+
     /// Adds a clause to the message.
     #[doc(hidden)]
     pub fn noting(mut self, note: impl fmt::Display) -> Self {
@@ -267,6 +283,7 @@ impl LossReason {
             Self::Removed => "removed",
             Self::Fenced => "fenced",
             Self::Closed => "closed",
+            Self::Cancelled => "cancelled",
             Self::Released => "released",
         }
     }
@@ -281,6 +298,7 @@ impl fmt::Display for LossReason {
             Self::Removed => "it was removed from the lock's document",
             Self::Fenced => "a later holder has fenced it out",
             Self::Closed => "the client was closed",
+            Self::Cancelled => "its body was cancelled",
             Self::Released => "it was released",
         })
     }

@@ -13,6 +13,7 @@ use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Wri
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::{Moment, ServerTime};
+use crate::rules::timeline::PASS_ON_WINDOW;
 use crate::ticket_store::TicketStore;
 use crate::{Action, Client, Config};
 
@@ -28,7 +29,17 @@ const START: ServerTime = ServerTime(1_800_000_000_000);
 
 pub fn config() -> Config {
     let (id, host) = ("c0".into(), "host".into());
-    Config { id, host, pid: 1, timeout: TIMEOUT, round_trip: MILLI, is_sharded: false, seed: 1 }
+    Config {
+        id,
+        host,
+        pid: 1,
+        timeout: TIMEOUT,
+        round_trip: MILLI,
+        is_sharded: false,
+        seed: 1,
+        random: || 0,
+        pass_on_window: PASS_ON_WINDOW,
+    }
 }
 
 /// An exclusive lease for a body, if the lock is free.
@@ -36,6 +47,7 @@ pub fn trying() -> Terms {
     Terms {
         ttl: TTL,
         wait: Duration::ZERO,
+        waited: Duration::ZERO,
         max_hold: Duration::MAX,
         defers_max_hold: false,
         limit: 1,

@@ -96,7 +96,6 @@ fn every(period: &str) -> Result<Expression, String> {
     if ["month", "year"].iter().any(|unit| period.to_lowercase().contains(unit)) {
         return Err("months and years differ in length; write @monthly, @yearly or five fields".to_owned());
     }
-    mongo_locked_duration::doubt(period.trim()).map_or(Ok(()), Err)?;
     let period = mongo_locked_duration::parse(period.trim())?;
     mongo_locked_duration::check("the period", period, mongo_locked_duration::PERIOD)?;
     Ok(Expression::Every(period.as_millis().try_into().unwrap_or(i64::MAX)))

@@ -78,7 +78,7 @@ fn a_refusal_names_the_field() {
         ("0 */36 * * *", "the hour has only 24 values"),
         ("0 0 */2 * mon", "schedulers disagree"),
         ("0 0 1 * */2", "schedulers disagree"),
-        ("@every 1M", "not months"),
+        ("@every 1M", "minutes or months"),
         ("@every 1 Month", "@monthly"),
         ("@reboot", "no such schedule"),
         ("CRON_TZ=Europe/Paris 0 2 * * *", "time zone"),

@@ -26,7 +26,7 @@ pub const PERIOD: RangeInclusive<Duration> = Duration::from_millis(100)..=*MARK.
 ///
 /// # Errors
 ///
-/// A message that gives the valid forms.
+/// A message that gives the valid forms, or both readings of a text that has two.
 pub fn parse(text: &str) -> Result<Duration, String> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(format!(
@@ -43,15 +43,44 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     // It also panics when fractions add up to just past the largest duration, which takes a huge number.
     let huge_number = lower.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11);
     let parsed = if split_number || huge_number { None } else { humantime::parse_duration(&lower).ok() };
-    parsed.ok_or_else(|| format!("{text:?} is not a duration; {FORMS}"))
+    let duration = parsed.ok_or_else(|| format!("{text:?} is not a duration; {FORMS}"))?;
+    match months_or_minutes(text) {
+        Some(count) => Err(format!(
+            "{text:?} could mean minutes or months; write \"{count} min\" or \"{} days\"",
+            count * 30.0
+        )),
+        None => Ok(duration),
+    }
 }
 
-/// A warning for a duration that may not mean what it says: elsewhere, `1M` is often a month.
-#[must_use]
-pub fn doubt(text: &str) -> Option<String> {
-    let number = text.trim().strip_suffix('M').filter(|_| text.len() <= MAX_TEXT_BYTES)?.trim_end();
-    number.parse::<f64>().ok()?;
-    Some(format!("{text:?} means minutes, not months; write \"{number} min\", or a number of days"))
+/// As [`parse`], where a number without a unit counts seconds.
+///
+/// # Errors
+///
+/// As [`parse`], and for a number that looks like milliseconds.
+pub fn parse_or_seconds(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<u64>() {
+        Ok(number) if looks_like_milliseconds(number) => Err(format!(
+            "a number counts seconds, but {number} looks like milliseconds; write \"{number}s\" or \"{number}ms\""
+        )),
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => parse(text),
+    }
+}
+
+/// A round number, unless it makes whole days as seconds and no whole minutes as milliseconds, as 2592000 does.
+fn looks_like_milliseconds(number: u64) -> bool {
+    let is_days = number.is_multiple_of(DAY.as_secs()) && !number.is_multiple_of(60_000);
+    number >= 1000 && number.is_multiple_of(500) && !is_days
+}
+
+/// The number before a capital `M`, which elsewhere often means months. Beside hours or seconds it is plainly minutes.
+fn months_or_minutes(text: &str) -> Option<f64> {
+    let units = || text.split(|c: char| !c.is_alphabetic());
+    if !units().any(|unit| unit == "M") || units().any(|unit| unit.starts_with(['h', 'H', 's', 'S'])) {
+        return None;
+    }
+    text.split('M').next()?.rsplit(char::is_alphabetic).next()?.trim().parse().ok()
 }
 
 /// Checks that `value` is in `range`.

@@ -10,7 +10,6 @@ use crate::function::{Function, Shape, async_block, future_output, stacked_attri
 use crate::keys::Keys;
 use crate::name::WRITE_A_LIST;
 use crate::parameters::Parameters;
-use crate::values::warn_at;
 
 pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<TokenStream> {
     let expansion = Expansion::new(keys, &item, shape);
@@ -23,11 +22,13 @@ pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<Tok
     Ok(item.into_token_stream())
 }
 
+/// A deprecated item is the only way for a macro to warn on stable Rust.
 fn warn_of_stacking(attribute: &Ident) -> TokenStream {
     let note = format!(
         "stacked attributes deadlock if another call takes the locks in the other order; {WRITE_A_LIST}"
     );
-    warn_at(&Ident::new("STACKED_LOCKS", attribute.span()), &note)
+    let name = Ident::new("STACKED_LOCKS", attribute.span());
+    quote!({ #[deprecated(note = #note)] const #name: u8 = 0; let _ = #name; })
 }
 
 struct Expansion<'a> {
@@ -147,7 +148,7 @@ impl<'a> Expansion<'a> {
             let #call = {
                 #lend
                 #private::Call {
-                    names: #names,
+                    #names
                     #(locks: ::core::option::Option::Some(#locks),)*
                     #(#fields,)*
                     job: #private::JobOptions { #(#job,)* ..::core::default::Default::default() },
@@ -171,11 +172,11 @@ impl<'a> Expansion<'a> {
             quote!(#call.run(#returns, #body, #failure, #luggage).await)
         };
         let (value, error) = (Ident::new("__value", Span::mixed_site()), Ident::new("__error", self.output));
-        let (warning, fallback) = (self.warn_of_escape(), self.fallback(&error));
+        let (refusal, fallback) = (self.refuse_escape(), self.fallback(&error));
         quote! {
             match #run {
                 ::core::result::Result::Ok(#value) => #value,
-                ::core::result::Result::Err(#error) => { #warning #fallback }
+                ::core::result::Result::Err(#error) => { #refusal #fallback }
             }
         }
     }
@@ -187,21 +188,29 @@ impl<'a> Expansion<'a> {
         Some(quote!(#[allow(unreachable_code)] let #escapes = #search;))
     }
 
-    fn warn_of_escape(&self) -> Option<TokenStream> {
-        let Self { private, returns, escapes, .. } = self;
-        let timing = quote!({ use #private::probes::*; (&&#returns).timing() });
-        let verdict = Ident::new("work_after_release", self.output);
-        (!self.parts.is_empty())
-            .then(|| quote!(#private::escape::Timing::besides(#timing, #escapes).#verdict();))
+    fn refuse_escape(&self) -> Option<TokenStream> {
+        let (Self { returns, escapes, .. }, private) = (self, self.private_at_output());
+        (!self.parts.is_empty()).then(|| {
+            quote_spanned!(self.output=> {
+                use #private::probes::*;
+                let outcome = #private::escape::Timing::besides((&&#returns).timing(), #escapes);
+                #private::escape::refuse_escape(outcome);
+            })
+        })
     }
 
-    /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.
-    fn fallback(&self, error: &Ident) -> TokenStream {
+    /// The path of the hidden module, for a call whose error belongs to the return type.
+    fn private_at_output(&self) -> TokenStream {
         let relocate = |mut token: TokenTree| {
             token.set_span(token.span().located_at(self.output));
             token
         };
-        let private: TokenStream = self.private.clone().into_iter().map(relocate).collect();
+        self.private.clone().into_iter().map(relocate).collect()
+    }
+
+    /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.
+    fn fallback(&self, error: &Ident) -> TokenStream {
+        let private = self.private_at_output();
         let returns = &self.returns;
         // Without `or_else`, a bare future fails in `carry`. One `&` fewer keeps it from failing twice.
         let (asked, value) = match &self.keys.or_else {
@@ -211,6 +220,9 @@ impl<'a> Expansion<'a> {
             }
             None => (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry(#error))),
         };
+        if self.keys.allows_escape {
+            return value;
+        }
         quote_spanned! {self.output=>
             {
                 use #private::probes::*;

@@ -130,7 +130,7 @@ impl Keys {
             "time_zone" => job(some(values::text(key, &input.parse()?, check_zone)?)),
             "attempts" => job(some(values::count(key, &input.parse()?, ATTEMPTS)?)),
             "history" => job(quote!(true)),
-            "wait" => field(values::wait(key, &input.parse()?)?),
+            "wait" => field(some(values::wait(key, &input.parse()?)?)),
             "limit" | "weight" => field(some(values::count(key, &input.parse()?, LIMIT)?)),
             "locks" => self.locks = Some(input.parse()?),
             "lease" => {

@@ -32,34 +32,35 @@ impl Names {
         }
     }
 
-    /// An expression for the names as a `Vec<String>`. `private` is the path of the core's hidden module.
+    /// The fields of the call that the names give. `private` is the path of the core's hidden module.
     pub fn expand(&self, variables: &[Ident], private: &TokenStream) -> Result<TokenStream> {
-        let names =
-            self.each.iter().map(|name| expand(name, variables, private)).collect::<Result<Vec<_>>>()?;
-        Ok(quote!(::std::vec![#(#names),*]))
+        let expand = |name: &Expr| match ungrouped(name) {
+            Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => Template { literal, variables }.expand(),
+            _ => Ok(text_of(name, private)),
+        };
+        let names = self.each.iter().map(expand).collect::<Result<Vec<_>>>()?;
+        let constants: Vec<_> =
+            self.each.iter().filter(|name| is_constant(name)).map(|name| text_of(name, private)).collect();
+        let parameters = variables.iter().map(|name| name.unraw().to_string());
+        let mistake = (!constants.is_empty() && !variables.is_empty())
+            .then(|| quote!(mistake: #private::unfilled_template(&[#(#constants),*], &[#(#parameters),*]),));
+        Ok(quote!(names: ::std::vec![#(#names),*], #mistake))
     }
 }
 
-fn expand(name: &Expr, variables: &[Ident], private: &TokenStream) -> Result<TokenStream> {
-    let is_constant = match ungrouped(name) {
-        Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => return Template { literal, variables }.expand(),
+fn text_of(name: &Expr, private: &TokenStream) -> TokenStream {
+    let reference = quote_spanned!(Span::call_site().located_at(name.span())=> &(#name));
+    quote!(#private::probes::LockName::text(#reference))
+}
+
+fn is_constant(name: &Expr) -> bool {
+    match ungrouped(name) {
         Expr::Path(path) => {
             path.path.segments.last().is_some_and(|last| is_upper_case(&last.ident.to_string()))
         }
         Expr::Macro(call) => call.mac.path.is_ident("concat"),
         _ => false,
-    };
-    let reference = quote_spanned!(Span::call_site().located_at(name.span())=> &(#name));
-    let text = quote!(#private::probes::LockName::text(#reference));
-    if !is_constant || variables.is_empty() {
-        return Ok(text);
     }
-    let (parameters, flag) =
-        (variables.iter().map(|name| name.unraw().to_string()), quote!(::core::sync::atomic::AtomicBool));
-    Ok(quote!(#private::constant_name(#text, &[#(#parameters),*], {
-        static IS_CHECKED: #flag = #flag::new(false);
-        &IS_CHECKED
-    })))
 }
 
 /// By convention, the name of a constant.

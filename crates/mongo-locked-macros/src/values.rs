@@ -15,11 +15,6 @@ pub fn ungrouped(expr: &Expr) -> &Expr {
     }
 }
 
-/// A statement that warns at the span of `name`. A deprecated item is the only way for a macro to do that on stable Rust.
-pub fn warn_at(name: &Ident, note: &str) -> TokenStream {
-    quote!({ #[deprecated(note = #note)] const #name: u8 = 0; let _ = #name; })
-}
-
 pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> Result<TokenStream> {
     let text = match ungrouped(value) {
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.value(),
@@ -33,19 +28,10 @@ pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> R
         _ => return Ok(value.to_token_stream()),
     };
     let refused = |message| Error::new_spanned(value, message);
-    let seconds = text.trim().parse().map(Duration::from_secs);
-    let duration = seconds.or_else(|_| mongo_locked_duration::parse(&text)).map_err(refused)?;
+    let duration = mongo_locked_duration::parse_or_seconds(&text).map_err(refused)?;
     mongo_locked_duration::check(&key.to_string(), duration, range).map_err(refused)?;
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
-    let duration = quote!(::core::time::Duration::new(#seconds, #nanoseconds));
-    Ok(match mongo_locked_duration::doubt(&text) {
-        Some(doubt) => {
-            let name = Ident::new("MINUTES", syn::spanned::Spanned::span(value));
-            let warning = warn_at(&name, &doubt);
-            quote!({ #warning #duration })
-        }
-        None => duration,
-    })
+    Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
 }
 
 pub fn wait(key: &Ident, value: &Expr) -> Result<TokenStream> {

@@ -102,12 +102,6 @@ pub fn check(call: String) -> Option<String> {
     crate::check::check(&call)
 }
 
-/// A warning about a duration in text, if there is one.
-#[napi(catch_unwind)]
-pub fn doubt_about_duration(text: String) -> Option<String> {
-    mongo_locked::__private::doubt_about_duration(&text)
-}
-
 /// How long a duration in text is, if it is one.
 #[napi(catch_unwind)]
 pub fn milliseconds_in(text: String) -> Option<f64> {

@@ -74,11 +74,6 @@ pub fn check(call: &str) -> Option<String> {
     crate::check::check(call)
 }
 
-#[wasm_bindgen(js_name = doubtAboutDuration)]
-pub fn doubt_about_duration(text: &str) -> Option<String> {
-    mongo_locked::__private::doubt_about_duration(text)
-}
-
 #[wasm_bindgen(js_name = millisecondsIn)]
 pub fn milliseconds_in(text: &str) -> Option<f64> {
     mongo_locked::parse_duration(text).ok().map(crate::mailbox::milliseconds)

@@ -69,9 +69,9 @@ pub use mongo_locked_core::rules::history::RunOutcome;
 #[doc(hidden)]
 pub mod __private {
     pub use mongo_locked_core::rules::limits::{DEFAULT_TTL, check_ttl};
-    pub use mongo_locked_duration::doubt as doubt_about_duration;
+    pub use mongo_locked_duration::parse_or_seconds;
 
-    pub use crate::api::attribute::{Call, Returns, constant_name, escape, probes};
+    pub use crate::api::attribute::{Call, Returns, escape, probes, unfilled_template};
     pub use crate::api::job::JobOptions;
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::Observer;

@@ -27,9 +27,16 @@ async fn main() -> anyhow::Result<()> {
     Ok(axum::serve(listener, app).await?)
 }
 
-/// If the client hangs up, axum drops this future, and that releases the lock too.
+/// Axum drops a handler whose client hangs up. A task of its own lets the payment finish all the same.
+async fn capture(State(locks): State<Locks>, Path(id): Path<u64>) -> Response {
+    match tokio::spawn(capture_order(locks, id)).await {
+        Ok(result) => result.into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
 #[mongo_locked("order:{id}", locks = locks, lease = lease)]
-async fn capture(State(locks): State<Locks>, Path(id): Path<u64>) -> Result<String, LockFailure> {
+async fn capture_order(locks: Locks, id: u64) -> Result<String, LockFailure> {
     tokio::time::sleep(Duration::from_millis(200)).await; // The payment provider is slow.
     Ok(format!("captured order {id} with token {}\n", lease.token()))
 }
@@ -63,7 +70,7 @@ mod tests {
     use super::*;
 
     async fn status(locks: &Locks, id: u64) -> StatusCode {
-        capture(State(locks.clone()), Path(id)).await.into_response().status()
+        capture(State(locks.clone()), Path(id)).await.status()
     }
 
     #[tokio::test(start_paused = true)]
@@ -72,6 +79,16 @@ mod tests {
         let statuses = tokio::join!(biased; status(&locks, 42), status(&locks, 42), status(&locks, 43));
         assert_eq!(statuses, (StatusCode::OK, StatusCode::CONFLICT, StatusCode::OK));
         assert_eq!(status(&locks, 42).await, StatusCode::OK);
+        Ok(())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_payment_finishes_although_its_client_hangs_up() -> anyhow::Result<()> {
+        let locks = Locks::connect(TestStore::new().uri()).await?;
+        assert!(tokio::time::timeout(Duration::from_millis(100), status(&locks, 42)).await.is_err());
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let lock = locks.inspect("order:42").await?;
+        assert_eq!((lock.holders, lock.previous), (vec![], None));
         Ok(())
     }
 

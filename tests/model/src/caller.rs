@@ -134,6 +134,7 @@ impl Role {
                 _ => Duration::MAX,
             },
             max_hold: Duration::MAX,
+            waited: Duration::ZERO,
             defers_max_hold: false,
             limit,
             weight,

@@ -113,6 +113,8 @@ impl World {
                 round_trip: Duration::ZERO,
                 is_sharded: false,
                 seed: 1,
+                random: || 0,
+                pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,
             };
             let client = Some(Shared::new(Client::new(config)));
             Process { client, link: Link::Sound, is_listening: false, packets: Vec::new() }

@@ -4,7 +4,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import fc from 'fast-check';
 import { connect, LockError } from 'mongo-locked';
-import { inSeconds, reportsOf, twoClients } from './support.mjs';
+import { MongoClient } from 'mongodb';
+import { inSeconds, twoClients } from './support.mjs';
 
 const seed = Number(process.env.SEED ?? 20_261_225);
 
@@ -143,7 +144,7 @@ test('a likely mistake gets a message that says what to write', async (t) => {
     [taking({ every: '1h' }), /unknown option "every"/],
     [taking({ shared: true, limit: 2 }), /shared and limit/],
     [taking({ limit: 201 }), /limit must be 1 to 200/],
-    [taking({ maxHold: 5 }), /maxHold must be at least 100ms/],
+    [taking({ maxHold: '5ms' }), /maxHold must be at least 100ms/],
     ...[0, -1, NaN, Infinity, 2 ** 32 + 5].map((ttl) => [taking({ ttl }), /^ttl must be/]),
     [() => locks.once('x', {}, nothing), /once needs every or remember/],
     [() => locks.withLock([], nothing), /names must not be empty/],
@@ -191,7 +192,7 @@ test('expireAt may be a count of milliseconds since 1970, or a duration', async 
   }
 });
 
-test('a generator is no body, since it would run after the release', async (t) => {
+test('a body may not be or give a generator or a cursor, whose work would come after the release', async (t) => {
   const [locks] = await twoClients(t);
   function* plain() {
     yield assert.fail();
@@ -199,7 +200,10 @@ test('a generator is no body, since it would run after the release', async (t) =
   async function* asynchronous() {
     yield assert.fail();
   }
-  for (const body of [plain, asynchronous, asynchronous.bind(null), () => asynchronous()]) {
+  // A cursor sends nothing until it is read.
+  const cursor = () => new MongoClient('mongodb://127.0.0.1:1').db('shop').collection('orders').find();
+  const generators = [plain, asynchronous, asynchronous.bind(null), () => asynchronous()];
+  for (const body of [...generators, async () => plain(), async () => asynchronous(), cursor]) {
     const refusal = { code: 'INVALID_ARGUMENT', message: /body .*generator/ };
     await assert.rejects(locks.withLock('x', body), refusal);
     await assert.rejects(locks.once('x', { every: '1h' }, body), refusal);
@@ -208,27 +212,34 @@ test('a generator is no body, since it would run after the release', async (t) =
   assert.deepEqual([holders, last], [[], null]);
 });
 
-test('a duration that may be a slip keeps its meaning, with one warning', async () => {
-  const main = async ({ connect, report }) => {
-    process.on('warning', ({ name, message }) => report(`${name}: ${message}`));
-    const locks = await connect('memory://');
-    const given = [
-      { every: 60 },
-      { every: 60 },
-      { remember: '1M' },
-      { every: '60ms' },
-      { remember: '1H30M' },
-    ];
-    const remembered = [];
-    for (const [name, options] of given.entries()) {
-      await locks.once(String(name), options, () => {});
-      const { last } = await locks.inspect(String(name));
-      remembered.push(last.until - last.startedAt);
-    }
-    report(remembered);
-  };
-  const [number, month, ...rest] = await reportsOf(main, { flags: ['--no-warnings'] });
-  assert.match(number, /^MongoLockedWarning: every is in milliseconds.*'60s'/);
-  assert.match(month, /^MongoLockedWarning: remember: "1M" means minutes, not months/);
-  assert.deepEqual(rest, [[30, 30, 60_000, 30, 5_400_000]]);
+test('a duration that could mean two things is refused, with both spellings', async (t) => {
+  const [locks] = await twoClients(t);
+  for (const [options, message] of [
+    [{ remember: 60 }, /^remember .*'60s' or '60ms'/],
+    [{ remember: 3600 }, /^remember .*'3600s' or '3600ms'/],
+    [{ every: 86_400 }, /^every .*'86400s' or '86400ms'/],
+    [{ remember: '1h', maxHold: 600 }, /^maxHold .*'600s' or '600ms'/],
+    [{ remember: '1M' }, /^remember: .*"1 min" or "30 days"/],
+    [{ remember: '1y 6M' }, /^remember: .*"6 min" or "180 days"/],
+    [{ remember: '1h', wait: '2 M' }, /^wait: .*"2 min" or "60 days"/],
+    [{ cron: '@every 1M' }, /"1 min" or "30 days"/],
+  ]) {
+    await assert.rejects(locks.once('x', options, assert.fail), { code: 'INVALID_ARGUMENT', message });
+  }
+  await assert.rejects(connect('memory://', { defaults: { maxHold: 600 } }), {
+    message: /'600s' or '600ms'/,
+  });
+  assert.throws(() => locks.elect('x', { maxHold: 600 }, assert.fail), { message: /'600s' or '600ms'/ });
+  assert.throws(() => locks.schedule('x', { cron: '@daily', catchUp: 60 }, assert.fail), /'60s' or '60ms'/);
+
+  for (const [remember, ms] of [
+    ['60ms', 60],
+    [1500, 1500],
+    ['1m', 60_000],
+    ['1H30M', 5_400_000],
+  ]) {
+    await locks.once(`y${ms}`, { remember, wait: 50 }, () => {});
+    const { last } = await locks.inspect(`y${ms}`);
+    assert.equal(last.until - last.startedAt, ms);
+  }
 });

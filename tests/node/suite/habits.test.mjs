@@ -110,7 +110,7 @@ test('a loss shows at once, before the event loop has turned', async (t) => {
 
 test('a body does not start on a lease that ended while the event loop was blocked', async (t) => {
   const [a] = await twoClients(t);
-  const attempts = [a.withLock('x', { maxHold: 500 }, assert.fail), a.acquire('y', { maxHold: 500 })];
+  const attempts = [a.withLock('x', { maxHold: '500ms' }, assert.fail), a.acquire('y', { maxHold: '500ms' })];
   // In WebAssembly, the engine makes its grants when the present JavaScript has ended.
   await null;
   blockEventLoop(2500);

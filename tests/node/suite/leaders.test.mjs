@@ -80,16 +80,14 @@ test('a body that is under way can take locks during the grace, and nothing else
   await closed;
 });
 
-test('close refuses bad options without closing, and ignores what a listener is given', async (t) => {
+test('close refuses bad options without closing', async (t) => {
   const [a, b] = await twoClients(t);
-  for (const options of [{ grace: 'a while' }, { timeout: -1 }, { grace: 0, timeot: 5 }]) {
+  for (const options of [{ grace: 'a while' }, { timeout: -1 }, { timeot: 5 }, '20s', 20_000]) {
     await assert.rejects(a.close(options), { code: 'INVALID_ARGUMENT' });
   }
   const lease = await a.acquire('x');
   await a.close({ release: true });
   assert.deepEqual([(await aborted(lease.signal)).code, await b.getLockStatus('x')], ['CLOSED', 'available']);
-  await Promise.all([b.close('SIGINT'), b.close(t)]);
-  await assert.rejects(b.tryAcquire('x'), { code: 'CLOSED' });
 });
 
 test('after the timeout of close, a hung body does not keep Node alive', async () => {

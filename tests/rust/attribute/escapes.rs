@@ -1,5 +1,5 @@
-//! Return types whose work would be done after the release. Compiling is the test: each `expect` must be met, and
-//! nothing else may warn.
+//! Return types whose work would be done after the release. Compiling is the test: a function with `crate = escaping`
+//! compiles only if the macro would otherwise refuse it.
 
 #![deny(deprecated, unfulfilled_lint_expectations)]
 #![expect(dead_code, reason = "compiling is the test")]
@@ -15,6 +15,19 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream};
 use mongo_locked::{Result, mongo_locked};
+
+/// The crate, with the verdict of the search turned round.
+mod escaping {
+    pub mod __private {
+        pub use mongo_locked::__private::*;
+
+        pub mod escape {
+            pub use mongo_locked::__private::escape::*;
+
+            pub fn refuse_escape(_: Found) {}
+        }
+    }
+}
 
 struct Wrapper<T>(T);
 struct Buffer<const N: usize>;
@@ -42,18 +55,16 @@ macro_rules! number {
     };
 }
 
-/// Compiles a sync and an async function for each type, with these attributes.
+/// Compiles a sync and an async function for each type, with this crate.
 macro_rules! returning {
-    (#[$lint:meta] $($output:ty = $value:expr;)*) => {$(
+    ($krate:ident: $($output:ty = $value:expr;)*) => {$(
         const _: () = {
-            #[$lint]
-            #[mongo_locked("job")]
+            #[mongo_locked("job", crate = $krate)]
             fn sync() -> Result<$output> {
                 Ok($value)
             }
 
-            #[$lint]
-            #[mongo_locked("job")]
+            #[mongo_locked("job", crate = $krate)]
             async fn not_sync() -> Result<$output> {
                 Ok($value)
             }
@@ -67,7 +78,7 @@ macro_rules! returning {
 }
 
 returning! {
-    #[expect(deprecated)]
+    escaping:
     impl Stream<Item = u8> = stream::empty();
     EventStream = Box::pin(stream::empty());
     Pin<Box<dyn Stream<Item = u8>>> = Box::pin(stream::empty());
@@ -88,7 +99,7 @@ returning! {
 }
 
 returning! {
-    #[deny(deprecated)]
+    mongo_locked:
     () = ();
     Vec<(String, Option<Box<[u8]>>)> = Vec::new();
     Cow<'static, str> = "".into();
@@ -106,16 +117,19 @@ fn unreachable<T>() -> T {
     unreachable!("these functions are never called")
 }
 
-#[expect(deprecated)]
-#[mongo_locked("job", or_else = |_| stream::iter(0..0))]
+#[mongo_locked("job", crate = escaping, or_else = |_| stream::iter(0..0))]
 fn bare_stream() -> impl Stream<Item = u8> {
     stream::iter(0..1)
 }
 
-#[expect(deprecated)]
-#[mongo_locked("job")]
+#[mongo_locked("job", crate = escaping)]
 fn generic<S: Stream>(stream: S) -> Result<Wrapper<S>> {
     Ok(Wrapper(stream))
+}
+
+#[mongo_locked("job", allow_escape)]
+fn an_allowed_future() -> Result<impl Future<Output = u8>> {
+    Ok(ready(1))
 }
 
 #[mongo_locked("job")]
@@ -123,14 +137,12 @@ fn unbounded<T, const N: usize>(value: T) -> Result<(Wrapper<T>, Buffer<N>)> {
     Ok((Wrapper(value), Buffer))
 }
 
-#[expect(deprecated)]
-#[mongo_locked("job")]
+#[mongo_locked("job", crate = escaping)]
 fn in_an_aliased_future() -> BoxFuture<'static, Result<EventStream>> {
     async { Ok(unreachable()) }.boxed()
 }
 
-#[expect(deprecated)]
-#[mongo_locked("job")]
+#[mongo_locked("job", crate = escaping)]
 fn opaque_in_an_aliased_future() -> BoxFuture<'static, Result<impl Stream>> {
     async { Ok(stream::empty::<u8>()) }.boxed()
 }
@@ -148,8 +160,7 @@ fn with_an_item_that_hides_a_name() -> BoxFuture<'static, Result<u8>> {
 
 #[async_trait]
 trait Service {
-    #[expect(deprecated)]
-    #[mongo_locked("job")]
+    #[mongo_locked("job", crate = escaping)]
     async fn events(&self) -> Result<Wrapper<EventStream>> {
         Ok(unreachable())
     }

@@ -98,12 +98,12 @@ async fn an_aborted_task_drops_its_body_and_then_releases() {
     let task = tokio::spawn(hang(Witness("dropped", scene.clone(), log.clone())));
     until(|| !log.lock().unwrap().is_empty()).await;
     task.abort();
-    until(|| !scene.is_held("job")).await;
+    until(|| scene.holders("job").iter().all(|lease| lease.expired)).await;
     assert_eq!(*log.lock().unwrap(), [("started", true), ("dropped", true)]);
 }
 
 #[tokio::test]
-async fn a_timeout_releases() {
+async fn a_timeout_ends_the_lease_as_cancelled() {
     let (scene, log) = (Arc::new(Scene::new()), Log::default());
     let mut job = Box::pin(hang(Witness("dropped", scene.clone(), log.clone())));
     tokio::select! {
@@ -111,7 +111,8 @@ async fn a_timeout_releases() {
         () = until(|| !log.lock().unwrap().is_empty()) => assert!(scene.is_held("job")),
     }
     tokio::time::timeout(Duration::from_millis(1), job).await.unwrap_err();
-    until(|| !scene.is_held("job")).await;
+    let next = scene.watcher.lock("job").wait(Duration::from_secs(20)).acquire().await.unwrap();
+    assert_eq!(next.previous().unwrap().reason.code(), "cancelled");
 }
 
 #[tokio::test]
@@ -193,8 +194,8 @@ async fn closing_can_cancel_a_body() {
     let scene = Scene::new();
     let (ending, ()) = tokio::join!(job(&scene), async {
         until(|| scene.holders("job").iter().any(|lease| lease.weight == 2)).await;
-        scene.locks.close_with(mongo_locked::Close::new().grace(Duration::from_millis(100))).await;
-        assert!(!scene.is_held("job"));
+        scene.locks.close().await;
+        assert!(scene.holders("job")[0].revoked.is_some(), "it stays for a margin");
     });
     assert_eq!(kind(ending), Some(ErrorKind::Closed));
 }

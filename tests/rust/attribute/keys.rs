@@ -257,3 +257,22 @@ fn remember_skips_and_history_keeps_the_run() {
     assert_eq!([kind(job(&scene)), kind(job(&scene))], [None, Some(ErrorKind::Busy)]);
     assert_eq!(scene.watcher.history_blocking("job").unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn reentrant_functions_wait_for_their_turn_without_a_wait() {
+    #[mongo_locked("count", locks = scene.locks, reentrant)]
+    async fn increment(scene: &Scene, count: &std::cell::Cell<u8>) {
+        let read = count.get();
+        tokio::task::yield_now().await;
+        count.set(read + 1);
+    }
+
+    #[mongo_locked("count", locks = scene.locks)]
+    async fn ten_times(scene: &Scene, count: &std::cell::Cell<u8>) {
+        futures_util::future::join_all((0..10).map(|_| increment(scene, count))).await;
+    }
+
+    let count = 0.into();
+    ten_times(&Scene::new(), &count).await;
+    assert_eq!(count.get(), 10);
+}

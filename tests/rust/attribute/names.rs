@@ -58,6 +58,18 @@ fn a_bad_name_is_refused_at_run_time() {
     }
 }
 
+#[test]
+fn a_constant_that_looks_like_a_template_is_refused() {
+    const ORDER: &str = "order:{id}";
+    const JSON: &str = "{\"order\":{}}";
+
+    let error = name_of!(ORDER, (id: u8), 1).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    assert!(error.to_string().contains("{id} is not filled in"), "{error}");
+    assert_eq!(name_of!(JSON, (id: u8), 1).unwrap(), JSON);
+    assert_eq!(name_of!("{ORDER}", (id: u8), 1).unwrap(), ORDER);
+}
+
 impl Shop {
     #[mongo_locked("{self.tenant}:{order.id}", lease = lease)]
     async fn capture(&self, order: &Order) -> Result<String, Error> {

@@ -16,7 +16,7 @@ async fn a_function_that_returns_nothing_is_skipped_while_the_lock_is_busy() {
 
     #[mongo_locked("job", ttl = 60)]
     async fn not_sync(runs: &Cell<u8>) {
-        sync(runs); // It would wait for itself, so it is skipped.
+        mongo_locked::outside_blocking(|| sync(runs)); // The lock is busy, so it is skipped.
         runs.set(runs.get() + 1);
     }
 

@@ -42,6 +42,18 @@ async fn a_revocation_a_process_s_lease_and_an_unused_document_keep_their_meanin
 }
 
 #[tokio::test]
+async fn a_cancellation_keeps_its_meaning() {
+    let locks = Stored::with("cancelled.json").await.connect().await;
+    let token = locks.inspect("cancelled").await.unwrap().holders[0].token;
+    assert!(locks.lock("cancelled").try_acquire().await.unwrap().is_none());
+    let previous =
+        async || locks.inspect("cancelled").await.unwrap().previous.map(|p| (p.token, p.reason, p.by));
+    assert_eq!(previous().await, Some((token - 1, LossReason::Cancelled, None)));
+    assert!(locks.revoke("cancelled", Revoke::token(token).now()).await.unwrap());
+    assert_eq!(previous().await, Some((token, LossReason::Cancelled, None)));
+}
+
+#[tokio::test]
 async fn fields_that_a_later_release_adds_are_kept() {
     let stored = Stored::new().await;
     let locks = stored.connect().await;

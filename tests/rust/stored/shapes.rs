@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select};
 use mongo_locked::{Error, Locks, Revoke};
 use mongo_locked_rig::{Topology, root};
 use mongodb::Collection;
@@ -24,6 +24,7 @@ async fn what_is_written_has_the_shape_of_the_samples() {
     let mut written = Shapes::default();
 
     revoke(&stored, &locks, &mut written).await;
+    cancel(&stored, &locks, &mut written).await;
     travel(&stored, &locks, &mut written).await;
     run_jobs(&stored, &locks, &mut written).await;
     crowd(&stored, &locks, &mut written).await;
@@ -48,6 +49,19 @@ async fn revoke(stored: &Stored, locks: &Locks, written: &mut Shapes) {
         assert!(locks.revoke("revoked", revoke).await.unwrap());
         written.add_all(&stored.documents).await;
     }
+}
+
+async fn cancel(stored: &Stored, locks: &Locks, written: &mut Shapes) {
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let body = locks.lock("cancelled").run(|_| {
+        started.send(()).unwrap();
+        std::future::pending::<Result<(), Error>>()
+    });
+    drop(select(Box::pin(body), has_started).await);
+    assert!(locks.lock("cancelled").try_acquire().await.unwrap().is_none());
+    written.add_all(&stored.documents).await;
+    let _next = locks.lock("cancelled").acquire().await.unwrap();
+    written.add_all(&stored.documents).await;
 }
 
 async fn travel(stored: &Stored, locks: &Locks, written: &mut Shapes) {

@@ -14,9 +14,6 @@ use crate::rules::timeline;
 /// A write that was sent this shortly before a wait ran out still counts as that caller's last try.
 const LAST_TRY_LEAD: Duration = Duration::from_millis(100);
 
-/// How long a last try gets when the server is already known to be in trouble.
-const LAST_TRY_IN_TROUBLE: Duration = Duration::from_secs(2);
-
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub terms: Terms,
@@ -39,10 +36,9 @@ enum Patience {
 impl Caller {
     pub fn new(terms: Terms, context: &Context) -> Self {
         let (arrived, give_up_at) = (context.now, context.give_up_at());
-        let patience = if terms.wait.is_zero() {
-            Patience::Tries { since: arrived, give_up_at }
-        } else {
-            Patience::Waits { until: arrived + terms.wait, give_up_at: Some(give_up_at) }
+        let patience = match terms.wait_left() {
+            None => Patience::Tries { since: arrived, give_up_at },
+            Some(left) => Patience::Waits { until: arrived + left, give_up_at: Some(give_up_at) },
         };
         Self { terms, arrived, has_turn: false, patience }
     }
@@ -83,11 +79,10 @@ impl Caller {
         if let Patience::Waits { until, give_up_at } = self.patience
             && now >= until
         {
-            let timeout = step.context.config.timeout;
-            let allowed = if health.trouble.is_some() { LAST_TRY_IN_TROUBLE.min(timeout) } else { timeout };
+            let overdue_at = step.context.give_up_after(Some(Duration::ZERO));
             self.patience = Patience::Tries {
                 since: until.earlier_by(LAST_TRY_LEAD).max(self.arrived),
-                give_up_at: give_up_at.into_iter().fold(now + allowed, Moment::min),
+                give_up_at: give_up_at.into_iter().fold(overdue_at, Moment::min),
             };
         }
         if self.next_timer().is_some_and(|at| now >= at) {

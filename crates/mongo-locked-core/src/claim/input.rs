@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::State;
+use super::leave::Leaving;
 use crate::request::{Seq, Written};
 use crate::rules::record::LockRecord;
 use crate::rules::time::{ClockSample, Moment};
@@ -47,17 +48,19 @@ pub(crate) struct Outlook<'a> {
 }
 
 impl<'a> Outlook<'a> {
+    /// A record that is not recent may lack a revocation, so no release counts as being in good order by it.
     pub fn new<'s>(
         record: &'a LockRecord,
         states: impl Iterator<Item = &'s State>,
         clock: ClockSample,
         swept_after: Option<Moment>,
+        is_recent: bool,
     ) -> Self {
         let (mut after_releases, mut after_leaves) = (Cow::Borrowed(record), Cow::Borrowed(record));
         for state in states {
-            let State::Leaving(leaving) = state else { continue };
+            let State::Leaving(leaving @ Leaving { margin: None, .. }) = state else { continue };
             after_leaves.to_mut().leases.retain(|lease| lease.id != leaving.leave.id);
-            if leaving.has_nothing_to_tell() {
+            if is_recent && leaving.has_nothing_to_tell() {
                 let record = after_releases.to_mut();
                 record.leases.retain(|lease| lease.id != leaving.leave.id || lease.revoked.is_some());
                 record.previous.take_if(|previous| Some(previous.token) == leaving.leave.told_of);

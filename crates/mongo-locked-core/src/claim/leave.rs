@@ -9,14 +9,16 @@ use super::{Image, Part, State, Step};
 use crate::call::{Answer, CallId, Event, Release, Report};
 use crate::error::{Error, LossReason, Result};
 use crate::request::{Seq, Written};
-use crate::rules::change::{Change, Leave};
+use crate::rules::change::{Cancel, Change, Leave};
 use crate::rules::record::LeaseId;
 use crate::rules::time::Moment;
-use crate::rules::timeline::JOIN_WINDOW;
+use crate::rules::timeline::{JOIN_WINDOW, margin};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Leaving {
     pub(super) leave: Leave,
+    /// Set if the lease is cancelled in place of the leave, and stays for this long.
+    pub(super) margin: Option<Duration>,
     /// The copies of its join that may still land, and so must be barred.
     pub(super) joins: Copies,
     /// Until when closing waits for it.
@@ -61,6 +63,7 @@ impl Leaving {
         let forget_at = awaited_until + ttl + JOIN_WINDOW;
         Self {
             leave,
+            margin: None,
             joins,
             awaited_until,
             leaves: Copies::default(),
@@ -93,7 +96,9 @@ impl Leaving {
         };
         let cause =
             Cause::Release { token: lease.token, held: step.now() - tenure.granted_at, loss: release.loss };
-        State::Leaving(Self::new(leave, lease.joins, cause, tenure.ttl, step))
+        // After a success the job is done, and only a leave can mark that.
+        let margin = (release.is_interrupted && release.remember.is_none()).then(|| margin(tenure.ttl));
+        State::Leaving(Self { margin, ..Self::new(leave, lease.joins, cause, tenure.ttl, step) })
     }
 
     /// For the call of this claim, which waits until `give_up_at`.
@@ -124,7 +129,9 @@ impl Leaving {
 
     /// Whether it held to the end and leaves no mark, so that its successor has nothing to learn of it.
     pub(super) fn has_nothing_to_tell(&self) -> bool {
-        matches!(self.cause, Cause::Release { loss: None, .. }) && self.leave.remember.is_none()
+        matches!(self.cause, Cause::Release { loss: None, .. })
+            && self.leave.remember.is_none()
+            && self.margin.is_none()
     }
 
     pub(super) fn part(&self) -> Part {
@@ -138,9 +145,11 @@ impl Leaving {
 
     pub(super) fn add_to(&mut self, change: &mut Change) {
         let is_thought_held = matches!(self.cause, Cause::Release { loss: None, .. } | Cause::Fixed(_));
-        change
-            .leaves
-            .push(Leave { expects_lease: is_thought_held && self.leaves.is_empty(), ..self.leave.clone() });
+        let expects_lease = is_thought_held && self.leaves.is_empty();
+        match self.margin {
+            Some(margin) => change.cancels.push(Cancel { id: self.leave.id.clone(), margin }),
+            None => change.leaves.push(Leave { expects_lease, ..self.leave.clone() }),
+        }
         self.leaves.add(change.seq);
         if self.needs_bar() {
             change.bars.push(self.leave.id.clone());
@@ -206,6 +215,9 @@ impl Leaving {
     /// Why the lease had been lost before this leave, if it had.
     fn loss_shown_by(&self, image: Image, token: i64) -> Option<LossReason> {
         let id = &self.leave.id;
+        if let Some(revoked) = image.record.lease(id).and_then(|lease| lease.revoked.as_ref()) {
+            return (!revoked.is_cancellation).then_some(LossReason::Revoked);
+        }
         let has_vanished = match image.written {
             Written::Exact(record) if record.left.contains(id) => false,
             // Another copy of this leave may have taken it out. But a bar that is not ours shows another client's hand.
@@ -213,7 +225,8 @@ impl Leaving {
             Written::Exact(_) | Written::Missing => true,
             Written::ReadBack(_) | Written::Vacated => false,
         };
-        image.record.fate_of(token).or(has_vanished.then_some(LossReason::Removed))
+        let loss = image.record.fate_of(token).or(has_vanished.then_some(LossReason::Removed));
+        loss.filter(|reason| *reason != LossReason::Cancelled)
     }
 
     fn needs_bar(&self) -> bool {

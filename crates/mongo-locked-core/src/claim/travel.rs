@@ -56,7 +56,7 @@ pub(super) struct Origin {
 impl State {
     pub fn resume(passport: Passport, terms: Terms, context: &mut Context) -> Self {
         Self::Resuming(Box::new(Resuming {
-            give_up_at: context.give_up_at(),
+            give_up_at: context.give_up_after(terms.wait_left()),
             caller: Caller::new(terms, context),
             origin: Origin { passport, ends_at: context.now },
             from: None,

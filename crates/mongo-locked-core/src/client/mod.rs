@@ -5,6 +5,7 @@ mod query;
 mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
 
 use self::listener::Listener;
 use self::query::Queries;
@@ -102,7 +103,7 @@ impl Client {
     }
 
     /// How long the calls that follow try to reach the server.
-    pub fn set_timeout(&mut self, timeout: std::time::Duration) {
+    pub fn set_timeout(&mut self, timeout: Duration) {
         self.context.config.timeout = timeout;
     }
 
@@ -162,11 +163,12 @@ impl Client {
     }
 
     /// A client that is closing still serves attachments, since the bodies that it waits for have their ends to record.
-    pub fn query(&mut self, call: CallId, query: Query) {
+    /// A query that is a step of a call with a `wait` says how much of that is left.
+    pub fn query(&mut self, call: CallId, query: Query, wait_left: Option<Duration>) {
         if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
             return self.refuse(call, Error::closed());
         }
-        self.queries.start(call, query, &mut self.flow, &self.context);
+        self.queries.start(call, query, self.context.give_up_after(wait_left), &mut self.flow);
     }
 
     /// Refuses waiting callers and new calls, and ends every watch. It may be called again to go further.

@@ -26,11 +26,8 @@ struct Pending {
 }
 
 impl Queries {
-    pub fn start(&mut self, call: CallId, query: Query, flow: &mut Flow, context: &Context) {
-        self.pending.insert(
-            call,
-            Pending { query, give_up_at: context.give_up_at(), retry: Retry::default(), cause: None },
-        );
+    pub fn start(&mut self, call: CallId, query: Query, give_up_at: Moment, flow: &mut Flow) {
+        self.pending.insert(call, Pending { query, give_up_at, retry: Retry::default(), cause: None });
         self.enqueue(call, flow);
     }
 

@@ -66,7 +66,7 @@ impl Lock {
         self.show_read_to_watch(attempt, &record, context);
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
-            self.answer_callers(&record, clock, None, context);
+            self.answer_callers(&record, attempt.sent, clock, None, context);
             self.replace_view(attempt, record, clock, context);
             self.adjust_poll(context);
         }
@@ -81,7 +81,8 @@ impl Lock {
                 wake.split(' ').filter(|id| **id == *lease.id).count() >= lease.weight as usize
             };
             let (leases, clock) = (view.record.leases.iter().filter(is_named).cloned().collect(), view.clock);
-            self.answer_callers(&LockRecord { leases, ..LockRecord::default() }, clock, None, context);
+            let (granted, seen_after) = (LockRecord { leases, ..LockRecord::default() }, view.seen_by.sent);
+            self.answer_callers(&granted, seen_after, clock, None, context);
         }
         self.was_woken_in_flight = self.in_flight.is_some();
     }

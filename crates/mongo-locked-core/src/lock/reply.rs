@@ -1,7 +1,5 @@
 //! What the fate of a write means for a lock. Replies may come late and in any order.
 
-use std::time::Duration;
-
 use super::Lock;
 use super::plan::Guess;
 use crate::claim::{Attempt, Image, Outlook, State};
@@ -11,10 +9,6 @@ use crate::flow::Retry;
 use crate::request::{Failure, Outcome, Seq, Written};
 use crate::rules::record::LockRecord;
 use crate::rules::time::{ClockSample, Moment};
-
-/// How lately the server must have answered for a release to pass the lock on by itself. In an outage the next
-/// waiter would start on its short term and lose the lease, where it could have waited.
-const RECENT: Duration = Duration::from_millis(100);
 
 /// Since the last write that landed, others have failed or gone unanswered.
 #[derive(Debug, Clone)]
@@ -89,16 +83,17 @@ impl Lock {
     /// After a release, starts those of this client's waiters who are next, without waiting for the leave.
     pub(super) fn pass_on(&mut self, context: &mut Context) {
         let is_well = self.trouble.is_none() && self.has_waiter();
-        if let Some(view) = self.view.take_if(|view| is_well && context.now - view.seen_by.sent <= RECENT) {
-            self.answer_callers(&view.record, view.clock, None, context);
+        if let Some(view) = self.view.take_if(|view| is_well && context.is_recent(view.seen_by.sent)) {
+            self.answer_callers(&view.record, view.seen_by.sent, view.clock, None, context);
             self.view = Some(view);
         }
     }
 
-    /// Answers every caller that the record has an answer for.
+    /// Answers every caller that the record has an answer for. The record is from no earlier than `seen_after`.
     pub(super) fn answer_callers(
         &mut self,
         record: &LockRecord,
+        seen_after: Moment,
         clock: ClockSample,
         swept_after: Option<Moment>,
         context: &mut Context,
@@ -106,7 +101,7 @@ impl Lock {
         if !self.has_callers() {
             return;
         }
-        let outlook = Outlook::new(record, self.states(), clock, swept_after);
+        let outlook = Outlook::new(record, self.states(), clock, swept_after, context.is_recent(seen_after));
         // Looking through the whole local queue pays only when a mark covers one of the first callers.
         let first = self.queue.waiting().next().map(|(_, caller)| caller);
         let any_covered = self
@@ -143,7 +138,7 @@ impl Lock {
             Written::Vacated | Written::Missing => return self.view = None,
         };
         let clock = ClockSample { server, sent: attempt.sent, received: context.now };
-        self.answer_callers(&record, clock, Some(attempt.sent), context);
+        self.answer_callers(&record, attempt.sent, clock, Some(attempt.sent), context);
         self.keep_view(attempt, record, clock, context);
     }
 

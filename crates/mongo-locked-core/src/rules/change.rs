@@ -21,6 +21,7 @@ pub struct Change {
     /// Stamped on the leases that join, renew or are swapped, so that an image shows whether this write reached them.
     pub seq: i64,
     pub revoke: Option<Revoke>,
+    pub cancels: Vec<Cancel>,
     pub leaves: Vec<Leave>,
     /// The ids whose joins or swaps must not land, since a copy of each may still be on its way.
     pub bars: Vec<LeaseId>,
@@ -105,6 +106,14 @@ pub struct Revoke {
     pub note: Option<Arc<str>>,
 }
 
+/// Ends the lease of a body that was dropped in mid-run. A write of that body may still be on its way, so the lease does
+/// not leave. It revokes itself, which stops late renewals, and expires after a margin.
+#[derive(Debug, Clone)]
+pub struct Cancel {
+    pub id: LeaseId,
+    pub margin: Duration,
+}
+
 impl Change {
     /// Whether this change makes a record where there is none.
     pub fn creates(&self) -> bool {
@@ -114,7 +123,7 @@ impl Change {
     /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
     pub fn only_asks_for_places(&self) -> bool {
         let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len();
-        let has_more = self.revoke.is_some() || others > 0;
+        let has_more = self.revoke.is_some() || !self.cancels.is_empty() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
     }
 
@@ -140,6 +149,9 @@ impl Change {
         lock.written_at = now;
         if let Some(revoke) = &self.revoke {
             revoke.apply(lock, now);
+        }
+        for cancel in &self.cancels {
+            cancel.apply(lock, now);
         }
         // Before the renewals, so that a late one finds nothing to revive.
         self.drop_leases(lock, now);
@@ -174,15 +186,19 @@ impl Change {
         }
         lock.left.clear();
         let leaves = |lease: &LeaseRecord| self.leaves.iter().any(|leave| leave.id == lease.id);
-        let started =
-            |lease: &LeaseRecord| self.leaves.iter().any(|leave| leave.started && leave.id == lease.id);
+        // A waiter starts on its grant before the record knows of that, so only its own leave can say that it has not.
+        let holders: Vec<i64> = lock.holders().iter().map(|lease| lease.token).collect();
+        let may_have_started = |lease: &LeaseRecord| {
+            let has_started = self.leaves.iter().any(|leave| leave.started && leave.id == lease.id);
+            lease.locked_at.is_some() || has_started || (!leaves(lease) && holders.contains(&lease.token))
+        };
         for lease in lock.leases.extract_if(.., |lease| lease.expires_at <= now || leaves(lease)) {
             if lease.expires_at > now && lease.revoked.is_none() {
                 if let Some((_, remember)) = self.success().filter(|(id, _)| **id == lease.id) {
                     lock.last = Some(mark(&lease, remember, now));
                 }
                 lock.left.push(lease.id);
-            } else if lease.locked_at.is_some() || started(&lease) {
+            } else if may_have_started(&lease) {
                 lock.previous = Some(obituary(lease));
             }
         }
@@ -204,11 +220,30 @@ impl Revoke {
             if is_granted {
                 lease.locked_at.get_or_insert(now);
             }
-            let first = || RevocationRecord { at: now, by: self.by.clone(), note: self.note.clone() };
+            let first = || RevocationRecord {
+                at: now,
+                by: self.by.clone(),
+                note: self.note.clone(),
+                is_cancellation: false,
+            };
             lease.revoked.get_or_insert_with(first);
             if self.now {
                 lease.expires_at = now;
             }
+        }
+    }
+}
+
+impl Cancel {
+    /// What an operator reads on the lease, and so does a client that takes it for any other revocation.
+    pub const NOTE: &str = "its body was cancelled";
+
+    fn apply(&self, lock: &mut LockRecord, now: ServerTime) {
+        for lease in lock.leases.iter_mut().filter(|lease| lease.id == self.id && lease.expires_at > now) {
+            let (by, note) = (lease.holder.clone(), Some(Self::NOTE.into()));
+            lease.revoked.get_or_insert(RevocationRecord { at: now, by, note, is_cancellation: true });
+            lease.locked_at.get_or_insert(now);
+            lease.expires_at = lease.expires_at.min(now + self.margin);
         }
     }
 }
@@ -308,6 +343,7 @@ fn mark(lease: &LeaseRecord, remember: Memory, now: ServerTime) -> MarkRecord {
 
 fn obituary(lease: LeaseRecord) -> PreviousRecord {
     let (reason, at, by, note) = match lease.revoked {
+        Some(revoked) if revoked.is_cancellation => (LossReason::Cancelled, revoked.at, None, None),
         Some(revoked) => (LossReason::Revoked, revoked.at, Some(revoked.by), revoked.note),
         None => (LossReason::Expired, lease.expires_at, None, None),
     };

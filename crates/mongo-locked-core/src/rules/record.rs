@@ -81,9 +81,11 @@ pub struct RevocationRecord {
     pub at: ServerTime,
     pub by: Arc<str>,
     pub note: Option<Arc<str>>,
+    /// The holder has [cancelled](super::change::Cancel) its own lease.
+    pub is_cancellation: bool,
 }
 
-/// The last holder that died or was revoked instead of releasing.
+/// The last holder that died, or was revoked or cancelled, instead of releasing.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PreviousRecord {
     pub holder: Arc<str>,

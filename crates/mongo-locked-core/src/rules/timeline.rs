@@ -20,6 +20,10 @@ const MAX_MARGIN: Duration = Duration::from_secs(5);
 /// A lease that the queue hands over puts off its first renewal this long, so that a brief hold needs none.
 pub const FIRST_RENEWAL_DELAY: Duration = Duration::from_millis(20);
 
+/// How lately a client must have seen a record for a release to pass the lock on to its next waiter without a write. In an
+/// outage that waiter would start on its short term and lose the lease, where it could have waited.
+pub const PASS_ON_WINDOW: Duration = Duration::from_millis(100);
+
 /// A join that is confirmed later than this after its first send is undone instead. Its token may come
 /// from a time stamp that old, and only one younger than `LINGER` is sure to top a purged document's.
 pub const JOIN_WINDOW: Duration = Duration::from_secs(30);
@@ -36,6 +40,11 @@ pub fn holding_term(ttl: Duration, hold_left: Duration) -> Duration {
 
 pub fn waiting_term(holding_term: Duration) -> Duration {
     holding_term.min(WAITING_TERM)
+}
+
+/// How long the server has to answer a caller whose `wait` has run out. It leaves time to end the call within a second.
+pub fn overtime(round_trip: Duration) -> Duration {
+    round_trip.saturating_mul(4).max(Duration::from_millis(900))
 }
 
 /// A term that the server has confirmed.

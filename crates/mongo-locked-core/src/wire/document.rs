@@ -168,20 +168,30 @@ fn parse_revocation(fields: Fields) -> Parsed<RevocationRecord> {
         at: fields.required("at", as_time)?,
         by: fields.required("by", as_text)?,
         note: fields.optional("note", as_text)?,
+        is_cancellation: is_cancellation(fields),
     })
+}
+
+/// A cancellation is stored as a revocation with this flag, since the format has only two reasons.
+fn is_cancellation(fields: Fields) -> bool {
+    fields.0.get_bool("cancelled").unwrap_or(false)
 }
 
 fn parse_previous(fields: Fields) -> Parsed<PreviousRecord> {
     let reasons = [LossReason::Expired, LossReason::Revoked];
     let as_reason = |value: &Bson| reasons.into_iter().find(|reason| value.as_str() == Some(reason.code()));
-    Ok(PreviousRecord {
+    let previous = PreviousRecord {
         holder: fields.required("holder", as_text)?,
         token: fields.required("token", as_integer)?,
         at: fields.required("at", as_time)?,
         reason: fields.required("reason", as_reason)?,
         by: fields.optional("by", as_text)?,
         note: fields.optional("note", as_text)?,
-    })
+    };
+    if is_cancellation(fields) {
+        return Ok(PreviousRecord { reason: LossReason::Cancelled, by: None, note: None, ..previous });
+    }
+    Ok(previous)
 }
 
 fn parse_mark(fields: Fields) -> Parsed<MarkRecord> {

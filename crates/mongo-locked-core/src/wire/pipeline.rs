@@ -6,7 +6,7 @@ use super::document::{FORMAT, date};
 use super::strings;
 use crate::bson::{Bson, Document, bson, doc};
 use crate::request::Write;
-use crate::rules::change::{Change, Join, Keeper, Renew, Revoke, Swap};
+use crate::rules::change::{Cancel, Change, Join, Keeper, Renew, Revoke, Swap};
 use crate::rules::mark::Memory;
 use crate::rules::record::{
     BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
@@ -25,6 +25,7 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     } };
     let mut stages = vec![start];
     stages.extend(change.revoke.as_ref().map(revoke));
+    stages.extend(change.cancels.iter().map(cancel));
     stages.push(drop_leases(change));
     stages.extend(change.swaps.iter().map(|each| swap(each, change.seq)));
     stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
@@ -91,6 +92,17 @@ fn revoke(revoke: &Revoke) -> Document {
     } }
 }
 
+fn cancel(cancel: &Cancel) -> Document {
+    let is_meant = bson!({ "$and": [{ "$eq": ["$$this.id", literal(&*cancel.id)] }, { "$gt": ["$$this.expiresAt", NOW] }] });
+    let revoked = doc! { "at": NOW, "by": "$$this.holder", "note": Cancel::NOTE, "cancelled": literal(true) };
+    let fields = doc! {
+        "lockedAt": { "$ifNull": ["$$this.lockedAt", NOW] },
+        "revoked": { "$ifNull": ["$$this.revoked", revoked] },
+        "expiresAt": { "$min": ["$$this.expiresAt", { "$add": [NOW, millis(cancel.margin)] }] },
+    };
+    doc! { "$set": { "leases": update_leases(is_meant, fields) } }
+}
+
 fn drop_leases(change: &Change) -> Document {
     let leaves =
         bson!({ "$in": ["$$this.id", literal(strings(change.leaves.iter().map(|leave| &leave.id)))] });
@@ -99,19 +111,19 @@ fn drop_leases(change: &Change) -> Document {
     let stays = bson!({ "$and": [live, { "$not": &leaves }] });
 
     let starters = strings(change.leaves.iter().filter(|leave| leave.started).map(|leave| &leave.id));
-    let started = if starters.is_empty() {
-        "$$this.lockedAt".into()
-    } else {
-        bson!({ "$or": ["$$this.lockedAt", { "$in": ["$$this.id", literal(starters)] }] })
-    };
-    let fell = bson!({ "$and": [started, { "$not": &stays }, { "$not": &good }] });
+    let waiting = bson!({ "$slice": ["$leases.token", granted_count(), i32::MAX] });
+    let may_have_started = bson!({ "$or": [
+        "$$this.lockedAt",
+        { "$cond": [&leaves, { "$in": ["$$this.id", literal(starters)] }, { "$not": { "$in": ["$$this.token", waiting] } }] },
+    ] });
+    let fell = bson!({ "$and": [{ "$not": &stays }, { "$not": &good }, may_have_started] });
     let told_of: Vec<i64> = change.leaves.iter().filter_map(|leave| leave.told_of).collect();
     let untold = bson!({ "$cond": [{ "$in": ["$previous.token", told_of] }, "$$REMOVE", "$previous"] });
     let obituary = doc! {
         "holder": "$$lease.holder", "token": "$$lease.token",
         "at": { "$ifNull": ["$$lease.revoked.at", "$$lease.expiresAt"] },
         "reason": { "$cond": ["$$lease.revoked", "revoked", "expired"] },
-        "by": "$$lease.revoked.by", "note": "$$lease.revoked.note",
+        "by": "$$lease.revoked.by", "note": "$$lease.revoked.note", "cancelled": "$$lease.revoked.cancelled",
     };
     let mut fields = doc! {
         "leases": filter("$leases", stays),
@@ -284,11 +296,15 @@ fn purge_time(last_report: Bson, now: &str) -> Bson {
 }
 
 fn granted_slots() -> Bson {
+    bson!({ "$slice": ["$leases", granted_count()] })
+}
+
+fn granted_count() -> Bson {
     let differs = map("$leases", bson!({ "$ne": ["$$this.limit", "$$limit"] }));
     let alike = bson!({ "$indexOfArray": [{ "$concatArrays": [differs, [true]] }, true] });
     bson!({ "$let": {
         "vars": { "limit": { "$first": "$leases.limit" } },
-        "in": { "$slice": ["$leases", { "$min": ["$$limit", alike] }] },
+        "in": { "$min": ["$$limit", alike] },
     } })
 }
 

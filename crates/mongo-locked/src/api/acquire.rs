@@ -21,7 +21,9 @@ impl LockRequest {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the body and then starts the release, or leaves the queue.
+    /// Dropping the future leaves the queue, or drops the body. A write of that body may still be on its way, so the
+    /// lock stays taken for one safety margin, and the next holder's [`previous`](Lease::previous) says `Cancelled`.
+    /// Spawn a call that has to finish whatever its caller does.
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

@@ -6,11 +6,10 @@ pub mod probes;
 
 use std::mem;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::Stream;
 use futures_util::future::{Either, select};
+use futures_util::{Stream, TryFutureExt};
 
 pub use self::probes::Returns;
 use self::probes::{CarriesLockError, Failure, Luggage};
@@ -19,7 +18,7 @@ use super::lease::Lease;
 use super::locks::Locks;
 use super::request::LockRequest;
 use super::turn::Turn;
-use crate::engine::telemetry::{raise_error, raise_warning};
+use crate::engine::telemetry::{raise_error, report_skip};
 use crate::recipes::once::Begun;
 use crate::sync::block_on;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
@@ -29,9 +28,11 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 #[expect(missing_docs, clippy::struct_excessive_bools, reason = "the fields are the attribute's keys")]
 pub struct Call {
     pub names: Vec<String>,
+    /// What is wrong with a name, where the compiler cannot see it.
+    pub mistake: Option<Error>,
     pub locks: Option<Locks>,
     pub ttl: Option<Duration>,
-    pub wait: Duration,
+    pub wait: Option<Duration>,
     pub max_hold: Option<Duration>,
     pub job: JobOptions,
     pub limit: Option<u32>,
@@ -87,7 +88,7 @@ impl Call {
             match ending.map(luggage.pack) {
                 Ok(Ok(packed)) => (Ok(packed), release),
                 Ok(Err(value)) => return block_on(release).map(|()| value),
-                Err(lost) => (Err(lost), release),
+                Err(lost) => (Err(lost.after_body()), release),
             }
         };
         release.await?;
@@ -109,12 +110,16 @@ impl Call {
     }
 
     async fn begin(self) -> Result<Turn> {
+        if let Some(mistake) = self.mistake {
+            return Err(mistake);
+        }
         let first = || self.names.first().map_or("", String::as_str);
         let locks = match self.locks {
             Some(locks) => locks,
             None => Box::pin(client::implied()).await.map_err(|error| error.about(first()))?,
         };
-        let mut request = locks.lock_all(self.names).wait(self.wait);
+        let mut request = locks.lock_all(self.names).wait(self.wait.unwrap_or_default());
+        request.options.always_awaits_turn = self.wait.is_none();
         request = self.ttl.into_iter().fold(request, LockRequest::ttl);
         request = self.max_hold.into_iter().fold(request, LockRequest::max_hold);
         request = self.limit.into_iter().fold(request, LockRequest::limit);
@@ -157,35 +162,39 @@ impl Leases for Vec<Lease> {
     }
 }
 
-/// A function that returns nothing is skipped while the lock is busy, and any other error is logged.
+/// A function that returns nothing is skipped while another holder does its work, or has done it.
 #[diagnostic::do_not_recommend]
 impl CarriesLockError for () {
+    #[expect(clippy::panic, reason = "to return would tell the caller that the work is being done")]
     fn carry(error: Error) {
         let outcome = match error.kind() {
-            ErrorKind::Busy => return,
-            ErrorKind::Lost => "a locked function may have overlapped another holder",
-            ErrorKind::Closed => "a locked function was skipped or cancelled",
-            _ => "a locked function was skipped",
+            ErrorKind::Busy => return report_skip(&error),
+            _ if !error.follows_body() => {
+                panic!(
+                    "a locked function could not run: {error}. To handle that, return a Result or give or_else"
+                )
+            }
+            ErrorKind::Closed => "was cancelled",
+            _ => "may have overlapped another holder",
         };
-        raise_error(error.lock(), &format!("{outcome}: {error}"));
+        raise_error(error.lock(), &format!("a locked function {outcome}: {error}"));
     }
 }
 
-/// Warns once if a name that is a constant looks like a template. The macro cannot see a constant's text.
-pub fn constant_name(name: String, parameters: &[&str], is_checked: &AtomicBool) -> String {
-    if !is_checked.swap(true, Ordering::Relaxed) {
-        let mut placeholders = name.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
-        let names_a_parameter = |inside: &str| {
-            inside.split(['.', ':']).next().is_some_and(|root| parameters.contains(&root.trim()))
-        };
-        if let Some((placeholder, _)) = placeholders.find(|(inside, _)| names_a_parameter(inside)) {
-            raise_warning(&format!(
-                "the name {name:?} comes from a constant, so {{{placeholder}}} is not filled in and every call \
-                 takes the same lock; write the name as a literal in #[mongo_locked(...)]"
-            ));
-        }
-    }
-    name
+/// Refuses a name from a constant that looks like a template. The macro cannot see a constant's text.
+#[must_use]
+pub fn unfilled_template(constants: &[String], parameters: &[&str]) -> Option<Error> {
+    let names_a_parameter =
+        |inside: &&str| inside.split(['.', ':']).next().is_some_and(|root| parameters.contains(&root.trim()));
+    constants.iter().find_map(|name| {
+        let mut placeholders = name.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let placeholder = placeholders.find(names_a_parameter)?;
+        let message = format!(
+            "the name comes from a constant, so {{{placeholder}}} is not filled in and every call would take the \
+             same lock; write the name as a literal in #[mongo_locked(...)]"
+        );
+        Some(Error::invalid(message).about(name))
+    })
 }
 
 /// A body that was cancelled has no `value`.
@@ -195,7 +204,7 @@ fn finish<T>(
     failure: &Failure<T>,
 ) -> impl Future<Output = Result<()>> + use<T> {
     let error = value.filter(|_| turn.is_recorded()).and_then(failure.message);
-    turn.failing(error).finish(value.is_some_and(failure.is_absent))
+    turn.failing(error).finish(value.is_some_and(failure.is_absent)).map_err(Error::after_body)
 }
 
 /// A panic is often the end of the process, which would cut off a release that had only been started.

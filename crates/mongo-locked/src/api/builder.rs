@@ -9,7 +9,7 @@ use super::request::Defaults;
 use super::target::{Source, Target};
 use crate::engine::telemetry::{Observer, Pending};
 use crate::engine::{Engine, HOST};
-use crate::random::random_id;
+use crate::random::{random_bits, random_id};
 use crate::runtime::clock::Clock;
 use crate::runtime::{self, Runtime};
 use crate::sync::block_on;
@@ -197,7 +197,9 @@ impl Builder {
             timeout: self.timeout,
             round_trip: Duration::ZERO,
             is_sharded: false,
-            seed: uuid::Uuid::new_v4().as_u64_pair().1,
+            seed: random_bits(),
+            random: random_bits,
+            pass_on_window: Duration::ZERO,
         };
         let (mut test_store, mut warning) = (None, None);
         let (transport, database, hosts): (Arc<dyn Transport>, _, _) = match self.target().await? {
@@ -213,6 +215,7 @@ impl Builder {
                 let (mongo, of_index) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
                 warning = doubt.or(of_index);
                 config.round_trip = mongo.round_trip;
+                config.pass_on_window = mongo_locked_core::rules::timeline::PASS_ON_WINDOW;
                 config.is_sharded = mongo.locks.topology() == Topology::Sharded;
                 (Arc::new(mongo), settings.database, hosts)
             }

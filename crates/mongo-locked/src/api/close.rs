@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::locks::Locks;
 use crate::engine::closing::Plan;
-use crate::engine::phase::Phase;
 use crate::sync::block_on;
 
 /// How to [close](Locks::close_with) a client.
@@ -14,7 +13,7 @@ pub struct Close(Plan);
 
 impl Default for Close {
     fn default() -> Self {
-        Self(Plan { grace: Duration::ZERO, timeout: Duration::MAX, releases: false, then: Phase::Cancelling })
+        Self(Plan { grace: Duration::ZERO, timeout: Duration::MAX, releases: false })
     }
 }
 
@@ -40,15 +39,10 @@ impl Close {
     pub fn release(self) -> Self {
         Self(Plan { releases: true, ..self.0 })
     }
-
-    pub(super) fn without_cancelling(self) -> Self {
-        Self(Plan { then: Phase::Closed, ..self.0 })
-    }
 }
 
 impl Locks {
-    /// As [`close`](Self::close), after a grace and within a timeout. When the grace is over, this also cancels the
-    /// functions that have `on_lost = cancel`, which then fail with [`Closed`](crate::ErrorKind::Closed) and release.
+    /// As [`close`](Self::close), after a grace and within a timeout.
     ///
     /// ```
     /// # use std::time::Duration;

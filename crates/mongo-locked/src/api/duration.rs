@@ -5,7 +5,7 @@ use std::time::Duration;
 use mongo_locked_core::error::{Error, Result};
 
 /// Reads a duration as every part of mongo-locked does: `500ms`, `1.5s`, `5 min`, `1h30m`, `2 days`, in
-/// any letter case. So `1M` is a minute, and `tracing` gets a warning that it is not a month.
+/// any letter case. Only `1M` is refused, since it could be a minute or a month.
 ///
 /// ```
 /// assert_eq!(mongo_locked::parse_duration("1h30m")?.as_secs(), 5400);
@@ -16,11 +16,7 @@ use mongo_locked_core::error::{Error, Result};
 ///
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for anything else, such as a number with no unit.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let duration = mongo_locked_duration::parse(text).map_err(Error::invalid)?;
-    if let Some(doubt) = mongo_locked_duration::doubt(text) {
-        tracing::warn!(target: "mongo_locked", "{doubt}");
-    }
-    Ok(duration)
+    mongo_locked_duration::parse(text).map_err(Error::invalid)
 }
 
 #[cfg(test)]
@@ -33,7 +29,7 @@ mod tests {
             ("500ms", 500),
             ("1.5s", 1500),
             (" 5 min ", 300_000),
-            ("5M", 300_000),
+            ("5M 0S", 300_000),
             ("1H30m", 5_400_000),
             ("1h 30m", 5_400_000),
             ("2 Days", 172_800_000),
@@ -45,7 +41,9 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_have_to_guess() {
-        for text in ["", "60", "-1s", "1,5s", "1 30s", "soon", "1:30", "18446744073709551615s 1000ms"] {
+        for text in
+            ["", "60", "1M", "1y 6M", "-1s", "1,5s", "1 30s", "soon", "1:30", "18446744073709551615s 1000ms"]
+        {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

@@ -72,7 +72,7 @@ pub struct LeaseInfo {
     pub detached: bool,
     /// Whether it is a [fixed lease](crate::Locks::acquire_lock), which does not renew.
     pub fixed: bool,
-    /// Set if it has been revoked and has not yet let go.
+    /// Set if it has been revoked and has not yet let go. The lease of a body that was cancelled revokes itself.
     pub revoked: Option<Revocation>,
 }
 
@@ -89,7 +89,7 @@ pub struct Revocation {
     pub note: Option<String>,
 }
 
-/// A holder that died or was revoked instead of releasing.
+/// A holder that died, or was revoked or cancelled, instead of releasing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Previous {
@@ -97,10 +97,10 @@ pub struct Previous {
     pub holder: String,
     /// Its token.
     pub token: i64,
-    /// When it expired or was revoked.
+    /// When it expired, or was revoked or cancelled.
     #[serde(serialize_with = "rfc3339")]
     pub at: SystemTime,
-    /// [`Expired`](LossReason::Expired) or [`Revoked`](LossReason::Revoked).
+    /// [`Expired`](LossReason::Expired), [`Revoked`](LossReason::Revoked) or [`Cancelled`](LossReason::Cancelled).
     pub reason: LossReason,
     /// The label of the client that revoked it.
     pub by: Option<String>,

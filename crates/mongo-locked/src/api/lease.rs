@@ -52,7 +52,7 @@ impl Lease {
         self.hold().ending().is_none()
     }
 
-    /// The last holder, if it died or was revoked instead of releasing, and so may have left work half done.
+    /// The last holder, if it died, or was revoked or cancelled, instead of releasing, and so may have left work half done.
     #[must_use]
     pub fn previous(&self) -> Option<Previous> {
         self.hold().previous.as_deref().map(Previous::new)

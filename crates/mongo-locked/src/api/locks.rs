@@ -160,15 +160,15 @@ impl Locks {
     /// Waiters and new calls get [`Closed`](crate::ErrorKind::Closed). Running bodies are told through
     /// [`Lease::lost`](crate::Lease::lost) but keep their locks, and the future ends once they have ended and
     /// released; a body that awaits it therefore waits for itself. Bare leases are lost and stop renewing.
-    /// Fixed and detached leases stay.
+    /// Fixed and detached leases stay. Functions that have `on_lost = cancel` are cancelled, and fail with `Closed`.
     ///
-    /// This cancels no body and has no time limit. For those, use [`close_with`](Self::close_with).
+    /// This gives no grace and has no time limit. For those, use [`close_with`](Self::close_with).
     ///
     /// # Cancel safety
     ///
     /// Closing goes on if the future is dropped.
     pub fn close(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.close_with(Close::new().without_cancelling())
+        self.close_with(Close::new())
     }
 
     /// The blocking form of [`close`](Self::close).

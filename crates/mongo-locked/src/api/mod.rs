@@ -20,6 +20,7 @@ pub(crate) mod operate;
 pub(crate) mod reentry;
 pub(crate) mod request;
 pub(crate) mod scope;
+mod seat;
 mod share;
 mod target;
 pub(crate) mod travel;

@@ -124,6 +124,7 @@ impl Locks {
                 .engine
                 .warn(format!("if the token was that of a tick's success, that tick is still done: {error}"));
         }
+        self.0.engine.outwait_passing_on().await;
         Ok(was_there)
     }
 

@@ -11,6 +11,7 @@ use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::limits::{self, DEFAULT_TTL};
 use mongo_locked_core::rules::mark::{Memory, Yield};
 use mongo_locked_core::rules::record::SHARED;
+use mongo_locked_core::rules::time::Moment;
 
 /// A request for a lock, made by [`Locks::lock`], or for several, made by [`Locks::lock_all`].
 ///
@@ -46,7 +47,11 @@ pub(crate) struct Options {
     job: Option<Box<JobOptions>>,
     /// The marks that the caller yields to and the one that its success leaves, once its recipe has worked them out.
     pub marks: Option<(Yield, Memory)>,
+    /// When the call began, once it has taken a step. Its `wait` is for all its steps together.
+    called_at: Option<Moment>,
     pub reentry: Reentry,
+    /// A re-entrant call waits for its turn at the lease, although it tries only once for the lock itself.
+    pub always_awaits_turn: bool,
     /// Innermost last.
     pub enclosing: Vec<Arc<Lease>>,
 }
@@ -150,8 +155,9 @@ impl<Names> LockRequest<Names> {
     /// [`Reentered`](crate::ErrorKind::Reentered).
     ///
     /// The lock is kept until the last body that shares it ends, and the outer call does not wait for that.
-    /// Bodies that share a lease do not exclude each other. A lease from [`acquire`](LockRequest::acquire) has
-    /// no body, so it keeps nothing: it is lost when the bodies end.
+    /// The calls that one body makes take turns, each within its [`wait`](Self::wait), unless the lease is
+    /// [`shared`](Self::shared). A lease from [`acquire`](LockRequest::acquire) has its turn until it is released.
+    /// It has no body, so it keeps nothing: it is lost when the bodies end.
     pub fn reentrant(mut self) -> Self {
         self.options.reentry = Reentry::Share;
         self
@@ -234,6 +240,7 @@ impl Options {
         Ok(Terms {
             ttl,
             wait: self.wait.unwrap_or(if waits { defaults.wait } else { Duration::ZERO }),
+            waited: self.called_at.map_or(Duration::ZERO, |at| locks.0.engine.now() - at),
             max_hold,
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
@@ -243,6 +250,11 @@ impl Options {
             kind: if ending.has_body() { LeaseKind::Body } else { LeaseKind::Bare },
             origin: None,
         })
+    }
+
+    /// Starts the `wait` of a call that takes several steps.
+    pub fn start_waiting(&mut self, locks: &Locks) {
+        self.called_at.get_or_insert_with(|| locks.0.engine.now());
     }
 
     /// For a call that tries once unless it is given a `wait`.

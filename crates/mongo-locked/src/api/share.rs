@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::locks::Locks;
+use super::seat::Seat;
 use crate::engine::closing::UnderWay;
 use crate::engine::guard::ClaimGuard;
 use crate::engine::hold::Hold;
@@ -38,6 +41,7 @@ pub(super) struct Share {
     pub role: Role,
     /// It belongs to the caller that was granted the lock.
     pub is_first: bool,
+    pub seat: Seat,
     has_ended: AtomicBool,
 }
 
@@ -58,7 +62,7 @@ impl Share {
         let keepers = Mutex::new(Keepers { count: 1, remember: None, under_way });
         let grant =
             Arc::new(Grant { locks, guard, hold, owner: OnceLock::new(), attempt: OnceLock::new(), keepers });
-        Self { grant, role, is_first: true, has_ended: false.into() }
+        Self { grant, role, is_first: true, seat: Seat::default(), has_ended: false.into() }
     }
 
     /// A share for an inner caller, unless the last keeper has just let go.
@@ -66,12 +70,30 @@ impl Share {
         let mut keepers = self.grant.keepers.locked();
         (keepers.count > 0).then(|| {
             keepers.count += usize::from(role != Role::Guest);
-            Self { grant: self.grant.clone(), role, is_first: false, has_ended: false.into() }
+            Self {
+                grant: self.grant.clone(),
+                role,
+                is_first: false,
+                seat: Seat::default(),
+                has_ended: false.into(),
+            }
         })
     }
 
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(Ordering::Relaxed)
+    }
+
+    /// Its body has been dropped in mid-run. A write of that body may be on its way, so nobody follows it for one margin.
+    pub fn interrupt(&self) {
+        if self.has_ended() {
+            return;
+        }
+        let (engine, hold) = (&self.grant.locks.0.engine, &self.grant.hold);
+        hold.interrupt();
+        if let Some(place) = self.seat.vacate() {
+            engine.spawn(engine.sleep(hold.margin).map(move |()| drop(place)));
+        }
     }
 
     /// Ends this share at the call. If no keeper is left, the future waits for the release, at most `patience`.
@@ -129,6 +151,7 @@ impl Share {
     fn leave<T>(&self, remember: Option<Memory>, release: impl FnOnce(Option<Memory>) -> T) -> Option<T> {
         let mut keepers = self.grant.keepers.locked();
         let had_ended = self.has_ended.swap(true, Ordering::Relaxed);
+        self.seat.vacate();
         if self.role == Role::Guest {
             return None;
         }

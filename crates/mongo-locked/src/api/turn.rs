@@ -1,6 +1,8 @@
 //! A body's turn under its locks: running it, and giving them all back.
 
 use std::fmt::Display;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +42,20 @@ struct Record {
     recorders: Vec<Recorder>,
     /// Why the body has failed.
     error: Option<String>,
+}
+
+/// Notices a body that is dropped at an `await`, which one that returns or panics is not.
+struct Running<'a> {
+    turn: &'a Turn,
+    is_suspended: bool,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if self.is_suspended {
+            self.turn.leases.iter().for_each(|lease| lease.share().interrupt());
+        }
+    }
 }
 
 impl Turn {
@@ -113,7 +129,15 @@ impl Turn {
     /// Runs `body` where taking one of these locks again is noticed. This does not release.
     pub async fn enclose<T>(&self, body: impl Future<Output = T>) -> T {
         self.start();
-        Scope::new(self.leases(), self.inherits).around(body).await
+        let mut body = pin!(Scope::new(self.leases(), self.inherits).around(body));
+        let mut running = Running { turn: self, is_suspended: false };
+        poll_fn(|context| {
+            running.is_suspended = false;
+            let poll = body.as_mut().poll(context);
+            running.is_suspended = poll.is_pending();
+            poll
+        })
+        .await
     }
 
     /// As [`enclose`](Self::enclose), for a closure.
@@ -138,7 +162,7 @@ impl Turn {
         tokio::select! {
             biased;
             lost = self.lost() => lost,
-            () = self.leases[0].engine().reaches(Phase::Cancelling) => Error::closed().about(self.leases[0].name()),
+            () = self.leases[0].engine().reaches(Phase::Closed) => Error::closed().about(self.leases[0].name()),
         }
     }
 

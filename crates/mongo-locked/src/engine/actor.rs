@@ -40,7 +40,7 @@ pub(super) enum Command {
     Abandon(CallId, Name),
     EndHoldAt(CallId, Name, Moment),
     Operate(CallId, Name, Operation, Reply),
-    Query(CallId, Query, Reply),
+    Query(CallId, Query, Option<Duration>, Reply),
     Watch(Name, Arc<Notify>),
     Unwatch(Name, Arc<Notify>),
     Evict(Name),
@@ -194,9 +194,9 @@ impl Actor {
                 self.callers.insert(call, (reply, None));
                 self.client.operate(call, &name, operation);
             }
-            Command::Query(call, query, reply) => {
+            Command::Query(call, query, wait_left, reply) => {
                 self.callers.insert(call, (reply, None));
-                self.client.query(call, query);
+                self.client.query(call, query, wait_left);
             }
             Command::Watch(name, bell) => {
                 if !self.watchers.contains_key(&name) {

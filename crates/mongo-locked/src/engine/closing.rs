@@ -29,8 +29,6 @@ pub(crate) struct Plan {
     pub grace: Duration,
     pub timeout: Duration,
     pub releases: bool,
-    /// The phase that follows the grace.
-    pub then: Phase,
 }
 
 impl Engine {
@@ -106,7 +104,7 @@ impl Engine {
     }
 
     fn end_grace(&self, plan: Plan) -> impl Future<Output = ()> + use<> {
-        self.enter(plan.then);
+        self.enter(Phase::Closed);
         self.shut_down(Shutdown::Orderly { releases: plan.releases })
     }
 

@@ -162,5 +162,11 @@ impl Drop for ClaimGuard {
 /// The holder must stop believing before the server lets anyone else in.
 fn let_go(hold: &Hold, remember: Option<Memory>) -> Release {
     let loss = Some(hold.end(LossReason::Released)).filter(|ending| *ending != LossReason::Released);
-    Release { loss, remember, is_unused: !hold.is_used(), ..Release::default() }
+    Release {
+        loss,
+        remember,
+        is_unused: !hold.is_used(),
+        is_interrupted: hold.is_interrupted(),
+        ..Release::default()
+    }
 }

@@ -20,6 +20,7 @@ pub(crate) struct Hold {
     pub limit: u32,
     pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
+    pub margin: Duration,
     clock: Clock,
     process: Process,
     state: Mutex<State>,
@@ -31,17 +32,30 @@ struct State {
     ending: Option<LossReason>,
     is_closing: bool,
     is_used: bool,
+    /// Until when a write of a body that was dropped in mid-run may be on its way.
+    interrupted_until: Moment,
 }
 
 impl Hold {
-    pub fn new(name: Name, Grant { token, limit, weight, previous, deadline }: Grant, clock: Clock) -> Self {
-        let state = Mutex::new(State { deadline, ending: None, is_closing: false, is_used: false });
+    pub fn new(
+        name: Name,
+        Grant { token, limit, weight, previous, deadline, margin }: Grant,
+        clock: Clock,
+    ) -> Self {
+        let state = Mutex::new(State {
+            deadline,
+            ending: None,
+            is_closing: false,
+            is_used: false,
+            interrupted_until: Moment::ORIGIN,
+        });
         Self {
             name,
             token,
             limit,
             weight,
             previous,
+            margin,
             clock,
             process: Process::current(),
             state,
@@ -118,6 +132,15 @@ impl Hold {
         self.state.locked().is_used = is_used;
     }
 
+    /// A body under this lease has been dropped in mid-run.
+    pub fn interrupt(&self) {
+        self.state.locked().interrupted_until = self.clock.now() + self.margin;
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.clock.now() < self.state.locked().interrupted_until
+    }
+
     /// Asks a running body to finish. The lease stays held.
     pub fn signal_closing(&self) {
         self.update(|state| state.is_closing = true);
@@ -161,7 +184,7 @@ mod tests {
         let deadline = Deadline { term: term(), hold_ends: None };
         let hold = Hold::new(
             "x".into(),
-            Grant { token: 1, limit: 1, weight: 1, previous: None, deadline },
+            Grant { token: 1, limit: 1, weight: 1, previous: None, deadline, margin: Duration::ZERO },
             Clock::Real,
         );
 

@@ -43,8 +43,7 @@ pub(crate) struct Engine(Arc<Shared>);
 struct Shared {
     commands: mpsc::UnboundedSender<Command>,
     calls_made: AtomicU64,
-    id: String,
-    timeout: Duration,
+    config: Config,
     runtime: Runtime,
     schedules: Arc<()>,
     server_clock: Mutex<Option<ClockSample>>,
@@ -62,13 +61,11 @@ impl Engine {
         observer: Option<Observer>,
     ) -> Self {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (id, timeout) = (config.id.clone(), config.timeout);
-        runtime.spawn(Actor::new(transport, config, runtime.clone(), observer).run(inbox));
+        runtime.spawn(Actor::new(transport, config.clone(), runtime.clone(), observer).run(inbox));
         Self(Arc::new(Shared {
             commands,
             calls_made: AtomicU64::new(0),
-            id,
-            timeout,
+            config,
             runtime,
             schedules: Arc::default(),
             server_clock: Mutex::default(),
@@ -93,11 +90,16 @@ impl Engine {
     }
 
     pub async fn query(&self, query: Query) -> Result<Answer> {
-        self.ask(|reply| Command::Query(self.new_call(), query, reply)).await?.into_answer()
+        self.query_within(query, None).await
     }
 
-    pub async fn inspect(&self, query: Query) -> Result<Snapshot> {
-        match self.query(query).await? {
+    async fn query_within(&self, query: Query, wait_left: Option<Duration>) -> Result<Answer> {
+        self.ask(|reply| Command::Query(self.new_call(), query, wait_left, reply)).await?.into_answer()
+    }
+
+    /// A read that is a step of a call with a `wait` says how much of that is left.
+    pub async fn inspect(&self, query: Query, wait_left: Option<Duration>) -> Result<Snapshot> {
+        match self.query_within(query, wait_left).await? {
             Answer::Inspected(snapshot) => Ok(*snapshot),
             other => Err(mismatch(&other)),
         }
@@ -164,12 +166,18 @@ impl Engine {
     }
 
     pub fn timeout(&self) -> Duration {
-        self.0.timeout
+        self.0.config.timeout
+    }
+
+    /// Waits until no client can pass a lock on by a record that it has seen before now.
+    pub async fn outwait_passing_on(&self) {
+        self.sleep(self.0.config.pass_on_window).await;
     }
 
     /// A text that no client will ever make again.
     pub fn unique_id(&self) -> Arc<str> {
-        format!("{}-{:x}", self.0.id, self.new_call().0).into()
+        let Config { id, random, .. } = &self.0.config;
+        format!("{id}-{:x}.{:x}", self.new_call().0, random()).into()
     }
 
     /// The best that this client knows of the server's clock, with `sample` as the latest news.
@@ -180,7 +188,7 @@ impl Engine {
     }
 
     pub fn has_made(&self, unique_id: &str) -> bool {
-        client_of(unique_id) == self.0.id
+        client_of(unique_id) == self.0.config.id
     }
 
     /// Each of the client's schedules keeps a clone, so that it can count the others.

@@ -8,10 +8,8 @@ pub(crate) enum Phase {
     /// The calls that are under way have their grace. The core knows nothing of this phase, since it cannot tell a new
     /// call from the next step of an old one.
     Draining,
-    /// The core refuses callers, and has signalled the bodies.
+    /// The core refuses callers, and has signalled the bodies. A body that can be cancelled is.
     Closed,
-    /// As `Closed`, and a body that can be cancelled is.
-    Cancelling,
     /// A timeout has passed, so no call of `close` waits any longer.
     Overdue,
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, mpsc};
 
 use metrics::{counter, histogram};
 use mongo_locked_core::call::{Origin, Report, Traced};
+use mongo_locked_core::error::Error;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span, dispatcher};
 
@@ -136,15 +137,9 @@ pub(crate) fn raise_error(lock: Option<&str>, message: &str) {
     });
 }
 
-/// For a mistake in the program that the compiler cannot see.
-pub(crate) fn raise_warning(message: &str) {
-    guarded(|| {
-        if tracing::event_enabled!(target: TARGET, Level::WARN) {
-            tracing::warn!(target: TARGET, "{message}");
-        } else {
-            print_line(message);
-        }
-    });
+/// For a locked function that has no way to tell its caller that the lock was busy.
+pub(crate) fn report_skip(busy: &Error) {
+    guarded(|| tracing::info!(target: TARGET, lock = busy.lock(), reason = %busy, "skipped"));
 }
 
 fn print_line(message: &str) {

@@ -113,7 +113,7 @@ impl Election {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops a body that is running and then starts the release, or leaves the queue.
+    /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does.
     pub async fn run<E, F>(&self, mut body: impl FnMut(Lease) -> F)
     where
         F: Future<Output = Result<(), E>>,

@@ -1,6 +1,7 @@
 //! Reading a job's history, and changing it without overwriting another process's change.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, Result};
@@ -27,9 +28,14 @@ pub(crate) struct Reading {
 
 impl Reading {
     pub async fn take(engine: &Engine, name: &Name) -> Result<Self> {
+        Self::take_within(engine, name, None).await
+    }
+
+    /// For a call that has this much of its `wait` left.
+    pub async fn take_within(engine: &Engine, name: &Name, wait_left: Option<Duration>) -> Result<Self> {
         let sent = engine.now();
         let Snapshot { now, record, mut history, .. } =
-            engine.inspect(Query::InspectWith(Attachment::History, name.clone())).await?;
+            engine.inspect(Query::InspectWith(Attachment::History, name.clone()), wait_left).await?;
         let (lock, clock) =
             (record?, engine.server_clock(ClockSample { server: now, sent, received: engine.now() }));
         let stored = history.clone();

@@ -81,6 +81,7 @@ impl LockRequest {
     #[doc(hidden)]
     pub async fn begin_once(mut self) -> Result<Begun> {
         self.options.terms(Ending::Once, &self.locks)?;
+        self.options.start_waiting(&self.locks);
         let _under_way = admit(&self.locks, &self.locks.checked_name(&self.names)?, &self.options)?;
         let job = self.options.job();
         if let Some(timetable) = job.timetable()? {

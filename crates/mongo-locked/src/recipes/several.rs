@@ -27,7 +27,7 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
     let order = order_of(names, locks)?;
     // A job has been admitted by its own recipe.
     let _under_way = (!ending.is_job()).then(|| admit(locks, &names[order[0]], options)).transpose()?;
-    let wait_until = locks.0.engine.now() + terms.wait;
+    let began = locks.0.engine.now().earlier_by(terms.waited);
     let mut is_retry = false;
     loop {
         let mut leases: Vec<Lease> = Vec::with_capacity(names.len());
@@ -36,12 +36,8 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
                 leases.push(same.view());
                 continue;
             }
-            let taking = take(
-                locks,
-                name,
-                Terms { wait: terms.wait.min(wait_until - locks.0.engine.now()), ..terms.clone() },
-                options,
-            );
+            let taking =
+                take(locks, name, Terms { waited: locks.0.engine.now() - began, ..terms.clone() }, options);
             match taking.await {
                 Ok(Taken::Lock(lease)) => leases.push(lease),
                 // Only a call with one name yields to a mark, so there is nothing to give back.
@@ -64,7 +60,7 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
             return Ok(Taken::Lock(turn));
         };
         // Even a caller that will not wait gets a second try, since one pause says nothing about the next.
-        if std::mem::replace(&mut is_retry, true) && locks.0.engine.now() >= wait_until {
+        if std::mem::replace(&mut is_retry, true) && locks.0.engine.now() >= began + terms.wait {
             let error = Error::lost(lost.name(), lost.hold().ending().unwrap_or(LossReason::Expired));
             return give_back(Turn::new(leases, options), error).await;
         }
@@ -83,5 +79,9 @@ fn order_of(names: &[String], locks: &Locks) -> Result<Vec<usize>> {
 }
 
 fn give_back(turn: Turn, error: Error) -> impl Future<Output = Result<Taken<Turn>>> {
-    Box::pin(async move { turn.finish(false).await.and(Err(error)) })
+    Box::pin(async move {
+        let released = turn.finish(false);
+        // The releases have started, and a server that does not answer would only hold up the call.
+        if error.is_transient() { Err(error) } else { released.await.and(Err(error)) }
+    })
 }

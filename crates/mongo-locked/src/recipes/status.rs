@@ -10,7 +10,7 @@ use crate::engine::Engine;
 
 /// The record as it stands, expired leases and all.
 pub(crate) async fn read(engine: &Engine, name: &Name) -> Result<Snapshot> {
-    engine.inspect(Query::Inspect(name.clone())).await
+    engine.inspect(Query::Inspect(name.clone()), None).await
 }
 
 pub(crate) async fn status(engine: &Engine, name: &Name) -> Result<LockStatus> {

@@ -19,7 +19,8 @@ pub(crate) async fn begin_once(request: LockRequest, timetable: Timetable) -> Re
     let (engine, job) = (&request.locks.0.engine, request.options.job());
     let name = request.locks.checked_name(&request.names)?;
     engine.ensure_open(&name)?;
-    let reading = Reading::take(engine, &name).await?;
+    let wait_left = request.options.terms(Ending::Once, &request.locks)?.wait_left();
+    let reading = Reading::take_within(engine, &name, wait_left).await?;
     let latest = tick_at(&timetable, reading.clock.server)?;
     let next = tick_at(&timetable, latest.next)?;
     let tick = if reading.clock.server >= next.opens_at() { next } else { latest };

@@ -130,8 +130,9 @@ pub(super) async fn begin_once(request: LockRequest, memory: Memory) -> Result<B
     engine.ensure_open(&name)?;
     let mut told_of = None;
     loop {
+        let wait_left = request.options.terms(Ending::Once, &request.locks)?.wait_left();
         let Snapshot { now, record, value, .. } =
-            engine.inspect(Query::InspectWith(Attachment::Value, name.clone())).await?;
+            engine.inspect(Query::InspectWith(Attachment::Value, name.clone()), wait_left).await?;
         let mark =
             record?.last.filter(|mark| Yield::Any.is_met_by(mark, now)).map(|mark| mark.token).or(told_of);
         if let Some(ValueRecord { json: json @ Some(_), .. }) =

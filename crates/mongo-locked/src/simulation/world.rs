@@ -66,6 +66,8 @@ impl World {
             round_trip,
             is_sharded: false,
             seed,
+            random: || 0,
+            pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,
         };
         let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
         let (hosts, database, collection, prefix, defaults) = Default::default();

@@ -1,5 +1,6 @@
 //! The cases of the contract. Each takes a fresh [`place::Place`].
 
+pub mod cancelling;
 pub mod closing;
 pub mod crowds;
 pub mod exclusion;
@@ -55,10 +56,16 @@ macro_rules! contract {
             );
             contract!($topology, reentry:
                 taking_a_lock_inside_itself_fails_or_shares
+                bodies_that_share_a_lease_take_turns
                 the_lock_is_kept_until_the_last_body_ends
-                dropping_the_last_body_releases
+                dropping_the_last_body_cancels_the_lease
                 a_shared_lease_without_a_body_is_lost_when_the_bodies_end
                 a_caller_inside_a_body_can_queue_like_a_stranger
+            );
+            contract!($topology, cancelling:
+                a_dropped_body_keeps_its_lock_for_a_margin_and_is_reported
+                the_margin_of_a_dropped_body_needs_no_client
+                a_body_that_drops_an_inner_one_still_succeeds
             );
             contract!($topology, once:
                 a_success_is_remembered_and_a_failure_is_not

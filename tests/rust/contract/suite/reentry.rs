@@ -1,4 +1,7 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use futures_util::FutureExt;
+use futures_util::future::try_join_all;
 use mongo_locked::{Error, ErrorKind, LossReason, Once, outside, outside_blocking};
 use tokio::sync::oneshot;
 
@@ -20,6 +23,19 @@ pub async fn taking_a_lock_inside_itself_fails_or_shares(place: Place) {
     assert_eq!(kind(upgrade.await), Some(ErrorKind::Reentered));
 }
 
+pub async fn bodies_that_share_a_lease_take_turns(place: Place) {
+    let (count, lock) = (&AtomicU32::new(0), || place.a.lock("x").reentrant());
+    let increment = |_| async move {
+        let read = count.load(Ordering::Relaxed);
+        tokio::task::yield_now().await;
+        count.store(read + 1, Ordering::Relaxed);
+        Ok::<_, Error>(())
+    };
+    let nested = |_| lock().run(|_| lock().run(increment));
+    Box::pin(lock().run(|_| try_join_all((0..10).map(nested)))).await.unwrap();
+    assert_eq!(count.load(Ordering::Relaxed), 10);
+}
+
 pub async fn the_lock_is_kept_until_the_last_body_ends(place: Place) {
     let (finish, finished) = oneshot::channel::<()>();
     let inner = place.a.lock("x").reentrant().run(|lease| async move {
@@ -38,14 +54,15 @@ pub async fn the_lock_is_kept_until_the_last_body_ends(place: Place) {
     assert_eq!(place.b.lock("x").every(HOUR).once(token).await.unwrap(), Once::Done);
 }
 
-pub async fn dropping_the_last_body_releases(place: Place) {
+pub async fn dropping_the_last_body_cancels_the_lease(place: Place) {
     let mut inner =
         Box::pin(place.a.lock("x").reentrant().run(|_| std::future::pending::<Result<(), Error>>()));
     let outer = place.a.lock("x").ttl(HOUR).run(|_| async { Ok::<_, Error>((&mut inner).now_or_never()) });
     assert!(outer.await.unwrap().is_none());
     assert!(!place.is_free("x").await);
     drop(inner);
-    place.until("x", |lock| lock.holders.is_empty()).await;
+    let previous = place.b.lock("x").acquire().await.unwrap().previous().unwrap();
+    assert_eq!(previous.reason, LossReason::Cancelled);
 }
 
 pub async fn a_shared_lease_without_a_body_is_lost_when_the_bodies_end(place: Place) {

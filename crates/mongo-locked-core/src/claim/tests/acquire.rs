@@ -300,3 +300,31 @@ fn a_waiter_writes_no_more_often_after_the_servers_clock_has_gone_back() {
         assert_eq!(writes_in_ten_seconds(lag), writes_in_ten_seconds(Duration::ZERO));
     }
 }
+
+#[test]
+fn a_wait_ends_its_call_within_a_second_although_the_server_is_silent() {
+    let mut rig = Rig::new();
+    let claim = rig.acquire(Terms { wait: MILLI * 500, ..trying() });
+    rig.stall(MILLI * 1500);
+    assert_eq!(rig.answer(claim), "UNAVAILABLE");
+}
+
+#[test]
+fn a_last_try_gets_four_round_trips_on_a_slow_link() {
+    let mut rig = Rig::with(Config { round_trip: SECOND, ..config() });
+    let claim = rig.acquire(Terms { wait: MILLI * 500, ..trying() });
+    rig.stall(MILLI * 4499);
+    assert_eq!(rig.answer(claim), "pending");
+    rig.stall(MILLI);
+    assert_eq!(rig.answer(claim), "UNAVAILABLE");
+}
+
+/// As with processes that are restored from one memory snapshot.
+#[test]
+fn copies_of_one_client_never_confirm_the_same_grant() {
+    let mut first = Rig::with(Config { random: || fastrand::u64(..), ..config() });
+    let mut second = first.another();
+    second.client = first.client.clone();
+    let claims = (first.served(trying()), second.served(trying()));
+    assert_eq!([first.answer(claims.0), second.answer(claims.1)], ["granted", "BUSY"]);
+}

@@ -128,10 +128,14 @@ fn a_join_lands_once_and_not_after_it_is_undone() {
 }
 
 #[test]
-fn a_waiter_that_dies_is_not_reported() {
-    let lock = after([(0, join("a", 1)), (0, join("b", 1)), (1, leave("a", false)), (5, join("c", 1))]);
-    assert_eq!(ids(lock.holders()), ["c"]);
-    assert_eq!(lock.previous, None);
+fn a_waiter_that_dies_is_reported_only_if_it_may_have_started() {
+    let after_waiting = |then: Vec<(i64, Change)>| {
+        let lock = after([(0, join("a", 1)), (0, join("b", 1))].into_iter().chain(then));
+        lock.previous.map(|previous| previous.holder)
+    };
+    assert_eq!(after_waiting(vec![(5, leave("a", false))]), None);
+    assert_eq!(after_waiting(vec![(1, leave("a", false)), (5, join("c", 1))]), Some("b".into()));
+    assert_eq!(after_waiting(vec![(1, leave("a", false)), (5, leave("b", false))]), None);
 }
 
 #[test]

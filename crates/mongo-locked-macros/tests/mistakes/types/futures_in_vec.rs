@@ -1,4 +1,3 @@
-#![deny(deprecated)]
 include!("../prelude.rs");
 
 #[mongo_locked("job", crate = stand_in)]

@@ -2,8 +2,7 @@
 //!
 //! The macro lists the types that the signature names, as `Next<A, Next<B, End>>`, and calls [`Search::examine_next`] on
 //! the list a fixed number of times. Like the [probes](super::probes), each call resolves to the first implementation whose
-//! bounds hold, so it sees through aliases. The search ends at [`Found`], whose verdict is deprecated: on stable Rust, that
-//! is the only way for a library to warn.
+//! bounds hold, so it sees through aliases. A search that ends at [`Found`] is refused.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::marker::PhantomData;
@@ -128,7 +127,7 @@ impl<T: ?Sized, Rest> Stop for Next<T, Rest> {
     type Outcome = End;
 }
 
-/// What the probe `timing` has answered. A future that is refused with an error needs no warning too.
+/// What the probe `timing` has answered. A future that it has found needs no second error.
 pub trait Timing: Sized {
     /// What is left of the outcome.
     type Rest<Outcome: Default>: Default;
@@ -153,16 +152,16 @@ pub fn diverge() -> ! {
     unreachable!("only called under `if false`")
 }
 
-impl Found {
-    /// The warning.
-    #[deprecated(
-        note = "this returns a future or a stream, whose work would be done after the lock is released; await or \
-                collect it inside the function, or add the key `allow_escape` if that is what you want"
-    )]
-    pub fn work_after_release(&self) {}
-}
+/// The outcome of a search that has found nothing.
+#[diagnostic::on_unimplemented(
+    message = "this returns a future or a stream, whose work would be done after the lock is released",
+    label = "has work left to do",
+    note = "await or collect it inside the function, or add the key `allow_escape` if that is what you want"
+)]
+pub trait NothingEscapes {}
 
-impl End {
-    /// There is none.
-    pub fn work_after_release(&self) {}
-}
+#[diagnostic::do_not_recommend]
+impl NothingEscapes for End {}
+
+/// Compiles unless the search has found something.
+pub fn refuse_escape(_: impl NothingEscapes) {}

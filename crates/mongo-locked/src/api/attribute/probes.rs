@@ -219,7 +219,7 @@ pub struct ReturnedFuture;
 #[diagnostic::on_unimplemented(
     message = "this future would run after the lock is released",
     label = "returns a future",
-    note = "await the future inside a locked `async fn`"
+    note = "await the future inside a locked `async fn`, or add the key `allow_escape` if that is what you want"
 )]
 pub trait EndsUnderTheLock {}
 

@@ -16,7 +16,7 @@ pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(
     // An attempt on a dead socket must leave time for another.
     let longest = (timeout * 3 / 5).max(Duration::from_secs(1));
     let (backoff, mut cause) = (Backoff::for_requests(Duration::from_millis(50)), Error::unanswered());
-    let mut random = fastrand::Rng::with_seed(uuid::Uuid::new_v4().as_u64_pair().1);
+    let mut random = fastrand::Rng::with_seed(crate::random::random_bits());
     for failures in 0.. {
         match runtime::timeout(longest.min(give_up_at - clock::now()), attempt()).await {
             Some(Err(error)) if error.is_transient() && !error.is_lasting() => cause = error,

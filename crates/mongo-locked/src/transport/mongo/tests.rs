@@ -60,7 +60,7 @@ fn runner(cases: u32) -> TestRunner {
 }
 
 fn new_name() -> Name {
-    format!("${}", uuid::Uuid::new_v4()).into()
+    format!("${}", crate::random::random_id()).into()
 }
 
 async fn write(store: &Mongo, form: Form, names: &[Name], change: &Change) -> Vec<Outcome> {

@@ -106,20 +106,27 @@ async fn measure(settings: &Settings, host: &str, samples: usize) -> Result<Offs
 }
 
 fn failure(offsets: &[Offset]) -> Option<Finding> {
-    let widest = margin(Duration::MAX);
-    let (_, detail) = skew(offsets).filter(|(skew, _)| *skew > widest)?;
-    let detail =
-        format!("{detail}, beyond the widest margin of {widest:?}, so a failover can give two holders");
-    Some(CHECK.fail(ErrorKind::Incompatible, detail, FIX))
+    let detail = excess(offsets)?;
+    Some(CHECK.fail(
+        ErrorKind::Incompatible,
+        format_args!("{detail}, so a failover can give two holders"),
+        FIX,
+    ))
 }
 
+/// Describes a skew that a lease with the default TTL is not safe from. Its margin is narrowest as it leaves the queue.
+fn excess(offsets: &[Offset]) -> Option<String> {
+    let narrowest = margin(waiting_term(DEFAULT_TTL));
+    let (_, detail) = skew(offsets).filter(|(skew, _)| *skew > narrowest)?;
+    Some(format!("{detail}, beyond the margin of {narrowest:?}"))
+}
+
+/// For all the servers, some of which never judge a lease.
 fn advice(offsets: &[Offset]) -> Option<Finding> {
-    let ((skew, detail), after_waiting) = (skew(offsets)?, margin(waiting_term(DEFAULT_TTL)));
-    if skew > after_waiting {
-        let detail =
-            format!("{detail}, beyond the {after_waiting:?} margin of a lease that has just left the queue");
+    if let Some(detail) = excess(offsets) {
         return Some(CHECK.warn(detail, FIX));
     }
+    offsets.get(1)?;
     let (highest, lowest) = (offsets.iter().map(|o| o.most).max()?, offsets.iter().map(|o| o.least).min()?);
     let (count, bound) = (offsets.len(), gap(highest, lowest));
     Some(CHECK.ok(format_args!("{count} servers agree within {bound:?}; the margin is a fifth of the TTL")))
@@ -151,9 +158,9 @@ mod tests {
     #[test]
     fn skew_is_judged_against_the_margins() {
         assert_eq!(verdict(&[(0, 2), (1002, 1004)]), Some(Verdict::Ok));
-        assert_eq!(verdict(&[(0, 2), (1003, 1005)]), Some(Verdict::Warn));
+        assert_eq!(verdict(&[(0, 2), (1003, 1005)]), Some(Verdict::Fail(ErrorKind::Incompatible)));
         assert_eq!(
-            verdict(&[(0, 2), (-3000, -2998), (2100, 2102)]),
+            verdict(&[(0, 2), (-600, -598), (600, 602)]),
             Some(Verdict::Fail(ErrorKind::Incompatible))
         );
     }

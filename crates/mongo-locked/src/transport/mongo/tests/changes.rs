@@ -1,5 +1,6 @@
 //! Random changes to a lock.
 
+use mongo_locked_core::rules::change::Cancel;
 use proptest::strategy::ValueTree;
 
 use super::*;
@@ -62,18 +63,21 @@ pub fn change() -> impl Strategy<Value = Change> {
     let revoke = (0..8_i64, any::<bool>(), weighted(0.5, Just("$note")))
         .prop_map(|(token, now, note)| Revoke { token, now, by: "$by".into(), note: note.map(Into::into) });
     let bar = weighted(0.1, id()).prop_map(Vec::from_iter);
+    let cancel = weighted(0.15, (id(), term()).prop_map(|(id, margin)| Cancel { id, margin }));
     (
         0..50_i64,
         weighted(0.15, revoke),
+        cancel.prop_map(Vec::from_iter),
         vec(leave(), 0..2),
         bar,
         vec(swap(), 0..3),
         renewals(),
         vec(join(), 0..3),
     )
-        .prop_map(|(seq, revoke, leaves, bars, swaps, renewals, joins)| Change {
+        .prop_map(|(seq, revoke, cancels, leaves, bars, swaps, renewals, joins)| Change {
             seq,
             revoke,
+            cancels,
             leaves,
             bars,
             swaps,

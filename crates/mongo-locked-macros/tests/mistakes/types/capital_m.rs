@@ -1,7 +1,0 @@
-#![deny(deprecated)]
-include!("../prelude.rs");
-
-#[mongo_locked("job", ttl = "1M", crate = stand_in)]
-fn job() -> Result<(), Error> {
-    Ok(())
-}
