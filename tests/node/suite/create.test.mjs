@@ -54,6 +54,10 @@ test('createLocks throws a bad argument at once', () => {
     [[{}], /^source must be a URI, a MongoClient/],
     [[Promise.resolve()], /await it first$/],
     [['memory://', { prefix: 'app:\r' }], /stray character '\\r'/],
+    [
+      ['memory://', { prefix: 'tenant1' }],
+      /^prefix "tenant1" must not end in a letter or a digit.*"tenant1:"/,
+    ],
     [['memory://', { prefix: 'x'.repeat(512) }], /^prefix must be under 512 bytes/],
     [['memory://', { defaults: { ttl: '1ms' } }], /^ttl/],
     [['memory://', { defaults: { maxHold: '1ms' } }], /^maxHold/],

@@ -25,10 +25,22 @@ pub fn check_text(argument: &str, text: &str) -> Result<()> {
 
 /// A prefix leaves room for a name. Like another database, a mistyped one would exclude nobody.
 pub fn check_prefix(prefix: &str) -> Result<()> {
-    if prefix.len() < MAX_TEXT_BYTES {
-        return check_typing("prefix", prefix);
+    if prefix.len() >= MAX_TEXT_BYTES {
+        let bytes = prefix.len();
+        return Err(Error::invalid(format!("prefix must be under {MAX_TEXT_BYTES} bytes long, not {bytes}")));
     }
-    Err(Error::invalid(format!("prefix must be under {MAX_TEXT_BYTES} bytes long, not {}", prefix.len())))
+    check_typing("prefix", prefix)?;
+    // An accent may be a character of its own, after its letter. Nothing else that is left is escaped by number.
+    let is_combining = |c: &char| c.escape_debug().len() > 2;
+    if !prefix.chars().rfind(|c| !is_combining(c)).is_some_and(char::is_alphanumeric) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "prefix {} must not end in a letter or a digit, or its client would reach the locks of every longer prefix. \
+         End it with a separator, as in {}. To keep locks that are in use, give no prefix and start each name with it",
+        quoted(prefix),
+        quoted(&format!("{prefix}:"))
+    )))
 }
 
 pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {

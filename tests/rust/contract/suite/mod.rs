@@ -108,6 +108,7 @@ macro_rules! contract {
             );
             contract!($topology, settings:
                 a_prefix_is_stored_and_never_shown
+                a_prefix_must_end_in_a_separator
                 defaults_fill_in_what_a_request_leaves_out
                 a_ping_succeeds_until_the_client_closes
             );

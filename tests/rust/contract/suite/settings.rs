@@ -17,6 +17,16 @@ pub async fn a_prefix_is_stored_and_never_shown(place: Place) {
     assert!(!place.is_free("app:x").await);
 }
 
+pub async fn a_prefix_must_end_in_a_separator(place: Place) {
+    for prefix in ["tenant1", "app", "eu:shop", "café", "cafe\u{301}", "商店", "shop٣"] {
+        let refusal = kind(place.builder().prefix(prefix).connect().await);
+        assert_eq!(refusal, Some(ErrorKind::InvalidArgument), "{prefix}");
+    }
+    for prefix in ["tenant1:", "app_", "商店。", "\u{2764}\u{fe0f}"] {
+        place.builder().prefix(prefix).connect().await.unwrap();
+    }
+}
+
 pub async fn defaults_fill_in_what_a_request_leaves_out(place: Place) {
     let builder = place.builder().default_ttl(HOUR).default_wait(std::time::Duration::ZERO);
     let locks = builder.connect().await.unwrap();
