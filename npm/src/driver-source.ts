@@ -10,6 +10,8 @@ export interface ClientSource {
   client(): MongoClient;
   /** The database that the application has named, if any. */
   database(): string | undefined;
+  /** Whether that database was picked for the locks. If it only came with the client, the URI must name it too. */
+  readonly isPicked?: boolean;
 }
 
 /** The driver's stand-in for a database that nobody has named. */
@@ -32,8 +34,15 @@ function ofClient(client: MongoClient): ClientSource {
   return { client: () => client, database: () => namedBy(client) };
 }
 
-function ofDatabase(database: Db): ClientSource {
-  return { client: () => database.client, database: () => database.databaseName };
+/** Where nobody has named a database, `client.db('test')` cannot be told from `client.db()`. */
+function ofDatabase({ client, databaseName }: Db): ClientSource {
+  return {
+    client: () => client,
+    database: () => databaseName,
+    get isPicked() {
+      return databaseName !== UNNAMED || namedBy(client) !== undefined;
+    },
+  };
 }
 
 /** It is asked each time, since Mongoose makes a new client whenever it is told to connect. */
@@ -54,16 +63,6 @@ function ofMongoose(connection: MongooseConnection): ClientSource {
 function namedBy({ options: { dbName }, s }: MongoClient): string | undefined {
   const isInUri = /^[^/]*\/\/[^/?]*\/[^?]|[?&]dbName=/i.test(s?.url ?? '');
   return dbName === UNNAMED && !isInUri ? undefined : dbName;
-}
-
-/** A warning for `client.db()` where the URI names no database, which cannot be told from `client.db('test')`. */
-export function doubtAboutDatabase(value: unknown): string | undefined {
-  const { databaseName, client } = Object(value) as Partial<Db>;
-  if (databaseName !== UNNAMED || !client || namedBy(client) !== undefined) return undefined;
-  return (
-    `this Db puts the locks in the database "${UNNAMED}", while its client and its URI would put them in ` +
-    '"mongo_locked", where they would not exclude these. Give the option `database` to say which you mean'
-  );
 }
 
 /** For WebAssembly, which has no driver of its own. As natively, the client does not keep Node alive. */

@@ -28,6 +28,13 @@ const OPTIONS = {
 
 export type Answer = (answer: { Ok: unknown } | { Err: Fault }) => void;
 
+/** See `Opened` in crates/mongo-locked/src/transport/mongo/connection.rs. */
+interface Opened {
+  hosts: string;
+  database: string | undefined;
+  uri: string | undefined;
+}
+
 /** One client's way to its MongoClient. */
 export class Link {
   #source: ClientSource | undefined;
@@ -102,11 +109,15 @@ export class Link {
     }
   }
 
-  #open(uri: string | null, timeout: number): { hosts: string; database: string | undefined } {
+  #open(uri: string | null, timeout: number): Opened {
     if (uri !== null) this.#source ??= new OwnClient(uri, timeout);
     try {
-      const { srvHost, hosts } = this.#client().options;
-      return { hosts: srvHost ?? hosts.join(','), database: this.#source?.database() };
+      const { options, s } = this.#client();
+      return {
+        hosts: options.srvHost ?? options.hosts.join(','),
+        database: this.#source?.database(),
+        uri: this.#source?.isPicked ? undefined : s?.url,
+      };
     } catch (error) {
       throw error instanceof DriverFault ? error : new DriverFault(invalid(messageOf(error)));
     }

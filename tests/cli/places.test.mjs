@@ -104,6 +104,25 @@ describe('places', { concurrency: 3 }, () => {
     assert.deepEqual(databases, []);
   });
 
+  it('refuses a URI that the drivers would read differently, until an option settles it', async (t) => {
+    for (const [uri, cause, settled] of [
+      [server.uri('app#prod'), /has a #.*--database/, ['--database', 'app']],
+      [
+        server.uri('app', 'tlsInsecure=false'),
+        /tlsInsecure=false is ambiguous/,
+        ['--uri', server.uri('app', 'tlsInsecure=false&tls=false')],
+      ],
+    ]) {
+      const cli = commandLine(t, uri);
+      for (const command of [['run', 'job', '--', 'echo', 'ran'], ['status', 'job'], ['doctor']]) {
+        const { code, stdout, stderr } = await cli(...command);
+        assert.deepEqual([code, stdout], [64, ''], stderr);
+        assert.match(stderr, cause);
+      }
+      assert.equal((await cli('run', 'job', ...settled, '--', 'echo', 'ran')).stdout, 'ran\n');
+    }
+  });
+
   it('accepts names in any script', async () => {
     const locks = await connect(server.uri('दुकान'), { collection: "订单 o'clock" });
     assert.equal(await locks.withLock('x', () => 'ran'), 'ran');

@@ -35,6 +35,9 @@ async function scene(t) {
   return { database, link, uri: link.uri(database, { appName: database }), rival, closing, fail };
 }
 
+/** The refusal of a source whose database is not the one that its URI leads to. */
+const apart = (ours, ofUri) => new RegExp(`"${ours}".*"${ofUri}".*option database: "${ours}"`);
+
 /** Batches, a wait, a history and a list, which between them use every kind of command and of value. */
 async function exercise(locks, rival) {
   const names = Array.from({ length: 40 }, (_, index) => `$name.${index}`);
@@ -90,18 +93,40 @@ for (const [version, { MongoClient }] of Object.entries({ 'mongodb 6': mongodb6,
 
     test('the database is the one that a URI would give, unless a Db or an option names another', async (t) => {
       const { link, closing, database } = await scene(t);
-      const clientOf = (name) => closing(new MongoClient(link.uri(name)));
+      const clientOf = (name, options) => closing(new MongoClient(link.uri(name), options));
       for (const [source, options, expected] of [
         [clientOf(''), {}, 'mongo_locked'],
         [clientOf('test'), {}, 'test'],
         [clientOf('te%73t'), {}, 'test'],
         [clientOf('other').db(database), {}, database],
         [clientOf('other'), { database }, database],
+        [clientOf('test').db(), {}, 'test'],
+        [clientOf('other').db('test'), {}, 'test'],
+        [clientOf('').db(), { database: 'test' }, 'test'],
+        [clientOf('', { dbName: database }).db(database), {}, database],
+        [clientOf(database, { dbName: database }), {}, database],
+        [clientOf('other', { dbName: database }), { database }, database],
       ]) {
         const _id = randomUUID();
         await closing(await connect(source, { ...PATIENT, ...options })).acquireLock(_id, '1 min', 'me');
         assert.equal(await server.client.db(expected).collection('locks').countDocuments({ _id }), 1);
       }
+    });
+
+    test('a source that would lock apart from its own URI is refused before any command', async (t) => {
+      const { link, closing } = await scene(t);
+      const clientOf = (name, options) => closing(new MongoClient(link.uri(name), options));
+      for (const [source, message] of [
+        [clientOf('').db(), apart('test', 'mongo_locked')],
+        [clientOf('', { dbName: 'shop' }), apart('shop', 'mongo_locked')],
+        [clientOf('app', { dbName: 'shop' }), apart('shop', 'app')],
+        [clientOf('app', { dbName: 'test' }), apart('test', 'app')],
+        [clientOf('app#prod'), /has a #.*option database/],
+      ]) {
+        await assert.rejects(connect(source, PATIENT), { code: 'INVALID_ARGUMENT', message });
+        await assert.rejects(createLocks(source).ping(), { code: 'INVALID_ARGUMENT', message });
+      }
+      assert.deepEqual(link.takeCommands(), []);
     });
 
     test('a client that the application has closed is never busy, and is not opened again', async (t) => {
@@ -219,21 +244,27 @@ for (const [version, { Mongoose }] of Object.entries({ 'Mongoose 8': mongoose8, 
       await until(() => runs.size === 2);
     });
 
-    test('a connection locks in its own database', async (t) => {
+    test('a connection locks where its URI leads, and needs the option database to lock elsewhere', async (t) => {
       const { link, database, rival, closing } = await scene(t);
-      const unnamed = closing(new Mongoose().createConnection(link.uri('')));
-      const named = closing(new Mongoose().createConnection(link.uri(''), { dbName: database }));
-      const inTest = closing(await connect(server.uri('test'), PATIENT));
-      const namedTest = closing(new Mongoose().createConnection(link.uri(''), { dbName: 'test' }));
-      const inDefault = closing(await connect(server.uri(''), PATIENT));
-      for (const [source, other] of [
-        [unnamed, inDefault],
-        [unnamed.useDb(database), rival],
-        [named, rival],
-        [namedTest, inTest],
-        [unnamed.useDb('test'), inTest],
+      const open = (name, options) => closing(new Mongoose().createConnection(link.uri(name), options));
+      const [unnamed, named] = [open(''), open('', { dbName: database })];
+      for (const [source, message] of [
+        [named, apart(database, 'mongo_locked')],
+        [open('app', { dbName: database }), apart(database, 'app')],
+        [open('', { dbName: 'test' }), apart('test', 'mongo_locked')],
+        [unnamed.useDb(database), apart(database, 'mongo_locked')],
+        [unnamed.useDb('test'), apart('test', 'mongo_locked')],
       ]) {
-        const locks = closing(await connect(source, PATIENT));
+        await assert.rejects(connect(source, PATIENT), { code: 'INVALID_ARGUMENT', message });
+      }
+      const inDefault = closing(await connect(server.uri(''), PATIENT));
+      for (const [source, options, other] of [
+        [unnamed, {}, inDefault],
+        [open(database, { dbName: database }), {}, rival],
+        [named, { database }, rival],
+        [named.db, {}, rival],
+      ]) {
+        const locks = closing(await connect(source, { ...PATIENT, ...options }));
         assert.equal(await locks.withLock(database, () => other.tryAcquire(database)), null);
       }
     });
@@ -249,18 +280,6 @@ test('a waiter on a replica set is woken through a change stream, which is close
   await blocker.release();
   assert.equal(await waiting, 'ran');
   await until(() => link.commands.some(({ name }) => name === 'killCursors'));
-});
-
-test("a Db that has only the driver's default name gives a warning, since its client would lock elsewhere", async (t) => {
-  const { link, closing } = await scene(t);
-  const client = closing(new mongodb7.MongoClient(link.uri('')));
-  const warnings = t.mock.method(process, 'emitWarning', () => {});
-  const about = () =>
-    warnings.mock.calls.filter(({ arguments: [message] }) => /"test".*mongo_locked/.test(message));
-  closing(await connect(client.db(), { ...PATIENT, database: 'test' }));
-  assert.equal(about().length, 0);
-  closing(await connect(client.db(), PATIENT));
-  assert.equal(about().length, 1);
 });
 
 test("however many clients wait, change streams take at most a fifth of the application's pool", async (t) => {

@@ -24,13 +24,25 @@ describe('TLS', { concurrency: 3, timeout: 120_000 }, () => {
   });
 
   for (const option of ['tlsInsecure', 'tlsAllowInvalidCertificates']) {
-    test(`${option}=false turns TLS on, and a failed handshake says so`, async () => {
+    test(`${option}=false is refused as ambiguous, unless another option says whether to use TLS`, async () => {
       await assert.rejects(connect(plain.uri(undefined, { [option]: false }), { timeout: '5s' }), {
+        code: 'INVALID_ARGUMENT',
+        message: new RegExp(`${option}=false is ambiguous.*tls=true.*tls=false`),
+      });
+      for (const uri of [
+        plain.uri(undefined, { [option]: false, tls: false }),
+        secure.uri(undefined, { [option]: false }),
+        secure.uri(undefined, { [option]: false, tls: undefined }),
+      ]) {
+        await (await connect(uri, PATIENT)).close();
+      }
+    });
+
+    test(`${option}=true turns TLS on, and a failed handshake says so`, () =>
+      assert.rejects(connect(plain.uri(undefined, { [option]: true }), { timeout: '5s' }), {
         code: 'UNAVAILABLE',
         message: new RegExp(`option ${option} turned TLS on.*tls=false`),
-      });
-      await (await connect(secure.uri(undefined, { [option]: false, tls: undefined }), PATIENT)).close();
-    });
+      }));
   }
 
   for (const [flaw, advice] of Object.entries({

@@ -57,16 +57,22 @@ describe('URIs, with SCRAM and TLS under a private CA', { concurrency: 3 }, () =
     }
   });
 
-  test('a # is part of the database in every runtime, with a warning unless it is escaped', async () => {
-    const main = async ({ connect, input, report }) => {
-      process.on('warning', ({ message }) => report(message));
-      const [typed, escaped] = [await connect(input[0], input[2]), await connect(input[1], input[2])];
-      await typed.withLock('x', { holder: 'typed' }, async () => report(await escaped.getLockStatus('x')));
-    };
-    const uris = ['app#prod', 'app%23prod'].map((name) => server.uri('app').replace('/app?', `/${name}?`));
-    const [warning, ...rest] = await reportsOf(main, { input: [...uris, PATIENT], flags: ['--no-warnings'] });
-    assert.match(warning, /taken to be "app#prod".*use "app".*%23/);
-    assert.deepEqual(rest, ['locked by typed']);
+  test('a # in the database is refused, unless it is escaped or an option names the database', async (t) => {
+    const withPath = (path) => server.uri('app').replace('/app?', `/${path}?`);
+    for (const uri of [
+      withPath('app#prod'),
+      `${server.uri('')}&dbName=app#prod`,
+      `${server.uri('')}&appName=a#b&dbName=app`,
+    ]) {
+      await assert.rejects(connect(uri), {
+        code: 'INVALID_ARGUMENT',
+        message: /has a #.*option database.*%23/,
+      });
+    }
+    const escaped = await connect(withPath('app%23prod'), PATIENT);
+    const named = await connect(`${server.uri('')}&dbName=app#prod`, { ...PATIENT, database: 'app#prod' });
+    t.after(() => Promise.all([escaped.close(), named.close()]));
+    assert.equal(await named.withLock('x', () => escaped.tryAcquire('x')), null);
   });
 
   test('a client certificate', () =>

@@ -104,6 +104,8 @@ impl Builder {
 
     /// Text to store before every name, so that applications or tenants can share a collection. This client's callers
     /// never see it. A client without it reaches the same lock by the whole name, which may have 512 bytes.
+    ///
+    /// It must not end in a letter or a digit, since `tenant1` would take in the locks of `tenant10`. Write `tenant1:`.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = prefix.into();
         self
@@ -200,21 +202,23 @@ impl Builder {
             seed: uuid::Uuid::new_v4().as_u64_pair().1,
         };
         let (mut test_store, mut warning) = (None, None);
-        let (transport, database, hosts): (Arc<dyn Transport>, _, _) = match self.target().await? {
+        let target = self.target().await?;
+        let place = self.place_of(&target);
+        let (transport, database): (Arc<dyn Transport>, _) = match target {
             Target::Memory { name, database } => {
                 test_store = ManualStore::named(&name);
                 let transport = match &test_store {
                     Some(store) => store.open(&database, &self.collection)?,
                     None => Arc::new(MemoryStore::open(&name, &database, &self.collection)),
                 };
-                (transport, database, format!("memory://{name}"))
+                (transport, database)
             }
-            Target::Mongo { settings, hosts, doubt } => {
+            Target::Mongo { settings, .. } => {
                 let (mongo, of_index) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
-                warning = doubt.or(of_index);
+                warning = of_index;
                 config.round_trip = mongo.round_trip;
                 config.is_sharded = mongo.locks.topology() == Topology::Sharded;
-                (Arc::new(mongo), settings.database, hosts)
+                (Arc::new(mongo), settings.database)
             }
         };
         let Self { collection, prefix, defaults, holder, observer, .. } = self;
@@ -224,7 +228,7 @@ impl Builder {
         let mut runtime = Runtime::current(clock);
         runtime.lockstep = test_store.as_ref().and_then(ManualStore::lockstep);
         let engine = Engine::start(Prefixed::around(transport, &prefix), config, runtime, observer);
-        let locks = Locks(Arc::new(Client { engine, holder, hosts, database, collection, prefix, defaults }));
+        let locks = Locks(Arc::new(Client { engine, holder, place, database, collection, prefix, defaults }));
         if let Some(store) = test_store {
             // A store lasts as long as the process, and must not keep its clients running.
             let client = Arc::downgrade(&locks.0);

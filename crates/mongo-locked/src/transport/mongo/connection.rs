@@ -74,6 +74,8 @@ pub struct Opened {
     pub hosts: String,
     /// The one that the application has named, if any.
     pub database: Option<String>,
+    /// The URI that the database must agree with. There is none if the application chose the database for its locks.
+    pub uri: Option<String>,
 }
 
 pub(crate) struct Connection {

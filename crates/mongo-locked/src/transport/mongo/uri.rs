@@ -101,23 +101,52 @@ pub(crate) fn hosts(uri: &str) -> &str {
     authority.rsplit('@').next().unwrap_or_default()
 }
 
-/// The option that turns TLS on without saying so. Any of them does, even `tlsInsecure=false`. Node's driver
-/// would leave TLS off, but to follow it would send in the clear what released clients encrypt.
+/// The option that turns TLS on without saying so, such as `tlsCAFile`. Node's driver would leave TLS off, but to
+/// follow it would send in the clear what the option means to have encrypted.
 pub(crate) fn tls_implied_by(uri: &str) -> Option<String> {
-    let query = Query::of(uri);
-    let is_explicit = uri.starts_with("mongodb+srv://") || query.get("tls").or(query.get("ssl")).is_some();
-    let implying =
-        query.0.iter().find(|option| option.key.starts_with("tls") && !UNSUPPORTED.contains(&&*option.key));
-    implying.filter(|_| !is_explicit).map(|option| option.name.to_owned())
+    implying_tls(uri).iter().find(|option| !option.is_false()).map(|option| option.name.to_owned())
 }
 
-/// A warning if `database` is not the one that the application's own client in Node would take from this URI.
-pub(crate) fn doubt_about(uri: &str, database: &str) -> Option<String> {
-    let (start, _) = database.split_once('#').filter(|_| uri.contains('#'))?;
-    Some(format!(
-        "the URI's database is taken to be {database:?}, but a MongoClient would end it at the # and use {start:?}, \
-         so locks taken through one would not exclude these. Remove the # and what follows, or write it as %23"
+/// The options for which Rust's driver would turn TLS on, and Node's would not.
+fn implying_tls(uri: &str) -> Vec<UriOption<'_>> {
+    let query = Query::of(uri);
+    if uri.starts_with("mongodb+srv://") || query.get("tls").or(query.get("ssl")).is_some() {
+        return Vec::new();
+    }
+    let implies = |option: &UriOption| option.key.starts_with("tls") && !UNSUPPORTED.contains(&&*option.key);
+    query.0.into_iter().filter(implies).collect()
+}
+
+/// An option that is `false` asks for nothing, so neither driver's reading of it can be taken for the author's.
+fn check_tls_is_clear(uri: &str) -> Result<()> {
+    match (implying_tls(uri).first(), tls_implied_by(uri)) {
+        (Some(UriOption { name, .. }), None) => Err(Error::invalid(format!(
+            "the URI option {name}=false is ambiguous by itself, since it turns TLS on in Rust's driver and not in \
+             Node's: add tls=true, or tls=false if the server has no TLS"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The database that the URI names, if any. Fails if the two drivers would not agree on it.
+pub(crate) fn database(uri: &str) -> Result<Option<String>> {
+    let for_node = uri.split('#').next().unwrap_or(uri);
+    if database_as_typed(uri) == database_as_typed(for_node) {
+        return Ok(
+            database_as_typed(uri).map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned())
+        );
+    }
+    Err(Error::invalid(
+        "the URI has a # before the end of its database's name. Node's driver stops reading there and Rust's does not, \
+         so they would lock in different databases. Name the database with the option database (--database in the \
+         shell), or write the # as %23 if it is part of the name",
     ))
+}
+
+/// As in Node's driver, a database in the path wins over `dbName`.
+fn database_as_typed(uri: &str) -> Option<&str> {
+    let path = path_of(uri.split('?').next().unwrap_or(uri));
+    [Some(path), Query::of(uri).get("dbname")].into_iter().flatten().find(|name| !name.is_empty())
 }
 
 /// For an error from the first command. By itself Node's driver would not have tried TLS, so the URI may work elsewhere.
@@ -140,6 +169,12 @@ struct UriOption<'a> {
     value: &'a str,
 }
 
+impl UriOption<'_> {
+    fn is_false(&self) -> bool {
+        self.value.eq_ignore_ascii_case("false")
+    }
+}
+
 impl<'a> Query<'a> {
     fn of(uri: &'a str) -> Self {
         let option = |text: &'a str| {
@@ -155,11 +190,11 @@ impl<'a> Query<'a> {
     }
 
     /// The value with which the Rust driver does what Node's would, or `None` to leave the option out.
-    fn translate(&self, UriOption { key, value, .. }: &UriOption) -> Option<String> {
+    fn translate(&self, option @ UriOption { key, value, .. }: &UriOption) -> Option<String> {
         let any_is = |keys: [&str; 2], value| keys.iter().any(|key| self.get(key) == Some(value));
         match key.as_str() {
             key if key == "dbname" || IRRELEVANT.contains(&key) => None,
-            key if UNSUPPORTED.contains(&key) && value.eq_ignore_ascii_case("false") => None,
+            key if UNSUPPORTED.contains(&key) && option.is_false() => None,
             key if key != "tls" && key.starts_with("tls") && any_is(["tls", "ssl"], "false") => None,
             // Where any certificate will do, so will any host name.
             "tlsallowinvalidhostnames" if any_is(["tlsallowinvalidcertificates", "tlsinsecure"], "true") => {
@@ -206,8 +241,8 @@ pub(super) fn adapt(uri: &str, driver_knows: fn(&str) -> bool) -> Result<String>
         check_length(&subject, percent_decode_str(&value).count(), longest_value_of(&option.key))?;
         kept.push(text);
     }
-    // As in Node's driver, a database in the path wins over `dbName`.
-    let base = match query.get("dbname") {
+    check_tls_is_clear(uri)?;
+    let base = match database_as_typed(uri) {
         Some(database) if path_of(base).is_empty() => {
             format!("{}/{database}", base.strip_suffix('/').unwrap_or(base))
         }
@@ -217,7 +252,7 @@ pub(super) fn adapt(uri: &str, driver_knows: fn(&str) -> bool) -> Result<String>
     if !path_of(&base).is_empty() && !path_of(uri).contains('@') {
         limits::check_database(&percent_decode_str(path_of(&base)).decode_utf8_lossy())?;
     }
-    // Node's driver would end the name at a `#`, and Rust's would not.
+    // Node's driver would stop reading at a `#`, and so miss the options.
     let (start, path) = base.split_at(base.len() - path_of(&base).len());
     let base = format!("{start}{}", path.replace('#', "%23"));
     Ok(if kept.is_empty() { base } else { format!("{base}?{}", kept.join("&")) })
@@ -278,8 +313,18 @@ mod tests {
 
     #[test]
     fn an_option_that_turns_tls_on_does_so_for_node_too() {
-        let uri = "mongodb://a/?tlsInsecure=false";
-        assert_eq!(for_node(uri).unwrap(), format!("{uri}&tls=true"));
+        for uri in ["mongodb://a/?tlsInsecure=true", "mongodb://a/?tlsInsecure=false&tlsCAFile=ca.pem"] {
+            assert_eq!(for_node(uri).unwrap(), format!("{uri}&tls=true"));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_option_that_asks_for_nothing_is_ambiguous_for_both_drivers() {
+        let uri = "mongodb://a/?appName=shop&TLSINSECURE=false";
+        for error in [for_node(uri).unwrap_err(), parse(uri).await.unwrap_err()] {
+            assert!(error.to_string().contains("TLSINSECURE=false is ambiguous"), "{error}");
+        }
+        assert!(for_node("mongodb+srv://a.b.c/?tlsInsecure=false").is_ok());
     }
 
     #[tokio::test]
