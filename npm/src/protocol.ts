@@ -22,6 +22,8 @@ type Fixed = [client: Id, name: string, ttl: Duration, processId: string | numbe
 export interface Calls {
   /** Gives the place, as text for people. */
   connect(call: [uri: string | null, options: ConnectOptions, hasLink: boolean]): string;
+  /** Gives the place that `connect` would, without a word to any server. */
+  locate(call: [uri: string | null, options: ConnectOptions, hasLink: boolean]): string;
   ping(client: Id): null;
   close(call: [client: Id, options: object]): null;
 

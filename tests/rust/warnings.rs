@@ -38,16 +38,13 @@ fn assert_lines(lines: &[String], expected: &[&[&str]]) {
 }
 
 #[test]
-fn a_late_default_and_a_capital_m_are_warned_of() {
+fn a_capital_m_is_warned_of() {
     let lines = stderr_of(|| {
         subscribe();
-        job(|| ());
-        Locks::builder().database("app").connect_blocking().unwrap().set_default();
         assert_eq!(parse_duration("1M").unwrap().as_secs(), 60);
         parse_duration("1H30M").unwrap();
     });
-    let places = ["mongo_locked.locks on memory://environment", "app.locks on memory://environment"];
-    assert_lines(&lines, &[&places, &["minutes, not months"]]);
+    assert_lines(&lines, &[&["minutes, not months"]]);
 }
 
 #[test]

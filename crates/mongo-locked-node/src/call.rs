@@ -26,6 +26,7 @@ const PAGE: usize = 500;
 pub enum Call {
     /// The flag says whether JavaScript has a link for it. Without a URI, that leads to the application's client.
     Connect(Option<String>, ConnectOptions, bool),
+    Locate(Option<String>, ConnectOptions, bool),
     Ping(Id),
     Close(Id, CloseOptions),
 
@@ -68,12 +69,13 @@ impl Call {
     pub fn prepare(self, id: Id, resources: &mut Resources, mailbox: &Arc<Mailbox>) -> Result<Work> {
         Ok(match self {
             Self::Connect(uri, options, has_link) => {
-                // First, since JavaScript keeps the link until this is dropped.
-                let driver = has_link.then(|| Arc::new(NodeDriver { link: id, mailbox: mailbox.clone() }));
-                let builder =
-                    options.builder()?.with(uri, Builder::uri).observer(events::observer(mailbox, id));
-                let builder = builder.with(driver, |builder, driver| builder.host_driver(driver));
+                let builder = builder(uri, options, has_link, id, mailbox)?;
+                let builder = builder.observer(events::observer(mailbox, id));
                 async move { connected(builder.connect().await?) }.boxed()
+            }
+            Self::Locate(uri, options, has_link) => {
+                let builder = builder(uri, options, has_link, id, mailbox)?;
+                async move { Answer::new(builder.place().await?) }.boxed()
             }
             Self::Ping(client) => {
                 let locks = resources.client(client)?;
@@ -194,6 +196,18 @@ impl Call {
             }
         })
     }
+}
+
+fn builder(
+    uri: Option<String>,
+    options: ConnectOptions,
+    has_link: bool,
+    id: Id,
+    mailbox: &Arc<Mailbox>,
+) -> Result<Builder> {
+    // First, since JavaScript keeps the link until this is dropped.
+    let driver = has_link.then(|| Arc::new(NodeDriver { link: id, mailbox: mailbox.clone() }));
+    Ok(options.builder()?.with(uri, Builder::uri).with(driver, |builder, driver| builder.host_driver(driver)))
 }
 
 fn acquire_lock(

@@ -30,7 +30,7 @@ pub struct Locks(pub(crate) Arc<Client>);
 pub(crate) struct Client {
     pub engine: Engine,
     pub holder: Arc<str>,
-    pub hosts: String,
+    pub place: String,
     pub database: String,
     pub collection: String,
     pub prefix: Arc<str>,
@@ -61,8 +61,13 @@ impl Locks {
     /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
     /// no other and is in no [`scope`](Self::scope). Without a default, the first such call connects to `MONGO_LOCKED_URI`.
     ///
-    /// Call this before any such function runs, and do not let one run if connecting has failed. If one has
-    /// already locked in another place, `tracing` gets a warning that names both.
+    /// Call this before any such function runs, and do not let one run if connecting has failed.
+    ///
+    /// # Panics
+    ///
+    /// If such a function has used a default client in another place, and that client is still open. Locks in the two
+    /// places would not exclude each other. The message names both, and the default stays as it was.
+    #[track_caller]
     pub fn set_default(&self) {
         client::set_default(self);
     }
@@ -128,13 +133,11 @@ impl Locks {
         &self.0.collection
     }
 
-    /// Such as `app.locks on db1:27017,db2:27017`.
+    /// Such as `app.locks on db1,db2:27018`.
     #[doc(hidden)]
     #[must_use]
     pub fn place(&self) -> String {
-        let Client { database, collection, hosts, prefix, .. } = &*self.0;
-        let under = if prefix.is_empty() { String::new() } else { format!(" under the prefix {prefix:?}") };
-        format!("{database}.{collection} on {hosts}{under}")
+        self.0.place.clone()
     }
 
     /// Fails if the name, with this client's prefix, is empty or too long.

@@ -68,12 +68,12 @@ impl World {
             seed,
         };
         let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
-        let (hosts, database, collection, prefix, defaults) = Default::default();
+        let (place, database, collection, prefix, defaults) = Default::default();
         (
             Locks(Arc::new(Client {
                 engine,
                 holder: id.into(),
-                hosts,
+                place,
                 database,
                 collection,
                 prefix,
