@@ -6,43 +6,67 @@ use mongo_locked_core::error::Result;
 use tokio::sync::OnceCell;
 
 use crate::api::locks::Locks;
-use crate::engine::telemetry::Pending;
-use crate::runtime::process::PerProcess;
+use crate::runtime::process::{PerProcess, Process};
 use crate::sync::Locking;
 
 tokio::task_local! {
     pub(crate) static SCOPED: Locks;
 }
 
-static DEFAULT: Mutex<Option<Locks>> = Mutex::new(None);
+struct DefaultClient {
+    /// The one that the program has set, which wins over the one from the environment.
+    set: Option<Locks>,
+    /// The process in which a function has used the default's place. A forked one starts afresh.
+    used_in: Option<Process>,
+}
+
+static DEFAULT: Mutex<DefaultClient> = Mutex::new(DefaultClient { set: None, used_in: None });
 
 /// Connected by one caller at a time, or on `memory://` the first callers would each get a store of their own.
 static FROM_ENVIRONMENT: PerProcess<Arc<OnceCell<Locks>>> = PerProcess::new();
 
-pub(crate) fn set_default(locks: &Locks) {
-    let is_first = DEFAULT.locked().replace(locks.clone()).is_none();
-    let earlier = FROM_ENVIRONMENT
-        .get_or_default()
-        .get()
-        .map(Locks::place)
-        .filter(|place| is_first && *place != locks.place());
-    if let Some(earlier) = earlier {
-        let message = format!(
-            "locked functions have used {earlier}, from MONGO_LOCKED_URI, and will now use {}. Locks in the \
-             two places do not exclude each other, so call set_default first",
-            locks.place()
-        );
-        Pending::warning(Some(message), None).emit();
+impl DefaultClient {
+    fn client(&self) -> Option<Locks> {
+        self.set.clone().or_else(|| FROM_ENVIRONMENT.get_or_default().get().cloned())
     }
+
+    fn use_client(&mut self) -> Option<Locks> {
+        self.client().inspect(|_| self.used_in = Some(Process::current()))
+    }
+}
+
+#[track_caller]
+pub(crate) fn set_default(locks: &Locks) {
+    let mut default = DEFAULT.locked();
+    let is_used = default.used_in.is_some_and(Process::is_current);
+    match default.client().filter(|current| is_used && !current.0.engine.is_closed()) {
+        Some(current) if current.place() != locks.place() => {
+            let origin = if default.set.is_some() { "an earlier default" } else { "MONGO_LOCKED_URI" };
+            drop(default);
+            panic!(
+                "set_default names {}, but locked functions have used {}, from {origin}. Locks in the two places \
+                 would not exclude each other. Call set_default before any locked function runs, or give those that \
+                 need another place a scope or the key locks",
+                locks.place(),
+                current.place()
+            );
+        }
+        Some(_) => {}
+        None => default.used_in = None,
+    }
+    default.set = Some(locks.clone());
 }
 
 /// That of the innermost scope, or else the default, which is connected from the environment if there is none.
 pub(super) async fn implied() -> Result<Locks> {
-    let set = SCOPED.try_with(Locks::clone).ok().or_else(|| DEFAULT.locked().clone());
-    match set {
-        Some(locks) => Ok(locks),
-        None => {
-            FROM_ENVIRONMENT.get_or_default().get_or_try_init(|| Locks::builder().connect()).await.cloned()
+    if let Ok(locks) = SCOPED.try_with(Locks::clone) {
+        return Ok(locks);
+    }
+    // It looks again after connecting, since the program may have set a default meanwhile.
+    loop {
+        if let Some(locks) = DEFAULT.locked().use_client() {
+            return Ok(locks);
         }
+        FROM_ENVIRONMENT.get_or_default().get_or_try_init(|| Locks::builder().connect()).await?;
     }
 }
