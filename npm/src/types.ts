@@ -22,7 +22,10 @@ export type Source =
 
 /** Settings for a client. Processes exclude each other only in the same database and collection. */
 export interface ConnectOptions {
-  /** By default the one that the source names, or else `mongo_locked`. */
+  /**
+   * By default that of a `Db`, or the one in the URI, or else `mongo_locked`. It is required if `dbName` or `useDb` has
+   * taken the source to a database that its URI does not lead to.
+   */
   database?: string | undefined;
   /** By default `locks`. */
   collection?: string | undefined;
@@ -34,7 +37,7 @@ export interface ConnectOptions {
   createIndexes?: boolean | undefined;
   /**
    * Text to store before every name, so that applications or tenants can share a collection. This client's callers never
-   * see it. A client without it reaches the same lock by the whole name.
+   * see it. A client without it reaches the same lock by the whole name. It must not end in a letter or a digit.
    */
   prefix?: string | undefined;
   /**
@@ -85,8 +88,12 @@ export interface LockOptions {
 }
 
 /** How to run a job once. Give either `every` or `remember`. It runs alone, so `reentrant` cannot be `true`. */
-export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight'> &
-  (
+export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight'> & {
+  /** Runs the job under the lock whatever is marked, and leaves the mark alone. */
+  force?: boolean | undefined;
+  /** Gives a run's result to the callers that find the job done. */
+  share?: boolean | undefined;
+} & (
     | {
         /**
          * The period of the caller's schedule. A success is remembered for half of it, so no tick is doubled
@@ -102,12 +109,6 @@ export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight'> &
         every?: undefined;
       }
   );
-
-/** What any call of `once` may add. */
-export interface ForceOption {
-  /** Runs the job under the lock whatever is marked, and leaves the mark alone. */
-  force?: boolean | undefined;
-}
 
 /** How to run a job once for each tick of a schedule. Ticks go by the server's clock. */
 export interface CronOptions extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'history'> {
@@ -400,7 +401,7 @@ export interface Locks {
    */
   once<T>(
     name: string,
-    options: CronOptions & ForceOption,
+    options: CronOptions & Pick<OnceOptions, 'force'>,
     body: (lease: Lease, attempt: Attempt) => T,
   ): Promise<OnceResult<Awaited<T>>>;
   /**
@@ -409,15 +410,9 @@ export interface Locks {
    */
   once<T>(
     name: string,
-    options: OnceOptions & ForceOption & { share: true },
+    options: OnceOptions & { share: true },
     body: (lease: Lease) => T,
   ): Promise<SharedResult<Awaited<T>>>;
-  /** Runs `body` under the lock unless it has succeeded lately, or whatever is marked with `force`. */
-  once<T>(
-    name: string,
-    options: OnceOptions & ForceOption & { share?: false | undefined },
-    body: (lease: Lease) => T,
-  ): Promise<OnceResult<Awaited<T>>>;
   /** Runs `body` under the lock unless it has succeeded lately. A failure leaves the job to the next caller. */
   once<T>(name: string, options: OnceOptions, body: (lease: Lease) => T): Promise<OnceResult<Awaited<T>>>;
 
@@ -480,17 +475,13 @@ export interface Locks {
   forget(name: string): Promise<boolean>;
 
   /**
-   * Tries once to take a fixed lease, which is not renewed and stays when the process exits. `false` always
-   * means that the lock is busy.
+   * Takes a fixed lease, which is not renewed and stays when the process exits. It tries once unless it has a `wait`.
+   * `false` always means that the lock is busy.
    *
    * @param expireAt From 100 ms to 30 days ahead: a `Date`, milliseconds since 1970, ISO 8601 text with a zone,
-   * or a duration in text such as `'60s'`.
-   * @param processId A string is an identity that any process may use. A number counts only in this process.
-   */
-  acquireLock(name: string, expireAt: Date | string | number, processId: string | number): Promise<boolean>;
-  /**
-   * Waits in the queue for a fixed lease. A duration counts from the grant. A date stays the lease's end, so the wait
+   * or a duration in text such as `'60s'`. A duration counts from the grant. A date stays the lease's end, so a wait
    * ends by then too.
+   * @param processId A string is an identity that any process may use. A number counts only in this process.
    */
   acquireLock(
     name: string,
