@@ -4,11 +4,11 @@ import { runtime } from './addon.js';
 import * as read from './arguments.js';
 import { addClient, call, check, discard, nextId } from './bridge.js';
 import { Client } from './client.js';
-import type { Link } from './driver.js';
-import { doubtAboutDatabase, sourceOf } from './driver-source.js';
+import { Link } from './driver.js';
+import { sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
 import { links } from './links.js';
-import { warnOnce } from './telemetry.js';
+import type { Id } from './protocol.js';
 import type { CloseOptions, ConnectOptions, Locks } from './types.js';
 
 const LOCALHOST = 'mongodb://localhost:27017';
@@ -20,9 +20,11 @@ type Request = [source: string | object, settings: ConnectOptions];
 const droppedClients = new FinalizationRegistry(discard);
 
 export class Connection {
-  /** Where the locks are, as text for people. Known once there is a client. */
-  place: string | undefined;
   #request: () => Request;
+  /** What the latest attempt asked for, since the environment may have changed since. */
+  #attempted: Request | undefined;
+  /** Known once there has been a client. */
+  #place: string | undefined;
   readonly #onClose: (connection: Connection) => void;
   readonly #settings: () => ConnectOptions;
   #opening: Promise<Locks> | undefined;
@@ -62,11 +64,11 @@ export class Connection {
     this.#kept = { client: this.client };
   }
 
-  /** Callers share an attempt that is under way, and the client that it gave. */
-  open(): Promise<Locks> {
+  /** Callers share an attempt that is under way, and the client that it gave. A new attempt waits for `permission`. */
+  open(permission?: Promise<void>): Promise<Locks> {
     const { client } = this;
     if (client) return Promise.resolve(client);
-    this.#opening ??= this.#attempt().finally(() => {
+    this.#opening ??= this.#attempt(permission).finally(() => {
       this.#opening = undefined;
     });
     return this.#opening;
@@ -88,38 +90,28 @@ export class Connection {
     check('connect', this.#settings());
   }
 
+  /** Where the locks are, as text that is equal for clients that exclude each other. No server is asked. */
+  async locate(): Promise<string> {
+    return this.#place ?? (await ask('locate', this.#attempted ?? this.#request(), nextId()));
+  }
+
+  /** Bad arguments are the same as no others. */
   asksTheSameAs(other: Connection): boolean {
-    return this.#compare(other, (settings) => settings) === true;
-  }
-
-  namesAnotherPlaceThan(other: Connection): boolean {
-    return (
-      this.#compare(other, ({ database, collection, prefix = '' }) => [database, collection, prefix]) ===
-      false
-    );
-  }
-
-  /** Whether the two requests have the same source, and that part of their settings. There is no answer if one is bad. */
-  #compare(other: Connection, part: (settings: ConnectOptions) => unknown): boolean | undefined {
     try {
       const [ours, theirs] = [this.#request(), other.#request()];
-      return ours[0] === theirs[0] && JSON.stringify(part(ours[1])) === JSON.stringify(part(theirs[1]));
+      return ours[0] === theirs[0] && JSON.stringify(ours[1]) === JSON.stringify(theirs[1]);
     } catch {
-      return undefined;
+      return false;
     }
   }
 
-  async #attempt(): Promise<Locks> {
+  async #attempt(permission: Promise<void> | undefined): Promise<Locks> {
+    if (permission) await permission;
     const [request, id] = [this.#request(), nextId()];
-    const [source, settings] = request;
-    const uri = typeof source === 'string' ? source : null;
-    const isInMemory = uri?.trim().startsWith('memory://');
-    const doubt = settings.database === undefined && doubtAboutDatabase(source);
-    if (doubt) warnOnce('unnamed database', doubt);
+    this.#attempted = request;
     addClient(id);
-    if (uri === null || (runtime() === 'wasm' && !isInMemory)) links.set(id, newLink(source));
     try {
-      this.place = await call('connect', [uri, settings, links.has(id)], id);
+      this.#place = await ask('connect', request, id);
     } catch (error) {
       discard(id);
       throw error;
@@ -130,15 +122,19 @@ export class Connection {
     // A later client must lock in the same place, whatever the environment says by then.
     this.#request = () => request;
     // A store in memory has no sockets to give back, and its locks would go with its client.
-    if (this.#kept || isInMemory) this.keep();
+    if (this.#kept || isInMemory(request[0])) this.keep();
     return client;
   }
 }
 
-/** Loaded on demand, so that an import costs little. */
-function newLink(source: string | object): Link {
-  const driver: { Link: typeof Link } = require('./driver.js');
-  return new driver.Link(sourceOf(source));
+function ask(name: 'connect' | 'locate', [source, settings]: Request, id: Id): Promise<string> {
+  const uri = typeof source === 'string' ? source : null;
+  if (uri === null || (runtime() === 'wasm' && !isInMemory(uri))) links.set(id, new Link(sourceOf(source)));
+  return call(name, [uri, settings, links.has(id)], id);
+}
+
+function isInMemory(source: string | object): boolean {
+  return typeof source === 'string' && source.trim().startsWith('memory://');
 }
 
 // Read here and not in the core, since a Worker and a Jest test each have a `process.env` of their own.

@@ -1,11 +1,13 @@
-// The methods of the default client, as functions.
+// The functions that need no client of the caller's: the methods of the default client, and `outside`.
 
-import { closeDefault, defaultClient } from './connections.js';
-import { type Forwarded, forwarding } from './forward.js';
+import { callback } from './arguments.js';
+import { closeDefault, defaultClient, defaultConnect } from './connections.js';
+import { connected, type Forwarded, forwarding } from './forward.js';
+import { startElection, startSchedule } from './runner.js';
+import { inNoTurn } from './turn.js';
 import type { Locks } from './types.js';
 
-/** @internal */
-export function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
+function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
   return forwarding(name, defaultClient);
 }
 
@@ -20,6 +22,26 @@ export const tryAcquire: Locks['tryAcquire'] = onDefault('tryAcquire');
 
 /** Runs `body` under the lock unless it has succeeded lately. See {@link Locks.once}. */
 export const once: Locks['once'] = onDefault('once');
+
+/** Runs `body` once on every tick, in one of the processes that call this. See {@link Locks.schedule}. */
+export const schedule: Locks['schedule'] = (...args) => startSchedule(args, defaultConnect());
+
+/** Reads a job's last runs. See {@link Locks.history}. */
+export const history: Locks['history'] = onDefault('history');
+
+/** Lets a job that is done run again. See {@link Locks.forget}. */
+export const forget: Locks['forget'] = onDefault('forget');
+
+/** Runs `body` whenever this process leads. See {@link Locks.elect}. */
+export const elect: Locks['elect'] = (...args: unknown[]) => startElection(args, defaultConnect());
+
+/** Gives a lock's state now, and whenever its holders change. See {@link Locks.watch}. */
+export const watch: Locks['watch'] = async function* watch(name, options) {
+  yield* (await connected([name, options], defaultClient())).watch(name, options);
+};
+
+/** Takes over a lease that was detached. See {@link Locks.resume}. */
+export const resume: Locks['resume'] = onDefault('resume');
 
 /** Takes a fixed lease, which is not renewed. See {@link Locks.acquireLock}. */
 export const acquireLock: Locks['acquireLock'] = onDefault('acquireLock');
@@ -46,3 +68,13 @@ export const list: Locks['list'] = async function* list(options) {
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */
 export const close: Locks['close'] = (options?: unknown) => closeDefault(options);
+
+/**
+ * Calls `fn` as if inside no body, and gives its result. Whatever it starts queues for a lock like a stranger.
+ *
+ * Use it where a body starts something that will serve others too: a shared queue or pool, a listener, a timer.
+ * Their calls would otherwise inherit the body's context, and be taken for part of its work.
+ */
+export function outside<T>(fn: () => T): T {
+  return inNoTurn(callback(fn, 'fn')) as T;
+}

@@ -1,22 +1,30 @@
-export { connect } from './connections.js';
 export {
   acquire,
   acquireLock,
+  type CollectionLike,
   close,
+  connect,
+  createLocks,
+  elect,
   extendLock,
+  type Fenced,
+  fenced,
+  fenceTransaction,
+  forget,
   getLockStatus,
+  history,
   inspect,
+  LockError,
+  type LockErrorCode,
   list,
   once,
+  outside,
   releaseLock,
+  resume,
   revoke,
+  schedule,
   tryAcquire,
+  watch,
   withLock,
-} from './default.js';
-export { LockError, type LockErrorCode } from './error.js';
-export { type CollectionLike, type Fenced, fenced, fenceTransaction } from './fence.js';
-export { forget, history, schedule } from './jobs.js';
-export { createLocks } from './lazy.js';
-export { elect, resume, watch } from './leaders.js';
-export { outside } from './outside.js';
+} from './core.js';
 export type * from './types.js';

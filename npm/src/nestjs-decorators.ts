@@ -3,8 +3,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Inject } from '@nestjs/common';
 import { isObservable } from 'rxjs';
-import * as read from './arguments.js';
-import { LockError } from './error.js';
+import { LockError, read } from './core.js';
 import { LocksService } from './nestjs-service.js';
 import type { Attempt, Lease, LockOptions, Locks, ScheduleOptions } from './types.js';
 

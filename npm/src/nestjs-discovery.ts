@@ -2,8 +2,8 @@
 
 import { Logger } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
+import { LockError } from './core.js';
 import { messageOf } from './ending.js';
-import { LockError } from './error.js';
 import { callWithLeases, jobsOf, labelOf, supplyClient } from './nestjs-decorators.js';
 import type { Locks, Schedule } from './types.js';
 

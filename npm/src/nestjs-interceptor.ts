@@ -11,7 +11,7 @@ import {
   ServiceUnavailableException,
 } from '@nestjs/common';
 import { catchError, type Observable, throwError } from 'rxjs';
-import { LockError } from './error.js';
+import { LockError } from './core.js';
 import type { Shutdown } from './nestjs-shutdown.js';
 
 /** The metadata that `@Sse` sets. */

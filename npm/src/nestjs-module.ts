@@ -2,9 +2,7 @@
 
 import type { DynamicModule, FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import { APP_INTERCEPTOR, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import { callback } from './arguments.js';
-import { LockError } from './error.js';
-import { createLocks } from './lazy.js';
+import { createLocks, LockError, read } from './core.js';
 import { startSchedules, supplyClients } from './nestjs-discovery.js';
 import { interceptorFor } from './nestjs-interceptor.js';
 import { LocksService } from './nestjs-service.js';
@@ -51,7 +49,7 @@ export class LocksModule {
       global: true,
       imports: [...imports, firstToStart(), lastToStart()],
       providers: [
-        { provide: OPTIONS, inject, useFactory: callback(useFactory, 'useFactory') },
+        { provide: OPTIONS, inject, useFactory: read.callback(useFactory, 'useFactory') },
         { provide: Shutdown, inject: [OPTIONS, ModulesContainer], useFactory: createShutdown },
         { provide: LocksService, inject: [Shutdown], useFactory: ({ locks }: Shutdown) => locks },
         { provide: APP_INTERCEPTOR, inject: [Shutdown], useFactory: interceptorFor },

@@ -9,10 +9,7 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { IncomingMessage, Server } from 'node:http';
-import { loadAddon } from './addon.js';
-import * as read from './arguments.js';
-import { check } from './bridge.js';
-import { LockError } from './error.js';
+import { check, LockError, loadAddon, read } from './core.js';
 import type { Duration, Locks, Schedule } from './types.js';
 
 const DEFAULT_GRACE_MS = 20_000;

@@ -1,9 +1,8 @@
 // `mongo-locked/testing`: a store for unit tests, with a clock, outages and losses that the test controls.
 
 import { MessageChannel } from 'node:worker_threads';
-import * as read from './arguments.js';
-import { port, receive } from './bridge.js';
-import { type Outcome, type TestControls, toError } from './protocol.js';
+import { port, read, receive, toError } from './core.js';
+import type { Outcome, TestControls } from './protocol.js';
 import type { Duration } from './types.js';
 
 /** How a test store starts. */

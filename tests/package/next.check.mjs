@@ -7,7 +7,7 @@ import { test } from 'node:test';
 import { spawnChild, standalone, temporaryDirectory } from '../rig/index.mjs';
 import { countWarnings, install, pack, root, runForBothStreams } from './support.mjs';
 
-test('a default Next.js application builds cleanly and takes a lock', async (t) => {
+test('a default Next.js application builds cleanly, and its route locks through the client that `register` connected', async (t) => {
   const app = temporaryDirectory();
   cpSync(new URL('next', import.meta.url), app, { recursive: true });
   await install(app, '--ignore-scripts', (await pack(root, '--ignore-scripts')).tarball);
@@ -44,7 +44,7 @@ test('a default Next.js application builds cleanly and takes a lock', async (t) 
     const response = await fetch(`${origin}/lock`, { method: 'POST' });
     assert.equal(response.status, 200, log);
     const { token, holders } = await response.json();
-    assert.deepEqual(holders, [token]);
+    assert.deepEqual(holders, [['registered', token]]);
     return token;
   };
   const first = await takeLock();

@@ -179,6 +179,11 @@ test('Jest, with several files in one process and with threads', async () => {
   }
 });
 
+test("Jest's module registries", async () => {
+  cpSync(join(app, 'registries.spec.js'), join(app, 'registries-again.spec.js'));
+  assert.equal(JSON.parse(await tool('jest', 'registries', '--json', '--runInBand')).numPassedTests, 2);
+});
+
 test('Vitest, with forks and with threads', async () => {
   for (const pool of ['forks', 'threads', 'vmThreads']) {
     const report = await tool('vitest', 'run', 'suite', '--globals', '--reporter=json', `--pool=${pool}`);

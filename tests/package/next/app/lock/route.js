@@ -1,9 +1,8 @@
-import { connect, inspect, withLock } from 'mongo-locked';
+import { inspect, withLock } from 'mongo-locked';
 
 export async function POST() {
-  await connect();
   return withLock('next', async ({ token }) => {
     const { holders } = await inspect('next');
-    return Response.json({ token, holders: holders.map((holder) => holder.token) });
+    return Response.json({ token, holders: holders.map((lease) => [lease.holder, lease.token]) });
   });
 }
