@@ -21,7 +21,7 @@ const droppedClients = new FinalizationRegistry(discard);
 
 export class Connection {
   #request: () => Request;
-  /** What the latest attempt asked for, since the environment may have changed since. */
+  /** What the latest attempt asked for. The environment may name another URI by now. */
   #attempted: Request | undefined;
   /** Known once there has been a client. */
   #place: string | undefined;
