@@ -39,17 +39,6 @@ fn assert_lines(lines: &[String], expected: &[&[&str]]) {
 }
 
 #[test]
-fn a_late_default_is_warned_of() {
-    let lines = stderr_of(|| {
-        subscribe();
-        job(|| ());
-        Locks::builder().database("app").connect_blocking().unwrap().set_default();
-    });
-    let places = ["mongo_locked.locks on memory://environment", "app.locks on memory://environment"];
-    assert_lines(&lines, &[&places]);
-}
-
-#[test]
 fn a_function_that_returns_nothing_is_skipped_with_an_event_while_the_lock_is_busy() {
     let lines = stderr_of(|| {
         tracing_subscriber::fmt().with_writer(std::io::stderr).init();

@@ -70,12 +70,12 @@ impl World {
             pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,
         };
         let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
-        let (hosts, database, collection, prefix, defaults) = Default::default();
+        let (place, database, collection, prefix, defaults) = Default::default();
         (
             Locks(Arc::new(Client {
                 engine,
                 holder: id.into(),
-                hosts,
+                place,
                 database,
                 collection,
                 prefix,
