@@ -67,12 +67,6 @@ const reentrant: Reader<boolean | 'wait'> = (value, argument) => {
   throw expected(argument, "true, false or 'wait'", value);
 };
 
-const arrayFilters = guarded((value, argument) => {
-  if (Array.isArray(value) && value.every((filter) => typeof filter === 'object' && filter))
-    return value as object[];
-  throw expected(argument, 'an array of filters', value);
-});
-
 const wait: Reader<Duration> = (value, argument) =>
   value === Infinity ? 'forever' : duration(value, argument);
 
@@ -185,8 +179,6 @@ export const waitOptions = options({ wait, signal });
 export const watchOptions = options({ signal });
 export const historyOptions = options({ limit: count });
 export const listOptions = options({ prefix: text });
-export const fencedReadOptions = options({ upsert: flag });
-export const fencedUpdateOptions = options({ upsert: flag, runValidators: flag, arrayFilters });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
   database: text,
@@ -247,7 +239,7 @@ export function optionsAndBody([first, second]: unknown[]): [options: unknown, b
   return typeof first === 'function' && second === undefined ? [undefined, first] : [first, second];
 }
 
-function options<T extends object>(readers: { [Key in keyof T]: Reader<T[Key]> }): Reader<Partial<T>> {
+export function options<T extends object>(readers: { [Key in keyof T]: Reader<T[Key]> }): Reader<Partial<T>> {
   const known = Object.keys(readers) as (keyof T & string)[];
   return guarded((value, argument) => {
     const read: Partial<T> = {};
@@ -267,7 +259,7 @@ function options<T extends object>(readers: { [Key in keyof T]: Reader<T[Key]> }
 }
 
 /** For a reader that looks inside an object, where a getter or a proxy may throw. */
-function guarded<T>(read: Reader<T>): Reader<T> {
+export function guarded<T>(read: Reader<T>): Reader<T> {
   return (value, argument) => {
     try {
       return read(value, argument);

@@ -14,7 +14,7 @@ export {
   withLock,
 } from './default.js';
 export { LockError, type LockErrorCode } from './error.js';
-export { type CollectionLike, type Fenced, fenced, fenceTransaction } from './fence.js';
+export { type CollectionLike, type Fenced, fenced } from './fence.js';
 export { forget, history, schedule } from './jobs.js';
 export { createLocks } from './lazy.js';
 export { elect, resume, watch } from './leaders.js';
