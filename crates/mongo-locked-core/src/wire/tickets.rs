@@ -28,7 +28,6 @@ impl<S: Server> Collection<S> {
                 TicketReply::Front(document::front(&edited))
             }
             TicketRequest::Draw => {
-                // `{ lock }` alone is the `_id` of a transaction's fence, which may be kept in this collection too.
                 let filter = doc! { "_id": { "counter": &**name } };
                 let counter = self.modify_quickly(filter, draw().into(), true).await?;
                 let drawn = counter.get_i64("last").ok().zip(document::time(&counter, "drawnAt"));
