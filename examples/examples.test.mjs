@@ -55,15 +55,13 @@ describe('examples', { concurrency: true }, () => {
       const overdraft = start(t, 'transfer', language, ['a', 'b', '51'], { stderr: 'ignore' });
       assert.equal((await overdraft.exit()).code, 1);
     }
-    const all = (collection) =>
-      server.client.db('transfer').collection(collection).find().sort('_id').toArray();
-    assert.deepEqual(await all('accounts'), [
-      { _id: 'a', balance: 50 },
-      { _id: 'b', balance: 150 },
-    ]);
+    const accounts = await server.client.db('transfer').collection('accounts').find().sort('_id').toArray();
     assert.deepEqual(
-      (await all('fences')).map((fence) => fence.transactions),
-      [4, 4],
+      accounts.map(({ _id, balance, _fence }) => [_id, balance, `@account:${_id}` in _fence]),
+      [
+        ['a', 50, true],
+        ['b', 150, true],
+      ],
     );
   });
 

@@ -1,7 +1,8 @@
 // node transfer.mjs FROM TO AMOUNT
-// Locks both accounts and fences the transaction, which needs a replica set. An account opens with 100.
+// Locks both accounts and changes them through the fence in one transaction, which needs a replica set.
+// An account opens with 100.
 
-import { connect, fenceTransaction, withLock } from 'mongo-locked';
+import { connect, fenced, withLock } from 'mongo-locked';
 import { MongoClient } from 'mongodb';
 
 const [from, to] = process.argv.slice(2);
@@ -10,20 +11,19 @@ const amount = Number(process.argv[4]);
 await connect();
 const client = new MongoClient(process.env.MONGO_LOCKED_URI);
 const accounts = client.db().collection('accounts');
-const fences = client.db().collection('fences');
 
-async function add(_id, change, session) {
-  const balance = ((await accounts.findOne({ _id }, { session }))?.balance ?? 100) + change;
+async function add(account, _id, change) {
+  const balance = ((await account.findOne({ _id }, { upsert: true })).balance ?? 100) + change;
   if (balance < 0) throw new Error(`${_id} has too little money`);
-  await accounts.updateOne({ _id }, { $set: { balance } }, { session, upsert: true });
+  await account.updateOne({ _id }, { $set: { balance } });
 }
 
-await withLock([`account:${from}`, `account:${to}`], (leases) =>
+// The locks come first, so that the transaction neither waits for them nor commits after their release.
+await withLock([`account:${from}`, `account:${to}`], ([payer, payee]) =>
   client.withSession((session) =>
     session.withTransaction(async () => {
-      for (const lease of leases) await fenceTransaction(lease, fences, session);
-      await add(to, amount, session);
-      await add(from, -amount, session);
+      await add(fenced(payee, accounts, { session }), to, amount);
+      await add(fenced(payer, accounts, { session }), from, -amount);
     }),
   ),
 );

@@ -1,13 +1,11 @@
-// What the parts of fencing share: the driver's types, the checks of arguments, and the errors.
+// What the parts of fencing share: the driver's types, its view of values, and the errors.
 
+import { isMap } from 'node:util/types';
 import { LockError } from './error.js';
 import type { Lease } from './types.js';
 
 /** The field in which a document keeps, for each lock, the highest token that has touched it. */
 export const STAMPS = '_fence';
-
-const DUPLICATE_KEY = 11000;
-const STAGES_THAT_KEEP_STAMPS = ['$set', '$addFields', '$unset'];
 
 export type Fields = Record<string, unknown>;
 
@@ -16,30 +14,44 @@ export interface Updated {
   upsertedCount: number;
 }
 
+export interface Session {
+  inTransaction(): boolean;
+}
+
 export interface Index {
+  name: string;
   key: Fields;
   unique?: boolean;
+  sparse?: boolean;
+  collation?: Fields;
   partialFilterExpression?: Fields;
 }
 
 /** What we use of the driver's collection, or of Mongoose's wrapper around one. */
 export interface Collection {
+  collectionName: string;
   countDocuments(filter: object, options: object): Promise<number>;
   findOneAndUpdate(filter: object, update: object, options: object): Promise<unknown>;
   updateOne(filter: object, update: object, options: object): Promise<Updated>;
-  insertMany(documents: object[], options: object): Promise<unknown>;
-  indexes(): Promise<Index[]>;
+  deleteOne(filter: object, options: object): Promise<{ deletedCount: number }>;
+  indexes(options: object): Promise<Index[]>;
 }
 
-/** Refuses an update that would drop the stamps. */
-export function checkUpdate(lease: Lease, update: unknown): asserts update is Fields | Fields[] {
-  const keepsStamps = (stage: unknown) =>
-    isObject(stage) && Object.keys(stage).every((key) => STAGES_THAT_KEEP_STAMPS.includes(key));
-  const isOperators = ({ $set = {}, ...rest }: Fields) =>
-    isObject($set) && Object.keys(rest).every((key) => key.startsWith('$'));
-  if (Array.isArray(update) && update.every(keepsStamps)) return;
-  if (isObject(update) && Object.keys(update).length > 0 && isOperators(update)) return;
-  throw misuse(lease, 'update must be operators such as $set, or a pipeline of $set, $addFields and $unset');
+interface Database {
+  client: object;
+  databaseName: string;
+  command(
+    command: object,
+    options: object,
+  ): Promise<{ setName?: string; isreplicaset?: boolean; msg?: string }>;
+}
+
+/** Mongoose keeps it in `conn`. The driver has had it in `s` for longer than in public. */
+export async function databaseOf(collection: Collection): Promise<Database | undefined> {
+  const { conn, s, db } = collection as { conn?: { db?: Database }; s?: { db?: Database }; db?: Database };
+  // Mongoose has no database until it has connected, and holds back a query until then.
+  if (conn && !conn.db) await collection.countDocuments({ _id: { $in: [] } }, {});
+  return conn?.db ?? s?.db ?? db;
 }
 
 /** Only a plain object survives spreading: an ObjectId or a Map would become a filter that matches anything. */
@@ -49,8 +61,10 @@ export function isObject(value: unknown): value is Fields {
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
-export function isDuplicate(error: unknown): boolean {
-  return Object(error).code === DUPLICATE_KEY;
+/** `value` as the driver sends it, which is after its `toBSON`, and with a Map as a document. */
+export function asSent(value: unknown): unknown {
+  const sent = typeof Object(value).toBSON === 'function' ? Object(value).toBSON() : value;
+  return isMap(sent) ? Object.fromEntries(sent) : sent;
 }
 
 export function misuse({ name }: Lease, message: string): LockError {

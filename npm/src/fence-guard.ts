@@ -1,27 +1,40 @@
 // Reads and writes that stamp a document, and pass over one with a later stamp.
 
+import { randomInt } from 'node:crypto';
+import { LockError } from './error.js';
 import {
   type Collection,
-  checkUpdate,
   type Fields,
-  isDuplicate,
-  isObject,
+  type Index,
+  lost,
+  misuse,
   overtaken,
+  type Session,
   STAMPS,
   type Updated,
 } from './fence-basics.js';
 import { durableOn } from './fence-durability.js';
-import { identitiesIn } from './fence-identity.js';
+import { type Identity, Selector } from './fence-identity.js';
+import { indexesOf } from './fence-indexes.js';
+import { checkUpdate, withStamp } from './fence-update.js';
 import { Lease as OurLease } from './lease.js';
 import type { Lease } from './types.js';
 
 /** The driver's options. Those named here also apply to the commands that follow a miss. */
 export interface Options {
   upsert?: boolean | undefined;
-  session?: { inTransaction(): boolean } | null | undefined;
-  collation?: unknown;
+  session?: Session | null | undefined;
+  collation?: Fields;
   maxTimeMS?: unknown;
 }
+
+const UNAUTHORIZED = 13;
+const CONFLICTING_OPERATORS = 40;
+const NO_SUCH_TRANSACTION = 251;
+const DUPLICATE_KEY = 11000;
+
+const NONCE = `${STAMPS}.nonce`;
+const NONCES = 2 ** 48 - 1;
 
 const NOT_UPDATED = {
   acknowledged: true,
@@ -32,16 +45,28 @@ const NOT_UPDATED = {
 };
 
 export class Guard {
+  /** Where a document has the stamp of this lease's lock. */
+  readonly path: string;
   readonly #lease: Lease;
   readonly #collection: Collection;
-  readonly #path: string;
   readonly #token: bigint;
+  readonly #indexesBuilt: (() => Promise<unknown>) | undefined;
 
-  constructor(lease: Lease, collection: Collection) {
+  /** `indexesBuilt` waits for the indexes that the application is known to be making. */
+  constructor(lease: Lease, collection: Collection, indexesBuilt?: () => Promise<unknown>) {
+    this.path = stampPath(OurLease.storedName(lease));
     this.#lease = lease;
     this.#collection = collection;
-    this.#path = stampPath(OurLease.storedName(lease));
     this.#token = BigInt(lease.token);
+    this.#indexesBuilt = indexesBuilt;
+  }
+
+  get stamp(): Fields {
+    return { [this.path]: this.#token };
+  }
+
+  unlessOvertaken(filter: object): Fields {
+    return { ...filter, [this.path]: { $not: { $gt: this.#token } } };
   }
 
   findOne(filter: object, options: Options): Promise<unknown> {
@@ -53,86 +78,140 @@ export class Guard {
     update: object,
     options: Options & { projection?: Fields },
   ): Promise<unknown> {
-    const stamped = this.stamped(update);
     const after = { returnDocument: 'after', includeResultMetadata: false };
     return this.#guard(filter, options, (filter, options) =>
-      this.#collection.findOneAndUpdate(filter, stamped, { ...options, ...after }),
+      this.#collection.findOneAndUpdate(filter, this.#stamped(update, options), { ...options, ...after }),
     );
   }
 
   async updateOne(filter: object, update: object, options: Options): Promise<Updated> {
-    const stamped = this.stamped(update);
     const updated = await this.#guard(filter, options, async (filter, options) => {
-      const result = await this.#collection.updateOne(filter, stamped, options);
+      const result = await this.#collection.updateOne(filter, this.#stamped(update, options), options);
       return result.matchedCount + result.upsertedCount > 0 ? result : null;
     });
     return updated ?? { ...NOT_UPDATED };
   }
 
-  /** `update`, with this lease's stamp in it. */
-  stamped(update: object): object {
-    checkUpdate(this.#lease, update);
-    const stamp = { [this.#path]: this.#token };
-    if (Array.isArray(update)) return [...update, { $set: stamp }];
-    const stamped: Fields = { ...update, $set: { ...(update.$set as object), ...stamp } };
-    if (isObject(update.$setOnInsert)) {
-      // Mongoose puts a default or an immutable stamp here, where it would conflict with the stamp itself.
-      const { [STAMPS]: _default, [this.#path]: _immutable, ...others } = update.$setOnInsert;
-      stamped.$setOnInsert = others;
+  async deleteOne(filter: object, options: Options): Promise<object> {
+    const deleted = await this.#guard(filter, options, async (filter, options) => {
+      const result = await this.#collection.deleteOne(filter, options);
+      return result.deletedCount > 0 ? result : null;
+    });
+    return deleted ?? { acknowledged: true, deletedCount: 0 };
+  }
+
+  /** Runs `work`, and if that ends in one of our errors, aborts the session's transaction. */
+  async abortingIfRefused<R>(session: Options['session'], work: () => R | Promise<R>): Promise<R> {
+    try {
+      return await work();
+    } catch (error) {
+      if (error instanceof LockError) return this.refuse(error, session);
+      throw error;
     }
-    return stamped;
+  }
+
+  /**
+   * Throws `refusal` once the server has aborted the session's transaction, which it does for any write that
+   * fails. After an abort through the driver, the caller's further writes would run outside any transaction.
+   * If the server may not have had the write, this throws the driver's error instead.
+   */
+  async refuse(refusal: LockError, session: Options['session']): Promise<never> {
+    if (session?.inTransaction()) {
+      const contradiction = { $set: { [STAMPS]: 0 }, $unset: { [STAMPS]: 0 } };
+      await this.#collection.updateOne({ _id: null }, contradiction, { session }).catch((error) => {
+        if (![CONFLICTING_OPERATORS, NO_SUCH_TRANSACTION].includes(error?.code)) throw error;
+      });
+    }
+    throw refusal;
+  }
+
+  #stamped(update: object, { session }: Options): object {
+    checkUpdate(this.#lease, update);
+    // MongoDB skips a write that changes nothing, and a skipped write conflicts with no other. A transaction
+    // could then commit after a successor had stamped the document, so it always changes something.
+    const nonce = session?.inTransaction() && { [NONCE]: BigInt(randomInt(NONCES)) };
+    return withStamp(update, { ...this.stamp, ...nonce });
   }
 
   /** Runs `write` on the document unless it has a later stamp. */
-  async #guard<R>(
+  #guard<R>(
     filter: object,
     options: Options,
-    write: (filter: object, options: object) => Promise<R>,
+    write: (filter: object, options: Options) => Promise<R>,
   ): Promise<R | null> {
     const { session, collation, maxTimeMS } = options;
     const inherited = Object.fromEntries(
-      Object.entries({ session, collation, maxTimeMS }).filter(([, value]) => value),
+      Object.entries({ collation, maxTimeMS }).filter(([, value]) => value),
     );
-    // In a transaction, only the commit may have a write concern.
-    const durable = session?.inTransaction() ? {} : { writeConcern: await durableOn(this.#collection) };
-    const attempt = (upsert: boolean) =>
-      write(this.#unlessOvertaken(filter), { ...options, ...durable, upsert });
 
-    // Not an upsert yet: to that, a document with a later stamp looks like none at all.
-    const found = await attempt(false);
-    if (found) return found;
-    // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One may
-    // have done so just before the stamp, hence the second attempt.
-    const identities = await identitiesIn(filter as Fields, this.#collection);
-    for (const identity of identities) {
-      const stamping = [this.#unlessOvertaken(identity), this.stamped({ $set: {} })] as const;
-      const { matchedCount } = await this.#collection.updateOne(...stamping, { ...inherited, ...durable });
-      const foundNow = matchedCount > 0 && (await attempt(false));
-      if (foundNow) return foundNow;
-    }
-    const document = identities.length > 0 ? { $or: identities } : filter;
-    await this.#refuseIfOvertaken(document, inherited);
-    if (!options.upsert) return null;
-    return attempt(true).catch(async (error) => {
-      if (isDuplicate(error)) await this.#refuseIfOvertaken(document, inherited);
-      throw error;
+    return this.abortingIfRefused(session, async () => {
+      if (!this.#lease.isHeld) throw lost(this.#lease);
+      const identities = await this.#identify(filter as Fields, options);
+      // In a transaction, only the commit may have a write concern.
+      const durable = session?.inTransaction() ? {} : { writeConcern: await durableOn(this.#collection) };
+      const attempt = (upsert: boolean) =>
+        write(this.unlessOvertaken(filter), { ...options, ...durable, upsert });
+
+      // Not an upsert yet: to that, a document with a later stamp looks like none at all.
+      const found = await attempt(false);
+      if (found) return found;
+      // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One may
+      // have done so just before the stamp, hence the second attempt.
+      for (const { document } of identities.filter(({ hasState }) => hasState)) {
+        const stamping = [this.unlessOvertaken(document), this.#stamped({ $set: {} }, options)] as const;
+        const { matchedCount } = await this.#collection.updateOne(...stamping, {
+          ...inherited,
+          ...durable,
+          ...(session && { session }),
+        });
+        const foundNow = matchedCount > 0 && (await attempt(false));
+        if (foundNow) return foundNow;
+      }
+      await this.#throwIfOvertaken(identities, inherited);
+      if (!options.upsert) return null;
+      return attempt(true).catch(async (error) => {
+        if (error?.code === DUPLICATE_KEY) await this.#throwIfOvertaken(identities, inherited);
+        throw error;
+      });
     });
   }
 
-  async #refuseIfOvertaken(filter: object, options: object): Promise<void> {
-    const later = { ...filter, [this.#path]: { $gt: this.#token } };
-    const count = this.#collection.countDocuments(later, { ...options, limit: 1, readPreference: 'primary' });
-    if (await count) throw overtaken(this.#lease);
+  /** Without an identity, a filter could pass over the document that has the later stamp and take another. */
+  async #identify(filter: Fields, { collation, session }: Options): Promise<Identity[]> {
+    const selector = new Selector(filter, collation);
+    const suffice = (indexes: Index[]) => selector.identities(indexes).length > 0;
+    const lookUp = () =>
+      indexesOf(this.#collection, suffice).catch((error) => {
+        if (error?.code !== UNAUTHORIZED) throw error;
+        throw misuse(
+          this.#lease,
+          'a filter without _id needs the listIndexes privilege, to find its unique index',
+        );
+      });
+
+    let indexes = selector.needsIndexes ? await lookUp() : [];
+    // A transaction must not wait for an index, whose build may be waiting for the transaction.
+    if (selector.needsIndexes && !suffice(indexes) && this.#indexesBuilt && !session?.inTransaction()) {
+      await Promise.allSettled([this.#indexesBuilt()]);
+      indexes = await lookUp();
+    }
+    const identities = selector.identities(indexes);
+    if (identities.length === 0) throw misuse(this.#lease, selector.advice(indexes));
+    return identities;
   }
 
-  #unlessOvertaken(filter: object): object {
-    return { ...filter, [this.#path]: { $not: { $gt: this.#token } } };
+  /** This reads outside any transaction, whose snapshot may be older than a successor's document. */
+  async #throwIfOvertaken(identities: Identity[], options: object): Promise<void> {
+    const later = { $or: identities.map(({ key }) => key), [this.path]: { $gt: this.#token } };
+    const latest = { readPreference: 'primary', readConcern: { level: 'local' } };
+    if (await this.#collection.countDocuments(later, { ...options, ...latest, limit: 1 }))
+      throw overtaken(this.#lease);
   }
 }
 
 /**
  * Tokens of different locks say nothing about each other, so each lock has a stamp of its own. The prefix keeps
- * a name such as `constructor` from being dropped as unsafe.
+ * a name such as `constructor` from being dropped as unsafe, and the lock `nonce` apart from the nonce.
  */
 function stampPath(name: string): string {
   return `${STAMPS}.@${name.replaceAll('%', '%25').replaceAll('.', '%2E').replaceAll('\0', '%00')}`;

@@ -4,58 +4,54 @@
 // driver at the end. So the stamp is added after all that could drop it.
 
 import { isDeepStrictEqual } from 'node:util';
-import { type Collection, type Fields, isObject, misuse, STAMPS, type Updated } from './fence-basics.js';
-import { Guard, type Options } from './fence-guard.js';
-import { pins } from './fence-identity.js';
+import { type Fields, isObject, misuse, STAMPS, type Updated } from './fence-basics.js';
+import { fenceDocument, isDocument } from './fence-document.js';
+import { pins } from './fence-filter.js';
+import type { Guard, Options } from './fence-guard.js';
+import { divert, type Model, sessionOf, without, withoutDefaultStamps } from './fence-mongoose.js';
 import type { Lease } from './types.js';
 
-export interface Model {
-  schema: { path(name: string): { instance: string } | undefined };
-  collection: Collection;
-  findOne(filter: object): Query;
-  findOneAndUpdate(filter: object, update: object, options: object): Query;
-  updateOne(filter: object, update: object, options: object): Query;
-}
-
-interface Query {
-  mongooseCollection: Collection;
-  collection(collection: Collection): unknown;
-  getFilter(): Fields;
-  getOptions(): Options;
-  select(fields: Fields): unknown;
-  exec(): Promise<unknown>;
-}
-
-/** What stands in for the driver's methods, by their names. */
-type Driver = Record<string, (...args: never[]) => Promise<unknown>>;
-
-export function fencedModel(lease: Lease, model: Model): Pick<Guard, 'findOne' | 'updateOne'> {
+export function fencedModel(lease: Lease, model: Model, guard: Guard): Pick<Guard, 'findOne' | 'updateOne'> {
   if (model.schema.path(STAMPS)?.instance !== 'Mixed') {
     throw misuse(lease, `the model's schema must declare \`${STAMPS}: Object\`, best with \`select: false\``);
   }
-  const guard = new Guard(lease, model.collection);
-  const unstamped = () =>
-    misuse(lease, 'a hook or a plugin of the model answered in place of MongoDB, so nothing was stamped');
+  const unstamped = (session: Options['session']) =>
+    guard.refuse(
+      misuse(lease, 'a hook or a plugin of the model answered in place of MongoDB, so nothing was stamped'),
+      sessionOf(model, session),
+    );
+  /** Mongoose skips an empty update, so it is given one with the stamp in it. */
+  const neverEmpty = (update: Fields) => ({
+    ...update,
+    $set: { ...(update.$set as Fields), ...guard.stamp },
+  });
+  /** Takes that stamp out again. Mongoose has moved it to `$setOnInsert` if the stamps are immutable. */
+  const withoutStamp = <T extends object>(update: T) =>
+    without(without(withoutDefaultStamps(update), '$set', guard.path), '$setOnInsert', guard.path);
 
   /**
    * What the model would send to stamp a document as it reads it, with the defaults for a new one. The query
    * is left there, since the document goes to the `post` hooks of `findOne`.
    */
-  function stamping(filter: object, upsert: boolean): Promise<[filter: Fields, update: Fields]> {
+  function stamping(filter: object, asked: Options): Promise<[filter: Fields, update: Fields]> {
     // A read must not move a document's `updatedAt`.
-    const options = { upsert, timestamps: { createdAt: true, updatedAt: false } };
+    const options = { ...asked, timestamps: { createdAt: true, updatedAt: false } };
     return new Promise((resolve, reject) => {
-      const stop = (filter: Fields, update: Fields) => new Promise(() => resolve([filter, update]));
+      const stop = (filter: Fields, update: Fields) =>
+        new Promise(() => resolve([filter, withoutStamp(update)]));
       // Mongoose turns an update of which it has left nothing into a plain read.
       const driver = { findOneAndUpdate: stop, findOne: (filter: Fields) => stop(filter, { $set: {} }) };
-      const query = model.findOneAndUpdate(filter, guard.stamped({ $set: {} }), options);
-      run(query, driver).then(() => reject(unstamped()), reject);
+      const query = divert(model.findOneAndUpdate(filter, neverEmpty({}), options), driver);
+      query
+        .exec()
+        .then(() => unstamped(asked.session))
+        .catch(reject);
     });
   }
 
   return {
-    async findOne(asked, { upsert = false }) {
-      const query = model.findOne(asked);
+    async findOne(asked, { upsert = false, ...inSession }) {
+      const query = model.findOne(asked, null, inSession);
       let wasSent = false;
       const findOne = async (filter: Fields, options: Options & { projection?: Fields }) => {
         wasSent = true;
@@ -64,39 +60,35 @@ export function fencedModel(lease: Lease, model: Model): Pick<Guard, 'findOne' |
           query.select({ [STAMPS]: 0 });
           options.projection = { ...options.projection, [STAMPS]: 0 };
         }
-        const [filterToStamp, update] = await stamping(asked, upsert);
+        const [filterToStamp, update] = await stamping(asked, { ...inSession, upsert });
         return guard.findOneAndUpdate(both(filter, filterToStamp), keepingTo(filter, update), {
           ...options,
           upsert,
         });
       };
-      const found = await run(query, { findOne });
-      if (!wasSent) throw unstamped();
-      return found;
+      // A transform comes before the `post` hooks, which may save the document.
+      query.transform((found) => (isDocument(found) ? fenceDocument(lease, found, guard) : found));
+      const found = await divert(query, { findOne }).exec();
+      return wasSent ? found : unstamped(inSession.session);
     },
 
     async updateOne(asked, update, options) {
-      const pipeline = Array.isArray(update) && { updatePipeline: true };
-      const query = model.updateOne(asked, guard.stamped(update), { ...options, ...pipeline });
+      const query = Array.isArray(update)
+        ? model.updateOne(asked, update, { ...options, updatePipeline: true })
+        : model.updateOne(asked, neverEmpty(update as Fields), options);
       let updating: Promise<Updated> | undefined;
       const updateOne = (filter: object, update: object, options: Options) => {
-        updating = guard.updateOne(filter, update, options);
+        updating = guard.updateOne(filter, withoutStamp(update), options);
         return updating;
       };
-      const result = await run(query, { updateOne });
+      const result = await divert(query, { updateOne }).exec();
       if (updating) return updating;
       // This is how Mongoose answers when it has left nothing of the update, not even the stamp.
-      if (!isObject(result) || result.acknowledged !== false) throw unstamped();
-      return guard.updateOne(query.getFilter(), { $set: {} }, query.getOptions());
+      if (!isObject(result) || result.acknowledged !== false) return unstamped(options.session);
+      const session = sessionOf(model, query.getOptions().session);
+      return guard.updateOne(query.getFilter(), { $set: {} }, { ...query.getOptions(), session });
     },
   };
-}
-
-function run(query: Query, driver: Driver): Promise<unknown> {
-  query.mongooseCollection = Object.assign(Object.create(query.mongooseCollection), driver);
-  // Mongoose 7 looks for it here.
-  query.collection(query.mongooseCollection);
-  return query.exec();
 }
 
 /** A projection that names what it wants cannot also name what it leaves out. */

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
-import { standalone, temporaryDirectory } from '../rig/index.mjs';
+import { replicaSet, standalone, temporaryDirectory } from '../rig/index.mjs';
 import { pages } from './manual.mjs';
 import { root, run } from './support.mjs';
 
@@ -27,8 +27,9 @@ mkdirSync(join(project, 'node_modules'), { recursive: true });
 symlinkSync(join(root, 'node_modules'), join(outer, 'node_modules'));
 symlinkSync(root, join(project, 'node_modules/mongo-locked'));
 
-const server = await standalone();
-after(() => server.stop());
+// Only a block with a transaction may need more than a standalone server.
+const [server, replicas] = await Promise.all([standalone(), replicaSet()]);
+after(() => Promise.all([server.stop(), replicas.stop()]));
 
 for (const language of ['js', 'ts']) {
   test(`the ${language} blocks type-check`, async () => {
@@ -59,7 +60,10 @@ describe('the blocks run', { concurrency: 3 }, () => {
   for (const { name, code } of snippets.filter(({ runs }) => runs)) {
     test(name, { timeout: 120_000 }, async () => {
       assert.doesNotMatch(code, /mongodb(\+srv)?:/, 'This block would reach a server that is not ours.');
-      const env = { MONGO_LOCKED_URI: server.uri(name), PORT: '0' };
+      const env = {
+        MONGO_LOCKED_URI: (code.includes('withTransaction') ? replicas : server).uri(name),
+        PORT: '0',
+      };
       await run(project, [process.execPath, '--input-type=module', '--eval', runner(name)], env);
     });
   }

@@ -103,22 +103,22 @@ describe('exclusion across processes', { concurrency: true }, () => {
       await current.call('revokeNow', { name, token: revoked.token });
       const { token } = await current.call('acquire', { name, ttl: LONG });
 
-      for (const call of ['fencedIncrement', 'fenceTransaction']) {
-        await stale.call(call, { name });
-        await current.call(call, { name });
-        await assert.rejects(stale.call(call, { name }), {
-          code: 'LOST',
-          reason: 'fenced',
-          message: /later/,
-        });
+      const calls = ['fencedIncrementInTransaction', 'fencedIncrement'];
+      for (const call of calls) await stale.call(call, { name });
+      for (const successorsCall of calls) {
+        await current.call(successorsCall, { name });
+        for (const call of calls) {
+          await assert.rejects(stale.call(call, { name }), {
+            code: 'LOST',
+            reason: 'fenced',
+            message: /later/,
+          });
+        }
       }
-      const stored = (collection) => database.collection(collection).findOne({}, { useBigInt64: true });
-      assert.deepEqual(await stored('items'), { _id: 1, n: 2, _fence: { '@$odd%2Ename%25': BigInt(token) } });
-      assert.deepEqual(await stored('fences'), {
-        _id: { lock: name },
-        token: BigInt(token),
-        transactions: 2,
-      });
+      const stored = await database.collection('items').findOne({}, { useBigInt64: true });
+      const { nonce } = stored._fence;
+      assert.equal(typeof nonce, 'bigint');
+      assert.deepEqual(stored, { _id: 1, n: 4, _fence: { '@$odd%2Ename%25': BigInt(token), nonce } });
     });
   }
 });

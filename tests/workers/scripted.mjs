@@ -8,7 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 
 const [entry] = process.argv.slice(2);
-const { connect, fenced, fenceTransaction } = await import(entry ? pathToFileURL(entry) : 'mongo-locked');
+const { connect, fenced } = await import(entry ? pathToFileURL(entry) : 'mongo-locked');
 
 const leases = new Map();
 let locks;
@@ -86,12 +86,11 @@ const calls = {
     withDatabase((database) =>
       fenced(leases.get(name), database.collection('items')).updateOne({ _id: 1 }, { $inc: { n: 1 } }),
     ),
-  fenceTransaction: ({ name }) =>
-    withDatabase((database, session) =>
-      session.withTransaction(() =>
-        fenceTransaction(leases.get(name), database.collection('fences'), session),
-      ),
-    ),
+  fencedIncrementInTransaction: ({ name }) =>
+    withDatabase((database, session) => {
+      const items = fenced(leases.get(name), database.collection('items'), { session });
+      return session.withTransaction(() => items.updateOne({ _id: 1 }, { $inc: { n: 1 } }));
+    }),
 
   // The Rust worker has none of the following.
 

@@ -94,7 +94,7 @@ impl Worker {
             "once" => json!(try_join_all((0..request.callers).map(|_| once(&locks, request))).await?),
             "share" => json!(try_join_all((0..request.callers).map(|_| share(&locks, request))).await?),
             "schedule" => json!(schedule(&locks, request).await?),
-            "fencedIncrement" | "fenceTransaction" => self.fence(&uri, request).await?,
+            "fencedIncrement" | "fencedIncrementInTransaction" => self.fence(&uri, request).await?,
             _ => bail!("no such call: {call}"),
         })
     }
@@ -119,16 +119,16 @@ impl Worker {
         let database = client.default_database().context("no database")?;
         let leases = self.leases.lock().await;
         let lease = leases.get(&request.name).context("no such lease")?;
+        let items = database.collection::<Document>("items");
+        let (one, increment) = (doc! { "_id": 1 }, doc! { "$inc": { "n": 1 } });
         if request.call == "fencedIncrement" {
-            let items = database.collection::<Document>("items");
-            return Ok(json!(
-                lease.fenced(&items).update_one(doc! { "_id": 1 }, doc! { "$inc": { "n": 1 } }).await?
-            ));
+            return Ok(json!(lease.fenced(&items).update_one(one, increment).await?));
         }
         let mut session = client.start_session().await?;
         session.start_transaction().await?;
-        lease.fence_transaction(&database.collection("fences"), &mut session).await?;
-        Ok(json!(session.commit_transaction().await?))
+        let matched = lease.fenced(&items).session(&mut session).update_one(one, increment).await?;
+        session.commit_transaction().await?;
+        Ok(json!(matched))
     }
 }
 

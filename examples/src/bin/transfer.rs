@@ -1,6 +1,7 @@
 //! `transfer FROM TO AMOUNT`
 //!
-//! Locks both accounts and fences the transaction, which needs a replica set. An account opens with 100.
+//! Locks both accounts and changes them through the fence in one transaction, which needs a replica set.
+//! An account opens with 100.
 
 use anyhow::{Context, Result, bail, ensure};
 use mongo_locked::{FenceError, Lease, Locks};
@@ -17,6 +18,7 @@ async fn main() -> Result<()> {
     let locks = Locks::connect(&uri).await?;
     let bank = Client::with_uri_str(&uri).await?.database(locks.database());
 
+    // The locks come first, so that the transaction neither waits for them nor commits after their release.
     let both = locks.lock_all([format!("account:{from}"), format!("account:{to}")]);
     let moved = both.run(async |leases| transfer(&bank, &leases, from, to, amount).await).await?;
     // The driver's own tasks can panic if the runtime ends under them.
@@ -33,19 +35,16 @@ async fn transfer(
     to: &str,
     amount: i32,
 ) -> Result<bool, FenceError> {
-    let (accounts, fences) = (bank.collection::<Document>("accounts"), bank.collection("fences"));
+    let accounts = bank.collection::<Document>("accounts");
     let attempt = async |session: &mut ClientSession| {
-        for lease in leases {
-            lease.fence_transaction(&fences, session).await?;
-        }
-        for (id, change) in [(from, -amount), (to, amount)] {
-            let account = accounts.find_one(doc! { "_id": id }).session(&mut *session).await?;
+        for (lease, (id, change)) in leases.iter().zip([(from, -amount), (to, amount)]) {
+            let fence = lease.fenced(&accounts).session(session).upsert();
+            let account = fence.find_one(doc! { "_id": id }).await?;
             let balance = account.and_then(|account| account.get_i32("balance").ok()).unwrap_or(100) + change;
             if balance < 0 {
                 return session.abort_transaction().await.map(|()| false);
             }
-            let update = doc! { "$set": { "balance": balance } };
-            accounts.update_one(doc! { "_id": id }, update).upsert(true).session(&mut *session).await?;
+            fence.update_one(doc! { "_id": id }, doc! { "$set": { "balance": balance } }).await?;
         }
         Ok(true)
     };

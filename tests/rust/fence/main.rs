@@ -2,15 +2,18 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "tests")]
 
+mod filters;
+mod transactions;
+
 use std::fmt::Debug;
+use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use mongo_locked::{ErrorKind, FenceError, Lease, Locks, LossReason, Revoke};
 use mongo_locked_rig::Topology;
 use mongodb::bson::{Document, doc};
-use mongodb::error::TRANSIENT_TRANSACTION_ERROR;
 use mongodb::event::EventHandler;
-use mongodb::event::command::CommandEvent;
+use mongodb::event::command::{CommandEvent, CommandStartedEvent};
 use mongodb::options::ClientOptions;
 use mongodb::{Client, ClientSession, Collection};
 
@@ -18,7 +21,6 @@ struct Shop {
     uri: String,
     client: Client,
     items: Collection<Document>,
-    fences: Collection<Document>,
 }
 
 impl Shop {
@@ -26,11 +28,17 @@ impl Shop {
     async fn open() -> Self {
         let uri = Topology::ReplicaSet.fresh_uri();
         let client = Client::with_uri_str(&uri).await.unwrap();
-        let database = client.default_database().unwrap();
-        let (items, fences) = (database.collection("items"), database.collection("fences"));
+        let items = client.default_database().unwrap().collection("items");
         items.insert_one(doc! { "_id": 1, "n": 0 }).await.unwrap();
-        database.create_collection("fences").await.unwrap();
-        Self { uri, client, items, fences }
+        Self { uri, client, items }
+    }
+
+    /// Creates a unique index, unless `index` says otherwise.
+    async fn index(&self, index: Document) {
+        let mut whole = doc! { "name": "the index", "unique": true };
+        whole.extend(index);
+        let create = doc! { "createIndexes": "items", "indexes": [whole] };
+        self.client.default_database().unwrap().run_command(create).await.unwrap();
     }
 
     async fn locks(&self) -> Locks {
@@ -65,6 +73,19 @@ impl Shop {
     }
 }
 
+/// A client, and the commands that it sends.
+async fn monitored(uri: &str) -> (Client, Receiver<CommandStartedEvent>) {
+    let (sender, commands) = channel();
+    let mut options = ClientOptions::parse(uri).await.unwrap();
+    options.command_event_handler = Some(EventHandler::callback(move |event| {
+        if let CommandEvent::Started(started) = event {
+            // The client ends its sessions after the test has stopped listening.
+            let _ = sender.send(started);
+        }
+    }));
+    (Client::with_options(options).unwrap(), commands)
+}
+
 fn one() -> Document {
     doc! { "_id": 1 }
 }
@@ -82,7 +103,6 @@ fn refusal<T: Debug>(outcome: Result<T, FenceError>) -> (ErrorKind, Option<LossR
 }
 
 const FENCED: (ErrorKind, Option<LossReason>) = (ErrorKind::Lost, Some(LossReason::Fenced));
-const RELEASED: (ErrorKind, Option<LossReason>) = (ErrorKind::Lost, Some(LossReason::Released));
 const INVALID: (ErrorKind, Option<LossReason>) = (ErrorKind::InvalidArgument, None);
 
 #[tokio::test]
@@ -121,6 +141,7 @@ async fn every_kind_of_update_stamps() {
 async fn a_stale_upsert_makes_no_second_document() {
     let shop = Shop::open().await;
     let (stale, current) = shop.stale_and_current("a").await;
+    shop.index(doc! { "key": { "sku": 1 } }).await;
     let key = || doc! { "sku": "x" };
     assert!(current.fenced(&shop.items).upsert().find_one(key()).await.unwrap().is_some());
     assert_eq!(refusal(stale.fenced(&shop.items).upsert().update_one(key(), increment()).await), FENCED);
@@ -137,10 +158,9 @@ async fn a_miss_stamps_the_document_that_the_filter_identifies() {
     ] {
         let shop = Shop::open().await;
         shop.items.update_one(one(), doc! { "$set": { "sku": "tea" } }).await.unwrap();
-        let indexes =
-            ["receipt", "sku"].map(|field| doc! { "name": field, "key": { field: 1 }, "unique": true });
-        let create = doc! { "createIndexes": "items", "indexes": indexes.to_vec() };
-        shop.client.default_database().unwrap().run_command(create).await.unwrap();
+        for field in ["receipt", "sku"] {
+            shop.index(doc! { "name": field, "key": { field: 1 } }).await;
+        }
 
         let (stale, current) = shop.stale_and_current("a").await;
         let (stale, current) = (stale.fenced(&shop.items), current.fenced(&shop.items));
@@ -169,20 +189,15 @@ async fn every_stamp_waits_for_the_journal() {
         (Topology::ReplicaSet, doc! { "w": "majority", "j": true }),
     ] {
         let uri = topology.fresh_uri();
-        let (sender, concerns) = std::sync::mpsc::channel();
-        let mut options = ClientOptions::parse(&uri).await.unwrap();
-        options.command_event_handler = Some(EventHandler::callback(move |event| {
-            if let CommandEvent::Started(started) = event
-                && ["update", "findAndModify"].contains(&&*started.command_name)
-            {
-                sender.send(started.command.get_document("writeConcern").ok().cloned()).unwrap();
-            }
-        }));
-        let items = Client::with_options(options).unwrap().default_database().unwrap().collection("items");
+        let (client, commands) = monitored(&uri).await;
+        let items = client.default_database().unwrap().collection("items");
         let lease = Locks::connect(&uri).await.unwrap().lock("a").acquire().await.unwrap();
         assert!(lease.fenced(&items).upsert().update_one(one(), increment()).await.unwrap());
         assert_eq!(lease.fenced(&items).find_one(doc! { "_id": 1, "n": 9 }).await.unwrap(), None::<Document>);
-        assert_eq!(concerns.try_iter().collect::<Vec<_>>(), vec![Some(expected); 5]);
+        let writes =
+            commands.try_iter().filter(|sent| ["update", "findAndModify"].contains(&&*sent.command_name));
+        let concerns = writes.map(|sent| sent.command.get_document("writeConcern").ok().cloned());
+        assert_eq!(concerns.collect::<Vec<_>>(), vec![Some(expected); 5]);
     }
 }
 
@@ -206,61 +221,48 @@ async fn misuse_changes_nothing() {
         assert_eq!(refusal(items.update_one(one(), update).await), INVALID);
     }
     assert_eq!(refusal(items.update_one(one(), vec![doc! { "$replaceWith": { "n": 1 } }]).await), INVALID);
-    let mut idle = shop.client.start_session().await.unwrap();
-    assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut idle).await), INVALID);
-    idle.start_transaction().await.unwrap();
 
     let locks = shop.locks().await;
     for request in [locks.lock("shared").shared(), locks.lock("limited").limit(2)] {
         let lease = request.acquire().await.unwrap();
         assert_eq!(refusal(lease.fenced(&shop.items).find_one(one()).await), INVALID);
-        assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut idle).await), INVALID);
     }
     assert_eq!(shop.item().await, doc! { "_id": 1, "n": 0 });
 }
 
 #[tokio::test]
-async fn a_refused_transaction_cannot_commit() {
+async fn an_update_may_not_touch_the_stamps() {
     let shop = Shop::open().await;
-    let (stale, current) = shop.stale_and_current("a").await;
-    let mut session = shop.transaction().await;
-    current.fence_transaction(&shop.fences, &mut session).await.unwrap();
-    session.commit_transaction().await.unwrap();
-    let released = shop.locks().await.lock("b").run(|lease| async { anyhow::Ok(lease) }).await.unwrap();
-    assert_eq!(refusal(released.fenced(&shop.items).update_one(one(), increment()).await), RELEASED);
-
-    for (lease, expected) in [(stale, FENCED), (released, RELEASED)] {
-        let mut session = shop.transaction().await;
-        shop.items.update_one(one(), increment()).session(&mut session).await.unwrap();
-        assert_eq!(refusal(lease.fence_transaction(&shop.fences, &mut session).await), expected);
-        shop.items.update_one(one(), increment()).session(&mut session).await.unwrap_err();
-        session.commit_transaction().await.unwrap_err();
+    let lease = shop.lease("a").await;
+    let items = lease.fenced(&shop.items);
+    items.find_one(one()).await.unwrap();
+    let before = shop.item().await;
+    for path in ["_fence", "_fence.@a", "_fence.@b"] {
+        for update in [
+            doc! { "$set": { path: 1 } },
+            doc! { "$setOnInsert": { path: 1 } },
+            doc! { "$unset": { path: 1 } },
+            doc! { "$inc": { "n": 1 }, "$min": { path: 1 } },
+            doc! { "$rename": { path: "n" } },
+            doc! { "$rename": { "n": path } },
+        ] {
+            assert_eq!(refusal(items.update_one(one(), update).await), INVALID);
+        }
+        for stage in [
+            doc! { "$set": { path: 1 } },
+            doc! { "$addFields": { path: "$$REMOVE" } },
+            doc! { "$unset": path },
+            doc! { "$unset": ["n", path] },
+        ] {
+            assert_eq!(
+                refusal(items.update_one(one(), vec![doc! { "$set": { "n": 1 } }, stage]).await),
+                INVALID
+            );
+        }
     }
-    assert_eq!(shop.n().await, 0);
-}
-
-#[tokio::test]
-async fn overlapping_transactions_conflict_and_the_driver_can_retry() {
-    let shop = Shop::open().await;
-    let (stale, current) = shop.stale_and_current("a").await;
-    let mut open = shop.transaction().await;
-    stale.fence_transaction(&shop.fences, &mut open).await.unwrap();
-    open.commit_transaction().await.unwrap();
-    // The fence has this token already, and must be written all the same.
-    open.start_transaction().await.unwrap();
-    stale.fence_transaction(&shop.fences, &mut open).await.unwrap();
-
-    let conflict = current.fence_transaction(&shop.fences, &mut shop.transaction().await).await.unwrap_err();
-    assert!(mongodb::error::Error::from(conflict).contains_label(TRANSIENT_TRANSACTION_ERROR));
-    open.commit_transaction().await.unwrap();
-
-    let mut run = async |lease: &Lease| {
-        let body =
-            async |session: &mut ClientSession| Ok(lease.fence_transaction(&shop.fences, session).await?);
-        open.start_transaction().and_run2(body).await.map_err(FenceError::from)
-    };
-    run(&current).await.unwrap();
-    assert_eq!(refusal(run(&stale).await), FENCED);
+    assert_eq!(shop.item().await, before);
+    let lookalikes = doc! { "$set": { "_fenced": 1, "a._fence": 1, "sku": "_fence" } };
+    assert!(items.update_one(one(), lookalikes).await.unwrap());
 }
 
 #[tokio::test]
@@ -268,7 +270,8 @@ async fn fenced_calls_can_be_spawned() {
     let shop = Shop::open().await;
     let task = tokio::spawn(async move {
         let lease = shop.lease("a").await;
-        lease.fence_transaction(&shop.fences, &mut shop.transaction().await).await?;
+        let mut session = shop.client.start_session().await?;
+        lease.fenced(&shop.items).session(&mut session).find_one(one()).await?;
         lease.fenced(&shop.items).update_one(one(), increment()).await?;
         lease.fenced(&shop.items).find_one(one()).await
     });

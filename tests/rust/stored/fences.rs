@@ -12,20 +12,24 @@ const NAME: &str = "50%.off\0";
 const FENCED: Result<(), Option<LossReason>> = Err(Some(LossReason::Fenced));
 
 #[tokio::test]
-async fn stamps_and_fences_refuse_an_earlier_token_and_admit_a_later_one() {
+async fn stamps_refuse_an_earlier_token_and_admit_a_later_one() {
     let stored = Stored::on(Topology::ReplicaSet).await;
     let data = stored.database.collection("data");
-    data.insert_many(samples("fences.json")).await.unwrap();
+    data.insert_many([samples("fences.json"), samples("fence-nonce.json")].concat()).await.unwrap();
     let locks = stored.connect().await;
 
     let earlier = locks.lock(NAME).acquire().await.unwrap();
-    assert_eq!([read(&earlier, &data).await, transact(&earlier, &data).await], [FENCED; 2]);
+    for id in [1, 2] {
+        assert_eq!([read(&earlier, &data, id).await, transact(&earlier, &data, id).await], [FENCED; 2]);
+    }
     earlier.release().await.unwrap();
 
     let stamped = doc! { "$set": { "token": 4_102_444_800_000_000_i64 } };
     stored.documents.update_one(doc! { "_id": NAME }, stamped).await.unwrap();
     let later = locks.lock(NAME).acquire().await.unwrap();
-    assert_eq!([read(&later, &data).await, transact(&later, &data).await], [Ok(()); 2]);
+    for id in [1, 2] {
+        assert_eq!([transact(&later, &data, id).await, read(&later, &data, id).await], [Ok(()); 2]);
+    }
 }
 
 #[tokio::test]
@@ -34,28 +38,21 @@ async fn a_stamp_goes_by_the_name_with_its_prefix() {
     let data = stored.database.collection("data");
     data.insert_many(samples("fences.json")).await.unwrap();
     let locks = Locks::builder().uri(&stored.uri).prefix("eu:").connect().await.unwrap();
-    assert_eq!(read(&locks.lock("other").acquire().await.unwrap(), &data).await, FENCED);
+    assert_eq!(read(&locks.lock("other").acquire().await.unwrap(), &data, 1).await, FENCED);
 }
 
-#[tokio::test]
-async fn a_fence_in_the_collection_of_locks_is_apart_from_the_counter_of_tickets() {
-    let stored = Stored::on(Topology::ReplicaSet).await;
-    stored.documents.insert_many(samples("tickets.json")).await.unwrap();
-    // To get this lock, a caller has to draw a ticket.
-    let lease = stored.connect().await.lock("refused").acquire().await.unwrap();
-    assert_eq!(transact(&lease, &stored.documents).await, Ok(()));
-}
-
-async fn read(lease: &Lease, data: &Collection<Document>) -> Result<(), Option<LossReason>> {
-    let found = lease.fenced(data).find_one(doc! { "_id": 1 }).await.map_err(reason)?;
-    assert_eq!(found, Some(doc! { "_id": 1 }));
+async fn read(lease: &Lease, data: &Collection<Document>, id: i32) -> Result<(), Option<LossReason>> {
+    let found = lease.fenced(data).find_one(doc! { "_id": id }).await.map_err(reason)?;
+    assert_eq!(found, Some(doc! { "_id": id }));
     Ok(())
 }
 
-async fn transact(lease: &Lease, fences: &Collection<Document>) -> Result<(), Option<LossReason>> {
-    let mut session = fences.client().start_session().await.unwrap();
+async fn transact(lease: &Lease, data: &Collection<Document>, id: i32) -> Result<(), Option<LossReason>> {
+    let mut session = data.client().start_session().await.unwrap();
     session.start_transaction().await.unwrap();
-    lease.fence_transaction(fences, &mut session).await.map_err(reason)?;
+    let found =
+        lease.fenced(data).session(&mut session).find_one(doc! { "_id": id }).await.map_err(reason)?;
+    assert_eq!(found, Some(doc! { "_id": id }));
     session.commit_transaction().await.unwrap();
     Ok(())
 }

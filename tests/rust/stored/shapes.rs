@@ -37,6 +37,8 @@ async fn what_is_written_has_the_shape_of_the_samples() {
     }
     // A refused join leaves this for only a moment.
     written.add(&doc! { "_id": "x", "tickets": true });
+    // Version 0.1 kept these in a collection of the application's. Nothing reads or writes them.
+    sampled.0.retain(|field| !field.starts_with("{lock}."));
     let differences: Vec<_> = written.0.symmetric_difference(&sampled.0).collect();
     assert!(differences.is_empty(), "only written, or only in the samples: {differences:#?}");
 }
@@ -87,7 +89,7 @@ async fn fence(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     lease.fenced(&data).upsert().find_one(doc! { "_id": 1 }).await.unwrap();
     let mut session = data.client().start_session().await.unwrap();
     session.start_transaction().await.unwrap();
-    lease.fence_transaction(&data, &mut session).await.unwrap();
+    lease.fenced(&data).session(&mut session).find_one(doc! { "_id": 1 }).await.unwrap();
     session.commit_transaction().await.unwrap();
     written.add_all(&data).await;
 }
@@ -119,7 +121,10 @@ impl Shapes {
                 // The keys of these two are tokens and names of locks.
                 let is_map = matches!(path.rsplit('.').next(), Some("runs" | "_fence"));
                 for (key, value) in fields {
-                    self.add_value(&format!("{path}.{}", if is_map { "*" } else { key }), value);
+                    self.add_value(
+                        &format!("{path}.{}", if is_map && key != "nonce" { "*" } else { key }),
+                        value,
+                    );
                 }
             }
             _ => drop(self.0.insert(format!("{path}: {:?}", value.element_type()))),

@@ -2,26 +2,28 @@
 //!
 //! `npm/src/fence.ts` stores the same fields, so that either language fences out the other.
 
+mod filter;
 mod identity;
+mod indexes;
+mod server;
+mod transaction;
+mod update;
 
 use std::sync::OnceLock;
 
-use mongodb::bson::{Bson, Document, doc};
-use mongodb::error::{Error as DriverError, ErrorKind as DriverErrorKind, WriteFailure};
-use mongodb::options::{
-    Acknowledgment, ReadPreference, ReturnDocument, UpdateModifications, UpdateOptions, WriteConcern,
-};
+use mongodb::action::{self, Action, FindOneAndUpdate};
+use mongodb::bson::{Document, doc};
+use mongodb::error::Error as DriverError;
+use mongodb::options::{ReadConcern, ReadPreference, ReturnDocument, UpdateModifications, WriteConcern};
 use mongodb::{ClientSession, Collection};
 use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
 
-use self::identity::identities;
+use self::identity::{Identity, Selector};
+use self::server::{DUPLICATE_KEY, Server, UNAUTHORIZED, code_of};
+use self::update::{STAMPS, Update};
 use super::lease::Lease;
 use mongo_locked_core::error::{Error, LossReason};
-use mongo_locked_core::wire::Topology;
-
-/// The field in which a document keeps, for each lock, the highest token that has touched it.
-const STAMPS: &str = "_fence";
-const DUPLICATE_KEY: i32 = 11000;
 
 /// Why a fenced call failed.
 ///
@@ -31,7 +33,7 @@ const DUPLICATE_KEY: i32 = 11000;
 #[non_exhaustive]
 pub enum FenceError {
     /// [`Lost`](crate::ErrorKind::Lost) or [`InvalidArgument`](crate::ErrorKind::InvalidArgument). Nothing
-    /// was changed.
+    /// was changed, and the server has aborted the call's transaction, if it had one.
     #[error(transparent)]
     Lock(#[from] Error),
     /// The driver's error, as it came.
@@ -41,9 +43,9 @@ pub enum FenceError {
 
 /// A collection as one lease may use it. Made by [`Lease::fenced`].
 ///
-/// A filter must pick out one document, by `_id` or by the fields of a unique index. If it asks for more,
-/// such as a state, and the document does not match, the document is stamped all the same. The calls use the
-/// application's driver, so they need its tokio runtime, and are as cancel safe as its own.
+/// A filter must pick out one document, by `_id` or by the fields of a unique index, or it is refused. If it
+/// asks for more, such as a state, and the document does not match, the document is stamped all the same. The
+/// calls use the application's driver, so they need its tokio runtime, and are as cancel safe as its own.
 #[derive(Debug)]
 #[must_use = "this does nothing until you call find_one or update_one"]
 pub struct Fenced<'a, T: Send + Sync> {
@@ -51,8 +53,19 @@ pub struct Fenced<'a, T: Send + Sync> {
     collection: &'a Collection<T>,
     upsert: bool,
     array_filters: Option<Vec<Document>>,
+    session: Mutex<Option<&'a mut ClientSession>>,
     /// Known once the server has said that it is not a standalone one.
-    replicated: OnceLock<Topology>,
+    replicated: OnceLock<Server>,
+}
+
+/// What one write of a call is sent with.
+struct Attempt {
+    filter: Document,
+    stamp: Document,
+    upsert: bool,
+    /// A stamp that a crash or a failover undid would let an earlier holder in again. In a transaction, only the
+    /// commit may have a write concern.
+    durable: Option<WriteConcern>,
 }
 
 impl Lease {
@@ -69,41 +82,13 @@ impl Lease {
     /// # Ok(()) }
     /// ```
     pub fn fenced<'a, T: Send + Sync>(&'a self, collection: &'a Collection<T>) -> Fenced<'a, T> {
-        Fenced { lease: self, collection, upsert: false, array_filters: None, replicated: OnceLock::new() }
-    }
-
-    /// Keeps the transaction on `session` from committing after one that a later holder of this lock has fenced.
-    /// Call it in every attempt. `fences` is a collection kept for this purpose, the same for all holders.
-    ///
-    /// # Errors
-    ///
-    /// [`Lost`](crate::ErrorKind::Lost), and then the server has aborted the transaction, so that it cannot
-    /// commit even if the error is ignored. [`InvalidArgument`](crate::ErrorKind::InvalidArgument) outside a
-    /// transaction, or for a lease that is not exclusive. Or the driver's error.
-    pub async fn fence_transaction(
-        &self,
-        fences: &Collection<Document>,
-        session: &mut ClientSession,
-    ) -> Result<(), FenceError> {
-        self.check_exclusive()?;
-        if !in_transaction(session).await? {
-            return Err(self.misuse("the session is not in a transaction"));
-        }
-        // Not the bare name, so that even in the collection of locks no transaction can block a renewal.
-        let id = doc! { "lock": self.stored_name() };
-        if let Some(reason) = self.hold().ending() {
-            // This fails, which aborts the transaction on the server. After an abort through the driver, the
-            // caller's further writes would run outside any transaction.
-            let _ = fences.insert_many([doc! { "_id": &id }, doc! { "_id": &id }]).session(session).await;
-            return Err(self.lost_for(reason));
-        }
-        // Past a later token this inserts, and collides. The count makes every call a real write: one that
-        // changed nothing would not conflict with a successor's transaction.
-        let filter = doc! { "_id": id, "token": { "$lte": self.token() } };
-        let update = doc! { "$set": { "token": self.token() }, "$inc": { "transactions": 1 } };
-        match fences.update_one(filter, update).upsert(true).session(session).await {
-            Err(error) if is_duplicate(&error) => Err(self.lost_for(LossReason::Fenced)),
-            outcome => Ok(outcome.map(drop)?),
+        Fenced {
+            lease: self,
+            collection,
+            upsert: false,
+            array_filters: None,
+            session: Mutex::new(None),
+            replicated: OnceLock::new(),
         }
     }
 
@@ -122,7 +107,14 @@ impl Lease {
     }
 }
 
-impl<T: Send + Sync> Fenced<'_, T> {
+impl<'a, T: Send + Sync> Fenced<'a, T> {
+    /// Runs the calls on `session`, and inside its transaction if it has one. A refused call aborts that
+    /// transaction on the server, so that it cannot commit even if the error is ignored.
+    pub fn session(mut self, session: &'a mut ClientSession) -> Self {
+        *self.session.get_mut() = Some(session);
+        self
+    }
+
     /// Creates the document where there is none. For [`find_one`](Self::find_one) it has only the filter's
     /// fields, and keeps an earlier holder from creating it between your read and your write.
     pub fn upsert(mut self) -> Self {
@@ -142,21 +134,25 @@ impl<T: Send + Sync> Fenced<'_, T> {
     /// # Errors
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the lease is not held or the document has a later stamp.
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a lease that is not exclusive. Or the driver's error.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a lease that is not exclusive, or a filter that
+    /// could match several documents. Or the driver's error.
     pub async fn find_one(&self, filter: Document) -> Result<Option<T>, FenceError>
     where
         T: DeserializeOwned,
     {
-        self.guard(filter, |filter, upsert, durable| {
+        let read = |Attempt { filter, stamp, upsert, durable }| async move {
+            let mut session = self.session.lock().await;
             self.collection
-                .find_one_and_update(filter, doc! { "$set": self.stamp() })
+                .find_one_and_update(filter, doc! { "$set": stamp })
                 .upsert(upsert)
                 .projection(doc! { STAMPS: 0 })
                 .return_document(ReturnDocument::After)
-                .write_concern(durable)
-                .into_future()
-        })
-        .await
+                .optional(durable, FindOneAndUpdate::write_concern)
+                .optional(session.as_deref_mut(), FindOneAndUpdate::session)
+                .await
+        };
+        let outcome = self.guard(&filter, read).await;
+        self.abort_if_refused(outcome).await
     }
 
     /// Updates a document and stamps it in one step. Returns whether one matched or was created.
@@ -164,34 +160,45 @@ impl<T: Send + Sync> Fenced<'_, T> {
     /// # Errors
     ///
     /// As [`find_one`](Self::find_one). Also `InvalidArgument` unless `update` is a document of operators or
-    /// a pipeline of `$set`, `$addFields` and `$unset`: anything else would drop the stamps.
+    /// a pipeline of `$set`, `$addFields` and `$unset`, and leaves `_fence` alone.
     pub async fn update_one(
         &self,
         filter: Document,
         update: impl Into<UpdateModifications>,
     ) -> Result<bool, FenceError> {
-        let update = with_stamp(update.into(), self.stamp()).ok_or_else(|| {
-            self.lease
-                .misuse("update must be operators such as $set, or a pipeline of $set, $addFields and $unset")
-        })?;
-        let updated = self.guard(filter, |filter, upsert, durable| {
-            let options = UpdateOptions::builder().array_filters(self.array_filters.clone()).upsert(upsert);
-            let call = self.collection.update_one(filter, update.clone());
-            let call = call.with_options(options.write_concern(durable).build());
-            async move {
-                let result = call.await?;
-                Ok((result.matched_count > 0 || result.upserted_id.is_some()).then_some(()))
+        let outcome = match Update::new(update.into()) {
+            Ok(update) => {
+                let array_filters = self.array_filters.as_deref();
+                self.guard(&filter, |attempt| self.update(&update, array_filters, attempt)).await
             }
-        });
-        Ok(updated.await?.is_some())
+            Err(refusal) => Err(self.lease.misuse(refusal)),
+        };
+        Ok(self.abort_if_refused(outcome).await?.is_some())
     }
 
-    /// Runs `write` on the document unless it has a later stamp. It is given the filter, whether to upsert, and
-    /// the write concern: a stamp that a crash or a failover undid would let an earlier holder in again.
+    async fn update(
+        &self,
+        update: &Update,
+        array_filters: Option<&[Document]>,
+        Attempt { filter, stamp, upsert, durable }: Attempt,
+    ) -> Result<Option<()>, DriverError> {
+        let mut session = self.session.lock().await;
+        let result = self
+            .collection
+            .update_one(filter, update.with(stamp))
+            .upsert(upsert)
+            .optional(array_filters, |call, filters| call.array_filters(filters.to_vec()))
+            .optional(durable, action::Update::write_concern)
+            .optional(session.as_deref_mut(), action::Update::session)
+            .await?;
+        Ok((result.matched_count > 0 || result.upserted_id.is_some()).then_some(()))
+    }
+
+    /// Runs `write` on the document unless it has a later stamp.
     async fn guard<R, F>(
         &self,
-        filter: Document,
-        write: impl Fn(Document, bool, WriteConcern) -> F,
+        filter: &Document,
+        write: impl Fn(Attempt) -> F,
     ) -> Result<Option<R>, FenceError>
     where
         F: Future<Output = Result<Option<R>, DriverError>>,
@@ -200,54 +207,82 @@ impl<T: Send + Sync> Fenced<'_, T> {
         if let Some(reason) = self.lease.hold().ending() {
             return Err(self.lease.lost_for(reason));
         }
-        let durable = durable_on(self.topology().await?);
-        let attempt = |upsert| write(self.unless_overtaken(&filter), upsert, durable.clone());
+        let in_transaction = transaction::is_open(self.session.lock().await.as_deref_mut()).await?;
+        let server = if in_transaction { None } else { Some(self.server().await?) };
+        let identities = self.identify(filter, server).await?;
+        let attempt = |filter: &Document, upsert| Attempt {
+            filter: self.unless_overtaken(filter),
+            stamp: self.stamp(in_transaction),
+            upsert,
+            durable: server.map(Server::durable),
+        };
 
         // Not an upsert yet: to that, a document with a later stamp looks like none at all.
-        if let Some(found) = attempt(false).await? {
+        if let Some(found) = write(attempt(filter, false)).await? {
             return Ok(Some(found));
         }
         // The caller will act on the miss, so an earlier holder must not make the filter match afterwards. One
         // may have done so just before the stamp, hence the second attempt.
-        let identities = identities(&self.collection.clone_with_type(), &filter).await?;
         for identity in &identities {
-            let stamp =
-                self.collection.update_one(self.unless_overtaken(identity), doc! { "$set": self.stamp() });
-            if stamp.write_concern(durable.clone()).await?.matched_count > 0
-                && let Some(found) = attempt(false).await?
+            if identity.has_state
+                && self.update(&Update::default(), None, attempt(&identity.document, false)).await?.is_some()
+                && let Some(found) = write(attempt(filter, false)).await?
             {
                 return Ok(Some(found));
             }
         }
-        let document = &if identities.is_empty() {
-            filter.clone()
-        } else {
-            doc! { "$or": identities }
-        };
-        self.refuse_if_overtaken(document).await?;
+        self.refuse_if_overtaken(&identities).await?;
         if !self.upsert {
             return Ok(None);
         }
-        let created = attempt(true).await;
-        if created.as_ref().is_err_and(is_duplicate) {
-            self.refuse_if_overtaken(document).await?;
+        let created = write(attempt(filter, true)).await;
+        if created.as_ref().is_err_and(|error| code_of(error) == Some(DUPLICATE_KEY)) {
+            self.refuse_if_overtaken(&identities).await?;
         }
         Ok(created?)
     }
 
-    /// The data need not be on the same servers as the locks. A standalone server is asked each time, since it
-    /// may have been restarted as a replica set.
-    async fn topology(&self) -> Result<Topology, DriverError> {
-        if let Some(topology) = self.replicated.get() {
-            return Ok(*topology);
+    /// Without an identity, a filter could pass over the document that has the later stamp and take another.
+    async fn identify(&self, filter: &Document, server: Option<Server>) -> Result<Vec<Identity>, FenceError> {
+        let selector = Selector::new(filter);
+        let mut indexes = Vec::new();
+        if selector.needs_indexes() {
+            let server = match server {
+                Some(server) => server,
+                None => self.server().await?,
+            };
+            let suffice = |indexes: &[Document]| !selector.identities(indexes).is_empty();
+            indexes = match indexes::of(&self.collection.clone_with_type(), server, suffice).await {
+                Err(error) if code_of(&error) == Some(UNAUTHORIZED) => {
+                    let refusal =
+                        "a filter without _id needs the listIndexes privilege, to find its unique index";
+                    return Err(self.lease.misuse(refusal));
+                }
+                indexes => indexes?,
+            };
         }
-        let database = self.collection.client().database(&self.collection.namespace().db);
-        let hello =
-            database.run_command(doc! { "hello": 1 }).selection_criteria(ReadPreference::Primary.into());
-        Ok(match Topology::of(&hello.await?) {
-            Topology::Standalone => Topology::Standalone,
-            replicated => *self.replicated.get_or_init(|| replicated),
-        })
+        let identities = selector.identities(&indexes);
+        if identities.is_empty() {
+            Err(self.lease.misuse(&selector.advice(&indexes)))
+        } else {
+            Ok(identities)
+        }
+    }
+
+    /// A standalone server is asked each time, since it may have been restarted as a replica set.
+    async fn server(&self) -> Result<Server, DriverError> {
+        if let Some(server) = self.replicated.get() {
+            return Ok(*server);
+        }
+        let server = Server::of(self.collection).await?;
+        Ok(if server.is_standalone() { server } else { *self.replicated.get_or_init(|| server) })
+    }
+
+    async fn abort_if_refused<R>(&self, outcome: Result<R, FenceError>) -> Result<R, FenceError> {
+        if matches!(outcome, Err(FenceError::Lock(_))) {
+            transaction::abort(self.collection, self.session.lock().await.as_deref_mut()).await?;
+        }
+        outcome
     }
 
     fn unless_overtaken(&self, filter: &Document) -> Document {
@@ -256,72 +291,38 @@ impl<T: Send + Sync> Fenced<'_, T> {
         filter
     }
 
-    async fn refuse_if_overtaken(&self, filter: &Document) -> Result<(), FenceError> {
-        let mut overtaken = filter.clone();
-        overtaken.insert(self.path(), doc! { "$gt": self.lease.token() });
+    /// This reads outside any transaction, whose snapshot may be older than a successor's document.
+    async fn refuse_if_overtaken(&self, identities: &[Identity]) -> Result<(), FenceError> {
+        let keys: Vec<_> = identities.iter().map(|identity| &identity.key).collect();
+        let overtaken = doc! { "$or": keys, self.path(): { "$gt": self.lease.token() } };
         let documents = self.collection.clone_with_type::<Document>();
         let find = documents.find_one(overtaken).projection(doc! { "_id": 1 });
-        match find.selection_criteria(ReadPreference::Primary.into()).await? {
+        match find
+            .selection_criteria(ReadPreference::Primary.into())
+            .read_concern(ReadConcern::local())
+            .await?
+        {
             Some(_) => Err(self.lease.lost_for(LossReason::Fenced)),
             None => Ok(()),
         }
     }
 
-    fn stamp(&self) -> Document {
-        doc! { self.path(): self.lease.token() }
+    /// MongoDB skips a write that changes nothing, and a skipped write conflicts with no other. A transaction
+    /// could then commit after a successor had stamped the document, so it always changes the nonce.
+    fn stamp(&self, in_transaction: bool) -> Document {
+        let mut stamp = doc! { self.path(): self.lease.token() };
+        if in_transaction {
+            stamp.insert(format!("{STAMPS}.nonce"), fastrand::i64(0..1 << 48));
+        }
+        stamp
     }
 
     /// Tokens of different locks say nothing about each other, so each lock has a stamp of its own. The prefix
-    /// is for JavaScript, which treats keys such as `constructor` specially.
+    /// is for JavaScript, which treats keys such as `constructor` specially, and keeps a lock apart from the nonce.
     fn path(&self) -> String {
         let name = self.lease.stored_name();
         let key = name.replace('%', "%25").replace('.', "%2E").replace('\0', "%00");
         format!("{STAMPS}.@{key}")
-    }
-}
-
-fn with_stamp(update: UpdateModifications, stamp: Document) -> Option<UpdateModifications> {
-    match update {
-        UpdateModifications::Document(mut operators) => {
-            if operators.is_empty() || operators.keys().any(|key| !key.starts_with('$')) {
-                return None;
-            }
-            let set = operators.entry("$set".to_owned()).or_insert(Bson::Document(Document::new()));
-            set.as_document_mut()?.extend(stamp);
-            Some(operators.into())
-        }
-        UpdateModifications::Pipeline(mut stages) => {
-            let keeps_stamps = |stage: &String| matches!(stage.as_str(), "$set" | "$addFields" | "$unset");
-            stages.push(doc! { "$set": stamp });
-            stages.iter().flat_map(Document::keys).all(keeps_stamps).then(|| stages.into())
-        }
-        _ => None,
-    }
-}
-
-/// The driver tells only by refusing to start another. Starting and aborting an empty one sends nothing.
-async fn in_transaction(session: &mut ClientSession) -> Result<bool, DriverError> {
-    match session.start_transaction().await {
-        Ok(()) => session.abort_transaction().await.map(|()| false),
-        Err(error) => match &*error.kind {
-            DriverErrorKind::Transaction { message, .. } => Ok(!message.contains("not supported")),
-            _ => Err(error),
-        },
-    }
-}
-
-/// [`Topology::durable`] in the driver's terms.
-fn durable_on(topology: Topology) -> WriteConcern {
-    let nodes =
-        if topology == Topology::Standalone { Acknowledgment::Nodes(1) } else { Acknowledgment::Majority };
-    WriteConcern::builder().w(nodes).journal(true).build()
-}
-
-fn is_duplicate(error: &DriverError) -> bool {
-    match &*error.kind {
-        DriverErrorKind::Write(WriteFailure::WriteError(error)) => error.code == DUPLICATE_KEY,
-        DriverErrorKind::Command(error) => error.code == DUPLICATE_KEY,
-        _ => false,
     }
 }
 

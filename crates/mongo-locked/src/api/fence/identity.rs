@@ -1,72 +1,134 @@
 //! Which document a filter is about, apart from the state that it wants that document to be in.
 
-use futures_util::TryStreamExt;
 use mongodb::bson::{Bson, Document, doc};
-use mongodb::error::{Error, ErrorKind, Result};
-use mongodb::{Collection, IndexModel};
 
-/// The parts of `filter` that identify a document, by `_id` or by a unique index. Each may pick out another
-/// document, or none. A filter that has nothing but such a part gives none.
-pub(super) async fn identities(
-    collection: &Collection<Document>,
-    filter: &Document,
-) -> Result<Vec<Document>> {
-    let conditions = conditions(filter);
-    if conditions.len() < 2 {
-        return Ok(Vec::new());
-    }
-    let equality = |field: &String| {
-        let mut on_field = conditions.iter().filter(|(name, _)| *name == field);
-        let value = on_field.find_map(|(_, condition)| equal_to(condition))?;
-        Some((field.clone(), Bson::from(doc! { "$eq": value })))
-    };
-    if let Some(id) = equality(&"_id".to_owned()) {
-        return Ok(vec![Document::from_iter([id])]);
-    }
-    let indexes: Vec<IndexModel> = match collection.list_indexes().await {
-        Err(error) if shows_no_indexes(&error) => Vec::new(),
-        indexes => indexes?.try_collect().await?,
-    };
-    let identity = |IndexModel { keys, options, .. }| {
-        let options =
-            options.filter(|options| options.unique == Some(true) && keys.len() < conditions.len())?;
-        let mut identity: Document = keys.keys().map(equality).collect::<Option<_>>()?;
-        // A partial index is unique only among the documents that it covers.
-        if let Some(covered) = options.partial_filter_expression {
-            identity.insert("$and", vec![covered]);
-        }
-        Some(identity)
-    };
-    Ok(indexes.into_iter().filter_map(identity).collect())
+use super::filter::{Condition, conditions, implies, is_true, pinned};
+
+const RULE: &str = "filter must pick out one document, by _id or by the fields of a unique index";
+
+pub(super) struct Identity {
+    /// Matches the one document, in whatever state it is.
+    pub(super) document: Document,
+    /// Matches it even after a change of state has taken it out of a partial index.
+    pub(super) key: Document,
+    /// Whether the filter asks for more than `document` does.
+    pub(super) has_state: bool,
 }
 
-fn shows_no_indexes(error: &Error) -> bool {
-    const UNAUTHORIZED: i32 = 13;
-    const NAMESPACE_NOT_FOUND: i32 = 26;
-
-    matches!(&*error.kind, ErrorKind::Command(refusal) if [UNAUTHORIZED, NAMESPACE_NOT_FOUND].contains(&refusal.code))
+/// A filter, as a way to pick out one document. Indexes are given to it as the server lists them.
+pub(super) struct Selector<'a> {
+    conditions: Vec<Condition<'a>>,
 }
 
-/// All that a document must satisfy, with `$and` opened up.
-fn conditions(filter: &Document) -> Vec<(&String, &Bson)> {
-    let mut all = Vec::new();
-    for (name, condition) in filter {
-        match condition.as_array().filter(|_| name == "$and") {
-            Some(parts) => all.extend(parts.iter().filter_map(Bson::as_document).flat_map(conditions)),
-            None => all.push((name, condition)),
-        }
-    }
-    all
+/// A unique index, for each of whose fields the filter has one value.
+struct Candidate<'a> {
+    index: &'a Document,
+    values: Vec<(&'a str, &'a Bson)>,
+    /// The conditions of a partial index.
+    covered: Vec<Condition<'a>>,
 }
 
-/// The one value that a condition allows, if it allows only one.
-fn equal_to(condition: &Bson) -> Option<&Bson> {
-    match condition {
-        Bson::Document(operators) if operators.keys().any(|key| key.starts_with('$')) => {
-            let only = operators.get_array("$in").ok().filter(|values| values.len() == 1);
-            operators.get("$eq").or_else(|| only?.first().and_then(equal_to))
-        }
-        Bson::RegularExpression(_) => None,
-        value => Some(value),
+impl<'a> Selector<'a> {
+    pub(super) fn new(filter: &'a Document) -> Self {
+        Self { conditions: conditions(filter) }
     }
+
+    pub(super) fn needs_indexes(&self) -> bool {
+        let fields = self.pinned_fields();
+        !fields.is_empty() && !fields.contains(&"_id")
+    }
+
+    /// One for `_id`, or else one for each unique index that serves. Each may pick out another document, or none.
+    pub(super) fn identities(&self, indexes: &[Document]) -> Vec<Identity> {
+        if let Some(id) = pinned(&self.conditions, "_id") {
+            return vec![self.identity(&[("_id", id)], &[])];
+        }
+        let candidates = indexes.iter().filter_map(|index| self.candidate(index));
+        let serving = candidates.filter(|candidate| self.objection(candidate, indexes).is_none());
+        serving.map(|candidate| self.identity(&candidate.values, &candidate.covered)).collect()
+    }
+
+    /// What to do about a filter that has no identity.
+    pub(super) fn advice(&self, indexes: &[Document]) -> String {
+        let key: Vec<_> = self.pinned_fields().iter().map(|field| format!("{field:?}: 1")).collect();
+        if key.is_empty() {
+            return format!("{RULE}: give each one value, which is not undefined, a pattern or an array");
+        }
+        let objection = |index| {
+            let objection = self.objection(&self.candidate(index)?, indexes)?;
+            Some(format!(" The index {:?} {objection}.", index.get_str("name").ok()?))
+        };
+        let objections: String = indexes.iter().filter_map(objection).collect();
+        format!(
+            "{RULE}.{objections} Add _id to the filter, or run createIndex({{ {} }}, {{ unique: true }}) without any \
+             field that changes, such as a state",
+            key.join(", ")
+        )
+    }
+
+    fn pinned_fields(&self) -> Vec<&'a str> {
+        let mut fields = Vec::new();
+        for &(field, _) in &self.conditions {
+            if pinned(&self.conditions, field).is_some() && !fields.contains(&field) {
+                fields.push(field);
+            }
+        }
+        fields
+    }
+
+    fn candidate<'b>(&'b self, index: &'b Document) -> Option<Candidate<'b>> {
+        let key = index.get_document("key").ok().filter(|_| index.get("unique").is_some_and(is_true))?;
+        let values = key.keys().map(|field| Some((field.as_str(), pinned(&self.conditions, field)?)));
+        let covered = index.get_document("partialFilterExpression").map(conditions).unwrap_or_default();
+        Some(Candidate { index, values: values.collect::<Option<_>>()?, covered })
+    }
+
+    /// Why several documents could match all the same.
+    fn objection(&self, candidate: &Candidate, indexes: &[Document]) -> Option<&'static str> {
+        let Candidate { index, values, covered } = candidate;
+        // A query has the collection's own collation, and so has the index of `_id`.
+        let of_id = indexes.iter().find(|index| index.get_str("name").is_ok_and(|name| name == "_id_"));
+        let has_text = |value: &Bson| matches!(value, Bson::String(_) | Bson::Symbol(_) | Bson::Document(_));
+
+        if index.get("sparse").is_some_and(is_true) && values.iter().all(|(_, value)| **value == Bson::Null) {
+            Some("is sparse, so it does not make null unique")
+        } else if values.iter().any(|(_, value)| has_text(value))
+            && collation(index) != of_id.and_then(collation)
+        {
+            Some("has another collation than the query")
+        } else if !covered.iter().all(|&wanted| implies(&self.conditions, wanted)) {
+            Some("is partial, so the filter must repeat its partialFilterExpression")
+        } else {
+            None
+        }
+    }
+
+    fn identity(&self, values: &[(&str, &Bson)], covered: &[Condition]) -> Identity {
+        let filter = |covered: &[Condition]| {
+            let equalities =
+                values.iter().map(|&(field, value)| (field.to_owned(), Bson::from(doc! { "$eq": value })));
+            let mut filter: Document = equalities.collect();
+            if !covered.is_empty() {
+                let parts: Vec<_> =
+                    covered.iter().map(|&(field, condition)| doc! { field: condition }).collect();
+                filter.insert("$and", parts);
+            }
+            filter
+        };
+        // The server can use a partial index only for a query that repeats its conditions.
+        let is_on_key = |(field, _): &Condition| values.iter().any(|(name, _)| name == field);
+        let on_key: Vec<_> = covered.iter().copied().filter(is_on_key).collect();
+        Identity {
+            document: filter(covered),
+            key: filter(&on_key),
+            has_state: self.conditions.len() > values.len(),
+        }
+    }
+}
+
+fn collation(index: &Document) -> Option<&Document> {
+    index
+        .get_document("collation")
+        .ok()
+        .filter(|it| !it.get_str("locale").is_ok_and(|locale| locale == "simple"))
 }
