@@ -9,7 +9,6 @@ export {
   extendLock,
   type Fenced,
   fenced,
-  fenceTransaction,
   forget,
   getLockStatus,
   history,
