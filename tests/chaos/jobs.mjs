@@ -107,11 +107,3 @@ export const COMMAND_LANES = [
   { menu: QUICK, rest: 1500 },
   { menu: LEADING, rest: 1500 },
 ];
-
-export const RELEASED_LANES = LIBRARY_LANES.filter(({ menu }) => !menu.includes(burst));
-
-/** The first release contends for the same names, with the kinds of lock that it has. */
-export function forFirstRelease({ weight: _, ...job }) {
-  const isNew = ['send', 'resume', 'tick', 'elect', 'closing', 'watch'].includes(job.kind);
-  return { ...job, kind: isNew ? 'mutex' : job.kind.replace('weighted', 'semaphore') };
-}

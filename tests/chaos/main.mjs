@@ -4,7 +4,6 @@ import { dirname, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { build, outputDirectory } from '../../scripts/build.mjs';
-import { findReleased } from '../../scripts/released.mjs';
 import { ensureTools } from '../../scripts/tools.mjs';
 import { now } from './clock.mjs';
 import { CLIENT_FAULTS, SERVER_FAULTS } from './faults.mjs';
@@ -25,7 +24,6 @@ const USAGE = `Usage: npm run chaos -- [OPTIONS]
   --svg FILE       where to draw 30 s of the run (default: target/chaos.svg)
   --svg-from D     when those 30 s start (default: 0s)
   --optimized      runs release builds, as users get them
-  --with-released  adds a worker on the first release, which is built from the git history
   --no-build       uses what is built already
 
 Exits with 1 after a violation, and with 2 if the run itself failed.`;
@@ -43,7 +41,6 @@ function readOptions() {
       svg: text(resolve(TARGET, 'chaos.svg')),
       'svg-from': text('0s'),
       optimized: flag,
-      'with-released': flag,
       'no-build': flag,
       help: flag,
     },
@@ -60,9 +57,6 @@ function readOptions() {
   if (unknown) throw new Error(`There is no fault called ${unknown} for --topology ${topology}`);
   const [duration, calm, windowStart] = ['duration', 'calm', 'svg-from'].map(milliseconds);
   if (windowStart >= duration) throw new Error('--duration must be longer than --svg-from');
-  if (values['with-released'] && topology === 'standalone') {
-    throw new Error('The first release can lose a grant when a standalone server crashes, so it would fail');
-  }
   const binaries = outputDirectory(values.optimized ? 'release' : 'debug');
   return { ...values, faults, duration, calm, windowStart, binaries };
 }
@@ -104,13 +98,11 @@ Violations  ${tally(checker.counts)}`);
 
 async function main(options) {
   await ensureTools();
-  // This comes first, since it may make a debug build of its own.
-  const released = options['with-released'] ? (await findReleased()).module : undefined;
   if (!options['no-build']) {
     await build({ debug: !options.optimized, wasm: true, crates: ['mongo-locked-workers'] });
   }
   const { Run } = await import('./run.mjs');
-  const run = new Run({ ...options, released });
+  const run = new Run(options);
   console.log(
     `Chaos for ${options.duration / 1000} s with --seed ${options.seed} --topology ${options.topology}`,
   );

@@ -8,7 +8,7 @@ import { CLIENT_FAULTS, ELECTION_TIMEOUT, SERVER_FAULTS } from './faults.mjs';
 import { History } from './history.mjs';
 import { DATABASE, job, NAMES } from './jobs.mjs';
 import { Random } from './random.mjs';
-import { CommandWorker, LibraryWorker, ReleasedWorker } from './workers.mjs';
+import { CommandWorker, LibraryWorker } from './workers.mjs';
 
 const RECOVERY_TIME = 90_000;
 const SETTLING_TIME = 3000;
@@ -28,13 +28,13 @@ export class Run {
   #jobsMade = 0;
   #endsAt = 0;
 
-  /** Takes `{ seed, topology, duration, faults, calm, windowStart, binaries }`, and the `released` package if that takes part. */
+  /** Takes `{ seed, topology, duration, faults, calm, windowStart, binaries }`. */
   constructor(options) {
     this.#options = options;
   }
 
   async start() {
-    const { binaries, faults, released, topology } = this.#options;
+    const { binaries, faults, topology } = this.#options;
     [this.servers, this.application] = await Promise.all([
       DEPLOYMENTS[topology](),
       // Apart from the locks, so that a fenced update is never in doubt and a stale holder can reach it.
@@ -45,7 +45,7 @@ export class Run {
     this.operator = await connect(this.servers.uri(DATABASE));
     this.clocks = faults.includes('skew') ? await Promise.all([600, -600].map(skewedClock)) : [];
 
-    const place = { database: DATABASE, binaries, released, countersUri: this.application.uri(DATABASE) };
+    const place = { database: DATABASE, binaries, countersUri: this.application.uri(DATABASE) };
     const runtimes = {
       node: 'Node',
       client: 'Client',
@@ -53,11 +53,10 @@ export class Run {
       'rust-1': 'Rust',
       'rust-2': 'Rust',
       cli: 'CLI',
-      ...(released && { released: 'Released' }),
     };
     this.workers = await Promise.all(
       Object.entries(runtimes).map(async ([name, runtime]) => {
-        const Worker = { CLI: CommandWorker, Released: ReleasedWorker }[runtime] ?? LibraryWorker;
+        const Worker = runtime === 'CLI' ? CommandWorker : LibraryWorker;
         return new Worker({ ...place, name, runtime, link: await proxy(this.servers, { record: false }) });
       }),
     );

@@ -9,7 +9,6 @@ const COLORS = {
   Wasm: '#cc79a7',
   Rust: '#e69f00',
   CLI: '#0072b2',
-  Released: '#6e7781',
 };
 const [INK, GRID, FAULT] = ['#24292f', '#e1e4e8', '#c2352b'];
 

@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { spawnWatched } from '../rig/cleanup.mjs';
 import { WAYS } from '../rig/ways.mjs';
-import { COMMAND_LANES, forFirstRelease, LIBRARY_LANES, RELEASED_LANES } from './jobs.mjs';
+import { COMMAND_LANES, LIBRARY_LANES } from './jobs.mjs';
 
 const NODE_WORKER = fileURLToPath(new URL('../workers/chaos.mjs', import.meta.url));
 /** `Client` is the native addon over the application's MongoClient. */
@@ -36,10 +36,10 @@ export class LibraryWorker {
   #command;
   #running;
 
-  constructor({ name, runtime, link, database, binaries, countersUri }, ...moreArguments) {
+  constructor({ name, runtime, link, database, binaries, countersUri }) {
     Object.assign(this, { name, runtime, link });
     const program = runtime === 'Rust' ? [join(binaries, 'chaos-worker')] : [process.execPath, NODE_WORKER];
-    this.#command = [...program, link.uri(database), countersUri, ...moreArguments];
+    this.#command = [...program, link.uri(database), countersUri];
   }
 
   /** Gives the job as done, and all that the process said of it. */
@@ -70,19 +70,6 @@ export class LibraryWorker {
       for (const id of jobs.keys()) hear({ id, outcome, message });
     });
     return { child, jobs };
-  }
-}
-
-/** A Node process on the first release's package. */
-export class ReleasedWorker extends LibraryWorker {
-  lanes = RELEASED_LANES;
-
-  constructor(options) {
-    super(options, options.released);
-  }
-
-  perform(job) {
-    return super.perform(forFirstRelease(job));
   }
 }
 

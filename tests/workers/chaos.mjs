@@ -1,14 +1,8 @@
 // Does the jobs that come on stdin, and reports on stdout. `chaos.rs` is the same in Rust.
-// A third argument names the entry of another build of the package.
 
 import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
-import { pathToFileURL } from 'node:url';
-import { MongoClient } from 'mongodb';
-import { now } from '../chaos/clock.mjs';
-
-const [uri, countersUri, entry] = process.argv.slice(2);
-const {
+import {
   acquireLock,
   connect,
   elect,
@@ -16,9 +10,13 @@ const {
   once,
   releaseLock,
   resume,
-  watch: watchLock,
+  watch as watchLock,
   withLock,
-} = await import(entry ? pathToFileURL(entry) : 'mongo-locked');
+} from 'mongo-locked';
+import { MongoClient } from 'mongodb';
+import { now } from '../chaos/clock.mjs';
+
+const [uri, countersUri] = process.argv.slice(2);
 const counters = new MongoClient(countersUri).db().collection('counters');
 const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
 
@@ -110,9 +108,7 @@ function perform(job) {
   if (kind === 'once') return once(names[0], { ttl, wait, remember }, alone);
   if (kind === 'tick')
     return once(names[0], { ttl, wait, cron, attempts }, (...args) => attempt(job, ...args));
-  // The first release refuses the key `weight`, even without a value.
-  const options = { ttl, wait, limit, maxHold, shared: kind === 'shared', ...(weight && { weight }) };
-  return withLock(names[0], options, alone);
+  return withLock(names[0], { ttl, wait, limit, weight, maxHold, shared: kind === 'shared' }, alone);
 }
 
 await connect(uri);
