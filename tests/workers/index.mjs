@@ -10,10 +10,7 @@ export function rustProgram(name) {
   return join(resolve(root, process.env.CARGO_TARGET_DIR ?? 'target'), 'debug', name);
 }
 
-/**
- * Starts a worker for each of `languages`, connected to `uri`. They end with the test `t`. In place of a
- * language, `{ module }` gives a Node worker on another build of the package.
- */
+/** Starts a worker for each of `languages`, connected to `uri`. They end with the test `t`. */
 export function startWorkers(t, uri, languages) {
   return Promise.all(languages.map((language) => startWorker(t, uri, language)));
 }
@@ -38,7 +35,7 @@ class Worker {
     this.child =
       language === 'Rust'
         ? spawnChild(rustProgram('scripted-worker'), [], { env })
-        : spawnChild(process.execPath, language.module ? [script, language.module] : [script], { env });
+        : spawnChild(process.execPath, [script], { env });
     this.pid = this.child.pid;
   }
 

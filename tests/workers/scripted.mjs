@@ -1,14 +1,9 @@
-// Answers each line `{ id, call, ...arguments }` with `{ id, value }` or `{ id, error }`. An argument names
-// the entry of another build of the package.
+// Answers each line `{ id, call, ...arguments }` with `{ id, value }` or `{ id, error }`.
 
-import { once } from 'node:events';
 import { appendFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { pathToFileURL } from 'node:url';
-
-const [entry] = process.argv.slice(2);
-const { connect, fenced, fenceTransaction } = await import(entry ? pathToFileURL(entry) : 'mongo-locked');
+import { connect, fenced, fenceTransaction } from 'mongo-locked';
 
 const leases = new Map();
 let locks;
@@ -92,37 +87,6 @@ const calls = {
         fenceTransaction(leases.get(name), database.collection('fences'), session),
       ),
     ),
-
-  // The Rust worker has none of the following.
-
-  revoke: ({ name, ...options }) => locks.revoke(name, options),
-  extendLock: ({ name, ttl, owner }) => locks.extendLock(name, new Date(Date.now() + ttl), owner),
-  getLockStatus: ({ name }) => locks.getLockStatus(name),
-  async list() {
-    const all = [];
-    for await (const lock of locks.list()) all.push(lock);
-    return all;
-  },
-
-  /** Waits until the lease is lost, and says why. */
-  async loss({ name }) {
-    const { signal } = leases.get(name);
-    if (!signal.aborted) await once(signal, 'abort');
-    return signal.reason.reason;
-  },
-
-  /** Has `callers` take `turns` each, and appends `+token pid` and `-token pid` to `log` around every turn. */
-  async crowd({ name, callers, turns, log, ...options }) {
-    const body = async ({ token }) => {
-      appendFileSync(log, `+${token} ${process.pid}\n`);
-      await sleep(2);
-      appendFileSync(log, `-${token} ${process.pid}\n`);
-    };
-    const caller = async () => {
-      for (let turn = 0; turn < turns; turn++) await locks.withLock(name, options, body);
-    };
-    await Promise.all(Array.from({ length: callers }, caller));
-  },
 };
 
 async function withDatabase(use) {
