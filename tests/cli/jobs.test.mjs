@@ -124,7 +124,7 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
   });
 
   it('refuse a bad schedule, and name what is wrong', async (t) => {
-    const cli = commandLine(t, 'memory://');
+    const cli = commandLine(t, server.uri());
     for (const [args, message] of [
       [['schedule', 'job', '0 2 * * moonday'], /the day of week cannot be "moonday"/],
       [['schedule', 'job', '@daily', '--time-zone', 'Paris'], /time zone "Paris" is unknown/],

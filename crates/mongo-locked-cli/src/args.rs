@@ -179,6 +179,18 @@ pub enum Command {
     },
 }
 
+impl Command {
+    pub fn lock_to_take(&self) -> Option<&str> {
+        match self {
+            Self::Run(Run { name, .. })
+            | Self::Schedule(Schedule { name, .. })
+            | Self::Elect(Elect { name, .. })
+            | Self::Acquire(Acquire { name, .. }) => Some(name),
+            _ => None,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Run {

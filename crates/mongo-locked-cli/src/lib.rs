@@ -8,6 +8,7 @@ mod durations;
 mod exit;
 mod history;
 mod inspect;
+mod name;
 mod place;
 mod revoke;
 mod run;
@@ -33,6 +34,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 async fn dispatch(Args { place, command }: Args) -> Outcome {
+    command.lock_to_take().map(name::check).transpose()?;
     match command {
         Command::Run(args) => run::run(&place, args).await,
         Command::Schedule(args) => run::schedule(&place, args).await,

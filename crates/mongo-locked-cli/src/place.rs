@@ -40,6 +40,19 @@ impl Place {
         Ok(builder)
     }
 
+    /// A command that takes a lock must take it where other processes can see it.
+    pub fn contender(&self) -> Outcome<Builder> {
+        if self.uri().is_some_and(|uri| uri.trim().starts_with("memory://")) {
+            let source = if self.uri.is_some() { "--uri" } else { "MONGO_LOCKED_URI" };
+            let message = format!(
+                "{source} is a memory:// URI, and a lock there would keep out no other process. \
+                 Give it the URI of a server, such as mongodb://localhost:27017/app"
+            );
+            return Err(Exit::new(exit::USAGE, message));
+        }
+        self.builder()
+    }
+
     /// An operator who looks in the wrong place must not leave a collection there.
     pub fn visitor(&self) -> Outcome<Builder> {
         Ok(self.builder()?.only_looking())

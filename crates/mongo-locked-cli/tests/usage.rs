@@ -1,9 +1,14 @@
-//! What the command says before it needs a server.
+//! What the command says about its arguments.
 
 #![allow(clippy::unwrap_used, reason = "a test may fail this way")]
 
 use std::fmt::Write;
 use std::process::Command;
+use std::sync::LazyLock;
+
+use mongo_locked_rig::Topology;
+
+static SERVER: LazyLock<String> = LazyLock::new(|| Topology::Standalone.fresh_uri());
 
 /// Arguments are separated by `|`. Returns the exit code, and stdout followed by stderr.
 fn cli(uri: &str, args: &str) -> (i32, String) {
@@ -68,9 +73,9 @@ fn a_mistake_exits_64_and_says_what_is_valid() {
         ("revoke|job|--token|1|--note|", "note must be 1 to 512 bytes"),
         ("list|--database|a.b", "database must be"),
         ("list|--uri|http://example", "mongodb://"),
-        ("doctor", "no server to examine"),
+        ("doctor|--uri|memory://", "no server to examine"),
     ] {
-        let (code, said) = cli("memory://", args);
+        let (code, said) = cli(&SERVER, args);
         assert!(code == 64 && said.contains(expected), "{args}: {code} {said}");
     }
 }
@@ -79,37 +84,37 @@ fn a_mistake_exits_64_and_says_what_is_valid() {
 fn durations_are_read_as_people_type_them() {
     // The refusal of a short TTL shows how it was read.
     for (text, read) in [("0", "0s"), ("50ms", "50ms"), (" 50 MS ", "50ms"), ("0.05s", "50ms")] {
-        let (_, said) = cli("memory://", &format!("run|job|--ttl|{text}|--|true"));
+        let (_, said) = cli(&SERVER, &format!("run|job|--ttl|{text}|--|true"));
         assert!(said.ends_with(&format!("not {read}\n")), "{text}: {said}");
     }
     // A bare number is seconds, so 30 days is the last that passes.
-    assert_eq!(cli("memory://", "run|job|--ttl|2592001|--|no-such-program").0, 64);
+    assert_eq!(cli(&SERVER, "run|job|--ttl|2592001|--|no-such-program").0, 64);
     for text in
         ["2592000", " 90 ", "1.5s", "5 min", "5m", "5 Minutes", "1h30m", "1H 30M", "2 days", "1hr", "1w"]
     {
         let args =
             format!("run|job|--ttl|{text}|--wait|{text}|--every|{text}|--max-hold|{text}|--|no-such-program");
-        assert_eq!(cli("memory://", &args).0, 127, "{text}");
+        assert_eq!(cli(&SERVER, &args).0, 127, "{text}");
     }
     for text in
         ["", "-5", "-5s", "1.5", "1,5s", "1:30", "1h30", "5 bananas", "forever", "99999999999999999999"]
     {
-        let (code, said) = cli("memory://", &format!("run|job|--ttl|{text}|--|true"));
+        let (code, said) = cli(&SERVER, &format!("run|job|--ttl|{text}|--|true"));
         assert!(code == 64 && said.contains("500ms, 1.5s, '5 min', 1h30m"), "{text}: {said}");
     }
 }
 
 #[test]
 fn the_longest_durations_overflow_nothing() {
-    let args = format!("run|job|--wait|{0}|--max-hold|{0}|--|no-such-program", u64::MAX);
-    assert_eq!(cli("memory://", &args).0, 127);
+    let args = format!("run|patient|--wait|{0}|--max-hold|{0}|--|no-such-program", u64::MAX);
+    assert_eq!(cli(&SERVER, &args).0, 127);
 }
 
 #[test]
 fn a_misplaced_uri_keeps_its_password() {
     let uri = "mongodb://ann:hunter2@127.0.0.1/app";
-    for args in ["URI", "doctor|URI", "run|job|--ttl=URI|--|true", "status|job|URI", "run|job|--|URI"] {
-        let (code, said) = cli("memory://", &args.replace("URI", uri));
+    for args in ["URI", "doctor|URI", "run|job|--ttl=URI|--|true", "status|job|URI", "run|misplaced|--|URI"] {
+        let (code, said) = cli(&SERVER, &args.replace("URI", uri));
         assert!(code != 0 && said.contains("127.0.0.1") && !said.contains("hunter2"), "{said}");
     }
 }
@@ -117,7 +122,7 @@ fn a_misplaced_uri_keeps_its_password() {
 #[test]
 fn a_refused_argument_is_shown_as_text() {
     for args in ["TEXT", "list|--TEXT", "status|job|TEXT", "run|job|--limit|TEXT|--|true"] {
-        let (code, said) = cli("memory://", &args.replace("TEXT", "3\x1b[2J\r\u{202e}"));
+        let (code, said) = cli(&SERVER, &args.replace("TEXT", "3\x1b[2J\r\u{202e}"));
         assert!(code == 64 && said.contains(r"3\u{1b}[2J\r\u{202e}") && !said.contains('\r'), "{said:?}");
     }
 }
@@ -140,11 +145,11 @@ fn an_oversize_argument_is_refused_in_few_words() {
         ("completions|LONG", 64),
         ("revoke|job|--token|LONG", 64),
         ("run|job|--ttl|DIGITSM|--|true", 64),
+        ("run|LONG\r|--|true", 64),
         ("run|job|--holder|LONG|--|true", 64),
-        ("run|job|--|/LONG", 126),
+        ("run|oversize|--|/LONG", 126),
     ] {
-        let (code, said) =
-            cli("memory://", &args.replace("LONG", &long).replace("DIGITS", &"1".repeat(30_000)));
+        let (code, said) = cli(&SERVER, &args.replace("LONG", &long).replace("DIGITS", &"1".repeat(30_000)));
         assert!(
             code == expected && said.len() < 1000 && !said.contains("hunter2"),
             "{args}: {code} {said:.300}"

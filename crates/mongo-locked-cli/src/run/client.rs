@@ -14,7 +14,7 @@ use crate::show;
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn connect(place: &Place) -> Outcome<Locks> {
-    Ok(place.builder()?.observer(show::warnings()).connect().await?)
+    Ok(place.contender()?.observer(show::warnings()).connect().await?)
 }
 
 pub async fn with_client(
