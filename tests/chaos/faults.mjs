@@ -63,7 +63,6 @@ export const CLIENT_FAULTS = {
   },
 
   async stop({ worker, random }) {
-    if (worker.runtime === 'CLI') return false;
     worker.signal('SIGSTOP');
     await pause(aWhile(random));
     worker.signal('SIGCONT');

@@ -111,8 +111,7 @@ export class CommandWorker {
     return { ...job, outcome: signal === 'SIGKILL' ? 'KILLED' : (EXIT_CODES[code] ?? 'CRASHED'), message };
   }
 
-  /** Never stopped: its child would run on, which only fencing can guard against. */
   signal(signal) {
-    if (signal === 'SIGKILL') for (const child of this.#children) child.kill(signal);
+    for (const child of this.#children) child.kill(signal);
   }
 }

@@ -17,6 +17,14 @@ export const PROGRAMS = {
 export const READY = 'echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pid\\": $$}"';
 export const HOLD = `${READY}; read line || true`;
 
+/** Ignores SIGTERM, as do its child, its child in another session, and an orphan in another session. */
+export const STUBBORN = `trap '' TERM; sleep 60 & a=$!; setsid sleep 60 & b=$!; c=$(setsid sleep 60 >/dev/null & echo $!)
+  echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pids\\": [$$, $a, $b, $c]}"; wait`;
+
+/** A shell script that prints those of `pids` that are there, and then "checked". */
+export const survivorsOf = (pids) =>
+  `for pid in ${pids.join(' ')}; do kill -0 $pid 2>/dev/null && echo $pid; done; echo checked`;
+
 /** The command line on one database. What it starts ends with the test `t`. */
 export function commandLine(t, uri, program = PROGRAMS.binary) {
   function launch([file, ...args], env) {
@@ -52,7 +60,7 @@ export function commandLine(t, uri, program = PROGRAMS.binary) {
     },
     queued: (name, count = 1) => until(async () => (await inspect(name)).waiters.length === count),
     /** In `line`, CLI stands for the program. */
-    shell: (line) => launch(['bash', '-c', line.replaceAll('CLI', quoted)]),
+    shell: (line, env) => launch(['bash', '-c', line.replaceAll('CLI', quoted)], env),
     terminal(line, env) {
       const command = line.replaceAll('CLI', quoted);
       const args =

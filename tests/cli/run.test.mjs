@@ -2,16 +2,12 @@ import assert from 'node:assert/strict';
 import { after, describe, it } from 'node:test';
 import { proxy, standalone, until } from '../rig/index.mjs';
 import { startWorkers } from '../workers/index.mjs';
-import { commandLine, HOLD, isAlive, PROGRAMS, READY, rows } from './cli.mjs';
+import { commandLine, HOLD, isAlive, PROGRAMS, READY, rows, STUBBORN, survivorsOf } from './cli.mjs';
 
 const server = await standalone();
 after(() => server.stop());
 
 const SPIN = 'while sleep 0.1; do :; done';
-
-/** Ignores SIGTERM, as do its child, its child in another session, and an orphan in another session. */
-const STUBBORN = `trap '' TERM; sleep 60 & a=$!; setsid sleep 60 & b=$!; c=$(setsid sleep 60 >/dev/null & echo $!)
-  echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pids\\": [$$, $a, $b, $c]}"; wait`;
 
 // Node has signal handlers and file flags of its own, so whatever touches the process is tried under both.
 for (const [name, program] of Object.entries(PROGRAMS)) {
@@ -89,20 +85,20 @@ for (const [name, program] of Object.entries(PROGRAMS)) {
       const script = `let n = 0; process.on("SIGINT", () => console.log("int", ++n));
         process.on("SIGUSR2", () => process.exit(10 + n));
         process.stdin.on("data", (line) => console.log("read", String(line)));
-        console.log(JSON.stringify({ tty: [0, 1, 2].every(tty.isatty), parent: process.ppid }))`;
+        console.log(JSON.stringify({ tty: [0, 1, 2].every(tty.isatty) }))`;
       // Under a shell, because `script` stops itself when its own child is stopped.
-      const screen = open(t).terminal(
-        `trap : INT; CLI run job -- '${process.execPath}' -e '${script}'; exit $?`,
-      );
-      const { parent } = await screen.next({ tty: true });
+      const cli = open(t);
+      const screen = cli.terminal(`trap : INT; CLI run job -- '${process.execPath}' -e '${script}'; exit $?`);
+      await screen.next({ tty: true });
+      const [{ pid }] = (await cli.inspect('job')).holders;
       screen.process.stdin.write('hello\n');
       await screen.shows(/read hello/);
       // Stopped, or its copy of the signal could merge with the terminal's and go unnoticed.
-      process.kill(parent, 'SIGSTOP');
+      process.kill(pid, 'SIGSTOP');
       screen.process.stdin.write('\x03');
       await screen.shows(/int/);
-      process.kill(parent, 'SIGCONT');
-      process.kill(parent, 'SIGUSR2');
+      process.kill(pid, 'SIGCONT');
+      process.kill(pid, 'SIGUSR2');
       assert.equal((await screen.exit()).code, 11);
     });
   });
@@ -237,7 +233,7 @@ describe('run', { concurrency: 6 }, () => {
   });
 
   it('passes on an ignored SIGHUP, as under nohup', async (t) => {
-    const shell = open(t).shell(`nohup CLI run job -- sh -c 'kill -HUP $$ $PPID; echo survived'`);
+    const shell = open(t).shell(`exec nohup CLI run job -- sh -c 'kill -HUP $$ $0; echo survived' $$`);
     assert.equal((await shell.result()).stdout, 'survived\n');
   });
 
@@ -277,8 +273,7 @@ describe('run', { concurrency: 6 }, () => {
         STUBBORN,
       );
       assert.ok(pids.every(isAlive));
-      const survivors = `for pid in ${pids.join(' ')}; do kill -0 $pid 2>/dev/null && echo $pid; done; echo checked`;
-      const successor = cli.run('job', ['--wait', 'forever'], survivors);
+      const successor = cli.run('job', ['--wait', 'forever'], survivorsOf(pids));
       await cli.queued('job');
       await lose({ cli, token, link });
       assert.equal((await successor.result()).stdout, 'checked\n');

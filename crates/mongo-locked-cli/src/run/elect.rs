@@ -5,9 +5,10 @@ use std::time::Duration;
 use mongo_locked::Locks;
 
 use super::client::{close_after, connect};
+use super::ending::Leftovers;
 use super::os::Signals;
 use super::waiting;
-use super::work::{Leftovers, work};
+use super::work::work;
 use crate::args::Elect;
 use crate::exit::{self, Outcome};
 use crate::place::Place;

@@ -3,10 +3,8 @@
 mod client;
 mod elect;
 mod ending;
-#[cfg(unix)]
-mod family;
 mod handle;
-#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod request;
@@ -19,10 +17,10 @@ use mongo_locked::{ErrorKind, Locks};
 
 use self::client::with_client;
 pub use self::elect::elect;
+use self::ending::Leftovers;
 pub use self::handle::{acquire, amend};
 use self::os::Signals;
 pub use self::schedule::schedule;
-use self::work::Leftovers;
 use crate::args::Run;
 use crate::exit::{self, Exit, Outcome};
 use crate::history;

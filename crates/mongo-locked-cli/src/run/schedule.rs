@@ -6,8 +6,9 @@ use mongo_locked::__private::{Hindrance, JobOptions, Step, Tick, Turn};
 use mongo_locked::{Locks, Schedule};
 
 use super::client::with_client;
+use super::ending::Leftovers;
 use super::os::Signals;
-use super::work::{Leftovers, work};
+use super::work::work;
 use crate::args;
 use crate::exit::{self, Outcome};
 use crate::place::Place;

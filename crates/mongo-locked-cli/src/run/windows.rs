@@ -3,10 +3,11 @@
 use std::io;
 use std::process::{Command, Stdio};
 
+use mongo_locked::Lease;
 use tokio::process::Child;
 use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 
-use super::ending::Ending;
+use super::ending::{Ending, Leftovers, Overdue};
 
 /// What a Unix shell reports after Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -44,14 +45,21 @@ impl Signals {
 pub struct Job(Child);
 
 impl Job {
-    pub fn spawn(command: Command) -> io::Result<Self> {
+    #[expect(clippy::unused_async, reason = "it is the same call as on Unix")]
+    pub async fn spawn(command: Command, _: Lease, _: Leftovers) -> io::Result<Self> {
         tokio::process::Command::from(command).spawn().map(Self)
     }
 
-    pub async fn wait(&mut self, _: &mut Signals) -> Ending {
+    pub async fn wait(&mut self, _: &mut Signals) -> Result<Ending, Overdue> {
         let code = self.0.wait().await.ok().and_then(|status| status.code());
         // Cutting a wider code down to a byte could turn a failure into 0.
-        Ending { code: code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX), interrupted: false }
+        let code = code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX);
+        Ok(Ending { code, interrupted: false })
+    }
+
+    /// There is no watchdog here.
+    pub fn dismiss(self) {
+        drop(self.0);
     }
 
     pub fn terminate(&mut self) {

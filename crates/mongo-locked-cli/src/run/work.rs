@@ -9,26 +9,17 @@ use mongo_locked::__private::Turn;
 use mongo_locked::{ErrorKind, Lease};
 use tokio::time::{Instant, sleep};
 
+use super::ending::{KILL_PATIENCE, Leftovers, Overdue, POLL};
 use super::os::{Job, Signals};
 use crate::exit::{self, Exit, Outcome};
 use crate::show::{self, say, shortened};
 
 /// The longest time from SIGTERM to SIGKILL.
 const MAX_GRACE: Duration = Duration::from_secs(10);
-/// How long killed processes get to disappear.
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(10);
-
-/// What becomes of the descendants of a command that ends by itself.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Leftovers {
-    Stay,
-    End,
-}
 
 /// Runs the command, releases, and gives the command's exit code.
 pub async fn work(turn: Turn, command: &[OsString], leftovers: Leftovers, signals: &mut Signals) -> Outcome {
-    let mut job = match spawn(command, &turn.lease()) {
+    let mut job = match spawn(command, turn.lease(), leftovers).await {
         Ok(job) => job,
         Err(exit) => {
             release(turn, Some(exit.to_string())).await.unwrap_or_default();
@@ -37,8 +28,9 @@ pub async fn work(turn: Turn, command: &[OsString], leftovers: Leftovers, signal
     };
     turn.start();
     let ending = tokio::select! {
-        ending = job.wait(signals) => Ok(ending),
-        error = turn.lost() => Err(error),
+        biased;
+        ending = job.wait(signals) => ending.map_err(|Overdue| overdue(&turn.lease())),
+        error = turn.lost() => Err(error.to_string()),
     };
     // Nothing is printed until the job has stopped, since a full pipe would block this thread.
     let interrupted = ending.as_ref().map_or(true, |ending| ending.interrupted);
@@ -47,16 +39,21 @@ pub async fn work(turn: Turn, command: &[OsString], leftovers: Leftovers, signal
         let patience = show::span(KILL_PATIENCE);
         say(format_args!("warning: part of the command still runs {patience} after it was killed"));
     }
+    job.dismiss();
     // A command that was asked to end may exit with 0 and leave its job half done.
     let failure = match &ending {
         Ok(ending) if interrupted => Some(format!("interrupted, exit code {}", ending.code)),
         Ok(ending) => (ending.code != exit::OK).then(|| format!("exit code {}", ending.code)),
-        Err(error) => Some(error.to_string()),
+        Err(error) => Some(error.clone()),
     };
     let released = release(turn, failure).await;
     let code =
         ending.map_err(|error| Exit::new(exit::LOST, format_args!("{error}; the command was stopped")))?.code;
     if code == exit::OK { released.map(|()| code) } else { Ok(code) }
+}
+
+fn overdue(lease: &Lease) -> String {
+    format!("lock {:?}: this process was paused or stalled until its lease had all but expired", lease.name())
 }
 
 /// Fails only if the lease had been lost.
@@ -73,7 +70,7 @@ async fn release(turn: Turn, failure: Option<String>) -> Outcome<()> {
     }
 }
 
-fn spawn(command: &[OsString], lease: &Lease) -> Outcome<Job> {
+async fn spawn(command: &[OsString], lease: Lease, leftovers: Leftovers) -> Outcome<Job> {
     let (program, args) = command.split_first().ok_or_else(|| Exit::quietly(exit::USAGE))?;
     let mut command = Command::new(program);
     command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
@@ -81,7 +78,7 @@ fn spawn(command: &[OsString], lease: &Lease) -> Outcome<Job> {
         command.env("MONGO_LOCKED_TICK", show::instant(tick));
         command.env("MONGO_LOCKED_ATTEMPT", lease.attempt().to_string());
     }
-    Job::spawn(command).map_err(|error| {
+    Job::spawn(command, lease, leftovers).await.map_err(|error| {
         let code =
             if error.kind() == io::ErrorKind::NotFound { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE };
         Exit::new(code, format_args!("cannot run {}: {error}", shortened(&program.to_string_lossy())))

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Once;
 
-use rustix::process::{Pid, Resource, getpid, getrlimit, setrlimit};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, WaitId, WaitIdOptions, getpid, getrlimit, setrlimit, waitid};
 use sysinfo::{ProcessRefreshKind, RefreshKind, System};
 
 pub struct Family {
@@ -23,8 +24,7 @@ struct Process {
 impl Family {
     /// Call this before the command starts.
     pub fn expecting() -> Self {
-        let ours = || processes().into_iter().filter(|process| process.parent == Some(getpid()));
-        let strangers = adopt_orphans().then(|| ours().map(|process| process.pid).collect());
+        let strangers = adopt_orphans().then(children);
         Self { members: HashSet::new(), strangers }
     }
 
@@ -69,6 +69,16 @@ fn adopt_orphans() -> bool {
 #[cfg(not(target_os = "linux"))]
 fn adopt_orphans() -> bool {
     false
+}
+
+fn children() -> HashSet<Pid> {
+    // Usually there are none, which can be learnt without a look at every process.
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if matches!(waitid(WaitId::All, peek), Err(Errno::CHILD)) {
+        return HashSet::new();
+    }
+    let ours = processes().into_iter().filter(|process| process.parent == Some(getpid()));
+    ours.map(|process| process.pid).collect()
 }
 
 /// Zombies count: a process whose first thread has ended looks like one, and real ones are soon reaped.

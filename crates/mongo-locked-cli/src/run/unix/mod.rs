@@ -1,0 +1,148 @@
+//! The command as a Unix process.
+//!
+//! It stays in our process group, so the terminal, Ctrl-Z and pipelines treat it as if we were not there. Its parent
+//! is a [watchdog], which ends it if we cannot.
+
+mod family;
+mod fork;
+mod leash;
+mod signals;
+mod watchdog;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::Command;
+
+use libc::{SIGCHLD, SIGKILL};
+use mongo_locked::Lease;
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, wait, waitpid};
+
+use self::family::Family;
+use self::leash::{Leash, Order, Report};
+pub use self::signals::Signals;
+use self::signals::{Caught, code_of_signal};
+use super::ending::{Ending, Leftovers, Overdue};
+
+/// If this is dropped without [`dismiss`](Self::dismiss), the watchdog takes us for dead.
+pub struct Job {
+    /// Until it is reaped, after which the id may be someone else's.
+    watchdog: Option<Pid>,
+    leash: Leash,
+    /// Until it has ended.
+    command: Option<Pid>,
+    /// The watchdog and its descendants.
+    family: Family,
+    /// The lease ran out before the command could start.
+    is_overdue: bool,
+}
+
+impl Job {
+    pub async fn spawn(command: Command, lease: Lease, leftovers: Leftovers) -> io::Result<Self> {
+        // Node marks even these close-on-exec.
+        for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+            fcntl_setfd(stream, FdFlags::empty()).unwrap_or_default();
+        }
+        let mut family = Family::expecting();
+        let (watchdog, leash) = watchdog::start(command, lease, leftovers)?;
+        family.add(watchdog);
+        let mut job = Self { watchdog: Some(watchdog), leash, command: None, family, is_overdue: false };
+        match job.leash.next_report().await {
+            Some(Report::Started { pid }) => job.command = Pid::from_raw(pid),
+            Some(Report::NotStarted { errno }) => {
+                job.dismiss();
+                return Err(io::Error::from_raw_os_error(errno));
+            }
+            report => job.is_overdue = matches!(report, Some(Report::Overdue)),
+        }
+        Ok(job)
+    }
+
+    /// Waits for the command itself, and forwards signals to it meanwhile.
+    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Ending, Overdue> {
+        if self.is_overdue {
+            return Err(Overdue);
+        }
+        let report = loop {
+            tokio::select! {
+                biased;
+                caught = signals.next() => self.pass_on(&caught, signals.have_asked_to_end()),
+                report = self.leash.next_report() => break report,
+            }
+        };
+        self.command = None;
+        let killed = |signal| Ending { code: code_of_signal(signal), interrupted: true };
+        match report {
+            Some(Report::Exited { code }) => Ok(Ending { code, interrupted: signals.have_asked_to_end() }),
+            Some(Report::Killed { signal }) => Ok(killed(signal)),
+            Some(Report::Overdue) => Err(Overdue),
+            // Someone has killed the watchdog, and the command must not run on without one.
+            _ => Ok(killed(SIGKILL)),
+        }
+    }
+
+    pub fn terminate(&mut self) {
+        self.leash.order(Order::EndLeftovers);
+        // A stopped process cannot act on SIGTERM.
+        self.signal_all(&[Signal::TERM, Signal::CONT]);
+    }
+
+    /// Returns whether there was anything left to kill.
+    pub fn kill(&mut self) -> bool {
+        self.signal_all(&[Signal::KILL])
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.signal_all(&[])
+    }
+
+    /// Ends the watchdog, and leaves alone whatever still runs.
+    pub fn dismiss(self) {
+        if let Some(watchdog) = self.watchdog {
+            kill_process(watchdog, Signal::KILL).unwrap_or_default();
+            retry_on_intr(|| waitpid(Some(watchdog), WaitOptions::empty())).unwrap_or_default();
+        }
+    }
+
+    fn pass_on(&mut self, &Caught { number, typed }: &Caught, has_asked_to_end: bool) {
+        if number == SIGCHLD {
+            return self.reap();
+        }
+        self.family.note_descendants();
+        if has_asked_to_end {
+            self.leash.order(Order::EndLeftovers);
+        }
+        if !typed {
+            self.leash.order(Order::Forward { signal: number });
+        }
+    }
+
+    fn signal_all(&mut self, signals: &[Signal]) -> bool {
+        self.reap();
+        let mut members = self.family.living();
+        if self.watchdog.is_some_and(|watchdog| !members.contains(&watchdog)) {
+            // The processes cannot be listed, so the command is all that we know of.
+            members.extend(self.command.filter(|command| test_kill_process(*command).is_ok()));
+        }
+        members.retain(|member| Some(*member) != self.watchdog);
+        for signal in signals {
+            for member in &members {
+                kill_process(*member, *signal).unwrap_or_default();
+            }
+        }
+        !members.is_empty()
+    }
+
+    /// Collects every child that has ended, adopted ones too, and resumes the watchdog if it has been paused.
+    fn reap(&mut self) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            match self.watchdog {
+                Some(watchdog) if watchdog != pid => {}
+                Some(watchdog) if status.stopped() => {
+                    kill_process(watchdog, Signal::CONT).unwrap_or_default()
+                }
+                _ => self.watchdog = None,
+            }
+        }
+    }
+}
