@@ -122,9 +122,12 @@ describe('list, status and revoke', { concurrency: 4 }, () => {
   });
 
   it('show control characters as text, and align wide ones', async (t) => {
-    const cli = commandLine(t, server.uri());
+    const uri = server.uri();
+    const cli = commandLine(t, uri);
+    const [worker] = await startWorkers(t, uri, ['Node']);
     const name = `a\n${ESCAPE}[2J\x9b\u202e`;
-    const [{ token }] = await Promise.all([cli.hold(name, ['--holder', name]), cli.hold('订单')]);
+    const { token } = await worker.call('acquire', { name, holder: name });
+    await cli.hold('订单', ['--holder', name]);
     await cli('revoke', name, '--token', token, '--note', name);
     const listed = (await cli('list')).stdout;
     assert.equal(rows(listed)[0].NAME, String.raw`a\n\u{1b}[2J\u{9b}\u{202e}`);
@@ -133,6 +136,7 @@ describe('list, status and revoke', { concurrency: 4 }, () => {
       ['status', name],
       ['status', name, '--json'],
       ['run', name, '--', 'true'],
+      ['run', '订单', '--', 'true'],
     ]) {
       const { stdout, stderr } = await cli(...args);
       assert.doesNotMatch((stdout + stderr).replaceAll('\n', ''), /[\p{Cc}\p{Cf}]/u);

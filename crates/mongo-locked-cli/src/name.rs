@@ -27,7 +27,7 @@ pub fn check(name: &str) -> Outcome<()> {
     let Some(flaw) = flaw(name) else { return Ok(()) };
     match shortened(&as_it_looks(name)).as_str() {
         "" => refuse(&format!("{flaw}. Give a name that can be seen")),
-        plain => refuse(&format!("{flaw}, so it is another lock than it seems to be. Write \"{plain}\"")),
+        plain => refuse(&format!("{flaw}, which makes it a different lock. Write \"{plain}\"")),
     }
 }
 
