@@ -233,7 +233,7 @@ describe('run', { concurrency: 6 }, () => {
   });
 
   it('passes on an ignored SIGHUP, as under nohup', async (t) => {
-    const shell = open(t).shell(`exec nohup CLI run job -- sh -c 'kill -HUP $$ $0; echo survived' $$`);
+    const shell = open(t).shell(`nohup CLI run job -- sh -c 'kill -HUP $$ $PPID; echo survived'`);
     assert.equal((await shell.result()).stdout, 'survived\n');
   });
 

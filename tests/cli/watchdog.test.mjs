@@ -88,6 +88,11 @@ for (const [label, program] of Object.entries(PROGRAMS)) {
       assert.deepEqual([isAlive(pid), await holderOf(cli)], [false, undefined]);
     });
 
+    it('passes on a signal that the command sends to its parent', async (t) => {
+      const script = 'trap "exit 7" TERM; kill $PPID; while sleep 0.1; do :; done';
+      assert.equal((await open(t).run('job', [], script).result()).code, 7);
+    });
+
     it('spares a command for as long as its lease is renewed, and does not stay paused', async (t) => {
       const cli = open(t);
       const { child, pid } = await cli.hold('job', TTL);

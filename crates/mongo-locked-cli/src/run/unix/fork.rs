@@ -15,13 +15,19 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 use std::{fs, io, mem};
 
 use libc::{SIGCHLD, c_int, sigset_t};
 use rustix::process::{Pid, getpid};
 
-/// What only the copy may do. Every signal is blocked there, so just SIGKILL and SIGSTOP affect it.
+use super::signals::FORWARDED;
+
+/// The process that was copied, for a signal's handler to read.
+static ORIGINAL: AtomicI32 = AtomicI32::new(0);
+
+/// What only the copy may do. Signals are blocked there, except for those that end a [`sleep`](Self::sleep).
 pub struct Forked {
     /// The mask from before the fork, which a command should inherit.
     given_mask: sigset_t,
@@ -29,14 +35,12 @@ pub struct Forked {
 
 /// Runs `function` in a new process, which exits when that returns.
 pub fn fork(function: impl FnOnce(&Forked)) -> io::Result<Pid> {
+    ORIGINAL.store(getpid().as_raw_nonzero().get(), Ordering::Relaxed);
     // Blocked before the fork, or the copy could run one of our handlers.
     let given_mask = set_mask(&all_signals());
     // SAFETY: the copy keeps to what the module's comment allows, and never returns into its caller.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
-        let handler: extern "C" fn(c_int) = only_wake;
-        // SAFETY: the handler does nothing.
-        unsafe { libc::signal(SIGCHLD, handler as libc::sighandler_t) };
         let outcome = catch_unwind(AssertUnwindSafe(|| function(&Forked { given_mask })));
         // SAFETY: unlike `exit`, this runs nothing that belongs to the original.
         unsafe { libc::_exit(outcome.is_err().into()) }
@@ -48,7 +52,7 @@ pub fn fork(function: impl FnOnce(&Forked)) -> io::Result<Pid> {
 
 #[expect(clippy::unused_self, reason = "having a `Forked` shows that this is the copy")]
 impl Forked {
-    /// On Linux the command is killed if this process dies.
+    /// Starts the copy's one child, and from then on listens for signals. On Linux the child is killed if the copy dies.
     pub fn spawn(&self, mut command: Command) -> io::Result<Pid> {
         let (parent, mask) = (getpid(), self.given_mask);
         let prepare = move || {
@@ -57,18 +61,28 @@ impl Forked {
         };
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(prepare) };
-        Ok(Pid::from_child(&command.spawn()?))
+        let child = command.spawn()?;
+        // Only now, since the command must inherit a signal that is ignored.
+        let handler: extern "C" fn(c_int) = on_signal;
+        for number in FORWARDED.into_iter().chain([SIGCHLD]) {
+            // SAFETY: the handler makes only system calls.
+            unsafe { libc::signal(number, handler as libc::sighandler_t) };
+        }
+        Ok(Pid::from_child(&child))
     }
 
-    /// Ends early when `input` can be read or a child ends, even one that has ended since the last sleep.
+    /// Ends early when `input` can be read or a child ends, even one that has ended since the last sleep. Meanwhile, a
+    /// signal that the original forwards is passed to it, so that a command's `kill $PPID` reaches `mongo-locked`.
     pub fn sleep(&self, input: BorrowedFd, at_most: Duration) {
         let mut mask = all_signals();
         let timeout = libc::timespec {
             tv_sec: at_most.as_secs().try_into().unwrap_or_default(),
             tv_nsec: i32::try_from(at_most.subsec_nanos()).unwrap_or_default().into(),
         };
-        // SAFETY: the set is valid.
-        unsafe { libc::sigdelset(&raw mut mask, SIGCHLD) };
+        for number in FORWARDED.into_iter().chain([SIGCHLD]) {
+            // SAFETY: the set is valid.
+            unsafe { libc::sigdelset(&raw mut mask, number) };
+        }
         poll_with_mask(input.as_raw_fd(), &timeout, &mask);
     }
 
@@ -132,7 +146,15 @@ fn poll_with_mask(input: RawFd, timeout: &libc::timespec, mask: &sigset_t) {
     }
 }
 
-extern "C" fn only_wake(_: c_int) {}
+extern "C" fn on_signal(number: c_int) {
+    let original = ORIGINAL.load(Ordering::Relaxed);
+    // SAFETY: a handler may make both calls. While the original is our parent, its id is nobody else's.
+    unsafe {
+        if number != SIGCHLD && libc::getppid() == original {
+            libc::kill(original, number);
+        }
+    }
+}
 
 fn all_signals() -> sigset_t {
     // SAFETY: all zeroes is a valid set, and the call only fills it.

@@ -10,7 +10,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use tokio::sync::mpsc;
 
 const REQUESTS_TO_END: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-const OTHERS_FORWARDED: [c_int; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
+pub const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 pub struct Signals {
     caught: mpsc::UnboundedReceiver<Caught>,
@@ -29,8 +29,8 @@ pub struct Caught {
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        let forwarded = REQUESTS_TO_END.into_iter().chain(OTHERS_FORWARDED);
-        let wanted: Vec<c_int> = forwarded.filter(|number| reset_unless_ignored(*number)).collect();
+        let wanted: Vec<c_int> =
+            FORWARDED.into_iter().filter(|number| reset_unless_ignored(*number)).collect();
         let (asked_to_end, hung_up) = (Arc::default(), Arc::default());
         for &number in wanted.iter().filter(|number| REQUESTS_TO_END.contains(number)) {
             let flag = if number == SIGHUP { &hung_up } else { &asked_to_end };
