@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the npm packages and the crates. A manual run builds and stages them, and
+# A tag such as v0.2.0 publishes the npm packages and the crates. A manual run builds and stages them, and
 # publishes nothing. docs/releasing.md has the setup, and how to finish a release that failed halfway.
 name: Release
 

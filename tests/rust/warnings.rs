@@ -1,4 +1,4 @@
-//! What a program is told of a likely mistake, and of an error that it has no way to return. The subscriber and the default
+//! What a program is told of an error that it has no way to return. The subscriber and the default
 //! client are global, so each test runs in a process of its own.
 
 #![cfg(test)]
@@ -30,7 +30,7 @@ fn stderr_of(program: impl FnOnce()) -> Vec<String> {
 }
 
 fn subscribe() {
-    tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
 }
 
 fn assert_lines(lines: &[String], expected: &[&[&str]]) {
@@ -41,7 +41,7 @@ fn assert_lines(lines: &[String], expected: &[&[&str]]) {
 #[test]
 fn a_function_that_returns_nothing_is_skipped_with_an_event_while_the_lock_is_busy() {
     let lines = stderr_of(|| {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        subscribe();
         let locks = Locks::connect_blocking(TestStore::new().uri()).unwrap();
         let _lease = locks.lock("job").acquire_blocking().unwrap();
         locks.scope_blocking(|| job(|| panic!("the lock is busy")));
@@ -65,11 +65,22 @@ fn a_function_that_returns_nothing_panics_on_any_other_error_before_its_body() {
     assert!(panic_of(|| job(|| ())).contains("closed"));
 }
 
+fn lose_in_mid_run() {
+    let store = TestStore::new();
+    Locks::connect_blocking(store.uri()).unwrap().scope_blocking(|| job(|| store.lose("job")));
+}
+
 #[test]
-fn a_loss_under_a_function_that_returns_nothing_is_told() {
-    let lines = stderr_of(|| {
-        let store = TestStore::new();
-        Locks::connect_blocking(store.uri()).unwrap().scope_blocking(|| job(|| store.lose("job")));
+fn a_loss_under_a_function_that_returns_nothing_is_one_line_on_stderr() {
+    assert_lines(&stderr_of(lose_in_mid_run), &[&["mongo-locked: ", "may have overlapped", "revoked"]]);
+}
+
+#[test]
+fn that_loss_is_an_error_event_if_something_subscribes() {
+    let mut lines = stderr_of(|| {
+        subscribe();
+        lose_in_mid_run();
     });
-    assert_lines(&lines, &[&["may have overlapped", "revoked"]]);
+    lines.retain(|line| !line.contains("WARN"));
+    assert_lines(&lines, &[&["ERROR", "may have overlapped", "revoked"]]);
 }

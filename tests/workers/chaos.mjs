@@ -96,7 +96,8 @@ async function follow(job) {
 }
 
 function perform(job) {
-  const { kind, names, ttl, wait, limit, weight, maxHold, remember, cron, attempts } = job;
+  const { kind, names, ttl, wait, limit, weight, cron, attempts } = job;
+  const [maxHold, remember] = [job.maxHold, job.remember].map((ms) => ms && `${ms}ms`);
   const alone = (lease) => body(job, [lease]);
   if (kind === 'fixed') return holdFixed(job);
   if (kind === 'send') return withLock(names[0], { ttl, wait }, (lease) => carry(job, lease));

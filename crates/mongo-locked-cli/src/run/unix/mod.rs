@@ -139,7 +139,7 @@ impl Job {
             match self.watchdog {
                 Some(watchdog) if watchdog != pid => {}
                 Some(watchdog) if status.stopped() => {
-                    kill_process(watchdog, Signal::CONT).unwrap_or_default()
+                    kill_process(watchdog, Signal::CONT).unwrap_or_default();
                 }
                 _ => self.watchdog = None,
             }

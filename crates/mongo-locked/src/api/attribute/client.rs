@@ -36,6 +36,7 @@ impl DefaultClient {
 }
 
 #[track_caller]
+#[expect(clippy::panic, reason = "a program that went on would lock in the wrong place")]
 pub(crate) fn set_default(locks: &Locks) {
     let mut default = DEFAULT.locked();
     let is_used = default.used_in.is_some_and(Process::is_current);
