@@ -18,8 +18,11 @@ const QUERIES = ['updateOne', 'replaceOne', 'deleteOne'] as const;
 const SAVES_TO = 'mongoose#Model#collection';
 
 interface Document extends Record<(typeof QUERIES)[number], (...args: unknown[]) => Query> {
+  _id: unknown;
   collection: Collection;
   $where?: Fields;
+  isModified(): boolean;
+  save(options?: Options): Promise<unknown>;
   $clone(): Document;
   $session(): Session | null | undefined;
 }
@@ -31,11 +34,13 @@ export function isDocument(result: unknown): result is Document {
 
 /** Changes only this one document, and none of its model's others. */
 export function fenceDocument(lease: Lease, document: Document, guard: Guard): Document {
-  const refuse = (message: string, { session }: Options) =>
-    guard.refuse(
-      misuse(lease, message),
-      sessionOf(document.constructor as unknown as Model, session ?? document.$session() ?? undefined),
+  const sessionFor = ({ session }: Options) =>
+    sessionOf(
+      document.constructor as unknown as Model,
+      session === undefined ? (document.$session() ?? undefined) : session,
     );
+  const refuse = (message: string, options: Options) =>
+    guard.refuse(misuse(lease, message), sessionFor(options));
   const driver: Driver = {
     updateOne: (filter: Fields, update: Fields, options: Options) =>
       guard.updateOne(filter, withoutDefaultStamps(update), options),
@@ -54,6 +59,15 @@ export function fenceDocument(lease: Lease, document: Document, guard: Guard): D
   for (const name of QUERIES) {
     const query = document[name].bind(document);
     override(name, (...args: unknown[]) => divert(query(...args), driver));
+  }
+  const save = document.save.bind(document);
+  for (const name of ['save', '$save']) {
+    override(name, async (options?: Options) => {
+      // Mongoose only reads a document that has no changes, and a read would fence no transaction.
+      if (!document.isModified())
+        await guard.updateOne({ _id: document._id }, { $set: {} }, { session: sessionFor(options ?? {}) });
+      return await save(options);
+    });
   }
   const clone = document.$clone.bind(document);
   override('$clone', () => fenceDocument(lease, clone(), guard));

@@ -37,6 +37,7 @@ async fn events_fall_inside_the_callers_span() -> anyhow::Result<()> {
     let forever = locks.lock("job").run(|_| std::future::pending::<Result<(), Error>>());
     assert!(forever.instrument(info_span!("cancelled")).now_or_never().is_none());
     expect("cancelled", &["acquired", "released"]).await;
+    store.advance(Duration::from_secs(5)).await?;
 
     assert!(
         locks.acquire_lock("fixed", Duration::from_mins(1), "ann").instrument(info_span!("fixed")).await?

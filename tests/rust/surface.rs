@@ -70,7 +70,8 @@ fn items() -> String {
             .replace(",\n    {}\n", ";\n")
             .replace(" {}\n", ";\n")
             .replace("(mut self", "(self")
-            .replace(" mut ", " ")
+            .replace("  mut ", "  ")
+            .replace(", mut ", ", ")
             + "\n"
     };
     exports.iter().map(listing).collect()

@@ -248,6 +248,17 @@ describeEach(MONGOOSES, (library) => {
     await assert.rejects(fenced(place.stale, Item).findOne(one), FENCED);
   });
 
+  test('a save without changes fences its transaction too', async (t) => {
+    const { raw, stale, current, items, session } = await setUp(t, library);
+    const [late, item] = [await fenced(stale, items).findOne(one), await fenced(current, items).findOne(one)];
+    await assert.rejects(late.save(), FENCED);
+
+    session.startTransaction();
+    await item.save({ session });
+    await session.commitTransaction();
+    assert.ok('nonce' in (await raw.findOne())._fence, 'only a write conflicts with a successor');
+  });
+
   test('a document is saved in the transaction that read it', async (t) => {
     const { raw, current, items, session } = await setUp(t, library);
     session.startTransaction();
