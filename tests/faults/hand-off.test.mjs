@@ -30,17 +30,19 @@ describe('a revoked waiter that starts is reported to its successor', { timeout:
             hasStarted = true;
             await work(lease);
           })
-          .catch((error) => assert.equal(error.code, 'LOST', error));
+          .catch((error) => assert.equal(error.code, hasStarted ? 'LOST' : 'BUSY', error));
         const { token } = await until(async () => (await leases(name))[1], { interval: 2 });
         // For the reply to the join to pass.
         await pause(10);
 
         link.freeze();
-        await b.revoke(name, { token });
+        // Once `revoke` has returned, no record is recent enough for the hand-off.
+        const revoked = b.revoke(name, { token });
+        await until(async () => (await leases(name))[1].revoked, { interval: 2 });
         const released = first.release();
         await pause(50);
         link.heal();
-        await Promise.all([released, call]);
+        await Promise.all([revoked, released, call]);
 
         const { previous } = await b.acquire(name);
         if (!hasStarted) continue;

@@ -84,7 +84,7 @@ describe('the queue across processes', { concurrency: true }, () => {
     });
 
     for (const [doomed, survivor] of [mixed(2), mixed(2).reverse()]) {
-      test(`${topology}: a killed ${doomed} waiter costs 5 s at most, and is not reported`, async (t) => {
+      test(`${topology}: a killed ${doomed} waiter costs 5 s at most, and is reported if its turn had come`, async (t) => {
         const uri = server.uri(`waiter_${doomed}`);
         const [holder, victim, next] = await startWorkers(t, uri, [survivor, doomed, survivor]);
         await holder.call('acquire', { name });
@@ -100,7 +100,9 @@ describe('the queue across processes', { concurrency: true }, () => {
         assert.notEqual(leases.length, 0);
         for (const lease of leases)
           assert.ok(Date.parse(lease.expiresAt) - Date.parse(lease.renewedAt) <= 5000);
-        assert.equal((await grant).previous, null);
+        // Nothing shows whether it had begun its work.
+        const unheardOf = holders.find(({ pid }) => pid === victim.pid);
+        assert.equal((await grant).previous?.token, unheardOf?.token);
       });
 
       test(`${topology}: a killed ${doomed} holder is reported to its successor alone`, async (t) => {

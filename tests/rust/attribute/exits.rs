@@ -1,5 +1,6 @@
 //! Every way out releases, and what happens when the lease is lost.
 
+use std::cell::Cell;
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
@@ -187,13 +188,15 @@ async fn cancel_drops_the_body_at_its_await() {
 #[tokio::test]
 async fn closing_can_cancel_a_body() {
     #[mongo_locked("job", locks = scene.locks, limit = 3, weight = 2, on_lost = cancel)]
-    async fn job(scene: &Scene) -> Result<(), Error> {
+    async fn job(scene: &Scene, has_started: &Cell<bool>) -> Result<(), Error> {
+        has_started.set(true);
         pending().await
     }
 
-    let scene = Scene::new();
-    let (ending, ()) = tokio::join!(job(&scene), async {
-        until(|| scene.holders("job").iter().any(|lease| lease.weight == 2)).await;
+    let (scene, has_started) = (Scene::new(), Cell::new(false));
+    let (ending, ()) = tokio::join!(job(&scene, &has_started), async {
+        until(|| has_started.get()).await;
+        assert_eq!(scene.holders("job")[0].weight, 2);
         scene.locks.close().await;
         assert!(scene.holders("job")[0].revoked.is_some(), "it stays for a margin");
     });
