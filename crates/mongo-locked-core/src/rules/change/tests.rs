@@ -139,6 +139,18 @@ fn a_waiter_that_dies_is_reported_only_if_it_may_have_started() {
 }
 
 #[test]
+fn a_cancelled_lease_lasts_for_its_margin_whatever_lands_late() {
+    let cancel =
+        || Change { cancels: vec![Cancel { id: "a".into(), margin: WAITING_TERM }], ..Change::default() };
+    let mut lock =
+        after([(0, join("a", 1)), (1, cancel()), (2, renew("a")), (3, cancel()), (5, join("b", 1))]);
+    assert_eq!((ids(lock.holders()), lock.leases[0].expires_at), (vec!["a"], at(6)));
+    Change::default().apply(&mut lock, at(6));
+    assert_eq!(ids(lock.holders()), ["b"]);
+    assert_eq!(lock.previous.map(|previous| previous.reason), Some(LossReason::Cancelled));
+}
+
+#[test]
 fn a_revoked_waiter_is_reported_only_if_it_had_started() {
     let after_revoking = |then: Vec<Change>| {
         let token = at(0).0 * TOKENS_PER_MILLI + 1;
