@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use mongo_locked_core::rules::record::LeaseRecord;
 use tokio::time::{sleep, timeout};
 
 use super::calls::NAMES;
@@ -83,7 +84,10 @@ impl World {
             }
             locks.close_with(close).await;
             let mut leases = NAMES.iter().flat_map(|name| self.server.record(name).leases);
-            let left = leases.find(|lease| lease.holder == locks.0.holder && !lease.is_detached());
+            let is_meant_to_stay = |lease: &LeaseRecord| {
+                lease.is_detached() || lease.revoked.as_ref().is_some_and(|revoked| revoked.is_cancellation)
+            };
+            let left = leases.find(|lease| lease.holder == locks.0.holder && !is_meant_to_stay(lease));
             self.check(left.is_none() || self.has_faults(), || format!("closing left {left:?}"));
         };
         tokio::join!(calls, close);
