@@ -269,6 +269,6 @@ function quoted(value: string): string {
   return JSON.stringify(value.slice(0, MAX_QUOTED_LENGTH)) + (value.length > MAX_QUOTED_LENGTH ? '...' : '');
 }
 
-function invalid(message: string): LockError {
+export function invalid(message: string): LockError {
   return new LockError('INVALID_ARGUMENT', message);
 }

@@ -1,8 +1,7 @@
 // Fencing: the application's own data refuses a holder that a later one has overtaken. The core's
 // api/fence.rs stores the same fields, so that either language fences out the other.
 
-import { flag, guarded, options } from './arguments.js';
-import { LockError } from './error.js';
+import { flag, guarded, invalid, options } from './arguments.js';
 import { type Collection, isObject, lost, misuse, type Session } from './fence-basics.js';
 import { Guard } from './fence-guard.js';
 import { fencedModel } from './fence-model.js';
@@ -127,10 +126,6 @@ function callOptions<T>(read: (value: unknown, argument: string) => T) {
     if (!('session' in Object(value))) return read(value, argument);
     throw invalid('give the session to the fence, as in fenced(lease, collection, { session })');
   });
-}
-
-function invalid(message: string): LockError {
-  return new LockError('INVALID_ARGUMENT', message);
 }
 
 /** Among leases that hold together, a higher token does not mean that the lower one is stale. */

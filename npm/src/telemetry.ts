@@ -93,11 +93,3 @@ function tracer(name: string): Trace {
 export function warn(message: string): void {
   process.emitWarning(message, 'MongoLockedWarning');
 }
-
-const warned = new Set<string>();
-
-/** For a slip in code that may run a thousand times a second. */
-export function warnOnce(topic: string, message: string): void {
-  if (!warned.has(topic)) warn(message);
-  warned.add(topic);
-}

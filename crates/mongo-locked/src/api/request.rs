@@ -240,7 +240,7 @@ impl Options {
         Ok(Terms {
             ttl,
             wait: self.wait.unwrap_or(if waits { defaults.wait } else { Duration::ZERO }),
-            waited: self.called_at.map_or(Duration::ZERO, |at| locks.0.engine.now() - at),
+            waited: self.waited(locks),
             max_hold,
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
@@ -255,6 +255,10 @@ impl Options {
     /// Starts the `wait` of a call that takes several steps.
     pub fn start_waiting(&mut self, locks: &Locks) {
         self.called_at.get_or_insert_with(|| locks.0.engine.now());
+    }
+
+    pub fn waited(&self, locks: &Locks) -> Duration {
+        self.called_at.map_or(Duration::ZERO, |at| locks.0.engine.now() - at)
     }
 
     /// For a call that tries once unless it is given a `wait`.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, Operation, Passport};
+use mongo_locked_core::call::{Answer, Operation, Passport, Terms};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits;
 use mongo_locked_core::rules::record::Name;
@@ -179,7 +179,7 @@ impl LockRequest<Handle> {
         let (_under_way, wait_until) = (admit(&locks, &name, &options)?, locks.0.engine.now() + terms.wait);
         options.start_waiting(&locks);
         loop {
-            let terms = options.terms(ending, &locks)?;
+            let terms = Terms { waited: options.waited(&locks), ..terms.clone() };
             match locks.0.engine.resume(name.clone(), passport.clone(), terms).await {
                 Ok(Acquired::Lease(guard, hold)) => {
                     let share = Share::first(locks.clone(), guard, hold, Role::Keeper);

@@ -80,18 +80,18 @@ impl LockRequest {
     /// The first half of `once`, for a body that Rust does not call. Busy is an error.
     #[doc(hidden)]
     pub async fn begin_once(mut self) -> Result<Begun> {
-        self.options.terms(Ending::Once, &self.locks)?;
+        let wait_left = self.options.terms(Ending::Once, &self.locks)?.wait_left();
         self.options.start_waiting(&self.locks);
         let _under_way = admit(&self.locks, &self.locks.checked_name(&self.names)?, &self.options)?;
         let job = self.options.job();
         if let Some(timetable) = job.timetable()? {
-            return Ok(Box::pin(tick::begin_once(self, timetable))
+            return Ok(Box::pin(tick::begin_once(self, timetable, wait_left))
                 .await?
                 .map_or(Begun::Done(None), Begun::Turn));
         }
         let marks = job.marks(None);
         if let Some((_, memory)) = marks.filter(|_| job.share) {
-            return Box::pin(value::begin_once(self, memory)).await;
+            return Box::pin(value::begin_once(self, memory, wait_left)).await;
         }
         self.options.marks = marks;
         Ok(match take_all(self.into_list(), Ending::Once).await? {

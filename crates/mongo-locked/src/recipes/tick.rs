@@ -1,5 +1,7 @@
 //! One attempt at one tick of a schedule: take the lock, count the attempt, and only then let the body start.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::history::{HistoryRecord, RunOutcome, RunRecord};
@@ -15,11 +17,14 @@ use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
 
 /// For `once` with `cron`. `None` means that the call's tick is done.
-pub(crate) async fn begin_once(request: LockRequest, timetable: Timetable) -> Result<Option<Turn>> {
+pub(crate) async fn begin_once(
+    request: LockRequest,
+    timetable: Timetable,
+    wait_left: Option<Duration>,
+) -> Result<Option<Turn>> {
     let (engine, job) = (&request.locks.0.engine, request.options.job());
     let name = request.locks.checked_name(&request.names)?;
     engine.ensure_open(&name)?;
-    let wait_left = request.options.terms(Ending::Once, &request.locks)?.wait_left();
     let reading = Reading::take_within(engine, &name, wait_left).await?;
     let latest = tick_at(&timetable, reading.clock.server)?;
     let next = tick_at(&timetable, latest.next)?;

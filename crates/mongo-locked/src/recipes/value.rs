@@ -4,6 +4,7 @@
 //! whether the value that it reads is the one of the mark that stands for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
@@ -125,12 +126,16 @@ impl LockRequest {
 }
 
 /// Reads first, so that a caller whose value is there writes nothing.
-pub(super) async fn begin_once(request: LockRequest, memory: Memory) -> Result<Begun> {
+pub(super) async fn begin_once(
+    request: LockRequest,
+    memory: Memory,
+    wait: Option<Duration>,
+) -> Result<Begun> {
     let (engine, name) = (&request.locks.0.engine, request.locks.checked_name(&request.names)?);
     engine.ensure_open(&name)?;
     let mut told_of = None;
     loop {
-        let wait_left = request.options.terms(Ending::Once, &request.locks)?.wait_left();
+        let wait_left = wait.map(|wait| wait.saturating_sub(request.options.waited(&request.locks)));
         let Snapshot { now, record, value, .. } =
             engine.inspect(Query::InspectWith(Attachment::Value, name.clone()), wait_left).await?;
         let mark =

@@ -1,7 +1,7 @@
 //! Each collection's indexes, which are looked up once and then remembered.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use futures_util::TryStreamExt;
 use mongodb::Collection;
@@ -10,6 +10,7 @@ use mongodb::bson::oid::ObjectId;
 use mongodb::error::Result;
 
 use super::server::{NAMESPACE_NOT_FOUND, Server, code_of};
+use crate::sync::Locking;
 
 /// A server's process and a namespace on it. The driver has no way to tell one client from another, and a namespace
 /// alone could be that of another deployment.
@@ -32,8 +33,8 @@ pub(super) async fn of(
 ) -> Result<Vec<Document>> {
     let Some(process) = server.process else { return list(collection).await };
     let indexes =
-        Arc::clone(lock(&REMEMBERED).entry((process, collection.namespace().to_string())).or_default());
-    let sufficient = || Some(lock(&indexes.known).clone()).filter(|known| suffice(known));
+        Arc::clone(REMEMBERED.locked().entry((process, collection.namespace().to_string())).or_default());
+    let sufficient = || Some(indexes.known.locked().clone()).filter(|known| suffice(known));
 
     if let Some(known) = sufficient() {
         return Ok(known);
@@ -43,7 +44,7 @@ pub(super) async fn of(
         return Ok(known);
     }
     let fresh = list(collection).await?;
-    lock(&indexes.known).clone_from(&fresh);
+    indexes.known.locked().clone_from(&fresh);
     Ok(fresh)
 }
 
@@ -53,8 +54,4 @@ async fn list(collection: &Collection<Document>) -> Result<Vec<Document>> {
         Err(error) if code_of(&error) == Some(NAMESPACE_NOT_FOUND) => Ok(Vec::new()),
         indexes => indexes?.with_type().try_collect().await,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
