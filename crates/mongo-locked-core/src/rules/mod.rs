@@ -7,6 +7,7 @@ pub mod limits;
 pub mod mark;
 pub mod record;
 pub mod schedule;
+pub mod secrets;
 pub mod ticket;
 pub mod time;
 pub mod timeline;
