@@ -10,6 +10,8 @@ use crate::rules::attachment::{Attachment, Save};
 use crate::rules::change::Revoke;
 use crate::rules::mark::{Memory, Yield};
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
+use crate::rules::run::RunRecord;
+use crate::rules::time::ClockSample;
 use crate::rules::timeline::Deadline;
 
 /// Names a call, and the claim that it makes. Callers number their calls in order of arrival.
@@ -97,6 +99,8 @@ pub enum Operation {
         ttl: Duration,
     },
     Revoke(Revoke),
+    /// [Forgets](crate::rules::change::Change::forget) the runs up to this token.
+    Forget(i64),
 }
 
 /// A call that changes no lock.
@@ -120,12 +124,14 @@ impl Query {
 }
 
 /// A caller gives up its claim, whatever state that is in.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Release {
     /// The holder had seen its lease lost before it let go.
     pub loss: Option<LossReason>,
     /// Leaves a mark.
     pub remember: Option<Memory>,
+    /// A run whose history has not confirmed how it ended. The lock keeps it, or it would look dead.
+    pub unrecorded: Option<Box<RunRecord>>,
     /// The call that waits for the release to land, and for at most how long.
     pub awaited: Option<(CallId, Duration)>,
     /// No work has started under the grant, so the next holder has to hear of the `previous` that came with it.
@@ -162,6 +168,8 @@ pub struct Grant {
     pub deadline: Deadline,
     /// The safety margin of its TTL.
     pub margin: Duration,
+    /// Good enough to date a run by.
+    pub clock: ClockSample,
 }
 
 /// What a client has to tell its callers.

@@ -60,6 +60,8 @@ pub enum ErrorKind {
     Incompatible,
     /// The caller is inside a body that holds this lock, and would wait for itself.
     Reentered,
+    /// A job's tick has ended without a success, or its run has outlasted the next tick.
+    Failed,
     /// The client is closed.
     Closed,
 }
@@ -175,6 +177,11 @@ impl Error {
     }
 
     #[doc(hidden)]
+    pub fn failed(lock: &str, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message).about(lock)
+    }
+
+    #[doc(hidden)]
     pub fn lost(lock: &str, reason: LossReason) -> Self {
         let mut error = Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}")).about(lock);
         error.0.reason = Some(reason);
@@ -240,7 +247,7 @@ impl From<Error> for io::Error {
             ErrorKind::InvalidArgument | ErrorKind::NotConfigured => io::ErrorKind::InvalidInput,
             ErrorKind::Incompatible => io::ErrorKind::Unsupported,
             ErrorKind::Reentered => io::ErrorKind::Deadlock,
-            ErrorKind::Lost | ErrorKind::Closed => io::ErrorKind::Other,
+            ErrorKind::Lost | ErrorKind::Failed | ErrorKind::Closed => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }
@@ -267,6 +274,7 @@ impl ErrorKind {
             Self::NotConfigured => "NOT_CONFIGURED",
             Self::Incompatible => "INCOMPATIBLE",
             Self::Reentered => "REENTERED",
+            Self::Failed => "FAILED",
             Self::Closed => "CLOSED",
         }
     }

@@ -37,7 +37,7 @@ const NICKNAMES: [(&str, &str); 11] = [
 const LONG_NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER SEPT OCTOBER NOVEMBER DECEMBER \
     SUNDAY MONDAY TUESDAY TUES WEDNESDAY THURSDAY THURS FRIDAY SATURDAY";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Expression {
     Fields(Box<Cron>),
     /// Every so many milliseconds since 1970.

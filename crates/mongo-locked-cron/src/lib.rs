@@ -21,7 +21,7 @@ pub const ATTEMPTS: RangeInclusive<u32> = 1..=1000;
 const MAX_ZONE_BYTES: usize = 100;
 
 /// The instants at which a job is due, in milliseconds since 1970.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Timetable {
     expression: Expression,
     zone: TimeZone,
@@ -35,6 +35,13 @@ impl Timetable {
     /// A message that starts with `cron` or `time zone`, and names the field that is wrong.
     pub fn new(cron: &str, zone: Option<&str>) -> Result<Self, String> {
         Ok(Self { expression: cron.parse()?, zone: zone.map_or(Ok(TimeZone::UTC), find_zone)? })
+    }
+
+    /// The same as `@every` with this period, which the caller has checked.
+    #[must_use]
+    pub fn every(period: std::time::Duration) -> Self {
+        let period = period.as_millis().try_into().unwrap_or(i64::MAX);
+        Self { expression: Expression::Every(period), zone: TimeZone::UTC }
     }
 
     /// The last instant that is not after `time`. There is none only thousands of years from now.

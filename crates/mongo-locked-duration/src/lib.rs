@@ -17,9 +17,9 @@ const FORMS: &str = "write it like 500ms, 1.5s, 5 min, 1h30m or 2 days";
 pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
 /// The bounds of `max_hold`.
 pub const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
-/// The bounds of `every` and `remember`.
+/// The bounds of `remember`, unless it is for ever.
 pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
-/// The bounds of the period in the schedule `@every`.
+/// The bounds of `every`, and of the period in the schedule `@every`.
 pub const PERIOD: RangeInclusive<Duration> = Duration::from_millis(100)..=*MARK.end();
 
 /// Reads a duration with units, in any letter case.

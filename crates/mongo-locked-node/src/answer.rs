@@ -62,7 +62,8 @@ pub fn resumed(lease: Lease, turn: Option<Turn>) -> Result<Answer> {
 pub fn run_or_skip(begun: Begun) -> Result<Answer> {
     match begun {
         Begun::Turn(turn) => for_body(turn),
-        Begun::Done(json) => Answer::new(json.as_deref()),
+        Begun::Done(value) => Answer::new(value.as_ref().map(|value| &*value.json)),
+        Begun::Failed(error) => Err(error.into()),
     }
 }
 
@@ -70,6 +71,7 @@ pub fn stepped(step: Step) -> Result<Answer> {
     match step {
         Step::Turn(turn) => for_body(turn),
         Step::Hindered(..) | Step::Again => Answer::new("again"),
+        Step::Abandoned { error, .. } => Err(error.into()),
         Step::End => Answer::new("end"),
     }
 }

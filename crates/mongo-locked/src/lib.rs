@@ -59,11 +59,12 @@ pub use self::api::scope::{outside, outside_blocking};
 pub use self::api::travel::Handle;
 pub use self::recipes::elect::Election;
 pub use self::recipes::once::Once;
+pub use self::recipes::run_error::RunError;
 pub use self::recipes::schedule::Schedule;
 pub use self::recipes::value::Shared;
 pub use self::recipes::watch::Watch;
 pub use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
-pub use mongo_locked_core::rules::history::RunOutcome;
+pub use mongo_locked_core::rules::run::RunOutcome;
 
 /// For the macro, the Node addon and the command line. Nothing here is stable.
 #[doc(hidden)]
@@ -75,7 +76,7 @@ pub mod __private {
     pub use crate::api::job::JobOptions;
     pub use crate::api::turn::Turn;
     pub use crate::engine::telemetry::Observer;
-    pub use crate::recipes::once::Begun;
+    pub use crate::recipes::once::{Begun, SharedValue};
     pub use crate::recipes::schedule::Step;
     #[cfg(target_family = "wasm")]
     pub use crate::runtime::run_ready_tasks;

@@ -50,6 +50,7 @@ async fn take_turn(locks: &Locks, args: &Run, signals: &mut Signals) -> Outcome<
             Err(Exit::new(exit::OK, format_args!("lock {name:?}: already done{past}")))
         }
         Ok(Begun::Done(_)) => Err(Exit::quietly(exit::OK)),
+        Ok(Begun::Failed(error)) => Err(error.into()),
         Err(error) if error.kind() != ErrorKind::Busy => Err(error.into()),
         Err(_) if args.busy_exit == exit::OK && !is_heard => Err(Exit::quietly(exit::OK)),
         Err(error) => Err(Exit::new(args.busy_exit, error)),

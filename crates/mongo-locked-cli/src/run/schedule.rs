@@ -46,7 +46,7 @@ async fn on_every_tick(locks: &Locks, args: args::Schedule, signals: &mut Signal
             }
             Ok(Step::Again) => {}
             Ok(Step::End) => break,
-            Err(error) => say(format_args!("warning: {error}")),
+            Ok(Step::Abandoned { error, .. }) | Err(error) => say(format_args!("warning: {error}")),
         }
     }
     Ok(exit::OK)
@@ -69,6 +69,7 @@ async fn attempt(turn: Turn, command: &[OsString], verbose: bool, signals: &mut 
 fn explanation(hindrance: Hindrance, tick: Tick) -> String {
     let state = match hindrance {
         Hindrance::Done => "is done",
+        Hindrance::Failed => "has had all its attempts",
         Hindrance::Passed => "came before this schedule began, or is too old to catch up",
         Hindrance::Busy => "waits for another process that has the lock",
         Hindrance::RetryDelay => "is tried again after the retry delay",

@@ -99,7 +99,7 @@ impl Holding {
         let (now, terms, token) = (step.now(), &caller.terms, lease.token);
         let deadline = Deadline { term, hold_ends: (!terms.defers_max_hold).then(|| now + terms.max_hold) };
         let (previous, margin) = (record.previous.clone().map(Box::new), timeline::margin(terms.ttl));
-        let grant = Grant { token, limit, weight, previous, deadline, margin };
+        let grant = Grant { token, limit, weight, previous, deadline, margin, clock: term.clock(stored) };
         let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
         step.answer(Answer::Granted(grant), Some(report));
 

@@ -11,6 +11,7 @@ use crate::error::{Error, LossReason, Result};
 use crate::request::{Seq, Written};
 use crate::rules::change::{Cancel, Change, Leave};
 use crate::rules::record::LeaseId;
+use crate::rules::run::RunRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, margin};
 
@@ -19,6 +20,7 @@ pub(crate) struct Leaving {
     pub(super) leave: Leave,
     /// Set if the lease is cancelled in place of the leave, and stays for this long.
     pub(super) margin: Option<Duration>,
+    unrecorded: Option<Box<RunRecord>>,
     /// The copies of its join that may still land, and so must be barred.
     pub(super) joins: Copies,
     /// Until when closing waits for it.
@@ -64,6 +66,7 @@ impl Leaving {
         Self {
             leave,
             margin: None,
+            unrecorded: None,
             joins,
             awaited_until,
             leaves: Copies::default(),
@@ -98,7 +101,8 @@ impl Leaving {
             Cause::Release { token: lease.token, held: step.now() - tenure.granted_at, loss: release.loss };
         // After a success the job is done, and only a leave can mark that.
         let margin = (release.is_interrupted && release.remember.is_none()).then(|| margin(tenure.ttl));
-        State::Leaving(Self { margin, ..Self::new(leave, lease.joins, cause, tenure.ttl, step) })
+        let unrecorded = release.unrecorded;
+        State::Leaving(Self { margin, unrecorded, ..Self::new(leave, lease.joins, cause, tenure.ttl, step) })
     }
 
     /// For the call of this claim, which waits until `give_up_at`.
@@ -132,6 +136,7 @@ impl Leaving {
         matches!(self.cause, Cause::Release { loss: None, .. })
             && self.leave.remember.is_none()
             && self.margin.is_none()
+            && self.unrecorded.is_none()
     }
 
     pub(super) fn part(&self) -> Part {
@@ -150,6 +155,7 @@ impl Leaving {
             Some(margin) => change.cancels.push(Cancel { id: self.leave.id.clone(), margin }),
             None => change.leaves.push(Leave { expects_lease, ..self.leave.clone() }),
         }
+        change.unrecorded.extend(self.unrecorded.as_deref().cloned());
         self.leaves.add(change.seq);
         if self.needs_bar() {
             change.bars.push(self.leave.id.clone());

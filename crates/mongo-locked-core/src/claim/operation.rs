@@ -41,6 +41,7 @@ enum Amendment {
         revoke: Revoke,
         evicted: Option<LeaseId>,
     },
+    Forget(i64),
     Bar(LeaseId),
 }
 
@@ -60,6 +61,7 @@ impl State {
                 return Self::Ended;
             }
             Operation::Revoke(revoke) => revocation(revoke, record).map(amending),
+            Operation::Forget(token) => Some(amending(Amendment::Forget(token))),
             Operation::Extend { owner, ttl } => lease_of(&owner, record, others).map(|stored| {
                 let renewal = Renew { id: stored.id.clone(), term: ttl, holding: true };
                 amending(Amendment::Extend { renewal, token: stored.token })
@@ -106,6 +108,7 @@ impl Amending {
                 // A late copy of the join would bring back a lease that its owner has had no chance to bar.
                 change.bars.extend(evicted.clone());
             }
+            Amendment::Forget(token) => change.forget = change.forget.max(Some(*token)),
             Amendment::Bar(id) => change.bars.push(id.clone()),
         }
         self.copies.add(change.seq);
@@ -120,7 +123,7 @@ impl Amending {
                 .record
                 .lease(&renewal.id)
                 .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
-            Amendment::Revoke { .. } | Amendment::Bar(_) => true,
+            Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::Bar(_) => true,
         };
         step.answer(Answer::Done(is_done), None);
         State::Ended

@@ -196,9 +196,10 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether a release, or a waiter's leaving its queue, has yet to land. This looks at every lock.
+    /// Whether a release, a waiter's leaving its queue or a save has yet to land. This looks at every lock.
     pub fn is_letting_go(&self) -> bool {
-        self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
+        self.queries.has_saves()
+            || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
     }
 
     /// Whether the client has no request in flight and no timer.

@@ -35,6 +35,10 @@ impl Queries {
         self.pending.is_empty()
     }
 
+    pub fn has_saves(&self) -> bool {
+        self.pending.values().any(|pending| matches!(pending.query, Query::Save(..)))
+    }
+
     /// `None` if the query has been answered.
     pub fn retry(&self, call: CallId) -> Option<Retry> {
         self.pending.get(&call).map(|pending| pending.retry)

@@ -125,7 +125,7 @@ impl Lock {
         if let Some(since) = held_since.filter(|_| self.has_callers()) {
             self.queue.count_turn(context.now - since);
         }
-        self.step_one(id, context, |state, step| state.release(release, step));
+        self.step_one(id, context, |state, step| state.release(release.clone(), step));
         if let Some((call, patience)) = release.awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
             if !claims.any(|claim| {

@@ -1,9 +1,11 @@
 //! The documents that are kept beside a lock's: a job's history, and a shared value. Who holds never rests on them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::history::HistoryRecord;
+use super::mark::Memory;
+use super::record::LINGER;
+use super::run::RunRecord;
 use super::time::ServerTime;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,10 +27,17 @@ pub struct ValueRecord {
 #[derive(Debug, Clone)]
 pub enum Save {
     History(Arc<HistoryEdit>),
-    /// Lands unless a later holder's value is there, and is kept for this long.
+    /// Puts a run without a tick into its history, unless a later word on it is there. It needs no read, so runs that share a
+    /// semaphore never get in each other's way.
+    Run {
+        run: Arc<RunRecord>,
+        /// The time is added to this, so that a late copy cannot bring back a revision that somebody has read.
+        revision: Arc<str>,
+    },
+    /// Lands unless a later holder's value is there, and is kept for a little longer than its mark.
     Value {
         value: ValueRecord,
-        keep: Duration,
+        keep: Memory,
     },
 }
 
@@ -52,7 +61,7 @@ pub struct Attachments {
 impl Save {
     pub fn attachment(&self) -> Attachment {
         match self {
-            Self::History(_) => Attachment::History,
+            Self::History(_) | Self::Run { .. } => Attachment::History,
             Self::Value { .. } => Attachment::Value,
         }
     }
@@ -61,10 +70,23 @@ impl Save {
     pub fn apply(&self, stored: &mut Attachments, now: ServerTime) -> bool {
         match self {
             Self::History(edit) => edit.apply(&mut stored.history),
+            Self::Run { run, revision } => {
+                let history = stored.history.get_or_insert_default();
+                history.revision = Some(format!("{revision}@{}", now.0).into());
+                history.keep_until(run.kept_until());
+                let has_ended = run.finished_at.is_some();
+                if history.run(run.token).is_none_or(|old| has_ended && old.finished_at <= run.finished_at) {
+                    history.insert(RunRecord::clone(run));
+                }
+                if has_ended {
+                    history.trim();
+                }
+                true
+            }
             Self::Value { value, keep } => {
                 let lands = stored.value.as_ref().is_none_or(|(old, _)| old.token <= value.token);
                 if lands {
-                    stored.value = Some((value.clone(), now + *keep));
+                    stored.value = Some((value.clone(), keep.end(now) + LINGER));
                 }
                 lands
             }

@@ -11,6 +11,7 @@ use super::record::{
     BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
     REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, client_of, token_time,
 };
+use super::run::{RUNS_KEPT, RunRecord};
 use super::ticket::Front;
 use super::time::ServerTime;
 use crate::error::LossReason;
@@ -21,8 +22,12 @@ pub struct Change {
     /// Stamped on the leases that join, renew or are swapped, so that an image shows whether this write reached them.
     pub seq: i64,
     pub revoke: Option<Revoke>,
+    /// Drops the mark, and cuts short those of the runs under way, as far as their tokens are no higher than this.
+    pub forget: Option<i64>,
     pub cancels: Vec<Cancel>,
     pub leaves: Vec<Leave>,
+    /// The runs under those leases whose history has not confirmed how they ended.
+    pub unrecorded: Vec<RunRecord>,
     /// The ids whose joins or swaps must not land, since a copy of each may still be on its way.
     pub bars: Vec<LeaseId>,
     pub swaps: Vec<Swap>,
@@ -123,7 +128,8 @@ impl Change {
     /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
     pub fn only_asks_for_places(&self) -> bool {
         let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len();
-        let has_more = self.revoke.is_some() || !self.cancels.is_empty() || others > 0;
+        let has_more =
+            self.revoke.is_some() || self.forget.is_some() || !self.cancels.is_empty() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
     }
 
@@ -150,9 +156,13 @@ impl Change {
         if let Some(revoke) = &self.revoke {
             revoke.apply(lock, now);
         }
+        if let Some(token) = self.forget {
+            forget(lock, token, now);
+        }
         for cancel in &self.cancels {
             cancel.apply(lock, now);
         }
+        self.keep_unrecorded(lock);
         // Before the renewals, so that a late one finds nothing to revive.
         self.drop_leases(lock, now);
         self.bar_joins(lock, now);
@@ -202,6 +212,12 @@ impl Change {
                 lock.previous = Some(obituary(lease));
             }
         }
+    }
+
+    fn keep_unrecorded(&self, lock: &mut LockRecord) {
+        lock.unrecorded.retain(|old| !self.unrecorded.iter().any(|run| run.token == old.token));
+        lock.unrecorded.extend_from_slice(&self.unrecorded);
+        lock.unrecorded.drain(..lock.unrecorded.len().saturating_sub(RUNS_KEPT));
     }
 
     fn bar_joins(&self, lock: &mut LockRecord, now: ServerTime) {
@@ -326,7 +342,15 @@ impl Join {
             renewed_at: now,
             expires_at: now + term,
             revoked: None,
+            forgotten_at: None,
         });
+    }
+}
+
+fn forget(lock: &mut LockRecord, token: i64, now: ServerTime) {
+    lock.last.take_if(|mark| mark.token <= token);
+    for lease in lock.leases.iter_mut().filter(|lease| lease.token <= token) {
+        lease.forgotten_at.get_or_insert(now);
     }
 }
 
@@ -337,7 +361,8 @@ fn mark(lease: &LeaseRecord, remember: Memory, now: ServerTime) -> MarkRecord {
         token: lease.token,
         started_at,
         finished_at: now,
-        until: remember.end(started_at),
+        until: lease.forgotten_at.into_iter().fold(remember.end(started_at), ServerTime::min),
+        is_forgotten: lease.forgotten_at.is_some(),
     }
 }
 
@@ -354,6 +379,7 @@ fn purge_time(lock: &LockRecord, now: ServerTime) -> ServerTime {
     // A lease counts as a report: if its holder dies, nobody may come to write `previous` for days.
     let reports = lock.leases.iter().map(|lease| lease.expires_at).chain(lock.previous.iter().map(|p| p.at));
     let others = lock.last.iter().map(|mark| mark.until).chain(lock.barred.iter().map(|bar| bar.until));
+    let others = others.chain(lock.unrecorded.iter().map(RunRecord::kept_until));
     let idle = now.max(token_time(lock.token)) + LINGER;
     reports.map(|at| at + REPORT_LINGER).chain(others.map(|at| at + LINGER)).fold(idle, ServerTime::max)
 }

@@ -1,22 +1,16 @@
 //! A job's history: its last runs, and how far its latest tick has got.
 //!
-//! It is a document of its own. A client reads it together with the lock, changes its copy, and saves that only if
-//! nobody else has saved since. So these rules run in the client alone, and MongoDB has no copy of them.
+//! It is a document of its own. To change the progress of a tick, a client reads it together with the lock, changes its
+//! copy, and saves that only if nobody else has saved since. So these rules run in the client alone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mark::Tick;
+use super::mark::{Tick, Yield};
 use super::record::{LINGER, LockRecord};
+use super::run::{RUNS_KEPT, Remarks, RunOutcome, RunRecord, kept_until};
 use super::time::ServerTime;
 use crate::error::LossReason;
-
-/// How many runs are kept, besides the last success.
-const RUNS_KEPT: usize = 20;
-
-const KEPT_FOR: Duration = Duration::from_hours(90 * 24);
-
-const MAX_ERROR_BYTES: usize = 1024;
 
 /// One read may see the lock before a grant, and the history after the start of that run.
 const READ_SPREAD: Duration = Duration::from_secs(1);
@@ -28,7 +22,7 @@ pub struct HistoryRecord {
     /// In the order of their tokens.
     pub runs: Vec<RunRecord>,
     pub progress: Option<Progress>,
-    /// The first tick that some process has expected and none has attempted. No earlier one was missed.
+    /// The first tick that some process has expected and that still lacks an attempt. No earlier one was missed.
     pub next_tick: Option<ServerTime>,
     pub purge_at: ServerTime,
 }
@@ -37,92 +31,28 @@ pub struct HistoryRecord {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
     pub tick: ServerTime,
+    /// Those that have begun, less those that were refunded.
     pub attempts: u32,
     /// The token of the run that succeeded.
     pub succeeded_by: Option<i64>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct RunRecord {
-    pub tick: Option<ServerTime>,
-    pub attempt: u32,
-    /// It counts neither as an attempt at its tick nor as that tick's success.
-    pub is_forced: bool,
-    pub holder: Arc<str>,
-    pub token: i64,
-    pub started_at: ServerTime,
-    pub finished_at: Option<ServerTime>,
-    pub outcome: RunOutcome,
-    pub error: Option<Arc<str>>,
-}
-
-/// What became of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum RunOutcome {
-    /// It has started, and its lease still stands.
-    Running,
-    /// Its body succeeded under the lock.
-    Succeeded,
-    /// Its body failed, or was cancelled.
-    Failed,
-    /// Its lease was lost before its body ended.
-    Lost,
-    /// Its lease has gone, and its process never said how it ended.
-    Died,
-}
-
-impl RunOutcome {
-    /// The word by which Node and the command line know this outcome, such as `succeeded`.
-    #[must_use]
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Lost => "lost",
-            Self::Died => "died",
-        }
-    }
-}
-
-impl RunRecord {
-    /// A run that has just started, and has no tick.
-    pub fn new(holder: Arc<str>, token: i64, started_at: ServerTime) -> Self {
-        let (tick, finished_at, error) = Default::default();
-        Self {
-            tick,
-            attempt: 1,
-            is_forced: false,
-            holder,
-            token,
-            started_at,
-            finished_at,
-            outcome: RunOutcome::Running,
-            error,
-        }
-    }
-
-    pub fn ended(self, outcome: RunOutcome, error: Option<&str>, now: ServerTime) -> Self {
-        let error = error.map(|error| error[..error.floor_char_boundary(MAX_ERROR_BYTES)].into());
-        Self { outcome, error, finished_at: Some(now), ..self }
-    }
-
-    fn counts_for(&self, tick: ServerTime) -> bool {
-        self.tick == Some(tick) && !self.is_forced
-    }
-}
-
 impl HistoryRecord {
-    /// Gives an outcome to each run that is stored as running, if the lock shows that it has ended.
+    /// Gives an outcome to each run that is stored without one, if the lock shows that it has ended.
     pub fn settle(&mut self, lock: &LockRecord, now: ServerTime) {
-        let running = self.runs.iter().filter(|run| run.outcome == RunOutcome::Running);
+        for run in lock.unrecorded.iter().filter(|run| run.kept_until() > now) {
+            if self.run(run.token).is_none_or(|stored| stored.finished_at.is_none()) {
+                self.put(run.clone());
+            }
+        }
+        // A body may release its lock and go on running.
+        let has_released = |run: &RunRecord| lock.unrecorded.iter().any(|other| other.token == run.token);
+        let running = self.runs.iter().filter(|run| run.outcome == RunOutcome::Running && !has_released(run));
         for run in running.cloned().collect::<Vec<_>>() {
             let lease = lock.lease_with(run.token);
             let outcome = match (lease, lock.last.as_ref().filter(|mark| mark.token == run.token)) {
                 (_, Some(mark)) => {
-                    self.put(run.ended(RunOutcome::Succeeded, None, mark.finished_at));
+                    self.put(run.ended(RunOutcome::Succeeded, &Remarks::default(), mark.finished_at));
                     continue;
                 }
                 (Some(lease), _) if lease.expires_at > now => continue,
@@ -132,24 +62,31 @@ impl HistoryRecord {
             };
             self.put(RunRecord { outcome, ..run });
         }
+        self.trim();
     }
 
-    /// Whether `tick` has succeeded, has had its `attempts`, or has been overtaken by a later one.
-    pub fn has_done(&self, tick: Tick, attempts: u32, lock: &LockRecord) -> bool {
+    /// Whether `tick` has succeeded, or has been overtaken by a later one.
+    pub fn has_done(&self, tick: Tick, lock: &LockRecord, now: ServerTime) -> bool {
         let is_over = |progress: Progress| {
-            let is_spent = progress.succeeded_by.is_some() || progress.attempts >= attempts;
-            progress.tick > tick.at || (progress.tick == tick.at && is_spent)
+            progress.tick > tick.at || (progress.tick == tick.at && progress.succeeded_by.is_some())
         };
-        self.progress.is_some_and(is_over) || lock.last.as_ref().is_some_and(|mark| tick.is_marked_by(mark))
+        self.progress.is_some_and(is_over)
+            || lock.last.as_ref().is_some_and(|mark| Yield::Tick(tick).is_met_by(mark, now))
     }
 
-    /// How many attempts at `tick` have begun.
+    /// How many attempts at `tick` have been counted.
     pub fn attempts_at(&self, tick: Tick) -> u32 {
         self.progress.filter(|progress| progress.tick == tick.at).map_or(0, |progress| progress.attempts)
     }
 
+    /// The last run at the latest tick that has been attempted.
+    pub fn last_attempt(&self) -> Option<&RunRecord> {
+        let tick = self.progress?.tick;
+        self.runs.iter().rfind(|run| run.counts_for(tick))
+    }
+
     pub fn last_attempt_at(&self, tick: Tick) -> Option<&RunRecord> {
-        self.runs.iter().rfind(|run| run.counts_for(tick.at)).filter(|_| self.attempts_at(tick) > 0)
+        self.last_attempt().filter(|run| run.tick == Some(tick.at))
     }
 
     pub fn run(&self, token: i64) -> Option<&RunRecord> {
@@ -172,22 +109,35 @@ impl HistoryRecord {
         let is_news = self.next_tick.is_none_or(|expected| expected > tick.next);
         if is_news {
             self.next_tick = Some(tick.next);
-            self.keep_until(tick.after_next.max(now + KEPT_FOR));
+            self.keep_until(tick.after_next.max(kept_until(now)));
         }
         is_news
     }
 
     /// Adds a run, or puts a later word on it in the place of an earlier one.
     pub fn put(&mut self, run: RunRecord) {
+        let was_counted_last =
+            self.last_attempt().is_some_and(|last| last.token == run.token && !last.is_refunded);
         if let Some(progress) = self.progress.as_mut().filter(|progress| run.counts_for(progress.tick)) {
             progress.succeeded_by.take_if(|token| *token == run.token);
             progress.succeeded_by =
                 progress.succeeded_by.or((run.outcome == RunOutcome::Succeeded).then_some(run.token));
+            if run.is_refunded && was_counted_last {
+                progress.attempts = progress.attempts.saturating_sub(1);
+                self.next_tick = Some(progress.tick);
+            }
         }
-        self.keep_until(run.finished_at.unwrap_or(run.started_at) + KEPT_FOR);
+        self.insert(run);
+        self.trim();
+    }
+
+    pub(super) fn insert(&mut self, run: RunRecord) {
+        self.keep_until(run.kept_until());
         self.runs.retain(|other| other.token != run.token);
         self.runs.insert(self.runs.partition_point(|other| other.token < run.token), run);
+    }
 
+    pub(super) fn trim(&mut self) {
         let last_success =
             self.runs.iter().rfind(|run| run.outcome == RunOutcome::Succeeded).map(|run| run.token);
         let old = ..self.runs.len().saturating_sub(RUNS_KEPT);

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub use mongo_locked_duration::{MARK, MAX_HOLD, TTL};
+pub use mongo_locked_duration::{MARK, MAX_HOLD, PERIOD, TTL};
 
 use crate::error::{Error, Result};
 
@@ -14,6 +14,7 @@ pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duratio
 
 const MAX_TEXT_BYTES: usize = 512;
 const MAX_LIMIT: u32 = 200;
+const MAX_NAMES: usize = 1000;
 
 /// Checks a name, a holder or a note.
 pub fn check_text(argument: &str, text: &str) -> Result<()> {
@@ -56,6 +57,15 @@ pub fn check_limit(limit: u32) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid(format!("limit must be 1 to {MAX_LIMIT}, not {limit}")))
+}
+
+/// Checks how many names one call has.
+pub fn check_count(names: usize) -> Result<()> {
+    match names {
+        0 => Err(Error::invalid("names must not be empty")),
+        1..=MAX_NAMES => Ok(()),
+        _ => Err(Error::invalid(format!("one call takes at most {MAX_NAMES} names, not {names}"))),
+    }
 }
 
 pub fn check_weight(weight: u32, limit: u32) -> Result<()> {

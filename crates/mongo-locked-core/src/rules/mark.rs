@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::limits::MARK;
 use super::record::MarkRecord;
 use super::time::ServerTime;
 
@@ -13,7 +14,7 @@ const LONGEST_LEAD: Duration = Duration::from_secs(5);
 pub enum Memory {
     /// This long after the job's start.
     For(Duration),
-    /// Until the next tick.
+    /// Until the next tick, or for ever.
     Until(ServerTime),
 }
 
@@ -38,6 +39,11 @@ pub struct Tick {
 }
 
 impl Memory {
+    /// A duration beyond the longest that can be asked for is for ever.
+    pub fn lasting(duration: Duration) -> Self {
+        if duration > *MARK.end() { Self::Until(ServerTime::NEVER) } else { Self::For(duration) }
+    }
+
     pub fn end(self, started_at: ServerTime) -> ServerTime {
         match self {
             Self::For(duration) => started_at + duration,
@@ -50,8 +56,9 @@ impl Yield {
     pub fn is_met_by(self, mark: &MarkRecord, arrived: ServerTime) -> bool {
         match self {
             Self::Except(token) if token == mark.token => false,
+            _ if mark.is_forgotten && arrived >= mark.until => false,
             Self::Any | Self::Except(_) => arrived < mark.until.max(mark.finished_at),
-            Self::Tick(tick) => tick.is_marked_by(mark),
+            Self::Tick(tick) => tick.is_marked_by(mark, arrived),
         }
     }
 }
@@ -62,8 +69,16 @@ impl Tick {
         self.at.earlier_by(((self.at - self.previous) / 10).min(LONGEST_LEAD))
     }
 
-    /// A late run for an earlier tick fails the first test, and a run under an earlier, slower schedule the second.
-    pub fn is_marked_by(self, mark: &MarkRecord) -> bool {
-        mark.until > self.at && mark.started_at >= self.opens_at()
+    /// The time until the next tick.
+    pub fn gap(self) -> Duration {
+        self.next - self.at
+    }
+
+    /// A late run for an earlier tick ends too soon, and a run under an earlier, slower schedule starts too soon.
+    ///
+    /// Version 0.1 marked a job with `every` for half of its period, wherever that began. Such a mark stands until its end.
+    fn is_marked_by(self, mark: &MarkRecord, arrived: ServerTime) -> bool {
+        let is_half_period = mark.until == mark.started_at + self.gap() / 2 && arrived < mark.until;
+        mark.until > self.at && (mark.started_at >= self.opens_at() || is_half_period)
     }
 }

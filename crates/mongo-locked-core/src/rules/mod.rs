@@ -6,6 +6,7 @@ pub mod history;
 pub mod limits;
 pub mod mark;
 pub mod record;
+pub mod run;
 pub mod schedule;
 pub mod secrets;
 pub mod ticket;

@@ -5,6 +5,7 @@ use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::run::RunRecord;
 use super::ticket::{Front, PLACES, RUSH, RUSH_TIME};
 use super::time::ServerTime;
 use crate::error::{Error, LossReason, Result};
@@ -43,6 +44,8 @@ pub struct LockRecord {
     pub previous: Option<PreviousRecord>,
     pub last: Option<MarkRecord>,
     pub barred: Vec<Bar>,
+    /// The last runs that released the lock before their history had confirmed how they ended.
+    pub unrecorded: Vec<RunRecord>,
     /// The leases that the last write released while they were still good.
     pub left: Vec<LeaseId>,
     /// The ids, each followed by a space, of the waiters that have news. A bare id is a grant and nothing
@@ -74,6 +77,8 @@ pub struct LeaseRecord {
     pub renewed_at: ServerTime,
     pub expires_at: ServerTime,
     pub revoked: Option<RevocationRecord>,
+    /// When its job was forgotten. If it succeeds, its mark ends then.
+    pub forgotten_at: Option<ServerTime>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -104,6 +109,8 @@ pub struct MarkRecord {
     pub started_at: ServerTime,
     pub finished_at: ServerTime,
     pub until: ServerTime,
+    /// Its job was forgotten during the run, so it stands only for the callers that had arrived by `until`.
+    pub is_forgotten: bool,
 }
 
 /// Keeps a late copy of an undone join from landing.
@@ -228,7 +235,7 @@ impl LockRecord {
     /// Whether the record holds nothing besides its token.
     pub fn is_idle(&self) -> bool {
         let has_past = self.previous.is_some() || self.last.is_some() || !self.barred.is_empty();
-        self.leases.is_empty() && self.tickets.is_none() && !has_past
+        self.leases.is_empty() && self.tickets.is_none() && self.unrecorded.is_empty() && !has_past
     }
 
     /// The latest reading of the server's clock in the record. A stalled write leaves an old one in `written_at`.

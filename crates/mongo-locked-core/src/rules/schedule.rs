@@ -9,13 +9,19 @@
 
 use std::time::Duration;
 
-use super::history::{HistoryRecord, RunOutcome, RunRecord};
+use super::history::{HistoryRecord, Progress};
 use super::mark::Tick;
 use super::record::LockRecord;
+use super::run::{RunOutcome, RunRecord};
 use super::time::ServerTime;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_mins(1);
+
+/// Without a `retry_delay`, each is this many times as long as the one before.
+const FIRST_DELAY: Duration = Duration::from_secs(10);
+const DELAY_GROWTH: u32 = 6;
+const LONGEST_DELAY: Duration = Duration::from_hours(1);
 
 /// A process that was waiting for its moment may be this late for it, whatever `catch_up` says.
 const PUNCTUALITY: Duration = Duration::from_secs(5);
@@ -27,7 +33,7 @@ const LONGEST_HEAD_START: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Copy)]
 pub struct Policy {
     pub attempts: u32,
-    pub retry_delay: Duration,
+    pub retry_delay: Option<Duration>,
     pub catch_up: Duration,
     /// It queues for the lock, rather than looking until that is free.
     pub waits: bool,
@@ -52,11 +58,22 @@ pub enum Plan {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hindrance {
     Done,
+    /// It has had all its attempts.
+    Failed,
     /// It came before the schedule began, or is too old to catch up.
     Passed,
     /// The lock is held, or another process has the head start.
     Busy,
     RetryDelay,
+}
+
+/// Ticks that have ended without a success, and perhaps without a word from the process that had them.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Abandoned {
+    /// This tick, with its last run.
+    After(ServerTime, Box<RunRecord>),
+    /// No process has finished a run for any of these.
+    Missed { first: ServerTime, last: ServerTime },
 }
 
 /// What one process remembers between its looks.
@@ -67,25 +84,38 @@ pub struct Planner {
     first_tick: Option<ServerTime>,
     /// The tick that it last went to sleep for.
     awaited_tick: Option<ServerTime>,
-    /// The last tick that it has found done, which stays done even if the collection is dropped.
-    done_tick: Option<ServerTime>,
+    /// The last tick that it has found done or failed, which stays so even if the collection is dropped.
+    ended_tick: Option<(ServerTime, Hindrance)>,
     /// The token of its own last run.
     own_run: Option<i64>,
     /// The token of a run that has died, and when this process first saw that.
     death: Option<(i64, ServerTime)>,
+    /// The last tick that it has reported as abandoned.
+    reported_tick: Option<ServerTime>,
+}
+
+impl Policy {
+    /// How long after the failure of this attempt the next one comes.
+    pub fn delay_after(self, attempt: u32, tick: Tick) -> Duration {
+        let growing = FIRST_DELAY.saturating_mul(DELAY_GROWTH.saturating_pow(attempt.saturating_sub(1)));
+        self.retry_delay.unwrap_or(growing.min(LONGEST_DELAY).min(tick.gap() / 4))
+    }
 }
 
 impl Planner {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, first_tick: None, awaited_tick: None, done_tick: None, own_run: None, death: None }
+        let (first_tick, awaited_tick, ended_tick, own_run, death, reported_tick) = Default::default();
+        Self { policy, first_tick, awaited_tick, ended_tick, own_run, death, reported_tick }
     }
 
     /// `held_back` is the number of this process's other schedules, or zero if it has the head start for this one.
     pub fn plan(&mut self, situation: Situation, held_back: u32) -> Plan {
         let Situation { tick, now, lock, .. } = situation;
-        let lag = (HEAD_START_EACH * held_back).min(LONGEST_HEAD_START).min((tick.next - tick.at) / 4);
+        let lag = (HEAD_START_EACH * held_back).min(LONGEST_HEAD_START).min(tick.gap() / 4);
         let is_busy = !self.policy.waits && lock.leases.iter().any(|lease| lease.expires_at > now);
         let (look_at, hindrance) = match self.next_look(situation) {
+            // The more schedules a process has, the less often each looks at another's run.
+            Some((look_at, Hindrance::Busy)) => (look_at.max(now + lag), Hindrance::Busy),
             Some(pause) => pause,
             None if now < tick.at + lag => return Plan::LookAt(tick.at + lag, Hindrance::Busy),
             None if is_busy => (after_busy(tick, now), Hindrance::Busy),
@@ -104,17 +134,50 @@ impl Planner {
         self.own_run = Some(token);
     }
 
+    /// What this process has to report, once each. Every process that sees it does so, since any of them may die.
+    pub fn abandoned(&mut self, situation: Situation) -> Option<Abandoned> {
+        let Situation { tick, history, .. } = situation;
+        let is_given_up =
+            matches!(self.next_look(situation), Some((_, Hindrance::Failed | Hindrance::Passed)));
+        let last_over = if is_given_up { tick.at } else { tick.previous };
+
+        let is_new = |tick: ServerTime| tick <= last_over && Some(tick) > self.reported_tick;
+        let failed =
+            history.progress.filter(|progress| progress.succeeded_by.is_none() && is_new(progress.tick));
+        // A process reports its own failures. A run that gave its attempt back has left its tick to be missed.
+        let is_unheard = |run: &&RunRecord| {
+            let is_cut_off =
+                matches!(run.outcome, RunOutcome::Died | RunOutcome::Lost | RunOutcome::Interrupted);
+            is_cut_off && !run.is_refunded && self.own_run != Some(run.token)
+        };
+        if let Some((Progress { tick, .. }, run)) = failed.zip(history.last_attempt().filter(is_unheard)) {
+            self.reported_tick = Some(tick);
+            return Some(Abandoned::After(tick, Box::new(run.clone())));
+        }
+
+        // The ticks that one long run has covered are reported together, when it has ended.
+        let is_running = history.last_attempt().is_some_and(|run| run.outcome == RunOutcome::Running);
+        let is_told = is_running || self.reported_tick >= Some(last_over);
+        let first = history.next_tick.filter(|first| *first <= last_over && !is_told)?;
+        self.reported_tick = Some(last_over);
+        Some(Abandoned::Missed { first, last: last_over })
+    }
+
     /// `None` if an attempt is due now.
     fn next_look(&mut self, situation: Situation) -> Option<(ServerTime, Hindrance)> {
         let Situation { tick, now, lock, history } = situation;
         let first_tick = *self.first_tick.get_or_insert(tick.next);
-        let last_attempt = history.last_attempt_at(tick);
-        if self.done_tick >= Some(tick.at) || history.has_done(tick, self.policy.attempts, lock) {
-            self.done_tick = self.done_tick.max(Some(tick.at));
-            return Some((after_idling(tick, now), Hindrance::Done));
+        if history.has_done(tick, lock, now) && self.ended_tick.is_none_or(|(ended, _)| ended <= tick.at) {
+            self.ended_tick = Some((tick.at, Hindrance::Done));
         }
-        if let Some(run) = last_attempt {
+        if let Some((_, hindrance)) = self.ended_tick.filter(|(ended, _)| *ended >= tick.at) {
+            return Some((after_idling(tick, now), hindrance));
+        }
+        if let Some(run) = history.last_attempt_at(tick) {
             return self.next_look_after(run, situation);
+        }
+        if history.attempts_at(tick) >= self.policy.attempts {
+            return Some((after_idling(tick, now), Hindrance::Failed));
         }
         let was_expected = tick.at >= history.next_tick.map_or(first_tick, |next| next.min(first_tick));
         let grace = if self.awaited_tick == Some(tick.at) { PUNCTUALITY } else { Duration::ZERO };
@@ -123,28 +186,41 @@ impl Planner {
     }
 
     fn next_look_after(&mut self, run: &RunRecord, situation: Situation) -> Option<(ServerTime, Hindrance)> {
-        let (Situation { tick, now, lock, .. }, delay) = (situation, self.policy.retry_delay);
+        let Situation { tick, now, lock, history } = situation;
         let expiry = lock.lease_with(run.token).map(|lease| lease.expires_at);
-        let poll_at = now + delay.clamp(SECOND, MINUTE);
-        let (ended_at, delay_starts_at) = match run.finished_at {
-            Some(at) => (at, at),
-            None if run.outcome == RunOutcome::Running => {
-                return Some((poll_at.min(expiry.unwrap_or(poll_at)), Hindrance::Busy));
+        let delay = if run.is_refunded { Duration::ZERO } else { self.policy.delay_after(run.attempt, tick) };
+        let has_attempts_left = history.attempts_at(tick) < self.policy.attempts;
+        let (ended_at, retry_at) = match run.finished_at {
+            // The run may be interrupted at any moment, and its tick is then due at once.
+            None if run.outcome == RunOutcome::Running => return Some((now + SECOND, Hindrance::Busy)),
+            Some(_) if run.is_refunded && expiry > Some(now) => {
+                return Some((now + SECOND / 4, Hindrance::Busy));
+            }
+            Some(at) if has_attempts_left => (at, at + delay),
+            Some(_) => {
+                self.ended_tick = Some((tick.at, Hindrance::Failed));
+                return Some((after_idling(tick, now), Hindrance::Failed));
             }
             // This process has not died, so its word on the run is on its way.
-            None if self.own_run == Some(run.token) => return Some((poll_at, Hindrance::Busy)),
+            None if self.own_run == Some(run.token) => return Some((now + SECOND, Hindrance::Busy)),
             // After an outage, a run that succeeded looks dead until its process gets through. The delay gives it time.
             None => {
                 self.death.take_if(|(token, _)| *token != run.token);
                 let fell = lock.previous.as_ref().filter(|previous| previous.token == run.token);
                 let ended_at = expiry.or(fell.map(|previous| previous.at)).unwrap_or(run.started_at);
-                (ended_at, self.death.get_or_insert((run.token, now)).1)
+                let delay = if has_attempts_left { delay } else { delay.min(FIRST_DELAY) };
+                (ended_at, self.death.get_or_insert((run.token, now)).1 + delay)
             }
         };
-        if now - ended_at > delay.saturating_add(self.policy.catch_up.max(PUNCTUALITY)) {
+        // A lease that was left to expire has kept everyone out for that long.
+        let free_at = expiry.into_iter().fold(ended_at, ServerTime::max);
+        if now - free_at > delay.saturating_add(self.policy.catch_up.max(PUNCTUALITY)) {
             return Some((after_idling(tick, now), Hindrance::Passed));
         }
-        Some((delay_starts_at + delay, Hindrance::RetryDelay)).filter(|(retry_at, _)| *retry_at > now)
+        if retry_at > now {
+            return Some((retry_at, Hindrance::RetryDelay));
+        }
+        (!has_attempts_left).then(|| (after_idling(tick, now), Hindrance::Failed))
     }
 }
 

@@ -52,6 +52,9 @@ impl Sub for Moment {
 pub struct ServerTime(pub i64);
 
 impl ServerTime {
+    /// The end of the year 9999, which every client can store and print.
+    pub const NEVER: Self = Self(253_402_300_799_000);
+
     pub fn earlier_by(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(millis(duration)))
     }
@@ -75,8 +78,7 @@ impl Sub for ServerTime {
 
 impl From<ServerTime> for SystemTime {
     fn from(time: ServerTime) -> Self {
-        const YEAR_9999: ServerTime = ServerTime(253_402_300_799_000);
-        Self::UNIX_EPOCH + (time.min(YEAR_9999) - ServerTime(0))
+        Self::UNIX_EPOCH + (time.min(ServerTime::NEVER) - ServerTime(0))
     }
 }
 

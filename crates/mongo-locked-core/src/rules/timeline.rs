@@ -64,6 +64,11 @@ impl Term {
         Self::new(sent, (lease.expires_at - lease.renewed_at).min(ttl))
     }
 
+    /// The server's clock by the renewal that gave this term. It runs ahead by as long as that request was on its way.
+    pub fn clock(self, lease: &LeaseRecord) -> ClockSample {
+        ClockSample { server: lease.renewed_at, sent: self.sent, received: self.sent }
+    }
+
     pub fn margin(self) -> Duration {
         margin(self.length)
     }

@@ -2,14 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::document::{self, FORMAT, Fields, Parsed, as_integer, as_text, as_time, as_u32, date};
+use super::document::{
+    self, FORMAT, Fields, Parsed, as_integer, as_text, as_time, as_u32, date, of_run, parse_run,
+    without_nulls,
+};
+use super::pipeline::{count, end_of, filter, literal, map};
 use super::{Collection, Server, failure, strings};
-use crate::bson::{Bson, Document, doc};
+use crate::bson::{Bson, Document, bson, doc};
 use crate::error::Result;
 use crate::request::{Failure, Snapshot};
 use crate::rules::attachment::{Attachment, HistoryEdit, Save, ValueRecord};
-use crate::rules::history::{HistoryRecord, Progress, RunOutcome, RunRecord};
-use crate::rules::record::{LockRecord, Name};
+use crate::rules::history::{HistoryRecord, Progress};
+use crate::rules::record::{LINGER, LockRecord, Name};
+use crate::rules::run::{RUNS_KEPT, RunOutcome, RunRecord};
 use crate::rules::time::millis;
 
 impl<S: Server> Collection<S> {
@@ -89,12 +94,12 @@ fn statement(name: &str, save: &Save) -> Document {
             filter.insert("revision", doc! { "$in": strings(revisions) });
             of_history(edit).into()
         }
+        Save::Run { run, revision } => put_run(run, revision).into(),
         Save::Value { value: ValueRecord { token, json }, keep } => {
             filter.insert("token", doc! { "$not": { "$gt": token } });
-            let json = json
-                .as_deref()
-                .map_or_else(|| "$$REMOVE".into(), |json| Bson::from(doc! { "$literal": json }));
-            vec![doc! { "$set": { "token": token, "json": json, "purgeAt": { "$add": ["$$NOW", millis(*keep)] } } }].into()
+            let json = json.as_deref().map_or_else(|| "$$REMOVE".into(), literal);
+            let purge_at = bson!({ "$add": [end_of(*keep, &"$$NOW".into()), millis(LINGER)] });
+            vec![doc! { "$set": { "token": token, "json": json, "purgeAt": purge_at } }].into()
         }
     };
     doc! { "q": filter, "u": update, "upsert": true }
@@ -117,17 +122,31 @@ fn of_history(HistoryEdit { changed: history, dropped, .. }: &HistoryEdit) -> Do
     doc! { "$set": set, "$unset": unset }
 }
 
-fn of_run(run: &RunRecord) -> Document {
-    without_nulls(doc! {
-        "tick": run.tick.map(date), "attempt": run.attempt, "forced": run.is_forced.then_some(true),
-        "holder": &*run.holder, "token": run.token,
-        "startedAt": date(run.started_at), "finishedAt": run.finished_at.map(date),
-        "outcome": run.outcome.code(), "error": run.error.as_deref(),
-    })
+/// [`Save::Run`] as a pipeline.
+fn put_run(run: &RunRecord, revision: &str) -> Vec<Document> {
+    let (field, stored) = (format!("runs.{}", run.token), format!("$runs.{}", run.token));
+    let is_outdated = run.finished_at.map_or_else(
+        || stored.as_str().into(),
+        |end| bson!({ "$gt": [format!("{stored}.finishedAt"), date(end)] }),
+    );
+    let put = doc! { "$set": {
+        field: { "$cond": [is_outdated, stored, literal(of_run(run))] },
+        "revision": { "$concat": [literal(revision), "@", { "$toString": { "$toLong": "$$NOW" } }] },
+        "purgeAt": { "$max": ["$purgeAt", date(run.kept_until() + LINGER)] },
+    } };
+    [put].into_iter().chain(run.finished_at.map(|_| trim_runs())).collect()
 }
 
-fn without_nulls(fields: Document) -> Document {
-    fields.into_iter().filter(|(_, value)| *value != Bson::Null).collect()
+fn trim_runs() -> Document {
+    let successes = filter("$$runs.v", bson!({ "$eq": ["$$this.outcome", RunOutcome::Succeeded.code()] }));
+    let later =
+        doc! { "input": "$$runs.v.token", "as": "token", "cond": { "$gt": ["$$token", "$$this.v.token"] } };
+    let is_kept = bson!({ "$or": [
+        { "$lt": [{ "$size": { "$filter": later } }, count(RUNS_KEPT)] },
+        { "$eq": ["$$this.v.token", { "$max": map(successes, "$$this.token") }] },
+    ] });
+    let runs = doc! { "vars": { "runs": { "$objectToArray": "$runs" } }, "in": filter("$$runs", is_kept) };
+    doc! { "$set": { "runs": { "$arrayToObject": { "$let": runs } } } }
 }
 
 /// A value that is damaged is as good as none: its job runs again.
@@ -163,23 +182,4 @@ fn parse_runs(fields: Fields) -> Parsed<Vec<RunRecord>> {
     let mut runs = fields.values(parse_run)?;
     runs.sort_by_key(|run| run.token);
     Ok(runs)
-}
-
-fn parse_run(fields: Fields) -> Parsed<RunRecord> {
-    use RunOutcome::{Died, Failed, Lost, Running, Succeeded};
-
-    let outcomes = [Running, Succeeded, Failed, Lost, Died];
-    let as_outcome =
-        |value: &Bson| outcomes.into_iter().find(|outcome| value.as_str() == Some(outcome.code()));
-    Ok(RunRecord {
-        tick: fields.optional("tick", as_time)?,
-        attempt: fields.required("attempt", as_u32)?,
-        is_forced: fields.optional("forced", Bson::as_bool)?.unwrap_or_default(),
-        holder: fields.required("holder", as_text)?,
-        token: fields.required("token", as_integer)?,
-        started_at: fields.required("startedAt", as_time)?,
-        finished_at: fields.optional("finishedAt", as_time)?,
-        outcome: fields.required("outcome", as_outcome)?,
-        error: fields.optional("error", as_text)?,
-    })
 }

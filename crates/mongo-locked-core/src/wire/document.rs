@@ -8,6 +8,7 @@ use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
     Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
 };
+use crate::rules::run::{RunOutcome, RunRecord};
 use crate::rules::ticket::{Front, TicketRecord, Vouch};
 use crate::rules::time::ServerTime;
 
@@ -127,6 +128,8 @@ fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
         last: fields.object("last", parse_mark)?,
         barred: fields.list("barred", parse_bar)?.unwrap_or_default(),
         tickets: front(fields.0),
+        // The schema leaves these out, so damage to them must not make the document unreadable.
+        unrecorded: fields.list("unrecorded", parse_run).ok().flatten().unwrap_or_default(),
         // Every write replaces these four, so damage to them does no harm.
         left,
         wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),
@@ -160,6 +163,7 @@ fn parse_lease(fields: Fields) -> Parsed<LeaseRecord> {
         renewed_at: fields.required("renewedAt", as_time)?,
         expires_at: fields.required("expiresAt", as_time)?,
         revoked: fields.object("revoked", parse_revocation)?,
+        forgotten_at: time(fields.0, "forgottenAt"),
     })
 }
 
@@ -174,7 +178,7 @@ fn parse_revocation(fields: Fields) -> Parsed<RevocationRecord> {
 
 /// A cancellation is stored as a revocation with this flag, since the format has only two reasons.
 fn is_cancellation(fields: Fields) -> bool {
-    fields.0.get_bool("cancelled").unwrap_or(false)
+    fields.flag("cancelled")
 }
 
 fn parse_previous(fields: Fields) -> Parsed<PreviousRecord> {
@@ -201,7 +205,58 @@ fn parse_mark(fields: Fields) -> Parsed<MarkRecord> {
         started_at: fields.required("startedAt", as_time)?,
         finished_at: fields.required("finishedAt", as_time)?,
         until: fields.required("until", as_time)?,
+        is_forgotten: fields.flag("forgotten"),
     })
+}
+
+pub(super) fn parse_run(fields: Fields) -> Parsed<RunRecord> {
+    use RunOutcome::{Died, Failed, Interrupted, Lost, Running, Succeeded};
+
+    let outcomes = [Running, Succeeded, Failed, Lost, Died];
+    let as_outcome =
+        |value: &Bson| outcomes.into_iter().find(|outcome| value.as_str() == Some(outcome.code()));
+    let outcome = fields.optional("outcome", as_outcome)?.unwrap_or(Succeeded);
+    Ok(RunRecord {
+        tick: fields.optional("tick", as_time)?,
+        attempt: fields.required("attempt", as_u32)?,
+        is_forced: fields.flag("forced"),
+        is_refunded: fields.flag("refunded"),
+        holder: fields.required("holder", as_text)?,
+        token: fields.required("token", as_integer)?,
+        started_at: fields.required("startedAt", as_time)?,
+        finished_at: fields.optional("finishedAt", as_time)?,
+        outcome: if fields.flag("interrupted") { Interrupted } else { outcome },
+        error: fields.optional("error", as_text)?,
+        exit_code: fields.0.get_i32("exitCode").ok(),
+        output: fields.optional("output", as_text)?,
+    })
+}
+
+/// An interrupted run is stored as one that has failed, with a flag, since the format has no other word for it.
+pub(super) fn of_run(run: &RunRecord) -> Document {
+    let is_interrupted = run.outcome == RunOutcome::Interrupted;
+    let outcome = if is_interrupted { RunOutcome::Failed } else { run.outcome };
+    without_nulls(doc! {
+        "tick": run.tick.map(date), "attempt": run.attempt, "forced": run.is_forced.then_some(true),
+        "holder": &*run.holder, "token": run.token,
+        "startedAt": date(run.started_at), "finishedAt": run.finished_at.map(date),
+        "outcome": outcome.code(), "interrupted": is_interrupted.then_some(true), "refunded": run.is_refunded.then_some(true),
+        "error": run.error.as_deref(), "exitCode": run.exit_code, "output": run.output.as_deref(),
+    })
+}
+
+/// A run as a lock's document keeps it, where a success needs no word.
+pub(super) fn of_unrecorded(run: &RunRecord) -> Document {
+    let mut document = of_run(run);
+    document.insert("until", date(run.kept_until()));
+    if run.outcome == RunOutcome::Succeeded {
+        document.remove("outcome");
+    }
+    document
+}
+
+pub(super) fn without_nulls(fields: Document) -> Document {
+    fields.into_iter().filter(|(_, value)| *value != Bson::Null).collect()
 }
 
 fn parse_bar(fields: Fields) -> Parsed<Bar> {
@@ -218,6 +273,10 @@ impl<'a> Fields<'a> {
 
     pub fn required<T>(self, key: &str, convert: impl Fn(&'a Bson) -> Option<T>) -> Parsed<T> {
         self.optional(key, convert)?.ok_or_else(|| key.to_owned())
+    }
+
+    fn flag(self, key: &str) -> bool {
+        self.0.get_bool(key).unwrap_or(false)
     }
 
     pub fn object<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<T>> {

@@ -2,7 +2,7 @@
 //!
 //! Whatever a caller supplies goes inside `$literal`, or a name such as `$x` would be read as a field.
 
-use super::document::{FORMAT, date};
+use super::document::{FORMAT, date, of_unrecorded};
 use super::strings;
 use crate::bson::{Bson, Document, bson, doc};
 use crate::request::Write;
@@ -11,6 +11,7 @@ use crate::rules::mark::Memory;
 use crate::rules::record::{
     BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
 };
+use crate::rules::run::{RUNS_KEPT, RunRecord};
 use crate::rules::ticket::{PLACES, RUSH, RUSH_TIME};
 use crate::rules::time::millis;
 
@@ -25,7 +26,9 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     } };
     let mut stages = vec![start];
     stages.extend(change.revoke.as_ref().map(revoke));
+    stages.extend(change.forget.map(forget));
     stages.extend(change.cancels.iter().map(cancel));
+    stages.extend((!change.unrecorded.is_empty()).then(|| keep_unrecorded(&change.unrecorded)));
     stages.push(drop_leases(change));
     stages.extend(change.swaps.iter().map(|each| swap(each, change.seq)));
     stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
@@ -92,6 +95,22 @@ fn revoke(revoke: &Revoke) -> Document {
     } }
 }
 
+fn forget(token: i64) -> Document {
+    let fields = doc! { "forgottenAt": { "$ifNull": ["$$this.forgottenAt", NOW] } };
+    doc! { "$set": {
+        "leases": update_leases(bson!({ "$lte": ["$$this.token", token] }), fields),
+        "last": { "$cond": [{ "$gt": ["$last.token", token] }, "$last", "$$REMOVE"] },
+    } }
+}
+
+fn keep_unrecorded(runs: &[RunRecord]) -> Document {
+    let tokens: Vec<i64> = runs.iter().map(|run| run.token).collect();
+    let stored = bson!({ "$cond": [{ "$isArray": "$unrecorded" }, "$unrecorded", []] });
+    let others = filter(stored, bson!({ "$not": { "$in": ["$$this.token", tokens] } }));
+    let added = literal(runs.iter().map(of_unrecorded).collect::<Vec<_>>());
+    doc! { "$set": { "unrecorded": { "$slice": [{ "$concatArrays": [others, added] }, -count(RUNS_KEPT)] } } }
+}
+
 fn cancel(cancel: &Cancel) -> Document {
     let is_meant = bson!({ "$and": [{ "$eq": ["$$this.id", literal(&*cancel.id)] }, { "$gt": ["$$this.expiresAt", NOW] }] });
     let revoked = doc! { "at": NOW, "by": "$$this.holder", "note": Cancel::NOTE, "cancelled": literal(true) };
@@ -133,13 +152,10 @@ fn drop_leases(change: &Change) -> Document {
     };
     if let Some((id, remember)) = change.success() {
         let started_at = bson!({ "$ifNull": ["$$lease.lockedAt", NOW] });
-        let until = match remember {
-            Memory::For(duration) => bson!({ "$add": [&started_at, millis(duration)] }),
-            Memory::Until(end) => date(end).into(),
-        };
         let mark = doc! {
             "holder": "$$lease.holder", "token": "$$lease.token", "startedAt": &started_at,
-            "finishedAt": NOW, "until": until,
+            "finishedAt": NOW, "until": { "$min": [end_of(remember, &started_at), "$$lease.forgottenAt"] },
+            "forgotten": { "$cond": ["$$lease.forgottenAt", true, "$$REMOVE"] },
         };
         let succeeded = bson!({ "$and": [{ "$eq": ["$$this.id", literal(&**id)] }, good] });
         fields.insert("last", of_last_lease(succeeded, mark, "$last".into()));
@@ -269,7 +285,7 @@ fn join(joins: &[Join], seq: i64) -> Document {
 fn has_few_clients(condition: Bson, most: usize, id: &str) -> Bson {
     let clients = map(filter("$leases", condition), bson!({ "$first": { "$split": ["$$this.id", "-"] } }));
     let others = bson!({ "$setDifference": [clients, literal(vec![client_of(id)])] });
-    bson!({ "$lt": [{ "$size": others }, i64::try_from(most).unwrap_or(i64::MAX)] })
+    bson!({ "$lt": [{ "$size": others }, count(most)] })
 }
 
 fn finish(change: &Change) -> Document {
@@ -291,8 +307,16 @@ fn finish(change: &Change) -> Document {
 
 /// `last_report` is the latest time of a lease or a `previous` that could tell of a dead holder.
 fn purge_time(last_report: Bson, now: &str) -> Bson {
-    let others = bson!({ "$max": [now, token_time(), "$last.until", { "$max": "$barred.until" }] });
+    let (bars, runs) = (bson!({ "$max": "$barred.until" }), bson!({ "$max": "$unrecorded.until" }));
+    let others = bson!({ "$max": [now, token_time(), "$last.until", bars, runs] });
     bson!({ "$max": [{ "$add": [last_report, millis(REPORT_LINGER)] }, { "$add": [others, millis(LINGER)] }] })
+}
+
+pub(super) fn end_of(memory: Memory, start: &Bson) -> Bson {
+    match memory {
+        Memory::For(duration) => bson!({ "$add": [start, millis(duration)] }),
+        Memory::Until(end) => date(end).into(),
+    }
 }
 
 fn granted_slots() -> Bson {
@@ -339,14 +363,18 @@ fn update_leases(condition: Bson, fields: Document) -> Bson {
     map("$leases", bson!({ "$cond": [condition, { "$mergeObjects": ["$$this", fields] }, "$$this"] }))
 }
 
-fn filter(input: impl Into<Bson>, condition: Bson) -> Bson {
+pub(super) fn filter(input: impl Into<Bson>, condition: Bson) -> Bson {
     bson!({ "$filter": { "input": input.into(), "cond": condition } })
 }
 
-fn map(input: impl Into<Bson>, each: impl Into<Bson>) -> Bson {
+pub(super) fn map(input: impl Into<Bson>, each: impl Into<Bson>) -> Bson {
     bson!({ "$map": { "input": input.into(), "in": each.into() } })
 }
 
-fn literal(value: impl Into<Bson>) -> Bson {
+pub(super) fn count(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) fn literal(value: impl Into<Bson>) -> Bson {
     bson!({ "$literal": value.into() })
 }

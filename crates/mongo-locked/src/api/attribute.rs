@@ -141,6 +141,7 @@ impl Call {
         match request.renamed(|_| name.clone()).job(self.job).begin_once().await? {
             Begun::Turn(turn) => Ok(turn),
             Begun::Done(_) => Err(Error::done(&name)),
+            Begun::Failed(error) => Err(error),
         }
     }
 }

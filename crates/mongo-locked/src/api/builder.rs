@@ -10,6 +10,7 @@ use super::target::{Source, Target};
 use crate::engine::telemetry::{Observer, Pending};
 use crate::engine::{Engine, HOST};
 use crate::random::{random_bits, random_id};
+use crate::recipes::roster::Roster;
 use crate::runtime::clock::Clock;
 use crate::runtime::{self, Runtime};
 use crate::sync::block_on;
@@ -123,8 +124,8 @@ impl Builder {
         self
     }
 
-    /// The [`max_hold`](crate::LockRequest::max_hold) of a request that gives none, unless it is for a fixed lease or
-    /// an election.
+    /// The [`max_hold`](crate::LockRequest::max_hold) of a request that gives none, unless it is for a fixed lease, a
+    /// job or an election.
     pub fn default_max_hold(mut self, max_hold: Duration) -> Self {
         self.defaults.max_hold = max_hold;
         self
@@ -231,7 +232,17 @@ impl Builder {
         let mut runtime = Runtime::current(clock);
         runtime.lockstep = test_store.as_ref().and_then(ManualStore::lockstep);
         let engine = Engine::start(Prefixed::around(transport, &prefix), config, runtime, observer);
-        let locks = Locks(Arc::new(Client { engine, holder, place, database, collection, prefix, defaults }));
+        let schedules = Roster::default();
+        let locks = Locks(Arc::new(Client {
+            engine,
+            holder,
+            place,
+            database,
+            collection,
+            prefix,
+            defaults,
+            schedules,
+        }));
         if let Some(store) = test_store {
             // A store lasts as long as the process, and must not keep its clients running.
             let client = Arc::downgrade(&locks.0);

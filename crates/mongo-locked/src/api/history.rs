@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use mongo_locked_core::error::Result;
-use mongo_locked_core::rules::history::{RunOutcome, RunRecord};
+use mongo_locked_core::rules::run::{RunOutcome, RunRecord};
+use mongo_locked_core::rules::secrets::mask;
 use serde::Serialize;
 
 use super::info::{optional_rfc3339, rfc3339};
@@ -17,7 +18,7 @@ use crate::sync::block_on;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Run {
-    /// The tick that it was for, if the job has a [`cron`](crate::LockRequest::cron).
+    /// The tick that it was for, if the job has ticks.
     #[serde(serialize_with = "optional_rfc3339")]
     pub tick: Option<SystemTime>,
     /// Which attempt at that tick it was, from 1.
@@ -34,8 +35,12 @@ pub struct Run {
     pub finished_at: Option<SystemTime>,
     /// What became of it.
     pub outcome: RunOutcome,
-    /// The first 1 KB of its error's message.
+    /// The first 1 KB of its error's message, with the secrets in URLs and bearer tokens masked.
     pub error: Option<String>,
+    /// How its command exited, if the command line ran it.
+    pub exit_code: Option<i32>,
+    /// The last 8 KB that a failed command printed, if it was run with `--keep-output`.
+    pub output: Option<String>,
 }
 
 impl Locks {
@@ -58,19 +63,36 @@ impl Locks {
     }
 
     /// Drops a job's mark, its [shared](crate::LockRequest::share) value and the count of its tick's attempts, so that
-    /// the next caller runs it. Returns whether there was any of those. A run that is under way still leaves its mark.
+    /// the next caller runs it. A run that is under way then counts only for the callers that were already waiting for it.
+    /// Returns whether there was any of those.
     ///
     /// # Errors
     ///
     /// As [`inspect`](Self::inspect).
     pub async fn forget(&self, name: &str) -> Result<bool> {
-        forget(self, &self.checked_name(name)?).await
+        forget(self, &self.checked_name(name)?, None).await
     }
 
     /// The blocking form of [`forget`](Self::forget).
     #[expect(clippy::missing_errors_doc, reason = "as the async form")]
     pub fn forget_blocking(&self, name: &str) -> Result<bool> {
         block_on(self.forget(name))
+    }
+
+    /// As [`forget`](Self::forget), but only if the success that stands is that of the run with this
+    /// [token](crate::LockRequest::share_with_token). So many callers that find one value stale cause one new run.
+    ///
+    /// # Errors
+    ///
+    /// As [`inspect`](Self::inspect).
+    pub async fn forget_token(&self, name: &str, token: i64) -> Result<bool> {
+        forget(self, &self.checked_name(name)?, Some(token)).await
+    }
+
+    /// The blocking form of [`forget_token`](Self::forget_token).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn forget_token_blocking(&self, name: &str, token: i64) -> Result<bool> {
+        block_on(self.forget_token(name, token))
     }
 }
 
@@ -84,7 +106,10 @@ impl Run {
             started_at: run.started_at.into(),
             finished_at: run.finished_at.map(Into::into),
             outcome: run.outcome,
-            error: run.error.as_deref().map(str::to_owned),
+            // An earlier version may have stored it with its secrets.
+            error: run.error.as_deref().map(mask),
+            exit_code: run.exit_code,
+            output: run.output.as_deref().map(str::to_owned),
         }
     }
 }

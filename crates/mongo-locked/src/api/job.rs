@@ -21,7 +21,6 @@ use crate::recipes::value::Shared;
 use crate::sync::block_on;
 
 const DEFAULT_ATTEMPTS: u32 = 3;
-const DEFAULT_RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// What a [`LockRequest`] is for after [`cron`](LockRequest::cron) or [`history`](LockRequest::history). The error
 /// type of its body needs `Display`, since the history keeps the message.
@@ -42,6 +41,13 @@ pub struct JobOptions {
     pub force: bool,
     pub history: bool,
     pub share: bool,
+}
+
+/// The marks that a job yields to, and the one that its success leaves.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Marks {
+    pub yields_to: Option<Yield>,
+    pub memory: Option<Memory>,
 }
 
 impl LockRequest {
@@ -66,7 +72,16 @@ impl LockRequest {
         self.renamed(Job)
     }
 
-    /// Keeps this call's run for [`Locks::history`](crate::Locks::history), as [`cron`](Self::cron) always does. Put
+    /// Makes a schedule of a request with [`every`](Self::every), as `schedule` does with `cron`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad option.
+    pub fn schedule(self) -> Result<Schedule> {
+        Schedule::new(self)
+    }
+
+    /// Keeps this call's run for [`Locks::history`](crate::Locks::history), as a job with ticks always does. Put
     /// it after `every` or `remember`.
     pub fn history(mut self) -> LockRequest<Job> {
         self.options.job_mut().history = true;
@@ -82,7 +97,7 @@ impl LockRequest<Vec<String>> {
     }
 }
 
-impl LockRequest<Job> {
+impl<Names> LockRequest<Names> {
     /// The IANA name of the zone that [`cron`](LockRequest::cron) is in, by default UTC. A job at a fixed time runs
     /// once on both days when the clocks change.
     pub fn time_zone(mut self, time_zone: impl Into<String>) -> Self {
@@ -90,31 +105,35 @@ impl LockRequest<Job> {
         self
     }
 
-    /// How many runs may begin for one tick: 1 to 1,000, by default 3. Each is counted before its body starts, so 1
-    /// means at most once.
+    /// How many runs may begin for one tick: 1 to 1,000, by default 3. A run that is interrupted does not count, unless this
+    /// is 1, which means at most once.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.options.job_mut().attempts = Some(attempts);
         self
     }
 
-    /// For a [`schedule`](Self::schedule): how long after a failure or a death the next attempt comes, by default 10 s.
+    /// For a [`Schedule`]: how long after a failure or a death the next attempt comes. By default it is 10 s, and then six
+    /// times longer each time, up to an hour and to a quarter of the gap between the ticks.
     pub fn retry_delay(mut self, retry_delay: Duration) -> Self {
         self.options.job_mut().retry_delay = Some(retry_delay);
         self
     }
 
-    /// For a [`schedule`](Self::schedule): how late the latest tick may start, if it was missed in downtime or behind
+    /// For a [`Schedule`]: how late the latest tick may start, if it was missed in downtime or behind
     /// a long run. By default it may until the next tick.
     pub fn catch_up(mut self, catch_up: Duration) -> Self {
         self.options.job_mut().catch_up = Some(catch_up);
         self
     }
+}
 
+impl LockRequest<Job> {
     /// Makes a schedule, for every process to [`run`](Schedule::run).
     ///
     /// # Errors
     ///
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad option.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad option, or if the client has a schedule with this
+    /// name and other ticks.
     pub fn schedule(self) -> Result<Schedule> {
         Schedule::new(self.plain())
     }
@@ -128,8 +147,8 @@ impl LockRequest<Job> {
         self.plain().elect()
     }
 
-    /// Runs `body` unless the job is done, as `once` does on any request. A tick is done after one success, or
-    /// once its [`attempts`](Self::attempts) have begun.
+    /// Runs `body` unless the job is done, as `once` does on any request. A tick is done after one success, and
+    /// has [failed](Once::Failed) when its [`attempts`](Self::attempts) have ended without one.
     ///
     /// # Errors
     ///
@@ -138,7 +157,7 @@ impl LockRequest<Job> {
     ///
     /// # Cancel safety
     ///
-    /// As for any request. A body that is dropped has failed.
+    /// As for any request. A body that is dropped has been interrupted.
     pub async fn once<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Once<T>, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -160,11 +179,11 @@ impl LockRequest<Job> {
     ///
     /// # Errors
     ///
-    /// As for any request. It needs `remember` or `every`, and takes no `cron`.
+    /// As for any request.
     ///
     /// # Cancel safety
     ///
-    /// As for any request. A body that is dropped has failed.
+    /// As for any request. A body that is dropped has been interrupted.
     pub async fn share<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Shared<T>, E>
     where
         T: Serialize + DeserializeOwned,
@@ -192,7 +211,7 @@ impl LockRequest<Job> {
     ///
     /// # Cancel safety
     ///
-    /// As for any request. A body that is dropped has failed.
+    /// As for any request. A body that is dropped has been interrupted.
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -220,7 +239,7 @@ impl LockRequest<Job<Vec<String>>> {
     ///
     /// # Cancel safety
     ///
-    /// As for any request. A body that is dropped has failed.
+    /// As for any request. A body that is dropped has been interrupted.
     pub async fn run<T, E, F>(self, body: impl FnOnce(Vec<Lease>) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -251,12 +270,21 @@ impl JobOptions {
     /// Whether these options are for `once`, rather than for a plain run.
     #[must_use]
     pub fn runs_once(&self) -> bool {
-        self.every.is_some() || self.remember.is_some() || self.cron.is_some()
+        self.has_ticks() || self.remember.is_some()
+    }
+
+    fn has_ticks(&self) -> bool {
+        self.every.is_some() || self.cron.is_some()
+    }
+
+    /// A shared value is computed until there is one, since its callers cannot do without.
+    pub(crate) fn counts_attempts(&self) -> bool {
+        self.has_ticks() && !self.share
     }
 
     pub(crate) fn timetable(&self) -> Result<Option<Timetable>> {
         let timetable = self.cron.as_deref().map(|cron| Timetable::new(cron, self.time_zone.as_deref()));
-        timetable.transpose().map_err(Error::invalid)
+        Ok(timetable.transpose().map_err(Error::invalid)?.or(self.every.map(Timetable::every)))
     }
 
     pub(crate) fn attempts(&self) -> u32 {
@@ -264,27 +292,24 @@ impl JobOptions {
     }
 
     pub(crate) fn policy(&self, waits: bool) -> Policy {
-        let retry_delay = self.retry_delay.unwrap_or(DEFAULT_RETRY_DELAY);
-        Policy {
-            attempts: self.attempts(),
-            retry_delay,
-            catch_up: self.catch_up.unwrap_or(Duration::MAX),
-            waits,
+        let (attempts, catch_up) = (self.attempts(), self.catch_up.unwrap_or(Duration::MAX));
+        Policy { attempts, retry_delay: self.retry_delay, catch_up, waits }
+    }
+
+    pub(crate) fn marks(&self, tick: Option<Tick>) -> Marks {
+        let memory = tick.map(|tick| Memory::Until(tick.next)).or(self.remember.map(Memory::lasting));
+        Marks {
+            yields_to: (!self.force).then(|| tick.map_or(Yield::Any, Yield::Tick)),
+            memory: memory.filter(|_| self.share || !self.force),
         }
     }
 
-    /// The marks that the job yields to, and the one that it leaves. With `cron` that depends on the `tick`.
-    pub(crate) fn marks(&self, tick: Option<Tick>) -> Option<(Yield, Memory)> {
-        let of_tick = tick.map(|tick| (Yield::Tick(tick), Memory::Until(tick.next)));
-        let remember = self.remember.or(self.every.map(|period| period / 2));
-        of_tick.or(remember.map(|time| (Yield::Any, Memory::For(time)))).filter(|_| !self.force)
-    }
-
     pub(super) fn check(&self, ending: Ending) -> Result<()> {
-        self.every.into_iter().try_for_each(|every| limits::check_duration("every", every, limits::MARK))?;
-        self.remember
+        self.every
             .into_iter()
-            .try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
+            .try_for_each(|every| limits::check_duration("every", every, limits::PERIOD))?;
+        let mut remember = self.remember.into_iter().filter(|time| *time != Duration::MAX);
+        remember.try_for_each(|time| limits::check_duration("remember", time, limits::MARK))?;
         if !ATTEMPTS.contains(&self.attempts()) {
             let (least, most) = ATTEMPTS.into_inner();
             return Err(Error::invalid(format!(
@@ -293,20 +318,25 @@ impl JobOptions {
             )));
         }
         let (once, schedule) = (ending == Ending::Once, ending == Ending::Schedule);
-        let (has_cron, has_period) = (self.cron.is_some(), self.every.is_some() || self.remember.is_some());
+        let (has_cron, has_ticks, remembers) =
+            (self.cron.is_some(), self.has_ticks(), self.remember.is_some());
         let conflicts = [
-            (self.every.is_some() && self.remember.is_some(), "every and remember cannot be used together"),
-            (has_cron && has_period, "cron cannot be used with every or remember"),
-            (!once && has_period, "every and remember are only for once"),
+            (self.every.is_some() && remembers, "every and remember cannot be used together"),
+            (has_cron && (self.every.is_some() || remembers), "cron cannot be used with every or remember"),
+            (!once && remembers, "remember is only for once"),
             (!once && !schedule && has_cron, "cron is only for once and schedule"),
+            (!once && !schedule && has_ticks, "every is only for once and schedule"),
             (once && !self.runs_once(), "once needs every or remember, or cron"),
-            (schedule && !has_cron, "schedule needs cron"),
+            (schedule && !has_ticks, "schedule needs cron or every"),
             (!once && self.force, "force is only for once"),
             (!has_cron && self.time_zone.is_some(), "time zone needs cron"),
-            (!has_cron && self.attempts.is_some(), "attempts needs cron"),
+            (!has_ticks && self.attempts.is_some(), "attempts needs cron or every"),
+            (
+                self.share && self.attempts.is_some(),
+                "a shared value is computed until there is one, so share takes no attempts",
+            ),
             (!schedule && self.retry_delay.is_some(), "retry delay is only for schedule"),
             (!schedule && self.catch_up.is_some(), "catch up is only for schedule"),
-            (self.share && !has_period, "share needs remember or every"),
             (self.history && !ending.has_body(), "history is only for a call with a body"),
         ];
         conflicts

@@ -11,10 +11,10 @@ use super::locks::Locks;
 use super::share::{Role, Share};
 use crate::engine::Engine;
 use crate::engine::hold::Hold;
-use crate::sync::block_on;
+use crate::recipes::attempt::Attempt;
+use crate::sync::{Locking, block_on};
 use mongo_locked_core::error::{LossReason, Result};
 use mongo_locked_core::rules::mark::Memory;
-use mongo_locked_core::rules::time::ServerTime;
 
 /// A granted lock, renewed in the background for as long as this value lives.
 ///
@@ -58,20 +58,30 @@ impl Lease {
         self.hold().previous.as_deref().map(Previous::new)
     }
 
-    /// The tick that this run is for, if its job has a [`cron`](crate::LockRequest::cron).
+    /// The tick that this run is for, if its job has [`cron`](crate::LockRequest::cron) or [`every`](crate::LockRequest::every).
     #[must_use]
     pub fn tick(&self) -> Option<SystemTime> {
-        self.share.grant.attempt.get().map(|(tick, _)| (*tick).into())
+        self.tick_attempt().map(|attempt| attempt.tick.at.into())
     }
 
-    /// Which attempt at its [`tick`](Self::tick) this run is, from 1. Without a tick it is 1.
+    /// Which attempt at its [`tick`](Self::tick) this run is, from 1. A run that was interrupted does not count.
+    /// Without a tick it is 1.
     #[must_use]
     pub fn attempt(&self) -> u32 {
-        self.share.grant.attempt.get().map_or(1, |(_, attempt)| *attempt)
+        self.tick_attempt().map_or(1, |attempt| attempt.number)
+    }
+
+    /// In the body of a job with [`remember`](crate::LockRequest::remember): has this run's success remembered for this long
+    /// from its start, in place of that. It is for a value that says when it expires, such as an access token.
+    pub fn remember(&self, remember: Duration) {
+        *self.share.grant.remember.locked() = Some(remember);
     }
 
     /// Waits until the work under this lease should stop: the lease is lost or released, the client is
     /// [closing](Locks::close), or its [`Election`](crate::Election) is stopping. The future does not keep the lease alive.
+    ///
+    /// A job that has called this and ends after its client began to close is [interrupted](crate::RunOutcome::Interrupted)
+    /// and not done, even if it returns `Ok`.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -89,8 +99,16 @@ impl Lease {
     ///
     /// Dropping the future changes nothing.
     pub fn lost(&self) -> impl Future<Output = LossReason> + Send + use<> {
-        let hold = self.share.grant.hold.clone();
+        let hold = self.hold().clone();
+        hold.listen();
         async move { hold.ended(true).await }
+    }
+
+    /// What [`lost`](Self::lost) would give right now. This does not count as the body's asking.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn stop_reason(&self) -> Option<LossReason> {
+        self.hold().stop_reason()
     }
 
     /// The blocking form of [`lost`](Self::lost).
@@ -188,7 +206,7 @@ impl Lease {
         self.hold().limit == 1
     }
 
-    pub(crate) fn hold(&self) -> &Hold {
+    pub(crate) fn hold(&self) -> &Arc<Hold> {
         &self.share.grant.hold
     }
 
@@ -202,8 +220,12 @@ impl Lease {
         &self.share.grant.locks.0.engine
     }
 
-    pub(crate) fn set_attempt(&self, tick: ServerTime, attempt: u32) {
-        self.share.grant.attempt.get_or_init(|| (tick, attempt));
+    pub(crate) fn tick_attempt(&self) -> Option<&Arc<Attempt>> {
+        self.share.grant.attempt.get()
+    }
+
+    pub(crate) fn set_attempt(&self, attempt: Attempt) {
+        self.share.grant.attempt.get_or_init(|| Arc::new(attempt));
     }
 
     /// Starts a `max_hold` that was deferred. A re-entrant share has no say in that of its lease.

@@ -8,6 +8,7 @@ use super::builder::Builder;
 use super::close::Close;
 use super::request::{Defaults, LockRequest};
 use crate::engine::Engine;
+use crate::recipes::roster::Roster;
 use crate::sync::block_on;
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::limits;
@@ -35,6 +36,7 @@ pub(crate) struct Client {
     pub collection: String,
     pub prefix: Arc<str>,
     pub defaults: Defaults,
+    pub schedules: Roster,
 }
 
 impl Locks {

@@ -54,8 +54,8 @@ impl Locks {
         block_on(self.ping())
     }
 
-    /// Reads the locks whose names start with `prefix`, in order and a page at a time. Locks with nothing to
-    /// show are left out. An unreadable document is an error item, after which the list goes on. A prefix
+    /// Reads the locks whose names start with `prefix`, in order and a page at a time. Only those that are held or
+    /// waited for are given. An unreadable document is an error item, after which the list goes on. A prefix
     /// of more than 512 bytes, which no name can have, gives one error item.
     ///
     /// ```
@@ -195,7 +195,7 @@ impl fmt::Debug for List {
 
 fn listed(snapshot: Snapshot) -> Option<Result<LockInfo>> {
     match LockInfo::new(snapshot) {
-        Ok(LockInfo { holders, queued: 0, previous: None, last: None, .. }) if holders.is_empty() => None,
+        Ok(LockInfo { holders, queued: 0, .. }) if holders.is_empty() => None,
         other => Some(other),
     }
 }

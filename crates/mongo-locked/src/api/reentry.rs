@@ -32,7 +32,7 @@ pub(crate) fn take<'a>(
             await_turn(&outer, &lease, wait).await.map(|()| Taken::Lock(lease))
         }));
     }
-    let role = if terms.yields_to.is_some() { Role::Job } else { Role::Keeper };
+    let role = if options.job().runs_once() { Role::Job } else { Role::Keeper };
     Either::Right(locks.0.engine.acquire(name.into(), terms).map(move |acquired| match acquired? {
         Acquired::Lease(guard, hold) => {
             Ok(Taken::Lock(Lease::new(Share::first(locks.clone(), guard, hold, role))))

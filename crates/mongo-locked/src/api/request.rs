@@ -3,13 +3,12 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::job::JobOptions;
+use super::job::{JobOptions, Marks};
 use super::lease::Lease;
 use super::locks::Locks;
 use mongo_locked_core::call::{LeaseKind, Terms};
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::limits::{self, DEFAULT_TTL};
-use mongo_locked_core::rules::mark::{Memory, Yield};
 use mongo_locked_core::rules::record::SHARED;
 use mongo_locked_core::rules::time::Moment;
 
@@ -45,8 +44,8 @@ pub(crate) struct Options {
     holder: Option<String>,
     /// Boxed, since most calls have none of these and very many may wait.
     job: Option<Box<JobOptions>>,
-    /// The marks that the caller yields to and the one that its success leaves, once its recipe has worked them out.
-    pub marks: Option<(Yield, Memory)>,
+    /// Set by a job's recipe.
+    pub marks: Marks,
     /// When the call began, once it has taken a step. Its `wait` is for all its steps together.
     called_at: Option<Moment>,
     pub reentry: Reentry,
@@ -67,6 +66,18 @@ pub(crate) struct Defaults {
 impl Default for Defaults {
     fn default() -> Self {
         Self { ttl: DEFAULT_TTL, wait: Duration::MAX, max_hold: Duration::MAX }
+    }
+}
+
+impl Defaults {
+    /// A client's `wait` and `max_hold` are meant for requests. A job may run for hours, and a shared value is worth its wait.
+    fn for_call(self, ending: Ending, job: &JobOptions) -> Self {
+        let wait = match ending {
+            Ending::Acquire | Ending::Run | Ending::Elect => self.wait,
+            Ending::Once if job.share => Duration::MAX,
+            Ending::TryAcquire | Ending::Once | Ending::Schedule => Duration::ZERO,
+        };
+        Self { wait, max_hold: if ending.is_job() { Duration::MAX } else { self.max_hold }, ..self }
     }
 }
 
@@ -112,7 +123,7 @@ impl<Names> LockRequest<Names> {
         self
     }
 
-    /// How long to wait in the queue. Zero tries once. By default `run` and `acquire` wait for ever, and
+    /// How long to wait in the queue. Zero tries once. By default `run` and `acquire` wait for ever, as does `share`, and
     /// `try_acquire` and `once` try once.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.options.wait = Some(wait);
@@ -129,6 +140,11 @@ impl<Names> LockRequest<Names> {
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.options.max_hold = Some(max_hold);
         self
+    }
+
+    /// Sets no limit on the hold, whatever the client's [default](crate::Builder::default_max_hold) is.
+    pub fn max_hold_forever(self) -> Self {
+        self.max_hold(Duration::MAX)
     }
 
     /// Holds together with other shared callers, and with nobody else. Readers never overtake a waiting writer.
@@ -176,7 +192,8 @@ impl<Names> LockRequest<Names> {
         self
     }
 
-    /// For `once`: runs the job whatever is marked, and leaves the mark alone. It still takes the lock.
+    /// For `once`: runs the job whatever is marked, and leaves the mark alone. It still takes the lock. With `share`,
+    /// its result replaces the value.
     pub fn force(mut self) -> Self {
         self.options.job_mut().force = true;
         self
@@ -202,9 +219,7 @@ impl<Names> LockRequest<Names> {
 }
 
 impl LockRequest {
-    /// For [`once`](Self::once): the period of the caller's schedule. A success is remembered for half of
-    /// it, so no tick is doubled or missed while the callers fire within that half. Where they may not, or a late
-    /// run must not count for the next tick, use [`cron`](Self::cron).
+    /// Ties the job to a tick in each `period`, counted from 1970. It is [`cron`](Self::cron) with `@every`.
     pub fn every(mut self, period: Duration) -> Self {
         self.options.job_mut().every = Some(period);
         self
@@ -216,6 +231,11 @@ impl LockRequest {
         self
     }
 
+    /// For [`once`](Self::once): a success keeps the job from running again until it is [forgotten](Locks::forget).
+    pub fn remember_forever(self) -> Self {
+        self.remember(Duration::MAX)
+    }
+
     /// One name is the simplest case of several.
     pub(crate) fn into_list(self) -> LockRequest<Vec<String>> {
         self.renamed(|name| vec![name])
@@ -224,7 +244,7 @@ impl LockRequest {
 
 impl Options {
     pub fn terms(&self, ending: Ending, locks: &Locks) -> Result<Terms> {
-        let defaults = locks.0.defaults;
+        let defaults = locks.0.defaults.for_call(ending, self.job());
         let (ttl, max_hold) = (self.ttl.unwrap_or(defaults.ttl), self.max_hold.unwrap_or(defaults.max_hold));
         limits::check_ttl(ttl)?;
         limits::check_duration("max hold", max_hold, limits::MAX_HOLD)?;
@@ -236,17 +256,16 @@ impl Options {
         }
         let weight = self.weight.unwrap_or(1);
         limits::check_weight(weight, self.limit.unwrap_or(1))?;
-        let waits = matches!(ending, Ending::Acquire | Ending::Run | Ending::Elect);
         Ok(Terms {
             ttl,
-            wait: self.wait.unwrap_or(if waits { defaults.wait } else { Duration::ZERO }),
+            wait: self.wait.unwrap_or(defaults.wait),
             waited: self.waited(locks),
             max_hold,
             defers_max_hold: false,
             limit: if self.shared { SHARED } else { self.limit.unwrap_or(1) },
             weight,
             holder: self.holder(locks),
-            yields_to: self.marks.map(|(yields_to, _)| yields_to),
+            yields_to: self.marks.yields_to,
             kind: if ending.has_body() { LeaseKind::Body } else { LeaseKind::Bare },
             origin: None,
         })

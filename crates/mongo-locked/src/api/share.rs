@@ -11,10 +11,10 @@ use super::seat::Seat;
 use crate::engine::closing::UnderWay;
 use crate::engine::guard::ClaimGuard;
 use crate::engine::hold::Hold;
+use crate::recipes::attempt::Attempt;
 use crate::sync::Locking;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::mark::Memory;
-use mongo_locked_core::rules::time::ServerTime;
 
 pub(super) struct Grant {
     pub locks: Locks,
@@ -23,7 +23,9 @@ pub(super) struct Grant {
     /// The owner in its handle, once it has one.
     pub owner: OnceLock<Arc<str>>,
     /// The tick that the lease was taken for, and which attempt at it this is.
-    pub attempt: OnceLock<(ServerTime, u32)>,
+    pub attempt: OnceLock<Arc<Attempt>>,
+    /// How long the body wants its success to be remembered.
+    pub remember: Mutex<Option<Duration>>,
     keepers: Mutex<Keepers>,
 }
 
@@ -60,8 +62,8 @@ impl Share {
     pub fn first(locks: Locks, guard: ClaimGuard, hold: Arc<Hold>, role: Role) -> Self {
         let under_way = Some(locks.0.engine.under_way());
         let keepers = Mutex::new(Keepers { count: 1, remember: None, under_way });
-        let grant =
-            Arc::new(Grant { locks, guard, hold, owner: OnceLock::new(), attempt: OnceLock::new(), keepers });
+        let (owner, attempt, remember) = Default::default();
+        let grant = Arc::new(Grant { locks, guard, hold, owner, attempt, remember, keepers });
         Self { grant, role, is_first: true, seat: Seat::default(), has_ended: false.into() }
     }
 

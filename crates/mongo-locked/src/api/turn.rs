@@ -1,7 +1,9 @@
 //! A body's turn under its locks: running it, and giving them all back.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +15,11 @@ use super::lease::Lease;
 use super::request::{Options, Reentry};
 use super::scope::Scope;
 use crate::engine::phase::Phase;
-use crate::recipes::recorder::{Recorder, describe_loss};
+use crate::recipes::recorder::{Recorder, because, describe_loss, outcome_of};
+use crate::sync::Locking;
 use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
-use mongo_locked_core::rules::history::RunOutcome;
 use mongo_locked_core::rules::mark::Memory;
+use mongo_locked_core::rules::run::{Remarks, RunOutcome};
 
 /// How long a caller that already has an error to report waits for its release.
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -27,21 +30,21 @@ const PATIENCE_FOR_HISTORY: Duration = Duration::from_secs(1);
 /// The leases of one call, in the caller's order. Dropping it starts their release.
 #[must_use]
 pub struct Turn {
+    /// Present if the run goes into a history. It is dropped first, so that the releases know how the run has ended.
+    record: Option<Box<Record>>,
     leases: Vec<Lease>,
     /// For `once`.
     remember: Option<Memory>,
-    /// Present if the run goes into a history.
-    record: Option<Box<Record>>,
     /// Whether the body is inside the bodies that its caller is inside.
     inherits: bool,
+    is_interrupted: bool,
 }
 
 #[derive(Default)]
 struct Record {
     /// One for each name.
     recorders: Vec<Recorder>,
-    /// Why the body has failed.
-    error: Option<String>,
+    remarks: Remarks,
 }
 
 /// Notices a body that is dropped at an `await`, which one that returns or panics is not.
@@ -60,12 +63,16 @@ impl Drop for Running<'_> {
 
 impl Turn {
     pub(crate) fn new(leases: Vec<Lease>, options: &Options) -> Self {
-        let remember = options.marks.map(|(_, memory)| memory);
-        Self { leases, remember, record: None, inherits: options.reentry != Reentry::Wait }
+        let (remember, inherits) = (options.marks.memory, options.reentry != Reentry::Wait);
+        Self { record: None, leases, remember, inherits, is_interrupted: false }
     }
 
+    /// The mark that the release would leave, if the body has succeeded.
     pub(crate) fn memory(&self) -> Option<Memory> {
-        self.remember
+        let memory = self.remember.filter(|_| self.outcome(true) == RunOutcome::Succeeded)?;
+        let lease = self.leases.first()?;
+        let wanted = *lease.share().grant.remember.locked();
+        Some(wanted.filter(|_| lease.tick().is_none()).map_or(memory, Memory::lasting))
     }
 
     /// Keeps a success from being marked.
@@ -83,14 +90,14 @@ impl Turn {
     }
 
     /// Puts a run without a tick into the history of each name. A re-entrant body is part of another's run.
-    pub(crate) async fn record_start(mut self, holder: Arc<str>, period: Option<Duration>) -> Result<Self> {
+    pub(crate) async fn record_start(mut self, holder: Arc<str>) -> Result<Self> {
+        let mut writes = Vec::new();
         for lease in self.leases().iter().filter(|lease| lease.share().is_first) {
-            self = self.recorded_by(Recorder::of_run(lease, holder.clone(), period));
+            let (recorder, written) = Recorder::of_run(lease, holder.clone());
+            self = self.recorded_by(recorder);
+            writes.push(written);
         }
-        if let Some(mut record) = self.record.take() {
-            self.briefly(record.note(RunOutcome::Running)).await;
-            self.record = Some(record);
-        }
+        self.briefly(join_all(writes).map(drop)).await;
         match self.verdict() {
             Ok(()) => Ok(self),
             Err(lost) => self.finish(false).await.and(Err(lost)),
@@ -100,9 +107,22 @@ impl Turn {
     /// Says why the body has failed, for the history.
     pub fn failing(mut self, error: impl Into<Option<String>>) -> Self {
         if let Some(record) = &mut self.record {
-            record.error = error.into();
+            record.remarks.error = error.into();
         }
         self
+    }
+
+    /// Says how a command has exited and what it has printed, for the history.
+    pub fn exited(mut self, code: Option<i32>, output: Option<String>) -> Self {
+        if let Some(record) = &mut self.record {
+            (record.remarks.exit_code, record.remarks.output) = (code, output);
+        }
+        self
+    }
+
+    /// Says that the body was stopped from outside, so that it has neither succeeded nor failed.
+    pub fn interrupted(self) -> Self {
+        Self { is_interrupted: true, ..self }
     }
 
     /// The first lease, for the body.
@@ -133,7 +153,7 @@ impl Turn {
         let mut running = Running { turn: self, is_suspended: false };
         poll_fn(|context| {
             running.is_suspended = false;
-            let poll = body.as_mut().poll(context);
+            let poll = self.noting_a_panic(|| body.as_mut().poll(context));
             running.is_suspended = poll.is_pending();
             poll
         })
@@ -143,7 +163,16 @@ impl Turn {
     /// As [`enclose`](Self::enclose), for a closure.
     pub fn enclose_blocking<T>(&self, body: impl FnOnce() -> T) -> T {
         self.start();
-        Scope::new(self.leases(), self.inherits).around_blocking(body)
+        self.noting_a_panic(|| Scope::new(self.leases(), self.inherits).around_blocking(body))
+    }
+
+    fn noting_a_panic<T>(&self, body: impl FnOnce() -> T) -> T {
+        let Some(record) = &self.record else { return body() };
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+            let remarks = because(describe_panic(&*panic));
+            record.recorders.iter().for_each(|recorder| drop(recorder.note(RunOutcome::Failed, &remarks)));
+            resume_unwind(panic)
+        })
     }
 
     /// Waits until one of the leases is really lost, which the client's closing is not.
@@ -170,11 +199,13 @@ impl Turn {
     ///
     /// # Errors
     ///
-    /// Only `Lost`, and only if the body `succeeded`: its own error wins, and a release that merely fails is
-    /// retried in the background.
+    /// Only if the body `succeeded`, since its own error wins: `Lost`, or `Failed` if it was interrupted in the only attempt
+    /// at its tick. A release that merely fails is retried in the background.
     pub fn finish(self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
         self.end(succeeded).map(move |result| match result {
-            Err(error) if succeeded && error.kind() == ErrorKind::Lost => Err(error),
+            Err(error) if succeeded && matches!(error.kind(), ErrorKind::Lost | ErrorKind::Failed) => {
+                Err(error)
+            }
             _ => Ok(()),
         })
     }
@@ -183,7 +214,7 @@ impl Turn {
     ///
     /// # Errors
     ///
-    /// A loss, or else whatever kept the release from being confirmed.
+    /// As `finish`, or else whatever kept the release from being confirmed.
     pub fn end(mut self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
         match self.record.take() {
             None => Either::Left(self.release(succeeded)),
@@ -191,9 +222,23 @@ impl Turn {
         }
     }
 
-    fn release(self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
-        let patience = if succeeded { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
-        self.end_leases(self.remember.filter(|_| succeeded), patience)
+    fn release(&self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.end_leases(self.memory().filter(|_| succeeded), patience(succeeded))
+    }
+
+    /// What has become of the run, now that its body has ended.
+    fn outcome(&self, succeeded: bool) -> RunOutcome {
+        let holds = || self.leases.iter().map(Lease::hold);
+        let has_begun = holds().all(|hold| hold.is_used());
+        match self.loss() {
+            Some(reason) if has_begun => outcome_of(reason),
+            Some(_) => RunOutcome::Interrupted,
+            None if self.is_interrupted || holds().any(|hold| hold.has_cut_short(succeeded)) => {
+                RunOutcome::Interrupted
+            }
+            None if succeeded => RunOutcome::Succeeded,
+            None => RunOutcome::Failed,
+        }
     }
 
     /// Starts every release at the call. The future gives a loss if there is one, and otherwise any other error.
@@ -212,26 +257,34 @@ impl Turn {
 
     /// The history goes first, or whoever looks next would find a run without a lease and take it for dead.
     async fn record_and_release(self, mut record: Box<Record>, succeeded: bool) -> Result<()> {
-        let (engine, loss) =
-            (self.leases[0].engine().clone(), self.verdict().err().and_then(|lost| lost.reason()));
-        let mut written = match loss {
-            None => record.note(if succeeded { RunOutcome::Succeeded } else { RunOutcome::Failed }),
-            Some(reason) => record.note_loss(reason),
-        };
+        // A closing that begins while the history is written has not cut the body short.
+        let (outcome, memory, loss) =
+            (self.outcome(succeeded), self.memory().filter(|_| succeeded), self.loss());
+        let mut written = record.note(outcome, loss);
         self.briefly(written.clone()).await;
-        let has_tick = self.leases[0].tick().is_some();
-        let mut released = self.release(succeeded).await;
+        let lease = self.lease();
+        let mut released = self.end_leases(memory, patience(succeeded)).await;
+        let is_counted = lease.tick_attempt().is_some_and(|attempt| attempt.allowed.is_some());
         match released.as_ref().err().filter(|_| loss.is_none()).and_then(Error::reason) {
             // The body had ended by then. The mark is missing, but the history is enough to make a tick done.
-            Some(LossReason::Expired) if has_tick => released = Ok(()),
-            Some(reason) => written = record.note_loss(reason),
-            None => {}
+            Some(LossReason::Expired) if is_counted => released = Ok(()),
+            Some(reason) if outcome != RunOutcome::Interrupted => {
+                written = record.note(RunOutcome::Lost, Some(reason))
+            }
+            _ => {}
         }
         tokio::select! {
             biased;
-            () = written => released,
-            () = engine.sleep(PATIENCE_FOR_HISTORY) => released,
+            () = written => {}
+            () = lease.engine().sleep(PATIENCE_FOR_HISTORY) => {}
         }
+        if succeeded && outcome == RunOutcome::Interrupted && lease.is_final_attempt() {
+            return Err(Error::failed(
+                lease.name(),
+                "the run was interrupted, and its tick has no attempt left",
+            ));
+        }
+        released
     }
 
     /// Waits for the history, but never so long that a lease is lost over it.
@@ -246,6 +299,10 @@ impl Turn {
 
     fn verdict(&self) -> Result<()> {
         self.leases.iter().try_for_each(|lease| lease.hold().verdict())
+    }
+
+    fn loss(&self) -> Option<LossReason> {
+        self.verdict().err().and_then(|lost| lost.reason())
     }
 
     /// `describe` gives the body's error as text, if its type allows.
@@ -282,15 +339,20 @@ impl Turn {
 
 impl Record {
     /// The future ends when every history has the note, and may be awaited again.
-    fn note(&mut self, outcome: RunOutcome) -> Shared<BoxFuture<'static, ()>> {
-        let notes = self.recorders.iter_mut().map(|recorder| recorder.note(outcome, self.error.clone()));
+    fn note(&mut self, outcome: RunOutcome, loss: Option<LossReason>) -> Shared<BoxFuture<'static, ()>> {
+        self.remarks.error = self.remarks.error.take().or(loss.map(describe_loss));
+        let notes = self.recorders.iter().map(|recorder| recorder.note(outcome, &self.remarks));
         join_all(notes).map(drop).boxed().shared()
     }
+}
 
-    fn note_loss(&mut self, reason: LossReason) -> Shared<BoxFuture<'static, ()>> {
-        self.error.get_or_insert_with(|| describe_loss(reason));
-        self.note(RunOutcome::Lost)
-    }
+fn patience(succeeded: bool) -> Duration {
+    if succeeded { Duration::MAX } else { PATIENCE_AFTER_FAILURE }
+}
+
+pub(crate) fn describe_panic(panic: &(dyn Any + Send)) -> String {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    message.map_or_else(|| "it panicked".to_owned(), |message| format!("it panicked: {message}"))
 }
 
 /// With its causes, where its type shows them in the alternate form, as `anyhow` does.

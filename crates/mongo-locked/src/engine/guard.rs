@@ -165,6 +165,7 @@ fn let_go(hold: &Hold, remember: Option<Memory>) -> Release {
     Release {
         loss,
         remember,
+        unrecorded: hold.unrecorded(),
         is_unused: !hold.is_used(),
         is_interrupted: hold.is_interrupted(),
         ..Release::default()

@@ -6,7 +6,8 @@ use std::time::Duration;
 use mongo_locked_core::call::Grant;
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::record::{Name, PreviousRecord};
-use mongo_locked_core::rules::time::Moment;
+use mongo_locked_core::rules::run::RunRecord;
+use mongo_locked_core::rules::time::{ClockSample, Moment};
 use mongo_locked_core::rules::timeline::{Deadline, Term};
 use tokio::sync::Notify;
 
@@ -21,6 +22,7 @@ pub(crate) struct Hold {
     pub weight: u32,
     pub previous: Option<Box<PreviousRecord>>,
     pub margin: Duration,
+    pub server_clock: ClockSample,
     clock: Clock,
     process: Process,
     state: Mutex<State>,
@@ -32,6 +34,10 @@ struct State {
     ending: Option<LossReason>,
     is_closing: bool,
     is_used: bool,
+    /// The user's code has asked to be told when to stop.
+    is_listening: bool,
+    /// What the lock has to keep of the run under this lease, should it be released now.
+    unrecorded: Option<Box<RunRecord>>,
     /// Until when a write of a body that was dropped in mid-run may be on its way.
     interrupted_until: Moment,
 }
@@ -39,7 +45,7 @@ struct State {
 impl Hold {
     pub fn new(
         name: Name,
-        Grant { token, limit, weight, previous, deadline, margin }: Grant,
+        Grant { token, limit, weight, previous, deadline, margin, clock: server_clock }: Grant,
         clock: Clock,
     ) -> Self {
         let state = Mutex::new(State {
@@ -47,6 +53,8 @@ impl Hold {
             ending: None,
             is_closing: false,
             is_used: false,
+            is_listening: false,
+            unrecorded: None,
             interrupted_until: Moment::ORIGIN,
         });
         Self {
@@ -56,6 +64,7 @@ impl Hold {
             weight,
             previous,
             margin,
+            server_clock,
             clock,
             process: Process::current(),
             state,
@@ -147,12 +156,43 @@ impl Hold {
         self.changed.notify_waiters();
     }
 
+    /// Why the work under this lease should stop, if it should.
+    pub fn stop_reason(&self) -> Option<LossReason> {
+        self.update(|state| state.ending.or(state.is_closing.then_some(LossReason::Closed)))
+    }
+
+    pub fn listen(&self) {
+        self.state.locked().is_listening = true;
+    }
+
+    /// Whether a body has ended because it was asked to finish. If it has `succeeded` without listening, it has done
+    /// its work. A failure is put down to the closing in any case, since that takes away what the body works with.
+    pub fn has_cut_short(&self, succeeded: bool) -> bool {
+        let state = self.state.locked();
+        state.is_closing && (state.is_listening || !succeeded)
+    }
+
+    pub fn unrecorded(&self) -> Option<Box<RunRecord>> {
+        self.state.locked().unrecorded.clone()
+    }
+
+    pub fn set_unrecorded(&self, run: &RunRecord) {
+        // A lock's document has to stay small.
+        self.state.locked().unrecorded = Some(Box::new(RunRecord { output: None, ..run.clone() }));
+    }
+
+    /// The history has this word on the run. That is enough unless the run goes on, or there is a later word.
+    pub fn on_recorded(&self, run: &RunRecord) {
+        let is_same =
+            |other: &RunRecord| (other.outcome, other.finished_at) == (run.outcome, run.finished_at);
+        self.state.locked().unrecorded.take_if(|other| run.finished_at.is_some() && is_same(other));
+    }
+
     /// Waits until the lease is no longer held or, with `or_closing`, until the client starts to close.
     pub async fn ended(&self, or_closing: bool) -> LossReason {
         loop {
             let changed = self.changed.notified();
-            let closing = |state: &State| (or_closing && state.is_closing).then_some(LossReason::Closed);
-            if let Some(reason) = self.update(|state| state.ending.or(closing(state))) {
+            if let Some(reason) = if or_closing { self.stop_reason() } else { self.ending() } {
                 return reason;
             }
             changed.await;
@@ -173,6 +213,8 @@ impl Hold {
 
 #[cfg(test)]
 mod tests {
+    use mongo_locked_core::rules::time::ServerTime;
+
     use super::*;
     use crate::runtime::clock;
 
@@ -182,9 +224,10 @@ mod tests {
         crate::runtime::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
         let term = || Term::new(clock::now(), Duration::from_secs(30));
         let deadline = Deadline { term: term(), hold_ends: None };
+        let clock = ClockSample { server: ServerTime(0), sent: clock::now(), received: clock::now() };
         let hold = Hold::new(
             "x".into(),
-            Grant { token: 1, limit: 1, weight: 1, previous: None, deadline, margin: Duration::ZERO },
+            Grant { token: 1, limit: 1, weight: 1, previous: None, deadline, margin: Duration::ZERO, clock },
             Clock::Real,
         );
 

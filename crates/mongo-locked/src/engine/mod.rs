@@ -45,7 +45,6 @@ struct Shared {
     calls_made: AtomicU64,
     config: Config,
     runtime: Runtime,
-    schedules: Arc<()>,
     server_clock: Mutex<Option<ClockSample>>,
     phase: watch::Sender<Phase>,
     under_way: watch::Sender<()>,
@@ -67,7 +66,6 @@ impl Engine {
             calls_made: AtomicU64::new(0),
             config,
             runtime,
-            schedules: Arc::default(),
             server_clock: Mutex::default(),
             phase: watch::Sender::default(),
             under_way: watch::Sender::default(),
@@ -189,11 +187,6 @@ impl Engine {
 
     pub fn has_made(&self, unique_id: &str) -> bool {
         client_of(unique_id) == self.0.config.id
-    }
-
-    /// Each of the client's schedules keeps a clone, so that it can count the others.
-    pub fn schedules(&self) -> Arc<()> {
-        self.0.schedules.clone()
     }
 }
 

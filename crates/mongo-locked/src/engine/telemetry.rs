@@ -149,7 +149,7 @@ fn print_line(message: &str) {
 }
 
 /// The panic hook has shown the message, and a broken subscriber is no reason to fail a lock.
-fn guarded(call_subscriber: impl FnOnce()) {
+pub(crate) fn guarded(call_subscriber: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(call_subscriber)));
 }
 

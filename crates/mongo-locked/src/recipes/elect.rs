@@ -5,17 +5,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use mongo_locked_core::Backoff;
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 
+use super::run_error::RunError;
 use super::runner::{Runner, Trouble};
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest, Reentry};
 use crate::api::scope::Scope;
-use crate::api::turn::{Turn, described};
+use crate::api::turn::Turn;
 use crate::sync::{Locking, block_on};
 
 /// After a body has failed. It starts again from the shortest delay once one has led for the longest.
@@ -84,7 +84,7 @@ impl LockRequest {
         // Its terms of office are no part of the body that may have started it.
         self.options.reentry = Reentry::Wait;
         self.options.enclosing.clear();
-        let runner = Runner::new(self.locks.0.engine.clone(), format!("the election {name:?}"));
+        let runner = Runner::new(self.locks.0.engine.clone(), name.clone());
         let state =
             State { stand_at: Moment::ORIGIN, led_from: None, failures: 0, trouble: Trouble::default() };
         Ok(Election {
@@ -95,12 +95,9 @@ impl LockRequest {
 }
 
 impl Election {
-    /// Takes the errors of the body, and this crate's [`Error`](crate::Error)s, which otherwise are warnings in
-    /// `tracing`. An outage that goes on is reported once a minute.
-    pub fn on_error(
-        mut self,
-        on_error: impl Fn(Box<dyn std::error::Error + Send + Sync>) + Send + Sync + 'static,
-    ) -> Self {
+    /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to `tracing`,
+    /// or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
+    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
         self.runner.on_error = Some(Arc::new(on_error));
         self
     }
@@ -109,7 +106,7 @@ impl Election {
     /// body should return when [`Lease::lost`] does.
     ///
     /// When the body ends, the lock passes on and this process stands again. After an error or a loss it first waits for
-    /// about a second, which doubles up to 30 s while they go on. No error ends the election.
+    /// about a second, which doubles up to 30 s while they go on. No error or panic ends the election.
     ///
     /// # Cancel safety
     ///
@@ -122,11 +119,10 @@ impl Election {
         let terms = async {
             let mut has_failed = false;
             while let Some(turn) = self.stand(has_failed).await.transpose() {
-                let result = match turn {
-                    Ok(turn) => turn.run_with(|lease| body(lease).map_err(E::into), described).await,
-                    Err(error) => Err(error.into()),
+                has_failed = match turn.map_err(|error| self.runner.report_setback(error)) {
+                    Ok(turn) => self.runner.run_body(turn, &mut body).await,
+                    Err(()) => true,
                 };
-                has_failed = result.map_err(|error| self.runner.report(error)).is_err();
             }
         };
         self.runner.run(pin!(terms)).await;

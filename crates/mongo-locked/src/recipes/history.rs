@@ -16,6 +16,7 @@ use mongo_locked_core::rules::time::{ClockSample, ServerTime};
 use crate::engine::Engine;
 
 /// A lock and its history as one read found them, and the server's clock as it was then.
+#[derive(Clone)]
 pub(crate) struct Reading {
     pub lock: LockRecord,
     pub history: HistoryRecord,
@@ -74,4 +75,9 @@ impl Reading {
             *self = Self::take(&self.engine, &self.name).await?;
         }
     }
+}
+
+/// Why a save that has no other condition has not landed.
+pub(super) fn displaced(name: &str) -> Error {
+    Error::incompatible("another document is in its place").about(name)
 }

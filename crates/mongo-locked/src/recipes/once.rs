@@ -18,16 +18,28 @@ pub enum Once<T> {
     Ran(T),
     /// Someone else holds the lock, and may or may not succeed.
     Busy,
-    /// The job has succeeded already, or its tick has had all its attempts.
+    /// The job has succeeded already.
     Done,
+    /// The job's tick has had all its attempts, and none has succeeded. Its [history](crate::Locks::history) says why.
+    Failed,
 }
 
 /// How the first half of `once` has ended.
 pub enum Begun {
     /// The caller is to run the job.
     Turn(Turn),
-    /// With the JSON of the job's result, if that is shared.
-    Done(Option<Arc<str>>),
+    /// With the job's result, if that is shared.
+    Done(Option<SharedValue>),
+    /// Its tick has had all its attempts. The error tells of the last.
+    Failed(Error),
+}
+
+/// The result of a run that has succeeded.
+pub struct SharedValue {
+    /// That of the run's lease.
+    pub token: i64,
+    /// The callers that one read has answered have the same allocation.
+    pub json: Arc<str>,
 }
 
 impl LockRequest {
@@ -50,7 +62,8 @@ impl LockRequest {
     ///
     /// # Errors
     ///
-    /// As [`run`](Self::run), except for `Busy`.
+    /// As [`run`](Self::run), except for `Busy`. [`Failed`](ErrorKind::Failed) if the body has returned early from the only
+    /// attempt at its tick.
     ///
     /// # Cancel safety
     ///
@@ -84,16 +97,11 @@ impl LockRequest {
         self.options.start_waiting(&self.locks);
         let _under_way = admit(&self.locks, &self.locks.checked_name(&self.names)?, &self.options)?;
         let job = self.options.job();
-        if let Some(timetable) = job.timetable()? {
-            return Ok(Box::pin(tick::begin_once(self, timetable, wait_left))
-                .await?
-                .map_or(Begun::Done(None), Begun::Turn));
+        match job.timetable()? {
+            timetable if job.share => return Box::pin(value::begin_once(self, timetable, wait_left)).await,
+            Some(timetable) => return Box::pin(tick::begin_once(self, timetable, wait_left)).await,
+            None => self.options.marks = job.marks(None),
         }
-        let marks = job.marks(None);
-        if let Some((_, memory)) = marks.filter(|_| job.share) {
-            return Box::pin(value::begin_once(self, memory, wait_left)).await;
-        }
-        self.options.marks = marks;
         Ok(match take_all(self.into_list(), Ending::Once).await? {
             Taken::Lock(turn) => Begun::Turn(turn),
             Taken::Marked(_) => Begun::Done(None),
@@ -116,6 +124,7 @@ impl LockRequest {
 fn skipped<T>(refusal: Result<Begun>) -> Result<Once<T>> {
     match refusal {
         Err(error) if error.kind() == ErrorKind::Busy => Ok(Once::Busy),
+        Ok(Begun::Failed(_)) => Ok(Once::Failed),
         other => other.map(|_| Once::Done),
     }
 }

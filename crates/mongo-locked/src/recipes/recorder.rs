@@ -1,168 +1,177 @@
 //! Writing one run into its job's history.
 //!
 //! A task of its own does the writing, so the job need not wait for it and never fails by it. The task outlasts an
-//! outage, since a run that is never heard of again counts as dead and is repeated.
+//! outage, since a run that is never heard of again counts as dead and is repeated. Whatever it has not written by the
+//! release goes into the lock with that.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use mongo_locked_core::call::Origin;
 use mongo_locked_core::error::{LossReason, Result};
-use mongo_locked_core::rules::history::{RunOutcome, RunRecord};
-use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::rules::time::{Moment, ServerTime};
+use mongo_locked_core::rules::attachment::Save;
+use mongo_locked_core::rules::run::{Remarks, RunOutcome, RunRecord};
 use tokio::sync::{mpsc, oneshot};
 
+use super::attempt::Attempt;
 use super::history::Reading;
 use crate::api::lease::Lease;
+use crate::engine::hold::Hold;
 use crate::engine::{Engine, telemetry};
 
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
+/// Dropping it before the run has ended says that the run was cancelled.
 pub(crate) struct Recorder {
+    run: Arc<Run>,
     notes: mpsc::UnboundedSender<Note>,
+    has_ended: AtomicBool,
+}
+
+struct Run {
     engine: Engine,
-    has_ended: bool,
+    hold: Arc<Hold>,
+    start: RunRecord,
+    attempt: Option<Arc<Attempt>>,
 }
 
 struct Note {
-    outcome: RunOutcome,
-    error: Option<String>,
-    at: Moment,
+    record: RunRecord,
     /// Dropped once the note is written or given up.
     handled: Option<oneshot::Sender<()>>,
 }
 
 struct Writer {
-    engine: Engine,
-    name: Name,
-    run: RunRecord,
-    /// When the run started, until the server's time for that is known.
-    started: Option<Moment>,
+    run: Arc<Run>,
+    /// For an attempt at a tick, whose end changes the tick's progress.
     reading: Option<Reading>,
-    /// How long after a note the history is kept, if that is longer than usual.
-    keep: Duration,
     origin: Option<Origin>,
 }
 
 impl Recorder {
-    /// For an attempt at a tick, whose start is in the history already.
-    pub fn of_attempt(lease: &Lease, run: RunRecord, reading: Reading) -> Self {
-        Self::start(lease, Writer { started: None, reading: Some(reading), ..Writer::new(lease, run) })
+    /// For an attempt at a tick, whose start has been sent to the history already.
+    pub fn of_attempt(lease: &Lease, start: RunRecord, reading: Reading) -> Self {
+        Self::new(lease, start, Some(reading))
     }
 
-    /// For a run without a tick, which starts now. `period` is that of `every`.
-    pub fn of_run(lease: &Lease, holder: Arc<str>, period: Option<Duration>) -> Self {
-        let run = RunRecord::new(holder, lease.token(), ServerTime::default());
-        Self::start(lease, Writer { keep: period.unwrap_or_default() * 2, ..Writer::new(lease, run) })
+    /// For any other run, which starts now. The future ends when that is written.
+    pub fn of_run(lease: &Lease, holder: Arc<str>) -> (Self, oneshot::Receiver<()>) {
+        let started_at = lease.hold().server_clock.earliest_at(lease.engine().now());
+        let recorder = Self::new(lease, RunRecord::new(holder, lease.token(), started_at), None);
+        let written = recorder.send(recorder.run.start.clone());
+        (recorder, written)
     }
 
     /// Starts at the call. A later note replaces an earlier one.
-    pub fn note(&mut self, outcome: RunOutcome, error: Option<String>) -> oneshot::Receiver<()> {
-        let (note, handled) = Note::new(outcome, error, self.engine.now());
-        self.has_ended = outcome != RunOutcome::Running;
-        drop(self.notes.send(note));
-        self.engine.settle();
-        handled
+    pub fn note(&self, outcome: RunOutcome, remarks: &Remarks) -> oneshot::Receiver<()> {
+        self.has_ended.store(true, Ordering::Relaxed);
+        self.send(self.run.ended(outcome, remarks, self.run.hold.is_used()))
     }
 
-    fn start(lease: &Lease, writer: Writer) -> Self {
+    fn new(lease: &Lease, start: RunRecord, reading: Option<Reading>) -> Self {
+        let (engine, hold) = (lease.engine().clone(), lease.hold().clone());
+        hold.set_unrecorded(&start);
+        let run = Arc::new(Run { engine, hold, start, attempt: lease.tick_attempt().cloned() });
         let (notes, inbox) = mpsc::unbounded_channel();
-        lease.engine().spawn(writer.run(inbox, lease.ended()));
-        Self { engine: lease.engine().clone(), notes, has_ended: false }
+        run.engine.spawn(Writer { run: run.clone(), reading, origin: telemetry::origin() }.run(inbox));
+        Self { run, notes, has_ended: false.into() }
+    }
+
+    fn send(&self, record: RunRecord) -> oneshot::Receiver<()> {
+        let (handled, written) = oneshot::channel();
+        drop(self.notes.send(Note { record, handled: Some(handled) }));
+        self.run.engine.settle();
+        written
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        if !self.has_ended {
-            let cause = if std::thread::panicking() { "it panicked" } else { "it was cancelled" };
-            self.note(RunOutcome::Failed, Some(cause.to_owned()));
+        if !*self.has_ended.get_mut() {
+            self.note(RunOutcome::Interrupted, &because("it was cancelled"));
         }
     }
 }
 
-impl Note {
-    fn new(outcome: RunOutcome, error: Option<String>, at: Moment) -> (Self, oneshot::Receiver<()>) {
-        let (handled, receiver) = oneshot::channel();
-        (Self { outcome, error, at, handled: Some(handled) }, receiver)
+impl Run {
+    fn ended(&self, outcome: RunOutcome, remarks: &Remarks, has_begun: bool) -> RunRecord {
+        let clock = self.attempt.as_ref().map_or(self.hold.server_clock, |attempt| attempt.clock);
+        let mut record = self.start.clone().ended(outcome, remarks, clock.earliest_at(self.engine.now()));
+        let interrupted = self.attempt.as_ref().filter(|_| outcome == RunOutcome::Interrupted);
+        record.is_refunded = interrupted.is_some_and(|attempt| attempt.refund(has_begun));
+        self.hold.set_unrecorded(&record);
+        record
     }
 }
 
 impl Writer {
-    fn new(lease: &Lease, run: RunRecord) -> Self {
-        let (engine, name) = (lease.engine().clone(), lease.hold().name.clone());
-        Self {
-            started: Some(engine.now()),
-            engine,
-            name,
-            run,
-            reading: None,
-            keep: Duration::ZERO,
-            origin: telemetry::origin(),
-        }
-    }
-
-    async fn run(
-        mut self,
-        mut inbox: mpsc::UnboundedReceiver<Note>,
-        ended: impl Future<Output = LossReason>,
-    ) {
-        let (mut ended, mut is_running) = (std::pin::pin!(ended.fuse()), true);
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Note>) {
+        let run = self.run.clone();
+        let (mut ended, mut is_running) = (std::pin::pin!(run.hold.ended(false).fuse()), true);
         loop {
             let note = tokio::select! {
                 biased;
                 note = inbox.recv() => note,
-                // A body that hangs would never say that it has lost its lease.
+                // A body that hangs would never say that it has lost its lease. It may also be about to begin.
                 reason = &mut ended, if is_running => match reason {
                     LossReason::Released => continue,
-                    reason => Some(Note::new(RunOutcome::Lost, Some(describe_loss(reason)), self.engine.now()).0),
+                    reason => {
+                        let record = run.ended(outcome_of(reason), &because(describe_loss(reason)), true);
+                        Some(Note { record, handled: None })
+                    }
                 },
             };
-            let Some(mut note) = note else { return };
-            is_running = note.outcome == RunOutcome::Running;
-            while let Err(error) = self.write(&note).await {
-                if !error.is_transient()
-                    || self.engine.is_closed()
-                    || self.engine.now() - note.at > GIVE_UP_AFTER
-                {
-                    self.engine.warn_from(
-                        self.origin.clone(),
-                        format!("a run is missing from the history: {error}"),
-                    );
-                    break;
-                }
-                // While a test store's clock stands still, neither the retry nor the end of the job's patience would come.
-                note.handled.take_if(|_| self.engine.has_manual_clock());
-                self.engine.sleep(PAUSE_AFTER_FAILURE).await;
-            }
+            let Some(note) = note else { return };
+            is_running = note.record.finished_at.is_none();
+            self.keep_trying(note).await;
         }
     }
 
-    async fn write(&mut self, note: &Note) -> Result<()> {
-        let reading = match &mut self.reading {
-            Some(reading) => reading,
-            unread => unread.insert(Reading::take(&self.engine, &self.name).await?),
-        };
-        if let Some(started) = self.started.take() {
-            self.run.started_at = reading.clock.earliest_at(started);
+    async fn keep_trying(&mut self, mut note: Note) {
+        let engine = self.run.engine.clone();
+        let give_up_at = engine.now() + GIVE_UP_AFTER;
+        while let Err(error) = self.write(&note.record).await {
+            if !error.is_transient() || engine.is_closed() || engine.now() > give_up_at {
+                let warning = format!("a run could not be written to its history: {error}");
+                return engine.warn_from(self.origin.clone(), warning);
+            }
+            // While a test store's clock stands still, neither the retry nor the end of the job's patience would come.
+            note.handled.take_if(|_| engine.has_manual_clock());
+            engine.sleep(PAUSE_AFTER_FAILURE).await;
         }
-        let at = reading.clock.earliest_at(note.at).max(self.run.started_at);
-        let run = match note.outcome {
-            RunOutcome::Running => self.run.clone(),
-            outcome => self.run.clone().ended(outcome, note.error.as_deref(), at),
+        self.run.hold.on_recorded(&note.record);
+    }
+
+    async fn write(&mut self, record: &RunRecord) -> Result<()> {
+        let Run { engine, hold, .. } = &*self.run;
+        let Some(reading) = &mut self.reading else {
+            let save = || Save::Run { run: Arc::new(record.clone()), revision: engine.unique_id() };
+            // The first two runs of a job may both try to make its history.
+            if engine.save(&hold.name, save()).await? || engine.save(&hold.name, save()).await? {
+                return Ok(());
+            }
+            return Err(super::history::displaced(&hold.name));
         };
         let saved = reading.edit(|history, _| {
-            history.put(run.clone());
-            history.keep_until(at + self.keep);
+            history.put(record.clone());
             Some(())
         });
         saved.await.map(drop)
     }
 }
 
+/// What a loss makes of a run. A client that closes without waiting for a body has interrupted it.
+pub(crate) fn outcome_of(loss: LossReason) -> RunOutcome {
+    if loss == LossReason::Closed { RunOutcome::Interrupted } else { RunOutcome::Lost }
+}
+
 pub(crate) fn describe_loss(reason: LossReason) -> String {
     format!("the lease was lost: {reason}")
+}
+
+pub(crate) fn because(error: impl Into<String>) -> Remarks {
+    Remarks { error: Some(error.into()), ..Remarks::default() }
 }

@@ -1,33 +1,41 @@
 //! What schedules and elections have in common: they run until they are stopped, and no error ends them.
 
-use std::pin::Pin;
+use std::panic::AssertUnwindSafe;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, select};
+use futures_util::{FutureExt, TryFutureExt};
 use mongo_locked_core::Backoff;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 
+use super::run_error::{AnyError, RunError, causes, with_causes};
+use crate::api::lease::Lease;
+use crate::api::turn::{Turn, describe_panic};
 use crate::engine::Engine;
 use crate::engine::phase::Phase;
+use crate::engine::telemetry::{guarded, raise_error};
 use crate::runtime::lockstep::Sleeper;
+use crate::sync::block_on;
 
 /// A failure that goes on is reported this often.
 const REPORT_INTERVAL: Duration = Duration::from_mins(1);
-
-pub(super) type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Its clones are the same runner, but each has its own `on_error`.
 #[derive(Clone)]
 pub(super) struct Runner {
     pub engine: Engine,
-    pub on_error: Option<Arc<dyn Fn(AnyError) + Send + Sync>>,
+    pub on_error: Option<Arc<dyn Fn(RunError) + Send + Sync>>,
     /// Locked for as long as bodies may run.
     running: Arc<Mutex<()>>,
-    /// For a warning, such as `the schedule "report"`.
-    title: Arc<str>,
+    name: Name,
+    /// The token of the last run that was reported for outlasting its next tick.
+    overrun: Arc<AtomicI64>,
     is_stopped: watch::Sender<bool>,
     /// Only in a Rust test.
     sleeper: Option<Arc<Sleeper>>,
@@ -41,10 +49,10 @@ pub(super) struct Trouble {
 }
 
 impl Runner {
-    pub fn new(engine: Engine, title: String) -> Self {
-        let (running, is_stopped) = Default::default();
+    pub fn new(engine: Engine, name: Name) -> Self {
+        let (running, overrun, is_stopped) = Default::default();
         let sleeper = engine.lockstep().map(|lockstep| lockstep.new_sleeper());
-        Self { engine, on_error: None, running, title: title.into(), is_stopped, sleeper }
+        Self { engine, on_error: None, running, name, overrun, is_stopped, sleeper }
     }
 
     /// Runs the loop that calls the bodies, one such loop at a time.
@@ -54,6 +62,54 @@ impl Runner {
             Some(sleeper) => sleeper.run(bodies).await,
             None => bodies.await,
         }
+    }
+
+    /// Runs one body and reports what is wrong with it, a panic too. Returns whether it has failed.
+    pub async fn run_body<E, F>(&self, turn: Turn, body: impl FnOnce(Lease) -> F) -> bool
+    where
+        F: Future<Output = Result<(), E>>,
+        E: Into<AnyError>,
+    {
+        let lease = turn.lease();
+        let body = |lease| {
+            let work = AssertUnwindSafe(async move { body(lease).map_err(E::into).await });
+            work.catch_unwind()
+                .map(|ending| ending.unwrap_or_else(|panic| Err(describe_panic(&*panic).into())))
+        };
+        let watched = self.report_overrun(&lease).then(|()| std::future::pending());
+        let result = tokio::select! {
+            biased;
+            result = watched => result,
+            result = turn.run_with(body, |error| Some(with_causes(&**error))) => result,
+        };
+        let Err(error) = result else { return false };
+        let is_closing = |cause: &(dyn std::error::Error + 'static)| {
+            cause.downcast_ref().is_some_and(|error| self.engine.is_own_closing(error))
+        };
+        // A run that stops because it was told to is no news, as long as another process can take its tick.
+        if lease.is_final_attempt() || !causes(&*error).any(is_closing) {
+            self.report(RunError { is_final: lease.is_final_attempt(), ..RunError::of_run(&lease, error) });
+        }
+        true
+    }
+
+    /// Calls a body that blocks its thread, while another thread watches the time for it.
+    pub fn call_blocking<T>(&self, lease: Lease, body: impl FnOnce(Lease) -> T) -> T {
+        let (view, (running, ended)) = (lease.view(), oneshot::channel::<()>());
+        std::thread::scope(|scope| {
+            let _running = running;
+            let watch = || drop(block_on(select(ended, pin!(self.report_overrun(&view)))));
+            drop(std::thread::Builder::new().spawn_scoped(scope, watch));
+            body(lease)
+        })
+    }
+
+    fn report_overrun(&self, lease: &Lease) -> impl Future<Output = ()> {
+        lease.overrun().map(|error| {
+            if self.overrun.swap(lease.token(), Ordering::Relaxed) != lease.token() {
+                self.report(RunError::of_run(lease, error.into()));
+            }
+        })
     }
 
     /// Stops at the call. If it `waits`, the future ends once no body runs.
@@ -84,11 +140,16 @@ impl Runner {
         }
     }
 
-    pub fn report(&self, error: AnyError) {
+    pub fn report(&self, error: RunError) {
         match &self.on_error {
-            Some(on_error) => on_error(error),
-            None => self.engine.warn(format!("{} had an error: {error}", self.title)),
+            Some(on_error) => guarded(|| on_error(error)),
+            None => raise_error(Some(&self.name), &error.in_full()),
         }
+    }
+
+    /// For an error that belongs to no run.
+    pub fn report_setback(&self, error: Error) {
+        self.report(RunError::new(&self.name, error.into()));
     }
 }
 

@@ -3,30 +3,33 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use futures_util::TryFutureExt;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::rules::schedule::{Hindrance, Plan, Planner, after_busy};
+use mongo_locked_core::rules::schedule::{Abandoned, Hindrance, Plan, Planner, Policy, after_busy};
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_cron::Timetable;
 use tokio::sync::Mutex;
 
+use super::attempt::{failed_tick, missed_ticks};
 use super::history::Reading;
+use super::roster::Entry;
+use super::run_error::RunError;
 use super::runner::{Runner, Trouble};
 use super::tick::{self, tick_at};
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest, Reentry};
 use crate::api::scope::Scope;
-use crate::api::turn::{Turn, described};
-use crate::sync::block_on;
+use crate::api::turn::Turn;
+use crate::sync::{Locking, block_on};
 
 /// A job that runs once on every tick, among all the processes that [`run`](Self::run) its schedule. It is made by
 /// [`LockRequest::schedule`], and its clones are the same schedule.
 ///
 /// There is no leader. If a run fails or its process dies, any process tries again after the
-/// [`retry_delay`](LockRequest::retry_delay). Runs never overlap. A name that is new waits for its first tick.
+/// [`retry_delay`](LockRequest::retry_delay). One that is interrupted by a shutdown is taken over at once. Runs never overlap. A name that is new waits for its first tick.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -53,6 +56,9 @@ pub enum Step {
     Turn(Turn),
     /// There is nothing to do for this tick now.
     Hindered(Hindrance, Tick),
+    /// A tick has ended without a success, and nobody may have been told. A tick that was missed has no attempt.
+    #[expect(missing_docs, reason = "the fields are those of `RunError`")]
+    Abandoned { error: Error, tick: SystemTime, attempt: Option<u32> },
     /// There is nothing to tell.
     Again,
     /// The schedule has stopped, or the client has closed.
@@ -63,7 +69,9 @@ struct Shared {
     request: LockRequest,
     name: Name,
     timetable: Timetable,
-    siblings: Arc<()>,
+    policy: Policy,
+    /// Until the schedule is stopped.
+    entry: std::sync::Mutex<Option<Entry>>,
     state: Mutex<State>,
 }
 
@@ -81,36 +89,34 @@ impl Schedule {
         let terms = request.options.terms(Ending::Schedule, &request.locks)?;
         let (name, job) = (request.locks.checked_name(&request.names)?, request.options.job());
         let timetable = job.timetable()?.ok_or_else(|| Error::invalid("schedule needs cron"))?;
-        let planner = Planner::new(job.policy(!terms.wait.is_zero()));
+        let policy = job.policy(!terms.wait.is_zero());
         // Its runs are no part of the body that may have started it.
         request.options.reentry = Reentry::Wait;
         let state = Mutex::new(State {
-            planner,
+            planner: Planner::new(policy),
             look_at: Moment::ORIGIN,
             has_slept: false,
             trouble: Trouble::default(),
         });
-        let siblings = request.locks.0.engine.schedules();
-        let runner = Runner::new(request.locks.0.engine.clone(), format!("the schedule {name:?}"));
-        Ok(Self { shared: Arc::new(Shared { request, name, timetable, siblings, state }), runner })
+        let entry = Some(request.locks.0.schedules.enter(&name, &timetable)?).into();
+        let runner = Runner::new(request.locks.0.engine.clone(), name.clone());
+        Ok(Self { shared: Arc::new(Shared { request, name, timetable, policy, entry, state }), runner })
     }
 
-    /// Takes the errors of the body, and this crate's [`Error`]s, which otherwise are warnings in `tracing`. An
-    /// outage that goes on is reported once a minute.
-    pub fn on_error(
-        mut self,
-        on_error: impl Fn(Box<dyn std::error::Error + Send + Sync>) + Send + Sync + 'static,
-    ) -> Self {
+    /// Takes the errors and panics of the body, and this crate's [`Error`]s. They otherwise go to `tracing`, or to stderr
+    /// if nothing subscribes. An outage that goes on is reported once a minute. A tick that was missed or whose last run
+    /// died, and a run that outlasts its next tick, are errors of the kind [`Failed`](ErrorKind::Failed).
+    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
         self.runner.on_error = Some(Arc::new(on_error));
         self
     }
 
     /// Runs `body` whenever this process has an attempt, until the schedule is [stopped](Self::stop) or the client
-    /// closes. No error ends it. [`Lease::tick`] says which tick a run is for.
+    /// closes. No error or panic ends it. [`Lease::tick`] says which tick a run is for.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops a body that is running, whose attempt has then failed.
+    /// Dropping the future drops a body that is running, which has then been interrupted.
     pub async fn run<E, F>(&self, mut body: impl FnMut(Lease) -> F)
     where
         F: Future<Output = Result<(), E>>,
@@ -118,15 +124,16 @@ impl Schedule {
     {
         let runs = async {
             loop {
-                let result = match self.step().await {
+                match self.step().await {
                     Ok(Step::End) => return,
-                    Ok(Step::Hindered(..) | Step::Again) => continue,
-                    Ok(Step::Turn(turn)) => {
-                        turn.run_with(|lease| body(lease).map_err(E::into), described).await
+                    Ok(Step::Hindered(..) | Step::Again) => {}
+                    Ok(Step::Turn(turn)) => drop(self.runner.run_body(turn, &mut body).await),
+                    Ok(Step::Abandoned { error, tick, attempt }) => {
+                        let error = RunError::new(&self.shared.name, error.into());
+                        self.runner.report(RunError { tick: Some(tick), attempt, is_final: true, ..error });
                     }
-                    Err(error) => Err(error.into()),
-                };
-                result.unwrap_or_else(|error| self.runner.report(error));
+                    Err(error) => self.runner.report_setback(error),
+                }
             }
         };
         self.runner.run(pin!(runs)).await;
@@ -137,7 +144,7 @@ impl Schedule {
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        block_on(self.run(|lease| std::future::ready(body(lease))));
+        block_on(self.run(|lease| std::future::ready(self.runner.call_blocking(lease, &mut body))));
     }
 
     /// Starts no more runs in this process, from the call on. The future ends once a run that is under way has ended,
@@ -147,6 +154,7 @@ impl Schedule {
     ///
     /// The schedule stops even if the future is dropped.
     pub fn stop(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.shared.entry.locked().take();
         self.runner.stop(Scope::find(|lease| lease.tick().is_some()).is_none())
     }
 
@@ -180,9 +188,12 @@ impl Schedule {
 
     /// Reads the lock and its history, and makes an attempt if those call for one.
     async fn look(&self, State { planner, look_at, has_slept, .. }: &mut State) -> Result<Step> {
-        let (runner, Shared { request, name, timetable, .. }) = (&self.runner, &*self.shared);
+        let (runner, Shared { request, name, timetable, policy, .. }) = (&self.runner, &*self.shared);
         let mut reading = runner.unless_stopped(Reading::take(&runner.engine, name)).await??;
         let tick = tick_at(timetable, reading.now())?;
+        if let Some(abandoned) = planner.abandoned(reading.situation(tick)) {
+            return Ok(abandonment(name, abandoned));
+        }
         let held_back = if *has_slept { self.held_back(&reading) } else { 0 };
         if let Plan::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
             // So that the tick is caught up, should every process be down when it comes. A process that has just
@@ -205,17 +216,25 @@ impl Schedule {
         };
         // From here on a stop does not interrupt, since it could waste an attempt that has been counted.
         let is_due = |reading: &Reading| reading.now() < tick.next && planner.is_due(reading.situation(tick));
-        let turn = tick::begin(turn, request, tick, reading, is_due).await?;
+        let turn = tick::begin(turn, request, tick, *policy, &mut reading, is_due).await?;
         Ok(turn.inspect(|turn| planner.on_start(turn.lease().token())).map_or(Step::Again, Step::Turn))
     }
 
     fn held_back(&self, reading: &Reading) -> u32 {
         let has_head_start =
             reading.history.revision.as_ref().is_some_and(|revision| self.runner.engine.has_made(revision));
-        // The engine's own clone is no schedule, and a lone schedule has nothing to hold up.
-        let others = Arc::strong_count(&self.shared.siblings).saturating_sub(2);
+        // A lone schedule has nothing to hold up.
+        let others = self.shared.request.locks.0.schedules.names().saturating_sub(1);
         if has_head_start { 0 } else { others.try_into().unwrap_or(u32::MAX) }
     }
+}
+
+fn abandonment(name: &str, abandoned: Abandoned) -> Step {
+    let (error, tick, attempt) = match abandoned {
+        Abandoned::After(tick, run) => (failed_tick(name, tick, Some(&run)), tick, Some(run.attempt)),
+        Abandoned::Missed { first, last } => (missed_ticks(name, first, last), last, None),
+    };
+    Step::Abandoned { error, tick: tick.into(), attempt }
 }
 
 impl fmt::Debug for Schedule {

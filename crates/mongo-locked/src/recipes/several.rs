@@ -4,6 +4,7 @@
 
 use mongo_locked_core::call::Terms;
 use mongo_locked_core::error::{Error, LossReason, Result};
+use mongo_locked_core::rules::limits;
 
 use crate::api::lease::Lease;
 use crate::api::locks::Locks;
@@ -54,8 +55,8 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
             placed.sort_by_key(|(index, _)| **index);
             let turn = Turn::new(placed.into_iter().map(|(_, lease)| lease).collect(), options);
             // An attempt at a tick has to be counted too, which its own recipe does.
-            if options.job().history && options.job().cron.is_none() {
-                return Box::pin(turn.record_start(terms.holder, options.job().every)).await.map(Taken::Lock);
+            if options.job().history && !options.job().counts_attempts() {
+                return Box::pin(turn.record_start(terms.holder)).await.map(Taken::Lock);
             }
             return Ok(Taken::Lock(turn));
         };
@@ -69,9 +70,7 @@ pub(crate) async fn take_all(request: LockRequest<Vec<String>>, ending: Ending) 
 
 /// The indexes of the names, in the order in which to take them.
 fn order_of(names: &[String], locks: &Locks) -> Result<Vec<usize>> {
-    if names.is_empty() {
-        return Err(Error::invalid("names must not be empty"));
-    }
+    limits::check_count(names.len())?;
     names.iter().try_for_each(|name| locks.check_name(name))?;
     let mut order: Vec<usize> = (0..names.len()).collect();
     order.sort_by_key(|index| &names[*index]);

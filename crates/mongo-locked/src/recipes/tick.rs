@@ -2,46 +2,64 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use mongo_locked_core::error::{Error, LossReason, Result};
-use mongo_locked_core::rules::history::{HistoryRecord, RunOutcome, RunRecord};
+use mongo_locked_core::rules::history::HistoryRecord;
 use mongo_locked_core::rules::mark::Tick;
+use mongo_locked_core::rules::run::{RunOutcome, RunRecord};
+use mongo_locked_core::rules::schedule::Policy;
 use mongo_locked_core::rules::time::ServerTime;
 use mongo_locked_cron::Timetable;
 
+use super::attempt::{Attempt, failed_tick};
 use super::history::Reading;
+use super::once::Begun;
 use super::recorder::Recorder;
 use super::several::{Taken, take_all};
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
 
-/// For `once` with `cron`. `None` means that the call's tick is done.
+/// For `once` with ticks.
 pub(crate) async fn begin_once(
     request: LockRequest,
     timetable: Timetable,
     wait_left: Option<Duration>,
-) -> Result<Option<Turn>> {
+) -> Result<Begun> {
     let (engine, job) = (&request.locks.0.engine, request.options.job());
     let name = request.locks.checked_name(&request.names)?;
     engine.ensure_open(&name)?;
-    let reading = Reading::take_within(engine, &name, wait_left).await?;
-    let latest = tick_at(&timetable, reading.clock.server)?;
-    let next = tick_at(&timetable, latest.next)?;
-    let tick = if reading.clock.server >= next.opens_at() { next } else { latest };
+    let mut reading = Reading::take_within(engine, &name, wait_left).await?;
+    let tick = tick_of_call(&timetable, reading.clock.server)?;
 
-    let is_due =
-        |reading: &Reading| job.force || !reading.history.has_done(tick, job.attempts(), &reading.lock);
-    // While the last attempt runs, the tick is busy rather than done.
+    let is_done = |reading: &Reading| reading.history.has_done(tick, &reading.lock, reading.now());
+    let is_due = |reading: &Reading| {
+        job.force || (!is_done(reading) && reading.history.attempts_at(tick) < job.attempts())
+    };
+    // While the last attempt runs, the tick is busy. That run may yet succeed, or give its attempt back.
     let is_running =
         reading.history.last_attempt_at(tick).is_some_and(|run| run.outcome == RunOutcome::Running);
-    if !is_due(&reading) && !is_running {
-        return Ok(None);
+    if is_due(&reading) || is_running {
+        let Some(turn) = take(&request, tick, Ending::Once).await? else { return Ok(Begun::Done(None)) };
+        if !is_due(&reading) {
+            reading = Reading::take(engine, &name).await?;
+        }
+        // The next caller may come at any time.
+        let policy = Policy { retry_delay: Some(Duration::ZERO), ..job.policy(false) };
+        if let Some(turn) = begin(turn, &request, tick, policy, &mut reading, is_due).await? {
+            return Ok(Begun::Turn(turn));
+        }
     }
-    match take(&request, tick, Ending::Once).await? {
-        Some(turn) => begin(turn, &request, tick, reading, is_due).await,
-        None => Ok(None),
+    if is_done(&reading) {
+        return Ok(Begun::Done(None));
     }
+    Ok(Begun::Failed(failed_tick(&name, tick.at, reading.history.last_attempt_at(tick))))
+}
+
+/// The tick that a call from the application's own scheduler belongs to.
+pub(super) fn tick_of_call(timetable: &Timetable, time: ServerTime) -> Result<Tick> {
+    let latest = tick_at(timetable, time)?;
+    let next = tick_at(timetable, latest.next)?;
+    Ok(if time >= next.opens_at() { next } else { latest })
 }
 
 /// The latest tick that is not after `time`.
@@ -73,35 +91,61 @@ pub(super) async fn begin(
     turn: Turn,
     request: &LockRequest,
     tick: Tick,
-    mut reading: Reading,
+    policy: Policy,
+    reading: &mut Reading,
     mut is_due: impl FnMut(&Reading) -> bool,
 ) -> Result<Option<Turn>> {
     let (lease, holder) = (turn.lease(), request.options.holder(&request.locks));
-    let count = |history: &mut HistoryRecord, reading: &Reading| {
+    let mut count = Count { lease: &lease, tick, policy, reading, run: None };
+    let edited = count.reading.edit(|history: &mut HistoryRecord, reading| {
         if history.run(lease.token()).is_none() && may_start(&lease).is_ok() && is_due(reading) {
             let run = RunRecord::new(holder.clone(), lease.token(), reading.now());
             history.begin(RunRecord { is_forced: request.options.job().force, ..run }, tick);
         }
-        history.run(lease.token()).cloned()
-    };
-    let (turn, refusal) = match reading.edit(count).await {
-        Ok(Some(run)) => {
-            lease.set_attempt(tick.at, run.attempt);
-            let turn = turn.recorded_by(Recorder::of_attempt(&lease, run, reading));
-            match lease.hold().verdict() {
-                Ok(()) => return Ok(Some(turn)),
-                lost => (turn, lost),
-            }
-        }
-        Ok(None) => (turn, may_start(&lease)),
-        Err(error) => (turn, Err(error)),
-    };
-    turn.finish(false).await.and(refusal).map(|()| None)
+        count.run = history.run(lease.token()).cloned();
+        count.run.as_ref().map(drop)
+    });
+    let verdict = edited.await.and_then(|counted| may_start(&lease).map(|()| counted));
+    let turn = count.recorder().into_iter().fold(turn, Turn::recorded_by);
+    if let Ok(Some(())) = verdict {
+        return Ok(Some(turn));
+    }
+    let error = verdict.as_ref().err().map(Error::to_string);
+    turn.interrupted().failing(error).finish(false).await.and(verdict).map(|_| None)
+}
+
+/// An attempt that is being counted. Once its save is on its way it may land, whatever becomes of the call.
+struct Count<'a> {
+    lease: &'a Lease,
+    tick: Tick,
+    policy: Policy,
+    reading: &'a mut Reading,
+    run: Option<RunRecord>,
+}
+
+impl Count<'_> {
+    fn recorder(&mut self) -> Option<Recorder> {
+        let (run, Self { lease, tick, policy, .. }) = (self.run.take()?, &*self);
+        lease.set_attempt(Attempt {
+            number: run.attempt,
+            allowed: (!run.is_forced).then_some(policy.attempts),
+            retry_delay: policy.delay_after(run.attempt, *tick),
+            ..Attempt::uncounted(*tick, self.reading.clock)
+        });
+        Some(Recorder::of_attempt(lease, run, self.reading.clone()))
+    }
+}
+
+/// The call has been cancelled, so its recorder is to give the attempt back.
+impl Drop for Count<'_> {
+    fn drop(&mut self) {
+        drop(self.recorder());
+    }
 }
 
 /// A body that would be told to stop at once must not use up an attempt.
 fn may_start(lease: &Lease) -> Result<()> {
-    match lease.lost().now_or_never() {
+    match lease.stop_reason() {
         None => Ok(()),
         Some(LossReason::Closed) => Err(Error::closed().about(lease.name())),
         Some(reason) => Err(Error::lost(lease.name(), reason)),

@@ -3,6 +3,7 @@
 //! The value is saved before the release makes the mark, and both carry the lease's token. So a caller can tell
 //! whether the value that it reads is the one of the mark that stands for it.
 
+use std::io::Cursor;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,17 @@ use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::attachment::{Attachment, Save, ValueRecord};
-use mongo_locked_core::rules::mark::{Memory, Yield};
-use mongo_locked_core::rules::record::LINGER;
+use mongo_locked_core::rules::mark::Yield;
+use mongo_locked_core::rules::record::MarkRecord;
+use mongo_locked_cron::Timetable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::once::Begun;
+use super::attempt::Attempt;
+use super::history::displaced;
+use super::once::{Begun, SharedValue};
 use super::several::{Taken, take_all};
+use super::tick::tick_of_call;
 use crate::api::lease::Lease;
 use crate::api::request::{Ending, LockRequest};
 use crate::api::turn::Turn;
@@ -29,7 +34,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub enum Shared<T> {
     /// This caller computed the value.
     Ran(T),
-    /// Someone else holds the lock, and the wait has run out.
+    /// Someone else holds the lock, and the [`wait`](LockRequest::wait) that was given has run out.
     Busy,
     /// Another caller has computed the value.
     Done(T),
@@ -43,18 +48,27 @@ impl<T> Shared<T> {
             Self::Busy => None,
         }
     }
+
+    fn map<U>(self, change: impl FnOnce(T) -> U) -> Shared<U> {
+        match self {
+            Self::Ran(value) => Shared::Ran(change(value)),
+            Self::Busy => Shared::Busy,
+            Self::Done(value) => Shared::Done(change(value)),
+        }
+    }
 }
 
 impl LockRequest {
     /// As [`once`](Self::once), but a caller that is skipped gets the result of the run that stands for it. That is
-    /// stored as JSON, of at most 1 MB, for as long as the success is [remembered](Self::remember).
+    /// stored as JSON, of at most 1 MB, for as long as the success is [remembered](Self::remember) or until the next tick.
+    /// Every caller gets it as it is read back from JSON, and by default waits for it without limit.
     ///
     /// ```
     /// # use std::time::Duration;
     /// # use mongo_locked::{Error, Shared};
     /// # #[tokio::main] async fn main() -> Result<(), Error> {
     /// # let locks = mongo_locked::Locks::connect("memory://").await?;
-    /// let rate = || locks.lock("rate:EUR").remember(Duration::from_secs(60)).wait_forever();
+    /// let rate = || locks.lock("rate:EUR").remember(Duration::from_secs(60));
     /// assert_eq!(rate().share(|_| async { Ok::<_, Error>(1.08) }).await?, Shared::Ran(1.08));
     /// assert_eq!(rate().share(|_| async { Ok::<_, Error>(1.09) }).await?, Shared::Done(1.08));
     /// # Ok(()) }
@@ -87,11 +101,56 @@ impl LockRequest {
         block_on(self.share(|lease| std::future::ready(body(lease))))
     }
 
+    /// As [`share`](Self::share), and with the value comes the token of the run that computed it, for
+    /// [`forget_token`](crate::Locks::forget_token).
+    ///
+    /// # Errors
+    ///
+    /// As [`share`](Self::share).
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`once`](Self::once).
+    pub async fn share_with_token<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Shared<(T, i64)>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        self.run_shared_with_token(body, |_| None).await
+    }
+
+    /// The blocking form of [`share_with_token`](Self::share_with_token).
+    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
+    pub fn share_with_token_blocking<T, E>(
+        self,
+        body: impl FnOnce(Lease) -> Result<T, E>,
+    ) -> Result<Shared<(T, i64)>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        block_on(self.share_with_token(|lease| std::future::ready(body(lease))))
+    }
+
     pub(crate) async fn run_shared<T, E, F>(
-        mut self,
+        self,
         body: impl FnOnce(Lease) -> F,
         describe: fn(&E) -> Option<String>,
     ) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        Ok(self.run_shared_with_token(body, describe).await?.map(|(value, _)| value))
+    }
+
+    async fn run_shared_with_token<T, E, F>(
+        mut self,
+        body: impl FnOnce(Lease) -> F,
+        describe: fn(&E) -> Option<String>,
+    ) -> Result<Shared<(T, i64)>, E>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, E>>,
@@ -101,21 +160,21 @@ impl LockRequest {
         let name = self.names.clone();
         let turn = match self.begin_once().await {
             Ok(Begun::Turn(turn)) => turn,
-            Ok(Begun::Done(json)) => {
-                let value = serde_json::from_str(json.as_deref().unwrap_or_default());
+            Ok(Begun::Done(shared)) => {
+                let (json, token) = shared.as_ref().map_or(("", 0), |shared| (&shared.json, shared.token));
                 let foreign =
                     |error| Error::incompatible(format!("its shared value has another type: {error}"));
-                return Ok(Shared::Done(value.map_err(|error| foreign(error).about(&name))?));
+                let value = serde_json::from_str(json).map_err(|error| foreign(error).about(&name))?;
+                return Ok(Shared::Done((value, token)));
             }
             Err(error) if error.kind() == ErrorKind::Busy => return Ok(Shared::Busy),
-            Err(error) => return Err(error.into()),
+            Ok(Begun::Failed(error)) | Err(error) => return Err(error.into()),
         };
-        let lease = turn.lease();
-        match turn.enclose(async move { body(lease).await }).await {
-            Ok(value) => {
-                let json = to_json(&value);
+        let (lease, token) = (turn.lease(), turn.lease().token());
+        match turn.enclose(async move { body(lease).await }).await.map(through_json) {
+            Ok((value, json)) => {
                 turn.finish_with(json).await?;
-                Ok(Shared::Ran(value))
+                Ok(Shared::Ran((value, token)))
             }
             Err(error) => {
                 turn.failing(describe(&error)).finish(false).await?;
@@ -128,28 +187,39 @@ impl LockRequest {
 /// Reads first, so that a caller whose value is there writes nothing.
 pub(super) async fn begin_once(
     request: LockRequest,
-    memory: Memory,
+    timetable: Option<Timetable>,
     wait: Option<Duration>,
 ) -> Result<Begun> {
     let (engine, name) = (&request.locks.0.engine, request.locks.checked_name(&request.names)?);
     engine.ensure_open(&name)?;
-    let mut told_of = None;
+    let (mut tick, mut told_of) = (None, None);
     loop {
         let wait_left = wait.map(|wait| wait.saturating_sub(request.options.waited(&request.locks)));
         let Snapshot { now, record, value, .. } =
             engine.inspect(Query::InspectWith(Attachment::Value, name.clone()), wait_left).await?;
-        let mark =
-            record?.last.filter(|mark| Yield::Any.is_met_by(mark, now)).map(|mark| mark.token).or(told_of);
-        if let Some(ValueRecord { json: json @ Some(_), .. }) =
-            value.filter(|value| Some(value.token) == mark)
+        if let Some(timetable) = timetable.as_ref().filter(|_| tick.is_none()) {
+            tick = Some(tick_of_call(timetable, now)?);
+        }
+        let mut marks = request.options.job().marks(tick);
+        let stands =
+            |mark: &MarkRecord| marks.yields_to.is_some_and(|yields_to| yields_to.is_met_by(mark, now));
+        let mark = record?.last.filter(stands).map(|mark| mark.token).or(told_of);
+        if let Some(ValueRecord { token, json: Some(json) }) = value.filter(|value| Some(value.token) == mark)
         {
-            return Ok(Begun::Done(json));
+            return Ok(Begun::Done(Some(SharedValue { token, json })));
         }
         // A mark without its value was made by a caller that does not share, and is of no use to this one.
+        marks.yields_to = mark.map(Yield::Except).or(marks.yields_to);
         let mut request = request.clone().into_list();
-        request.options.marks = Some((mark.map_or(Yield::Any, Yield::Except), memory));
+        request.options.marks = marks;
         match take_all(request, Ending::Once).await? {
-            Taken::Lock(turn) => return Ok(Begun::Turn(turn)),
+            Taken::Lock(turn) => {
+                let lease = turn.lease();
+                if let Some(tick) = tick {
+                    lease.set_attempt(Attempt::uncounted(tick, lease.hold().server_clock));
+                }
+                return Ok(Begun::Turn(turn));
+            }
             Taken::Marked(token) => told_of = Some(token),
         }
     }
@@ -163,26 +233,22 @@ impl Turn {
     /// As [`finish`](Self::finish), and `InvalidArgument` for a result that cannot be stored.
     pub async fn finish_with(self, json: Result<String, String>) -> Result<()> {
         let lease = self.lease();
-        // A forced run leaves the mark alone, and with it the value.
-        let Some(Memory::For(remember)) = self.memory().filter(|_| lease.is_held()) else {
-            return self.finish(true).await;
-        };
-        let json: Arc<str> = match json.and_then(within_limit) {
-            Ok(json) => json.into(),
-            Err(cause) => {
+        let json: Arc<str> = match json {
+            Ok(json) if json.len() <= MAX_BYTES => json.into(),
+            refused => {
+                let cause =
+                    refused.map_or_else(|cause| cause, |json| format!("{}, not {}", too_long(), json.len()));
                 let error =
                     Error::invalid(format!("the result cannot be shared: {cause}")).about(lease.name());
                 return self.failing(error.to_string()).finish(false).await.and(Err(error));
             }
         };
+        // The result of a run that is lost or interrupted is for its own caller alone.
+        let Some(keep) = self.memory() else { return self.finish(true).await };
         let value = ValueRecord { token: lease.token(), json: Some(json) };
-        let cause = match lease
-            .engine()
-            .save(&lease.hold().name, Save::Value { value, keep: remember + LINGER })
-            .await
-        {
+        let cause = match lease.engine().save(&lease.hold().name, Save::Value { value, keep }).await {
             Ok(true) => return self.finish(true).await,
-            Ok(false) => Error::incompatible("another document is in its place").about(lease.name()),
+            Ok(false) => displaced(lease.name()),
             Err(error) => error,
         };
         lease
@@ -192,16 +258,25 @@ impl Turn {
     }
 }
 
-/// What does not come back, such as a NaN, would fail for every other caller.
-fn to_json<T: Serialize + DeserializeOwned>(value: &T) -> Result<String, String> {
-    let json = serde_json::to_string(value).map_err(|error| error.to_string()).and_then(within_limit)?;
-    serde_json::from_str::<T>(&json).map_err(|error| format!("its JSON cannot be read back: {error}"))?;
-    Ok(json)
+/// The value as every caller gets it, and its JSON. What does not come back, such as a NaN, would fail for the others.
+fn through_json<T: Serialize + DeserializeOwned>(value: T) -> (T, Result<String, String>) {
+    let read_back = |json: String| match serde_json::from_str(&json) {
+        Ok(value) => Ok((value, Ok(json))),
+        Err(error) => Err(format!("its JSON cannot be read back: {error}")),
+    };
+    to_json(&value).and_then(read_back).unwrap_or_else(|cause| (value, Err(cause)))
 }
 
-fn within_limit(json: String) -> Result<String, String> {
-    match json.len() {
-        ..=MAX_BYTES => Ok(json),
-        size => Err(format!("its JSON must be at most {MAX_BYTES} bytes long, not {size}")),
-    }
+/// Stops at the limit, however large the value is.
+fn to_json(value: &impl Serialize) -> Result<String, String> {
+    let mut buffer = vec![0; MAX_BYTES];
+    let mut cursor = Cursor::new(&mut buffer[..]);
+    serde_json::to_writer(&mut cursor, value)
+        .map_err(|error| if error.is_io() { too_long() } else { error.to_string() })?;
+    let length = usize::try_from(cursor.position()).unwrap_or(MAX_BYTES);
+    Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+fn too_long() -> String {
+    format!("its JSON must be at most {MAX_BYTES} bytes long")
 }

@@ -63,6 +63,10 @@ impl Link {
         *self.next_reply_delay.locked() = delay;
     }
 
+    pub fn has_faults(&self) -> bool {
+        *self.server.fault_rate.locked() > 0
+    }
+
     pub fn load(&self) -> Load {
         *self.load.locked()
     }

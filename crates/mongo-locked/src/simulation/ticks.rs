@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, pending};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::{SECOND, World, simulate, tell};
 use crate::sync::Locking;
-use crate::{Error, Job, Lease, LockRequest, Locks, Once, RunOutcome};
+use crate::{Error, Job, Lease, LockRequest, Locks, Once, Run, RunOutcome};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -45,7 +46,7 @@ impl Runs {
     where
         F: Future<Output = Result<(), Error>> + Send,
     {
-        let (runs, schedule) = (self.clone(), job.schedule().unwrap());
+        let (runs, schedule) = (self.clone(), job.schedule().unwrap().on_error(drop));
         let body = move |lease: Lease| {
             runs.add(&lease);
             work(lease)
@@ -148,7 +149,7 @@ fn another_process_tries_again_after_a_failure_and_after_a_death() {
                 async move {
                     match lease.attempt() {
                         // The process that fails does not stay to try again.
-                        1 => drop(locks.close()),
+                        1 => drop(tokio::spawn(sleep(SECOND).then(move |()| locks.close()))),
                         2 => {
                             link.go_silent(DAY);
                             pending::<()>().await;
@@ -159,7 +160,7 @@ fn another_process_tries_again_after_a_failure_and_after_a_death() {
                 }
             }));
         }
-        until(world, night(1) + MINUTE * 2).await;
+        until(world, night(1) + MINUTE * 3).await;
 
         let history = world.connect().0.history("x").await.unwrap();
         let [third, second, first] = &history[..] else { panic!("{history:?}") };
@@ -169,7 +170,7 @@ fn another_process_tries_again_after_a_failure_and_after_a_death() {
         let delay = second.started_at.duration_since(first.finished_at.unwrap()).unwrap();
         assert!((SECOND * 10..SECOND * 11).contains(&delay), "{delay:?}");
         let delay = third.started_at.duration_since(second.started_at).unwrap();
-        assert!((SECOND * 39..SECOND * 42).contains(&delay), "{delay:?}");
+        assert!((SECOND * 89..SECOND * 92).contains(&delay), "{delay:?}");
     });
 }
 
@@ -182,6 +183,59 @@ fn a_tick_that_always_fails_gets_its_attempts_and_no_more() {
             [(); 3].map(|()| runs.schedule(nightly(&world.connect().0).retry_delay(Duration::ZERO), fail));
         until(world, night(2) + HOUR).await;
         assert_eq!(runs.take(), [1, 2].map(|day| [1, 2, 3].map(|attempt| (night(day), attempt))).concat());
+    });
+}
+
+#[test]
+fn retry_delays_grow_up_to_an_hour_and_a_quarter_of_the_gap() {
+    tell(1, async |world| {
+        for (cron, start, delays) in
+            [("0 2 * * *", 1, [10, 60, 360, 2160, 3600]), ("@every 10m", 3, [10, 60, 150, 150, 150])]
+        {
+            until(world, night(start).saturating_sub(SECOND)).await;
+            let (locks, fail) = (world.connect().0, |_| async { Err(Error::invalid("no paper")) });
+            let pod = Runs::default().schedule(locks.lock(cron).cron(cron).attempts(6), fail);
+            sleep(SECOND * (delays.iter().sum::<u32>() + 10)).await;
+            pod.abort();
+            let runs = locks.history(cron).await.unwrap();
+            let gap = |pair: &[Run]| pair[0].started_at.duration_since(pair[1].started_at).unwrap().as_secs();
+            assert_eq!(runs.windows(2).rev().map(gap).collect::<Vec<_>>(), delays.map(u64::from));
+        }
+    });
+}
+
+#[test]
+fn every_is_a_tick_in_each_period() {
+    tell(5, async |world| {
+        let ((locks, _), runs) = (world.connect(), Runs::default());
+        for half in 0..20 {
+            until(world, HOUR * 9 + MINUTE * (10 + half * 30)).await;
+            runs.once(locks.lock("x").every(HOUR).history(), true).await.unwrap();
+        }
+        assert_eq!(runs.take(), (9..19).map(|hour| (HOUR * hour, 1)).collect::<Vec<_>>());
+
+        let daily = || locks.lock("y").every(DAY).history();
+        for (time, succeeds) in [(night(1), false), (night(1) + HOUR * 14, true), (night(2), true)] {
+            until(world, time).await;
+            drop(runs.once(daily(), succeeds).await);
+        }
+        assert_eq!(runs.take(), [(DAY, 1), (DAY, 2), (DAY * 2, 1)]);
+    });
+}
+
+/// Version 0.1 left the same mark for `every` as `remember` does for half of the period.
+#[test]
+fn a_mark_for_half_a_period_stands_until_its_end_and_no_longer() {
+    tell(5, async |world| {
+        let ((locks, _), runs) = (world.connect(), Runs::default());
+        until(world, HOUR * 10 + MINUTE * 50).await;
+        locks.lock("x").remember(HOUR / 2).once(succeed).await.unwrap();
+        for (minutes, expected) in
+            [(55, Once::Done), (65, Once::Done), (110, Once::Ran(())), (115, Once::Done)]
+        {
+            until(world, HOUR * 10 + MINUTE * minutes).await;
+            assert_eq!(runs.once(locks.lock("x").every(HOUR).history(), true).await.unwrap(), expected);
+        }
     });
 }
 

@@ -70,7 +70,7 @@ impl World {
             pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,
         };
         let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
-        let (place, database, collection, prefix, defaults) = Default::default();
+        let (place, database, collection, prefix, defaults, schedules) = Default::default();
         (
             Locks(Arc::new(Client {
                 engine,
@@ -80,6 +80,7 @@ impl World {
                 collection,
                 prefix,
                 defaults,
+                schedules,
             })),
             link,
         )

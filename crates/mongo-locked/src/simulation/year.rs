@@ -61,7 +61,14 @@ impl Year<'_> {
             drop(is_up.wait_for(|is_up| *is_up).await);
             let ((locks, link), crash) = (self.world.connect_over(SECOND / 50, SECOND * 10), Notify::new());
             let schedules = SCHEDULES.iter().enumerate().map(async |(number, (cron, zone))| {
-                let schedule = locks.lock(*cron).cron(*cron).time_zone(*zone).attempts(5).schedule().unwrap();
+                let schedule = locks
+                    .lock(*cron)
+                    .cron(*cron)
+                    .time_zone(*zone)
+                    .attempts(5)
+                    .schedule()
+                    .unwrap()
+                    .on_error(drop);
                 schedule.run(|lease| self.work(number, lease, &crash)).await;
             });
             let mut schedules: FuturesUnordered<_> = schedules.collect();

@@ -1,6 +1,7 @@
 //! Random changes to a lock.
 
 use mongo_locked_core::rules::change::Cancel;
+use mongo_locked_core::rules::run::{Remarks, RunOutcome, RunRecord};
 use proptest::strategy::ValueTree;
 
 use super::*;
@@ -58,6 +59,22 @@ fn swap() -> impl Strategy<Value = Swap> {
         .prop_map(|(from, token, to, term, keeper)| Swap { from, token, to, term, keeper })
 }
 
+/// Some have not ended, and there are more tokens than a history keeps.
+pub fn run() -> impl Strategy<Value = RunRecord> {
+    use RunOutcome::{Failed, Interrupted, Lost, Succeeded};
+
+    let ending = (select(&[Succeeded, Failed, Failed, Failed, Interrupted, Lost][..]), 0..3_i64);
+    (0..40_i64, weighted(0.8, ending)).prop_map(|(token, ending)| {
+        let start = RunRecord::new("$holder".into(), token, ServerTime(4_000_000_000_000));
+        let remarks =
+            Remarks { error: Some("$error".into()), exit_code: Some(3), output: Some("$output".into()) };
+        ending.into_iter().fold(start, |run, (outcome, length)| {
+            let end = ServerTime(run.started_at.0 + length);
+            RunRecord { is_refunded: outcome == Interrupted, ..run.ended(outcome, &remarks, end) }
+        })
+    })
+}
+
 /// The tokens in it are small numbers, which `aim` turns into real ones.
 pub fn change() -> impl Strategy<Value = Change> {
     let revoke = (0..8_i64, any::<bool>(), weighted(0.5, Just("$note")))
@@ -66,7 +83,7 @@ pub fn change() -> impl Strategy<Value = Change> {
     let cancel = weighted(0.15, (id(), term()).prop_map(|(id, margin)| Cancel { id, margin }));
     (
         0..50_i64,
-        weighted(0.15, revoke),
+        (weighted(0.15, revoke), weighted(0.15, 0..8_i64), weighted(0.2, run()).prop_map(Vec::from_iter)),
         cancel.prop_map(Vec::from_iter),
         vec(leave(), 0..2),
         bar,
@@ -74,16 +91,20 @@ pub fn change() -> impl Strategy<Value = Change> {
         renewals(),
         vec(join(), 0..3),
     )
-        .prop_map(|(seq, revoke, cancels, leaves, bars, swaps, renewals, joins)| Change {
-            seq,
-            revoke,
-            cancels,
-            leaves,
-            bars,
-            swaps,
-            renewals,
-            joins,
-        })
+        .prop_map(
+            |(seq, (revoke, forget, unrecorded), cancels, leaves, bars, swaps, renewals, joins)| Change {
+                seq,
+                revoke,
+                forget,
+                unrecorded,
+                cancels,
+                leaves,
+                bars,
+                swaps,
+                renewals,
+                joins,
+            },
+        )
 }
 
 pub fn aim(mut change: Change, model: &LockRecord) -> Change {
@@ -91,7 +112,7 @@ pub fn aim(mut change: Change, model: &LockRecord) -> Change {
     let others =
         model.previous.iter().map(|previous| previous.token).chain(model.last.iter().map(|m| m.token));
     let tokens: Vec<i64> = others.chain(leases).chain([0]).collect();
-    let aimed = change.revoke.iter_mut().map(|revoke| &mut revoke.token);
+    let aimed = change.revoke.iter_mut().map(|revoke| &mut revoke.token).chain(&mut change.forget);
     for token in aimed.chain(change.leaves.iter_mut().filter_map(|leave| leave.told_of.as_mut())) {
         *token = tokens[usize::try_from(*token).unwrap() % tokens.len()];
     }

@@ -1,0 +1,93 @@
+//! What a lease knows of the tick that it was taken for.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use humantime::format_rfc3339_millis;
+use mongo_locked_core::error::Error;
+use mongo_locked_core::rules::mark::Tick;
+use mongo_locked_core::rules::run::RunRecord;
+use mongo_locked_core::rules::time::{ClockSample, Moment, ServerTime};
+
+use crate::api::lease::Lease;
+
+/// A run that starts just before the next tick gets this long, or its tick's own gap, before it is overdue.
+const LEAST_TIME: Duration = Duration::from_mins(1);
+
+pub(crate) struct Attempt {
+    pub tick: Tick,
+    pub number: u32,
+    /// How many attempts the tick gets, unless this run is not counted.
+    pub allowed: Option<u32>,
+    /// How long after a failure the next attempt comes.
+    pub retry_delay: Duration,
+    pub clock: ClockSample,
+    pub is_refunded: AtomicBool,
+}
+
+impl Attempt {
+    /// For a run that has a tick and no count.
+    pub fn uncounted(tick: Tick, clock: ClockSample) -> Self {
+        Self { tick, number: 1, allowed: None, retry_delay: Duration::ZERO, clock, is_refunded: false.into() }
+    }
+
+    /// Whether an interrupted run gives its attempt back. One attempt means at most once, so there a body that has begun
+    /// stays counted.
+    pub fn refund(&self, has_begun: bool) -> bool {
+        let is_due = self.allowed.is_some_and(|allowed| allowed > 1 || !has_begun);
+        self.is_refunded.fetch_or(is_due, Ordering::Relaxed) || is_due
+    }
+
+    fn is_final(&self, now: Moment) -> bool {
+        let is_too_late = now + self.retry_delay >= self.clock.surely_past(self.tick.next);
+        let is_last = |allowed| self.number >= allowed || is_too_late;
+        !self.is_refunded.load(Ordering::Relaxed) && self.allowed.is_some_and(is_last)
+    }
+}
+
+impl Lease {
+    /// For a run that has ended without a success: whether its tick will not be tried again.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn is_final_attempt(&self) -> bool {
+        self.tick_attempt().is_some_and(|attempt| attempt.is_final(self.engine().now()))
+    }
+
+    /// Ends when a run that starts now has outlasted the next tick, and never for a lease without a tick.
+    #[doc(hidden)]
+    pub fn overrun(&self) -> impl Future<Output = Error> + Send + use<> {
+        let (engine, name) = (self.engine().clone(), self.hold().name.clone());
+        let limit = self.tick_attempt().map(|attempt| {
+            let Attempt { tick, clock, .. } = **attempt;
+            (tick, clock.surely_past(tick.next).max(engine.now() + tick.gap().min(LEAST_TIME)))
+        });
+        async move {
+            let Some((tick, overdue_at)) = limit else { return std::future::pending().await };
+            engine.sleep_until(overdue_at).await;
+            let (at, next) = (instant(tick.at), instant(tick.next));
+            Error::failed(&name, format!("the run for the tick {at} has outlasted the next tick, {next}"))
+        }
+    }
+}
+
+/// For a tick that has had its last attempt, which was this run unless that has left the history.
+pub(super) fn failed_tick(name: &str, tick: ServerTime, last: Option<&RunRecord>) -> Error {
+    let ending = last.map(|run| {
+        let error = run.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        format!("; attempt {}, by {:?}, ended as {}{error}", run.attempt, run.holder, run.outcome.code())
+    });
+    let message = format!("the tick {} has failed and is not tried again", instant(tick));
+    Error::failed(name, message + &ending.unwrap_or_default())
+}
+
+pub(super) fn missed_ticks(name: &str, first: ServerTime, last: ServerTime) -> Error {
+    let ticks = match [first, last].map(instant) {
+        [first, last] if first == last => format!("the tick {first} was"),
+        [first, last] => format!("the ticks from {first} to {last} were"),
+    };
+    Error::failed(name, format!("{ticks} missed, since no process could finish a run in time"))
+}
+
+pub(super) fn instant(time: impl Into<SystemTime>) -> String {
+    format_rfc3339_millis(time.into()).to_string().replace(".000Z", "Z")
+}

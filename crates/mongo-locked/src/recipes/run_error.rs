@@ -1,0 +1,72 @@
+//! What a schedule or an election reports.
+
+use std::error::Error;
+use std::fmt;
+use std::ops::Deref;
+use std::time::SystemTime;
+
+use crate::api::lease::Lease;
+
+pub(super) type AnyError = Box<dyn Error + Send + Sync>;
+
+/// An error of a [`Schedule`](crate::Schedule) or an [`Election`](crate::Election), with the run that it belongs to. It
+/// derefs to the error and displays as that, and with `{:#}` shows its causes too.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RunError {
+    /// The name of the lock.
+    pub name: String,
+    /// The tick that it is about. An outage has none, nor has an election.
+    pub tick: Option<SystemTime>,
+    /// The attempt at that tick, unless the tick was missed.
+    pub attempt: Option<u32>,
+    /// The tick has failed, and will not be tried again.
+    pub is_final: bool,
+    /// The body's error, the message of its panic, or an [`Error`](crate::Error) of this crate's.
+    pub error: Box<dyn Error + Send + Sync>,
+}
+
+impl RunError {
+    pub(super) fn new(name: &str, error: AnyError) -> Self {
+        Self { name: name.to_owned(), tick: None, attempt: None, is_final: false, error }
+    }
+
+    pub(super) fn of_run(lease: &Lease, error: AnyError) -> Self {
+        let tick = lease.tick();
+        Self { tick, attempt: tick.map(|_| lease.attempt()), ..Self::new(lease.name(), error) }
+    }
+
+    /// For a program that has no `on_error`.
+    pub(super) fn in_full(&self) -> String {
+        let run = self.tick.zip(self.attempt).map(|(tick, attempt)| {
+            let last = if self.is_final { ", the last," } else { "" };
+            format!(" in attempt {attempt}{last} at the tick {}", super::attempt::instant(tick))
+        });
+        format!("{:?} had an error{}: {self:#}", self.name, run.unwrap_or_default())
+    }
+}
+
+impl Deref for RunError {
+    type Target = dyn Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.error
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() { f.write_str(&with_causes(&**self)) } else { self.error.fmt(f) }
+    }
+}
+
+/// The error, and then what caused it.
+pub(super) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
