@@ -10,6 +10,8 @@ export declare class Port {
   keepAlive(alive: boolean): void
   send(id: number, call: string, observed: boolean): void
   receive(): string
+  recall(): Array<number>
+  sharedValue(call: number): string
   answer(ask: number, answer: string): void
   discard(id: number): void
   abandon(grant: number): boolean
@@ -27,3 +29,6 @@ export declare function millisecondsIn(text: string): number | null
 
 /** The `mongo-locked` command. It blocks, and returns the exit code. */
 export declare function runCommandLine(args: Array<string>): number
+
+/** An error's message as a history would keep it: with its secrets masked, and cut short. */
+export declare function summaryOf(message: string): string

@@ -701,3 +701,4 @@ module.exports.Port = nativeBinding.Port
 module.exports.check = nativeBinding.check
 module.exports.millisecondsIn = nativeBinding.millisecondsIn
 module.exports.runCommandLine = nativeBinding.runCommandLine
+module.exports.summaryOf = nativeBinding.summaryOf

@@ -6,7 +6,7 @@ import { connect, once } from 'mongo-locked';
 await connect();
 
 async function cached(key, compute) {
-  const { value } = await once(`cache:${key}`, { remember: '1 min', share: true, wait: 'forever' }, compute);
+  const { value } = await once(`cache:${key}`, { remember: '1 min', share: true }, compute);
   return value;
 }
 

@@ -8,6 +8,8 @@ import type { Duration } from './types.js';
 type Reader<T> = (value: unknown, argument: string) => T;
 
 const MAX_U32 = 2 ** 32 - 1;
+/** The core's limit. Here it keeps a far longer list from being copied. */
+const MAX_NAMES = 1000;
 const MAX_QUOTED_LENGTH = 200;
 /** Early in 1973 as milliseconds, and far beyond any date that is meant as seconds. */
 const SMALLEST_DATE = 1e11;
@@ -42,13 +44,16 @@ export const duration: Reader<Duration> = (value, argument) => {
 /** Half an hour to a week, as people write those in seconds. */
 const USUAL_SECONDS = [1800, 3600, 7200, 10_800, 14_400, 21_600, 28_800, 43_200, 86_400, 604_800];
 
+function refuseSeconds(value: number, argument: string): never {
+  throw invalid(
+    `${argument} is in milliseconds, but ${value} looks like seconds: write '${value}s' or '${value}ms'`,
+  );
+}
+
 /** For a time that keeps others out, where seconds that are taken for milliseconds would let them in early. */
 const period: Reader<Duration> = (value, argument) => {
-  if (typeof value === 'number' && ((value > 0 && value < 1000) || USUAL_SECONDS.includes(value))) {
-    throw invalid(
-      `${argument} is in milliseconds, but ${value} looks like seconds: write '${value}s' or '${value}ms'`,
-    );
-  }
+  if (typeof value === 'number' && ((value > 0 && value < 1000) || USUAL_SECONDS.includes(value)))
+    refuseSeconds(value, argument);
   return duration(value, argument);
 };
 
@@ -62,6 +67,21 @@ function orForever(read: Reader<Duration>): Reader<Duration> {
 }
 
 const wait = orForever(duration);
+const maxHold = orForever(period);
+
+const remember: Reader<Duration | ((value: unknown) => unknown)> = (value, argument) =>
+  typeof value === 'function' ? callback(value, argument) : orForever(period)(value, argument);
+
+/** What a function that is given as `remember` has returned. That is often a time left, and so may be small or negative. */
+export function remembered(time: unknown, run: { lock: string; value: unknown }): Duration {
+  try {
+    if (typeof time === 'number' && USUAL_SECONDS.includes(time))
+      refuseSeconds(time, 'the result of remember');
+    return orForever(duration)(typeof time === 'number' ? Math.max(time, 0) : time, 'the result of remember');
+  } catch (error) {
+    throw Object.assign(error as LockError, run);
+  }
+}
 
 // By shape, because a test environment or another realm has an AbortSignal class of its own.
 const signal = guarded((value, argument) => {
@@ -83,6 +103,8 @@ export const processId: Reader<string | number> = (value, argument) =>
 
 export const names = guarded((value, argument) => {
   if (!Array.isArray(value)) throw expected(argument, 'a string or an array of strings', value);
+  if (value.length > MAX_NAMES)
+    throw invalid(`one call takes at most ${MAX_NAMES} names, not ${value.length}`);
   return Array.from(value, (name) => text(name, 'each name'));
 });
 
@@ -142,14 +164,13 @@ function parseDate(value: unknown): number {
   return day && new Date(day).toJSON()?.startsWith(day) ? Date.parse(value as string) : NaN;
 }
 
-const common = { ttl: period, wait, signal, maxHold: period, holder: text, reentrant };
-const ticks = { cron: text, timeZone: text, attempts };
+const common = { ttl: period, wait, signal, maxHold, holder: text, reentrant };
+const ticks = { cron: text, timeZone: text, every: period, attempts };
 
 export const lockOptions = options({ ...common, shared: flag, limit, weight, history: flag });
 export const onceOptions = options({
   ...ticks,
-  every: period,
-  remember: period,
+  remember,
   share: flag,
   force: flag,
   history: flag,
@@ -164,7 +185,7 @@ export const scheduleOptions = options({
 });
 export const electOptions = options({
   ttl: period,
-  maxHold: period,
+  maxHold,
   holder: text,
   limit,
   weight,
@@ -172,11 +193,12 @@ export const electOptions = options({
   signal,
   onError: callback,
 });
-export const resumeOptions = options({ ttl: period, wait, signal, maxHold: period, holder: text });
+export const resumeOptions = options({ ttl: period, wait, signal, maxHold, holder: text });
 export const detachOptions = options({ ttl: period });
 export const waitOptions = options({ wait, signal });
 export const watchOptions = options({ signal });
 export const historyOptions = options({ limit: count });
+export const forgetOptions = options({ token });
 export const listOptions = options({ prefix: text });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
@@ -186,7 +208,7 @@ export const connectOptions = options({
   timeout: duration,
   createIndexes: flag,
   prefix: text,
-  defaults: options({ ttl: period, wait, maxHold: period }),
+  defaults: options({ ttl: period, wait, maxHold }),
 });
 
 export const source = guarded<string | object>((value) => {

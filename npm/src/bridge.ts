@@ -3,9 +3,11 @@
 import type { Port } from '../binding.js';
 import { onAbort } from './abort.js';
 import { loadAddon } from './addon.js';
+import { inCleanContext } from './context.js';
+import { messageOf } from './ending.js';
 import { cancel, checkSockets, links, serve, unlink } from './links.js';
 import { type Calls, type Delivery, type Id, type Outcome, toError } from './protocol.js';
-import { forgetCaller, inNeutralContext, isObserved, publish, rememberCaller } from './telemetry.js';
+import { forgetCaller, isObserved, publish, rememberCaller } from './telemetry.js';
 
 export type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
 export type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
@@ -129,12 +131,32 @@ export function letExit(): void {
   closePortIfIdle();
 }
 
-/** Acts on whatever the addon has to say. */
+/** Acts on what the addon has to say. That belongs to no caller, not even to the one that opened the port. */
 export function receive(): void {
-  inNeutralContext(() => {
-    for (const delivery of JSON.parse(port().receive()) as Delivery[]) take(delivery);
+  inCleanContext(() => {
+    for (const delivery of collect()) {
+      try {
+        take(delivery);
+      } catch (error) {
+        // The rest of the batch may have grants, which would be renewed for ever if nobody heard of them.
+        process.nextTick(() => {
+          throw error;
+        });
+      }
+    }
     closePortIfIdle();
   });
+}
+
+/** If a batch does not arrive, as when memory runs out, its calls fail and the addon gives back what they were granted. */
+function collect(): Delivery[] {
+  try {
+    return JSON.parse(port().receive());
+  } catch (error) {
+    const message = `a reply could not be delivered: ${messageOf(error)}`;
+    const Err = { code: 'UNAVAILABLE', message, lock: null, holder: null, reason: null } as const;
+    return Array.from(port().recall(), (id) => [id, { Err }]);
+  }
 }
 
 function take([key, content]: Delivery): void {

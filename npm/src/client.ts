@@ -3,23 +3,22 @@ import * as read from './arguments.js';
 import { call, check, discard, nextId, port, StartedCall } from './bridge.js';
 import { type Caller, Grant } from './grant.js';
 import { Lease } from './lease.js';
-import { type Failure, type Granted, type Id, toError, toLockInfo, toRun } from './protocol.js';
-import { startElection, startSchedule } from './runner.js';
-import { skipped } from './telemetry.js';
-import { enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
+import type { Locks } from './locks.js';
+import { runOnce } from './once.js';
+import { type Failure, type Id, toError, toLockInfo, toRun } from './protocol.js';
+import { startElection, startSchedule, type Target } from './runner.js';
+import { enclosingGrants, enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
 import type {
   CloseOptions,
   Duration,
   Election,
   LockInfo,
   LockStatus,
-  Locks,
   Run,
   Runtime,
   Schedule,
-  SharedResult,
 } from './types.js';
-import { isBusy, startWait } from './wait.js';
+import { startWait } from './wait.js';
 
 /** Frees the cursor of a list or a watch whose reader walked away without ending it. */
 const unfinishedCursors = new FinalizationRegistry(discard);
@@ -57,50 +56,20 @@ export class Client implements Locks {
     const id = nextId();
     const started = startWait(names, 'begin', [this.#id, names, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome);
-    return (await takeTurn(Client.callerOf(this), id, granted, terms, (leases) =>
-      body(isSingle ? leases[0] : leases),
-    )) as T;
+    const grant = new Grant(Client.callerOf(this), id, granted);
+    return (await takeTurn(grant, terms, (leases) => body(isSingle ? leases[0] : leases))) as T;
   }
 
-  async once<T>(name: unknown, options: unknown, work: unknown): Promise<SharedResult<T>> {
-    const lock = read.text(name, 'name');
-    const { signal, ...terms } = read.onceOptions(options, 'options');
-    const body = read.body(work);
-
-    const id = nextId();
-    let granted: Granted[] | string | null;
-    try {
-      const started = startWait([lock], 'beginOnce', [this.#id, lock, terms, enclosingGrants()], id, signal);
-      granted = started.finish(await started.outcome);
-    } catch (error) {
-      if (!isBusy(error, signal)) throw error;
-      skipped.publish({ lock, reason: 'busy' });
-      return { ran: false, reason: 'busy' };
-    }
-    if (!Array.isArray(granted)) {
-      skipped.publish({ lock, reason: 'done' });
-      return {
-        ran: false,
-        reason: 'done',
-        ...(granted && { value: JSON.parse(granted) }),
-      } as SharedResult<T>;
-    }
-    const value = await takeTurn(
-      Client.callerOf(this),
-      id,
-      granted,
-      { ...terms, isJob: true },
-      ([lease], attempt) => body(lease, ...attempt),
-    );
-    return { ran: true, value: value as T };
+  once<Result>(name: unknown, options: unknown, body: unknown): Promise<Result> {
+    return runOnce(Client.callerOf(this), name, options, body) as Promise<Result>;
   }
 
   schedule(...args: unknown[]): Schedule {
-    return startSchedule(args, async () => Client.callerOf(this));
+    return startSchedule(args, this.#target());
   }
 
   elect(...args: unknown[]): Election {
-    return startElection(args, async () => Client.callerOf(this));
+    return startElection(args, this.#target());
   }
 
   async resume<T>(handle: unknown, ...rest: unknown[]): Promise<T> {
@@ -113,9 +82,8 @@ export class Client implements Locks {
     const id = nextId();
     const started = startWait([], 'beginResumed', [this.#id, text, terms, enclosingGrants()], id, signal);
     const granted = started.finish(await started.outcome);
-    return (await takeTurn(Client.callerOf(this), id, granted, { isResumed: true }, ([lease]) =>
-      body(lease),
-    )) as T;
+    const grant = new Grant(Client.callerOf(this), id, granted, { isResumed: true });
+    return (await takeTurn(grant, {}, ([lease]) => body(lease))) as T;
   }
 
   async history(name: unknown, options?: unknown): Promise<Run[]> {
@@ -124,8 +92,10 @@ export class Client implements Locks {
     return (await call('history', [this.#id, lock])).slice(0, limit).map(toRun);
   }
 
-  async forget(name: unknown): Promise<boolean> {
-    return await call('forget', [this.#id, read.text(name, 'name')]);
+  async forget(name: unknown, options?: unknown): Promise<boolean> {
+    const lock = read.text(name, 'name');
+    const { token = null } = read.forgetOptions(options, 'options');
+    return await call('forget', [this.#id, lock, token]);
   }
 
   acquire(name: unknown, options?: unknown): Promise<Lease> {
@@ -233,7 +203,7 @@ export class Client implements Locks {
       this.#closed = call('close', [this.#id, how]).then(forget, forget);
     }
     // Closing waits for the running bodies, so one of them cannot wait for it.
-    if (!enclosingTurns().some(({ client }) => client === this.#id)) await this.#closed;
+    if (!enclosingTurns().some(({ grant }) => grant.clientId === this.#id)) await this.#closed;
   }
 
   async #takeBare(
@@ -266,6 +236,10 @@ export class Client implements Locks {
     return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
   }
 
+  #target(): Target {
+    return { connect: async () => Client.callerOf(this), current: () => this };
+  }
+
   #fixed(name: unknown, expireAt: unknown, processId: unknown): [Id, string, Duration, string | number] {
     return [
       this.#id,
@@ -281,8 +255,4 @@ export function readCloseOptions(options: unknown): CloseOptions {
   const how = read.closeOptions(options, 'options');
   check('close', how);
   return how;
-}
-
-function enclosingGrants(): Id[] {
-  return enclosingTurns().map(({ grant }) => grant.id);
 }

@@ -8,8 +8,9 @@ import { Link } from './driver.js';
 import { sourceOf } from './driver-source.js';
 import { LockError } from './error.js';
 import { links } from './links.js';
+import type { Locks } from './locks.js';
 import type { Id } from './protocol.js';
-import type { CloseOptions, ConnectOptions, Locks } from './types.js';
+import type { CloseOptions, ConnectOptions } from './types.js';
 
 const LOCALHOST = 'mongodb://localhost:27017';
 

@@ -5,8 +5,9 @@ import { Client, readCloseOptions } from './client.js';
 import { Connection } from './connection.js';
 import { claimDefaultClient } from './copies.js';
 import { LockError } from './error.js';
-import type { Connect } from './runner.js';
-import type { ConnectOptions, Locks, Source } from './types.js';
+import type { Locks } from './locks.js';
+import type { Target } from './runner.js';
+import type { ConnectOptions, Source } from './types.js';
 
 /**
  * In the order of the calls, so the default does not depend on which server answers first. Only the first keeps its
@@ -65,8 +66,13 @@ export function defaultClient(): Locks | Promise<Locks> {
 }
 
 /** @internal The default client, for a schedule or an election. */
-export function defaultConnect(): Connect {
-  return Object.assign(async () => Client.callerOf(await defaultClient()), { closed: closing.signal });
+export function defaultTarget(): Target {
+  const { signal } = closing;
+  return {
+    connect: async () => Client.callerOf(await defaultClient()),
+    current: () => connections[0]?.client ?? signal,
+    closed: signal,
+  };
 }
 
 /** @internal Closes the default client, if there is one. */

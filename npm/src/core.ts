@@ -16,5 +16,7 @@ export * from './fence.js';
 export * from './lazy.js';
 /** @internal */
 export { toError } from './protocol.js';
+/** @internal */
+export { reportOf } from './report.js';
 
 module.exports = firstCopyOf('core', module.exports);

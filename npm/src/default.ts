@@ -1,11 +1,11 @@
 // The functions that need no client of the caller's: the methods of the default client, and `outside`.
 
 import { callback } from './arguments.js';
-import { closeDefault, defaultClient, defaultConnect } from './connections.js';
+import { closeDefault, defaultClient, defaultTarget } from './connections.js';
 import { connected, type Forwarded, forwarding } from './forward.js';
+import type { Locks } from './locks.js';
 import { startElection, startSchedule } from './runner.js';
 import { inNoTurn } from './turn.js';
-import type { Locks } from './types.js';
 
 function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
   return forwarding(name, defaultClient);
@@ -24,7 +24,7 @@ export const tryAcquire: Locks['tryAcquire'] = onDefault('tryAcquire');
 export const once: Locks['once'] = onDefault('once');
 
 /** Runs `body` once on every tick, in one of the processes that call this. See {@link Locks.schedule}. */
-export const schedule: Locks['schedule'] = (...args) => startSchedule(args, defaultConnect());
+export const schedule: Locks['schedule'] = (...args) => startSchedule(args, defaultTarget());
 
 /** Reads a job's last runs. See {@link Locks.history}. */
 export const history: Locks['history'] = onDefault('history');
@@ -33,7 +33,7 @@ export const history: Locks['history'] = onDefault('history');
 export const forget: Locks['forget'] = onDefault('forget');
 
 /** Runs `body` whenever this process leads. See {@link Locks.elect}. */
-export const elect: Locks['elect'] = (...args: unknown[]) => startElection(args, defaultConnect());
+export const elect: Locks['elect'] = (...args: unknown[]) => startElection(args, defaultTarget());
 
 /** Gives a lock's state now, and whenever its holders change. See {@link Locks.watch}. */
 export const watch: Locks['watch'] = async function* watch(name, options) {

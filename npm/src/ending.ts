@@ -1,44 +1,68 @@
-// How a body has ended, as the addon is told.
+// What was thrown, as text.
 
 import { inspect } from 'node:util';
-import type { Ending } from './protocol.js';
 
-/** More than the core keeps of a message, in any script. */
-const MAX_MESSAGE_LENGTH = 1024;
-
-export function failedWith(error: unknown): Ending {
-  return { failed: messageOf(error) };
-}
-
-export function computed(value: unknown): Ending {
-  try {
-    const json: string | undefined = JSON.stringify(value, refuseWhatJsonLoses);
-    return {
-      computed:
-        json === undefined ? { Err: `${typeof value} is not JSON; return null for nothing` } : { Ok: json },
-    };
-  } catch (error) {
-    return { computed: { Err: messageOf(error) } };
-  }
-}
+/** The core masks secrets and then keeps 1 KB. This leaves it room for whatever the masking takes out. */
+const MAX_LENGTH = 65_536;
+/** Of one error with all its causes. */
+const MAX_ERRORS = 16;
+const MAX_AGGREGATED = 3;
 
 /** Anything can be thrown, even an object that throws when it is read. */
 export function messageOf(error: unknown): string {
   try {
-    const { message } = Object(error);
-    const text = [message, error].find((part) => typeof part === 'string' && part) ?? inspect(error);
-    return text.slice(0, MAX_MESSAGE_LENGTH).toWellFormed();
+    const { message, name } = Object(error);
+    const parts = [message, error, partsOf(error).length > 0 && name];
+    return cut(parts.find((part) => typeof part === 'string' && part) ?? inspect(error));
   } catch {
     return 'an error that could not be read';
   }
 }
 
-/** The other callers would get `{}` or `null` in its place. */
-function refuseWhatJsonLoses(_: string, value: unknown): unknown {
-  // By its tag, which a Map, a Response or a Promise has in any realm, and an instance of an ordinary class has not.
-  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
-  if (value && typeof value === 'object' && kind !== 'Object' && kind !== 'Array')
-    throw new TypeError(`this ${kind} is not JSON`);
-  if (typeof value === 'number' && !Number.isFinite(value)) throw new TypeError(`${value} is not JSON`);
-  return value;
+/** The messages of an error and of its causes, since `fetch failed` alone helps nobody. */
+export function describe(error: unknown, seen = new Set<unknown>()): string {
+  let text = '';
+  for (const link of chainOf(error, seen)) {
+    const message = messageOf(link);
+    // Many libraries put the cause's message at the end of their own.
+    if (!`: ${text}`.endsWith(`: ${message}`)) text += text ? `: ${message}` : message;
+    const parts = partsOf(link);
+    const shown = parts
+      .slice(0, MAX_AGGREGATED)
+      .map((part) => describe(part, seen))
+      .filter(Boolean);
+    if (parts.length > shown.length) shown.push(`and ${parts.length - shown.length} more`);
+    if (shown.length > 0) text += `: [${shown.join('; ')}]`;
+  }
+  return cut(text);
+}
+
+/** An error and then its causes, apart from those that have been `seen`. */
+export function chainOf(error: unknown, seen = new Set<unknown>()): unknown[] {
+  if (seen.has(error) || seen.size >= MAX_ERRORS) return [];
+  seen.add(error);
+  const cause = propertyOf(error, 'cause');
+  return cause == null ? [error] : [error, ...chainOf(cause, seen)];
+}
+
+/** The errors of an `AggregateError`, from any realm. */
+function partsOf(error: unknown): unknown[] {
+  const errors = propertyOf(error, 'errors');
+  return typeof propertyOf(error, 'stack') === 'string' && Array.isArray(errors) ? errors : [];
+}
+
+function propertyOf(error: unknown, key: string): unknown {
+  try {
+    return Object(error)[key];
+  } catch {
+    return undefined;
+  }
+}
+
+/** A URL that the cut goes through is dropped, since without its `@` the core would not know its password for one. */
+function cut(text: string): string {
+  if (text.length <= MAX_LENGTH) return text.toWellFormed();
+  const kept = text.slice(0, MAX_LENGTH);
+  const url = kept.lastIndexOf('://');
+  return (url < 0 || /\s/.test(kept.slice(url)) ? kept : kept.slice(0, url)).toWellFormed();
 }

@@ -10,7 +10,8 @@ export type LockErrorCode =
   | 'NOT_CONFIGURED'
   | 'INCOMPATIBLE'
   | 'REENTERED'
-  | 'CLOSED';
+  | 'CLOSED'
+  | 'FAILED';
 
 /** What went wrong, and with which lock. No error shows a password. */
 export class LockError extends Error {
@@ -26,7 +27,7 @@ export class LockError extends Error {
   declare readonly holder?: string;
   /** For `LOST`: why. */
   declare readonly reason?: LossReason;
-  /** For `LOST`, and for a result that cannot be shared: what the body returned. The property is there if and only if the body ran. */
+  /** What the body returned, if the call has failed all the same, as with `LOST`. The property is there if and only if the body ran. */
   declare readonly value?: unknown;
 
   constructor(

@@ -2,6 +2,8 @@
 
 import { isMap } from 'node:util/types';
 import { LockError } from './error.js';
+import { Lease as OwnLease } from './lease.js';
+import { toError } from './protocol.js';
 import type { Lease } from './types.js';
 
 /** The field in which a document keeps, for each lock, the highest token that has touched it. */
@@ -76,7 +78,10 @@ export function overtaken({ name }: Lease): LockError {
   return new LockError('LOST', message, { lock: name, reason: 'fenced' });
 }
 
-export function lost({ name, signal }: Lease): LockError {
-  const { message = `lock ${JSON.stringify(name)}: the lease was released`, reason } = signal.reason ?? {};
-  return new LockError('LOST', message, { lock: name, ...(reason && { reason }) });
+export function lost(lease: Lease): LockError {
+  const loss = OwnLease.loss(lease);
+  const { message = `lock ${JSON.stringify(lease.name)}: the lease was released`, reason } = loss
+    ? toError(loss)
+    : {};
+  return new LockError('LOST', message, { lock: lease.name, ...(reason && { reason }) });
 }

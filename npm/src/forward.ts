@@ -2,7 +2,7 @@
 
 import { unlessAborted } from './abort.js';
 import { signalAmong } from './arguments.js';
-import type { Locks } from './types.js';
+import type { Locks } from './locks.js';
 
 /** The methods that give a promise, and so can wait for a client. */
 export type Forwarded = Exclude<keyof Locks, 'list' | 'watch' | 'schedule' | 'elect' | 'close' | 'runtime'>;

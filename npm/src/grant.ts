@@ -5,7 +5,7 @@ import { call, discard, nextId, port, send } from './bridge.js';
 import { LockError } from './error.js';
 import { type Ending, type Failure, type Granted, type Id, toError } from './protocol.js';
 import { isObserved, rememberHolder } from './telemetry.js';
-import type { Duration } from './types.js';
+import type { Attempt, Duration } from './types.js';
 
 /** What is known of one lease. Most holders never ask for a signal, so all of it is filled in on demand. */
 interface Alarm {
@@ -26,6 +26,9 @@ export function isRefusal(error: unknown): boolean {
 }
 
 export class Grant {
+  /** Known once it has finished without success: whether its tick will not be tried again. */
+  isFinal = false;
+  readonly clientId: Id;
   readonly #alarms: Alarm[];
   readonly #isBare: boolean;
   readonly #isResumed: boolean;
@@ -36,10 +39,11 @@ export class Grant {
   constructor(
     caller: Caller,
     readonly id: Id,
-    leases: Granted[],
+    readonly leases: Granted[],
     { isBare = false, isResumed = false } = {},
   ) {
     this.#client = caller.client;
+    this.clientId = caller.id;
     if (isObserved()) this.#forgetHolder = rememberHolder(caller.id, leases);
     this.#isBare = isBare;
     this.#isResumed = isResumed;
@@ -48,6 +52,12 @@ export class Grant {
 
   get isFinished(): boolean {
     return this.#client === undefined;
+  }
+
+  /** What the run is for, if its job has ticks. */
+  get attempt(): Attempt | undefined {
+    const ofTick = this.leases[0]?.[3];
+    return ofTick ? { tick: new Date(ofTick[0]), attempt: ofTick[1] } : undefined;
   }
 
   isHeld(index: number): boolean {
@@ -77,12 +87,21 @@ export class Grant {
     return undefined;
   }
 
+  /** Why one lease has ended, if it has, and not by its own release. */
+  loss(index: number): Failure | undefined {
+    const alarm = this.#alarms[index];
+    this.#raise(index, alarm?.loss ?? this.#endingOf(index));
+    return alarm?.loss;
+  }
+
+  /** Only for the user's code: a body that has asked for its signal is taken to have stopped early if that aborts. */
   signal(index: number): AbortSignal {
     const alarm = this.#alarms[index] ?? {};
     alarm.controller ??= new AbortController();
     // Asking now, and not just listening, makes `signal.aborted` right even before the event loop turns.
-    this.#raise(index, alarm.loss ?? this.#endingOf(index));
-    if (!alarm.loss && !this.isFinished && alarm.watch === undefined) {
+    this.loss(index);
+    // Even for a signal that has aborted, since this is how the core learns that it was asked for.
+    if (!this.isFinished && alarm.watch === undefined) {
       alarm.watch = nextId();
       send(alarm.watch, 'awaitLoss', [this.id, index], (outcome) =>
         this.#raise(index, outcome.Ok ?? outcome.Err),
@@ -124,7 +143,8 @@ export class Grant {
   /** Releases every lease, and gives the failure that the caller should see. */
   async finish(ending: Ending): Promise<Failure | null> {
     this.#end();
-    const [verdict, losses] = await call('finish', [this.id, ending]);
+    const [verdict, losses, isFinal] = await call('finish', [this.id, ending]);
+    this.isFinal = isFinal;
     for (const [index, loss] of losses.entries()) this.#raise(index, loss);
     return verdict;
   }

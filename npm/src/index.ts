@@ -26,4 +26,6 @@ export {
   watch,
   withLock,
 } from './core.js';
+export type { JsonForm } from './json-form.js';
+export type { Locks } from './locks.js';
 export type * from './types.js';

@@ -5,8 +5,9 @@ import { nextId } from './bridge.js';
 import { Client, readCloseOptions } from './client.js';
 import { Connection } from './connection.js';
 import { connected, forwarding } from './forward.js';
-import { type Connect, startElection, startSchedule } from './runner.js';
-import type { ConnectOptions, Locks, Source } from './types.js';
+import type { Locks } from './locks.js';
+import { startElection, startSchedule, type Target } from './runner.js';
+import type { ConnectOptions, Source } from './types.js';
 
 /**
  * Gives a client at once, so that a module can export one and a program can start while MongoDB is down. It connects
@@ -22,9 +23,11 @@ export function createLocks(source?: Source, options?: ConnectOptions): Locks {
   // The addon has no client under a new id, and answers as for one that has closed.
   const current = () =>
     connection.client ?? (closing.signal.aborted ? new Client(nextId(), () => {}) : connection.open());
-  const connect: Connect = Object.assign(async () => Client.callerOf(await current()), {
+  const target: Target = {
+    connect: async () => Client.callerOf(await current()),
+    current: () => connection.client ?? connection,
     closed: closing.signal,
-  });
+  };
 
   return {
     runtime: runtime(),
@@ -42,8 +45,8 @@ export function createLocks(source?: Source, options?: ConnectOptions): Locks {
     getLockStatus: forwarding('getLockStatus', current),
     inspect: forwarding('inspect', current),
     revoke: forwarding('revoke', current),
-    schedule: (...args) => startSchedule(args, connect),
-    elect: (...args: unknown[]) => startElection(args, connect),
+    schedule: (...args) => startSchedule(args, target),
+    elect: (...args: unknown[]) => startElection(args, target),
     async *list(options) {
       yield* (await current()).list(options);
     },

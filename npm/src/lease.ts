@@ -48,6 +48,11 @@ export class Lease implements PublicLease {
     return (lease as Lease).#storedName;
   }
 
+  /** What the lease's signal would give as its reason, without asking for the signal on the body's behalf. */
+  static loss(lease: PublicLease): Failure | undefined {
+    return (lease as Lease).#grant.loss((lease as Lease).#index);
+  }
+
   get isHeld(): boolean {
     return !this.#released && this.#grant.isHeld(this.#index);
   }
@@ -81,7 +86,9 @@ export class Lease implements PublicLease {
 
   #end(): Promise<Failure | null> {
     if (this.#isBare) unreleased.unregister(this);
-    this.#released ??= this.#isBare ? this.#grant.finish('succeeded') : this.#grant.releaseEarly(this.#index);
+    this.#released ??= this.#isBare
+      ? this.#grant.finish({ succeeded: {} })
+      : this.#grant.releaseEarly(this.#index);
     return this.#released;
   }
 }

@@ -4,8 +4,9 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { Inject } from '@nestjs/common';
 import { isObservable } from 'rxjs';
 import { LockError, read } from './core.js';
+import type { Locks } from './locks.js';
 import { LocksService } from './nestjs-service.js';
-import type { Attempt, Lease, LockOptions, Locks, ScheduleOptions } from './types.js';
+import type { Attempt, Lease, LockOptions, ScheduleOptions } from './types.js';
 
 type Names = string | readonly string[];
 

@@ -2,10 +2,10 @@
 
 import { Logger } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import { LockError } from './core.js';
-import { messageOf } from './ending.js';
+import { LockError, reportOf } from './core.js';
+import type { Locks } from './locks.js';
 import { callWithLeases, jobsOf, labelOf, supplyClient } from './nestjs-decorators.js';
-import type { Locks, Schedule } from './types.js';
+import type { ErrorContext, Schedule } from './types.js';
 
 const logger = new Logger('LocksModule');
 
@@ -18,7 +18,7 @@ export function startSchedules(modules: ModulesContainer, locks: Locks): Schedul
   const schedules: Schedule[] = [];
   try {
     for (const { instance, key, name, options, label } of jobsIn(modules)) {
-      const onError = options.onError ?? ((error: unknown) => logFailure(label, error));
+      const onError = options.onError ?? logFailuresOf(label);
       schedules.push(
         locks.schedule(name, { ...options, onError }, (lease, attempt) =>
           callWithLeases([lease], label, () =>
@@ -47,7 +47,6 @@ function jobsIn(modules: ModulesContainer) {
           'or depends on a request-scoped provider',
       );
     }
-    // An alias, or a class that two modules provide, shows the same method again.
     const first = byName.get(job.name) ?? job;
     if (first.instance.constructor !== job.instance.constructor || first.key !== job.key) {
       throw new LockError(
@@ -57,7 +56,11 @@ function jobsIn(modules: ModulesContainer) {
     }
     byName.set(job.name, first);
   }
-  return [...byName.values()];
+  // An alias, or a class that two modules provide, shows the same decorator again.
+  return jobs.filter(
+    (job, index) =>
+      index === jobs.findIndex(({ name, options }) => name === job.name && options === job.options),
+  );
 }
 
 /** For a class that is not a singleton, Nest keeps a placeholder that has the right prototype. */
@@ -71,6 +74,7 @@ function instancesIn(modules: ModulesContainer): { instance: object; isSingleton
     }));
 }
 
-function logFailure(label: string, error: unknown): void {
-  logger.error(`The schedule of ${label} had an error: ${messageOf(error)}`, Object(error).stack);
+function logFailuresOf(label: string): (error: unknown, context: ErrorContext) => void {
+  return (error, context) =>
+    logger.error(reportOf(`The schedule of ${label}`, error, context), Object(error).stack);
 }

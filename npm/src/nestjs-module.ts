@@ -3,11 +3,12 @@
 import type { DynamicModule, FactoryProvider, ModuleMetadata, Type } from '@nestjs/common';
 import { APP_INTERCEPTOR, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { createLocks, LockError, read } from './core.js';
+import type { Locks } from './locks.js';
 import { startSchedules, supplyClients } from './nestjs-discovery.js';
 import { interceptorFor } from './nestjs-interceptor.js';
 import { LocksService } from './nestjs-service.js';
 import { Shutdown } from './nestjs-shutdown.js';
-import type { ConnectOptions, Duration, Locks, Source } from './types.js';
+import type { ConnectOptions, Duration, Source } from './types.js';
 
 /** Where the locks are, the client's settings, and how long a shutdown may take. */
 export interface LocksModuleOptions extends ConnectOptions {

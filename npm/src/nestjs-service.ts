@@ -1,4 +1,4 @@
-import type { Locks } from './types.js';
+import type { Locks } from './locks.js';
 
 export interface LocksService extends Locks {}
 

@@ -10,7 +10,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { IncomingMessage, Server } from 'node:http';
 import { check, LockError, loadAddon, read } from './core.js';
-import type { Duration, Locks, Schedule } from './types.js';
+import type { Locks } from './locks.js';
+import type { Duration, Schedule } from './types.js';
 
 const DEFAULT_GRACE_MS = 20_000;
 const DEFAULT_TIME_AFTER_GRACE_MS = 5000;

@@ -36,22 +36,26 @@ export interface Calls {
   acquire(call: Take<string>): Granted[];
   tryAcquire(call: Take<string>): Granted[] | null;
   begin(call: Take<string[]>): Granted[];
-  /** A job that is done gives null, or the JSON of its shared result. */
-  beginOnce(call: Take<string>): Granted[] | string | null;
+  /** A token is that of a shared value, whose text the port's `sharedValue` gives until the call is discarded. */
+  beginOnce(call: Take<string>): Granted[] | 'done' | 'failed' | { token: number };
   resume(call: Take<string>): Granted[];
   beginResumed(call: Take<string>): Granted[];
+  /** Sending this counts as the body's asking for its signal. */
   awaitLoss(call: [grant: Id, index: number]): Failure;
+  awaitOverrun(grant: Id): Failure;
   detach(call: [grant: Id, index: number, ttl: Duration | null]): string;
   release(call: [grant: Id, index: number]): Failure | null;
-  finish(call: [grant: Id, ending: Ending]): [verdict: Failure | null, losses: (Failure | null)[]];
+  finish(
+    call: [grant: Id, ending: Ending],
+  ): [verdict: Failure | null, losses: (Failure | null)[], isFinal: boolean];
 
   schedule(call: [client: Id, name: string, options: object]): null;
   elect(call: [client: Id, name: string, options: object]): null;
   /** The end comes when the runner has stopped or its client has closed. */
-  step(call: [runner: Id, hasFailed: boolean]): Granted[] | 'again' | 'end';
+  step(call: [runner: Id, hasFailed: boolean]): Granted[] | Abandoned | 'again' | 'end';
   stop(runner: Id): null;
   history(call: [client: Id, name: string]): Json<Run>[];
-  forget(call: [client: Id, name: string]): boolean;
+  forget(call: [client: Id, name: string, token: number | null]): boolean;
 
   inspect(call: [client: Id, name: string]): Json<LockInfo>;
   list(call: [client: Id, prefix: string]): null;
@@ -69,11 +73,21 @@ export type Granted = [
   storedName: string,
 ];
 
-export type Ending =
-  | 'succeeded'
-  | { refused: string }
-  | { failed: string | null }
-  | { computed: { Ok: string } | { Err: string } };
+/** A tick that has ended without success, and without an error that anybody has seen. */
+export interface Abandoned {
+  failure: Failure;
+  tick: number;
+  attempt: number | null;
+}
+
+export type Ending = { succeeded: Success } | { refused: string } | { failed: string | null };
+
+export interface Success {
+  /** The result, if it is shared. */
+  json?: string;
+  /** In place of the request's. */
+  remember?: Duration;
+}
 
 export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
 

@@ -1,22 +1,8 @@
 // Events and spans on `diagnostics_channel`, each in the async context of the caller that it is about.
 
-import { AsyncResource } from 'node:async_hooks';
 import { type Channel, channel, tracingChannel } from 'node:diagnostics_channel';
+import { type Context, inCleanContext, presentContext } from './context.js';
 import { type Event, type Id, toError } from './protocol.js';
-
-type Context = <T>(work: () => T) => T;
-
-class Snapshot extends AsyncResource {
-  /** Jest reports any other resource, such as that of `AsyncLocalStorage.snapshot`, as a handle that was left open. */
-  hasRef(): boolean {
-    return false;
-  }
-}
-
-function presentContext(): Context {
-  const snapshot = new Snapshot('MongoLockedContext');
-  return (work) => snapshot.runInAsyncScope(work);
-}
 
 const fromAddon = new Map<string, Channel>(
   ['acquired', 'busy', 'released', 'lost', 'renewalFailed'].map((name) => [
@@ -28,9 +14,6 @@ export const skipped: Channel = channel('mongo-locked:skipped');
 export const failed: Channel = channel('mongo-locked:failed');
 export const traceWait: Trace = tracer('mongo-locked:wait');
 export const traceBody: Trace = tracer('mongo-locked:body');
-
-/** For what belongs to no caller. It would otherwise run in the context of whoever connected first. */
-export const inNeutralContext: Context = presentContext();
 
 /** Kept only while somebody subscribes. */
 const ofCalls = new Map<Id, Context>();
@@ -68,7 +51,7 @@ export function publish([name, fields, client, call]: Event): void {
   if (fields.message !== undefined) warn(fields.message);
   else if (target?.hasSubscribers) {
     const ofCall = call === null ? undefined : ofCalls.get(call);
-    const inContext = ofCall ?? ofLeases.get(keyOf(client, fields.lock, fields.token)) ?? inNeutralContext;
+    const inContext = ofCall ?? ofLeases.get(keyOf(client, fields.lock, fields.token)) ?? inCleanContext;
     inContext(() => target.publish(fields.error ? { ...fields, error: toError(fields.error) } : fields));
   }
 }

@@ -2,17 +2,15 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { keepAlive, letExit } from './bridge.js';
-import { computed, failedWith } from './ending.js';
-import { type Caller, Grant } from './grant.js';
+import { describe } from './ending.js';
+import type { Grant } from './grant.js';
 import { Lease } from './lease.js';
-import { type Granted, type Id, toError } from './protocol.js';
+import { type Id, type Success, toError } from './protocol.js';
 import { failed, traceBody } from './telemetry.js';
 import type { Attempt } from './types.js';
 
 interface Turn {
-  client: Id;
   grant: Grant;
-  hasTick: boolean;
   runner: Runner | undefined;
 }
 
@@ -26,13 +24,12 @@ export interface Runner {
 /** The options of a call that matter once it has its locks. */
 interface Terms {
   reentrant?: boolean | 'wait';
-  cron?: string;
   history?: boolean;
-  share?: boolean;
-  isResumed?: boolean;
   /** It is a run of `once` or of a schedule. */
   isJob?: boolean;
   runner?: Runner;
+  /** What to keep of the body's result. If this throws, the run has failed. */
+  conclude?: (value: unknown) => Success;
 }
 
 const turns = new AsyncLocalStorage<Turn[]>();
@@ -45,6 +42,10 @@ export function enclosingTurns(): Turn[] {
   return turns.getStore()?.filter(({ grant }) => !grant.isFinished) ?? [];
 }
 
+export function enclosingGrants(): Id[] {
+  return enclosingTurns().map(({ grant }) => grant.id);
+}
+
 export function inNoTurn<T>(work: () => T): T {
   return turns.run([], work);
 }
@@ -52,7 +53,7 @@ export function inNoTurn<T>(work: () => T): T {
 /** Lets Node exit although bodies of this client still run. */
 export function giveUpOnTurns(client: Id): void {
   for (const turn of awaited) {
-    if (turn.client !== client) continue;
+    if (turn.grant.clientId !== client) continue;
     stopAwaiting(turn);
     turn.runner?.giveUp();
   }
@@ -62,46 +63,45 @@ function stopAwaiting(turn: Turn): void {
   if (awaited.delete(turn)) letExit();
 }
 
-/** Runs `body` under what the call `id` was granted, unless that has ended by now, and then releases. */
+/** Runs `body` under a grant, unless that has ended by now, and then releases. */
 export async function takeTurn<T>(
-  caller: Caller,
-  id: Id,
-  granted: Granted[],
-  { reentrant, cron, history, share, isResumed = false, isJob, runner }: Terms,
+  grant: Grant,
+  { reentrant, history, isJob, runner, conclude }: Terms,
   body: (leases: Lease[], attempt: [Attempt?]) => T,
 ): Promise<Awaited<T>> {
-  const grant = new Grant(caller, id, granted, { isResumed });
   const ending = grant.ending();
   if (ending) return await grant.refuse(ending);
 
-  const leases = granted.map((lease, index) => new Lease(grant, index, lease));
-  const [tick, attempt] = granted[0]?.[3] ?? [];
-  const ofTick: [Attempt?] = attempt ? [{ tick: new Date(Number(tick)), attempt }] : [];
+  const leases = grant.leases.map((lease, index) => new Lease(grant, index, lease));
+  const { attempt } = grant;
+  const ofTick: [Attempt?] = attempt ? [attempt] : [];
   const fail = (error: unknown) => {
-    if (isJob) failed.publish({ lock: leases[0]?.name, token: leases[0]?.token, ...ofTick[0], error });
+    if (isJob) failed.publish({ lock: leases[0]?.name, token: leases[0]?.token, ...attempt, error });
     return error;
   };
   const enclosing = reentrant === 'wait' ? [] : enclosingTurns();
   let value: Awaited<T>;
-  const turn = { client: caller.id, grant, hasTick: tick !== undefined, runner };
+  let succeeded: Success;
+  const turn = { grant, runner };
   awaited.add(turn);
   keepAlive();
   try {
     const run = () => turns.run([...enclosing, turn], body, leases, ofTick);
     value = await (traceBody.isWanted()
-      ? traceBody(describe(leases, ofTick), async () => await run())
+      ? traceBody(spanOf(leases, attempt), async () => await run())
       : run());
+    succeeded = conclude?.(value) ?? {};
   } catch (error) {
-    await grant.finish(history || cron ? failedWith(error) : { failed: null });
+    await grant.finish({ failed: history || attempt ? describe(error) : null });
     throw fail(error);
   } finally {
     stopAwaiting(turn);
   }
-  const failure = await grant.finish(share ? computed(value) : 'succeeded');
+  const failure = await grant.finish({ succeeded });
   if (failure) throw fail(toError(failure, { value }));
   return value;
 }
 
-function describe(leases: Lease[], [attempt]: [Attempt?]): object {
+function spanOf(leases: Lease[], attempt: Attempt | undefined): object {
   return { locks: leases.map(({ name }) => name), tokens: leases.map(({ token }) => token), ...attempt };
 }

@@ -42,7 +42,7 @@ export interface ConnectOptions {
   prefix?: string | undefined;
   /**
    * For the calls that give none. The `wait` is only for `withLock` and `acquire`, so calls that try once still do. Fixed
-   * leases and elections take no `maxHold` from here.
+   * leases, elections and jobs take no `maxHold` from here.
    */
   defaults?: Pick<LockOptions, 'ttl' | 'wait' | 'maxHold'> | undefined;
 }
@@ -59,7 +59,7 @@ export interface LockOptions {
   ttl?: Duration | undefined;
   /**
    * How long to wait in the queue: a duration, 0 or `'forever'`. By default `acquire` and `withLock` wait for
-   * ever, and `tryAcquire` and `once` try once.
+   * ever, and so does `once` with `share`. Otherwise `once` and `tryAcquire` try once.
    */
   wait?: Duration | undefined;
   /** Cancels the wait, which then rejects with the signal's reason. It has no effect on a granted lease. */
@@ -72,7 +72,7 @@ export interface LockOptions {
   weight?: number | undefined;
   /**
    * Loses the lease this long after the grant, so that a hung holder cannot block others for ever. For several
-   * names, it starts when all are granted.
+   * names, it starts when all are granted. `'forever'` sets no limit, whatever the client's default.
    */
   maxHold?: Duration | undefined;
   /**
@@ -83,32 +83,44 @@ export interface LockOptions {
   reentrant?: boolean | 'wait' | undefined;
   /** The label that others see on this lease, by default the client's. */
   holder?: string | undefined;
-  /** Keeps the run for `history`, which a job with `cron` always does. It needs a call with a body. */
+  /** Keeps the run for `history`, which a job with `cron` or `every` always does. It needs a call with a body. */
   history?: boolean | undefined;
 }
 
-/** How to run a job once. Give either `every` or `remember`. It runs alone, so `reentrant` cannot be `true`. */
-export type OnceOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight'> & {
-  /** Runs the job under the lock whatever is marked, and leaves the mark alone. */
+/** How to run a job once. Give one of `cron`, `every` and `remember`. It runs alone, so `reentrant` cannot be `true`. */
+export type OnceOptions<T = unknown> = (TickOptions | RememberOptions<T>) & RunOptions;
+
+/** What any call of `once` may add. */
+export interface RunOptions {
+  /** Runs the job under the lock whatever is marked. It leaves the mark alone, unless it has a value to `share`. */
   force?: boolean | undefined;
   /** Gives a run's result to the callers that find the job done. */
   share?: boolean | undefined;
-} & (
-    | {
-        /**
-         * The period of the caller's schedule. A success is remembered for half of it, so no tick is doubled
-         * or missed while the callers fire within that half. Where they may not, or a late run must not count
-         * for the next tick, use `cron`.
-         */
-        every: Duration;
-        remember?: undefined;
-      }
-    | {
-        /** How long after its start a success keeps the job from running again. */
-        remember: Duration;
-        every?: undefined;
-      }
-  );
+}
+
+/** How to run a job that is done for a time after each success. */
+export interface RememberOptions<T = unknown> extends Omit<LockOptions, 'shared' | 'limit' | 'weight'> {
+  /**
+   * How long after its start a success keeps the job from running again: a duration, `'forever'`, or a function that
+   * gives one from what the body returned. If that gives 0 or less, the success is not remembered.
+   */
+  remember: Duration | ((value: T) => Duration);
+  cron?: undefined;
+  every?: undefined;
+}
+
+/** How to run a job that has ticks. */
+export type TickOptions = ((CronOptions & { every?: undefined }) | (EveryOptions & { cron?: undefined })) & {
+  remember?: undefined;
+};
+
+/** How to run a job once in each period. */
+export interface EveryOptions
+  extends Omit<LockOptions, 'shared' | 'limit' | 'weight'>,
+    Pick<CronOptions, 'attempts'> {
+  /** 100 ms or more. It means `cron: '@every …'`, so the periods are counted from 1970 and `'1 day'` starts at 00:00 UTC. */
+  every: Duration;
+}
 
 /** How to run a job once for each tick of a schedule. Ticks go by the server's clock. */
 export interface CronOptions extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'history'> {
@@ -117,20 +129,34 @@ export interface CronOptions extends Omit<LockOptions, 'shared' | 'limit' | 'wei
   /** An IANA name, by default UTC. A job at a fixed time runs once on both days when the clocks change. */
   timeZone?: string | undefined;
   /**
-   * How many runs may begin for one tick: 1 to 1,000, by default 3. Each is counted before its body starts, so 1
-   * means at most once.
+   * How many runs may fail or die for one tick: 1 to 1,000, by default 3. A run that is interrupted does not count,
+   * except that 1 means at most once.
    */
   attempts?: number | undefined;
 }
 
 /** How a schedule runs. Its `signal` stops it. */
-export interface ScheduleOptions extends CronOptions {
-  /** How long after a failure or a death the next attempt comes, by default 10 s. */
+export type ScheduleOptions = TickOptions & {
+  /**
+   * How long after a failure or a death the next attempt comes. By default it is 10 s and then six times longer each, up
+   * to an hour and to a quarter of the gap between ticks.
+   */
   retryDelay?: Duration | undefined;
   /** How late the latest tick may start after downtime or a long run. By default it may until the next tick. */
   catchUp?: Duration | undefined;
   /** Takes the body's errors and any `LockError`, which otherwise become process warnings. */
-  onError?: ((error: unknown) => unknown) | undefined;
+  onError?: ((error: unknown, context: ErrorContext) => unknown) | undefined;
+};
+
+/** What an error of a schedule or an election is about. */
+export interface ErrorContext {
+  name: string;
+  /** An outage and an election have none. */
+  tick: Date | null;
+  /** A tick that was missed has none either. */
+  attempt: number | null;
+  /** Whether this tick will not be tried again. */
+  final: boolean;
 }
 
 /** A schedule that this process takes part in. */
@@ -139,7 +165,7 @@ export interface Schedule {
   stop(): Promise<void>;
 }
 
-/** What a run of a job with `cron` is for. */
+/** What a run of a job with `cron` or `every` is for. */
 export interface Attempt {
   /** The instant of the schedule, however late the run is. */
   tick: Date;
@@ -149,7 +175,7 @@ export interface Attempt {
 
 /** One run of a job. Its times are the database server's. */
 export interface Run {
-  /** A job without `cron` has none. */
+  /** A job without `cron` or `every` has none. */
   tick: Date | null;
   attempt: number;
   holder: string;
@@ -157,10 +183,23 @@ export interface Run {
   startedAt: Date;
   /** When it ended, if its process lived to say so. */
   finishedAt: Date | null;
-  /** `lost` means that it lost its lease before it ended, and `died` that its process never said how it ended. */
-  outcome: 'running' | 'succeeded' | 'failed' | 'lost' | 'died';
-  /** The first 1 KB of its error's message. */
+  /**
+   * `interrupted` means that a shutdown cut it short, `lost` that it lost its lease before it ended, and `died` that its
+   * process never said how it ended.
+   */
+  outcome: 'running' | 'succeeded' | 'failed' | 'interrupted' | 'lost' | 'died';
+  /** The first 1 KB of the messages of its error and that error's causes, with secrets masked. */
   error: string | null;
+  /** For a run of the command line: its command's exit code. */
+  exitCode: number | null;
+  /** For a failed run of the command line: the end of its command's output, if that was kept. */
+  output: string | null;
+}
+
+/** Which success to forget. */
+export interface ForgetOptions {
+  /** Only that of the run with this token, so that many callers who find one value stale cause one refresh. */
+  token?: number | undefined;
 }
 
 /** Which runs to read. */
@@ -169,14 +208,19 @@ export interface HistoryOptions {
   limit?: number | undefined;
 }
 
-/** The result of `once` with `share`. With `done`, the value is that of another caller's run, read back from JSON. */
-export type SharedResult<T> =
-  | { ran: true; value: T }
-  | { ran: false; reason: 'done'; value: T }
-  | { ran: false; reason: 'busy'; value?: undefined };
+/** The result of `once` with `share`. The token is that of the run which made the value. */
+export type SharedValue<T> =
+  { ran: true; value: T; token: number } | { ran: false; reason: 'done'; value: T; token: number };
 
-/** `busy` means that someone else is running the job, and `done` that it has succeeded already. */
-export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'busy' | 'done' };
+/** The result of `once` with `share` and a `wait`, which may run out. */
+export type SharedResult<T> =
+  SharedValue<T> | { ran: false; reason: 'busy'; value?: undefined; token?: undefined };
+
+/**
+ * `busy` means that someone else is running the job, `done` that it has succeeded already, and `failed` that its tick has
+ * had all its attempts without a success.
+ */
+export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'busy' | 'done' | 'failed' };
 
 /** How to stand for election. With a `limit`, that many processes lead at once. */
 export interface ElectOptions
@@ -184,7 +228,7 @@ export interface ElectOptions
   /** Stops the election, as `stop` does. */
   signal?: AbortSignal | undefined;
   /** Takes the body's errors and any `LockError`, which otherwise become process warnings. */
-  onError?: ((error: unknown) => unknown) | undefined;
+  onError?: ((error: unknown, context: ErrorContext) => unknown) | undefined;
 }
 
 /** This process's part in an election. */
@@ -358,165 +402,4 @@ export interface Mark {
   finishedAt: Date;
   /** From when the job may run again. */
   until: Date;
-}
-
-/** A client for the locks in one collection. Every failure is a rejection with a `LockError`. */
-export interface Locks {
-  /** Native wherever the addon loads, unless `MONGO_LOCKED_RUNTIME` forces one. */
-  readonly runtime: Runtime;
-
-  /** Resolves if this client can read its collection on the primary, for a readiness check. It takes no lock. */
-  ping(): Promise<void>;
-
-  /**
-   * Waits for the lock, runs `body`, and releases on every way out.
-   *
-   * The body's own error wins. If it succeeds after the lease was lost, the call rejects with `LOST` and the
-   * body's result as `value`. A release that merely fails is retried in the background and is no error.
-   */
-  withLock<T>(name: string, body: (lease: Lease) => T): Promise<Awaited<T>>;
-  /** Waits for the lock as `options` say, runs `body`, and releases on every way out. */
-  withLock<T>(name: string, options: LockOptions | undefined, body: (lease: Lease) => T): Promise<Awaited<T>>;
-  /** Takes several locks without risk of deadlock. The body gets their leases in the order of the names. */
-  withLock<const Names extends readonly string[], T>(
-    names: Names,
-    body: (leases: { -readonly [Index in keyof Names]: Lease }) => T,
-  ): Promise<Awaited<T>>;
-  /** Takes several locks without risk of deadlock. The `wait` is for all of them together. */
-  withLock<const Names extends readonly string[], T>(
-    names: Names,
-    options: LockOptions | undefined,
-    body: (leases: { -readonly [Index in keyof Names]: Lease }) => T,
-  ): Promise<Awaited<T>>;
-
-  /** Waits for the lock, first come, first served. Rejects with `BUSY` if the `wait` runs out. */
-  acquire(name: string, options?: LockOptions): Promise<Lease>;
-
-  /** Takes the lock if it is free, and gives `null` if it is busy. A failure is never `null`. */
-  tryAcquire(name: string, options?: LockOptions): Promise<Lease | null>;
-
-  /**
-   * Runs `body` once for the tick that this call belongs to: the latest, or the next if that is under 5 s and a tenth
-   * of the gap away. A tick is done after one success, or once its `attempts` have begun.
-   */
-  once<T>(
-    name: string,
-    options: CronOptions & Pick<OnceOptions, 'force'>,
-    body: (lease: Lease, attempt: Attempt) => T,
-  ): Promise<OnceResult<Awaited<T>>>;
-  /**
-   * Runs `body` unless it has succeeded lately, and then gives that run's result. The result must be JSON of at most
-   * 1 MB. If it is not, the call rejects with `INVALID_ARGUMENT` and the result as `value`, and nothing is marked.
-   */
-  once<T>(
-    name: string,
-    options: OnceOptions & { share: true },
-    body: (lease: Lease) => T,
-  ): Promise<SharedResult<Awaited<T>>>;
-  /** Runs `body` under the lock unless it has succeeded lately. A failure leaves the job to the next caller. */
-  once<T>(name: string, options: OnceOptions, body: (lease: Lease) => T): Promise<OnceResult<Awaited<T>>>;
-
-  /**
-   * Runs `body` once on every tick, in one of the processes that call this, and keeps Node alive until it is stopped
-   * or the client closes. Any process tries a tick again if its run fails or dies. Runs never overlap, and a name
-   * that is new waits for its first tick.
-   *
-   * A bad argument is thrown at once. No later error ends the schedule.
-   */
-  schedule(
-    name: string,
-    options: ScheduleOptions,
-    body: (lease: Lease, attempt: Attempt) => unknown,
-  ): Schedule;
-
-  /** Runs `body` whenever this process leads, with the default options. */
-  elect(name: string, body: (lease: Lease) => unknown): Election;
-  /**
-   * Runs `body` whenever this process leads, and keeps Node alive until it is stopped or the client closes. The body
-   * should end when its lease's `signal` aborts. When it ends, the lock passes on and this process stands again, after
-   * a back-off if it failed.
-   *
-   * A bad argument is thrown at once. No later error ends the election, not even an outage at start-up.
-   */
-  elect(name: string, options: ElectOptions | undefined, body: (lease: Lease) => unknown): Election;
-
-  /**
-   * Gives a lock's state now, and then whenever its holders change. It leaves out the leases that have expired, so a
-   * dead holder is gone at its expiry. It only reads, and a slow reader skips states.
-   *
-   * It ends when the client closes. Once it has given a state, it rides out any outage.
-   */
-  watch(name: string, options?: WatchOptions): AsyncIterable<LockInfo>;
-
-  /**
-   * Takes over a lease that was detached, in any process or language. It has the same token and renews again. Rejects
-   * with `BUSY` while somebody else has it resumed, and with `LOST` once it has ended.
-   */
-  resume(handle: string, options?: ResumeOptions): Promise<Lease>;
-  /** Takes a detached lease over, runs `body`, and releases on every way out unless the body detaches it again. */
-  resume<T>(handle: string, body: (lease: Lease) => T): Promise<Awaited<T>>;
-  /** Takes a detached lease over as `options` say, runs `body`, and releases unless the body detaches it again. */
-  resume<T>(
-    handle: string,
-    options: ResumeOptions | undefined,
-    body: (lease: Lease) => T,
-  ): Promise<Awaited<T>>;
-
-  /**
-   * The last 20 runs of a job, newest first, and then its last success if that is older. They are kept for 90 days
-   * after the latest run, or until two more ticks have passed if that is later.
-   */
-  history(name: string, options?: HistoryOptions): Promise<Run[]>;
-
-  /**
-   * Drops a job's mark, its shared value and the count of its tick's attempts, so that the next caller runs it. Says
-   * whether there was any of those. A run that is under way still leaves its mark.
-   */
-  forget(name: string): Promise<boolean>;
-
-  /**
-   * Takes a fixed lease, which is not renewed and stays when the process exits. It tries once unless it has a `wait`.
-   * `false` always means that the lock is busy.
-   *
-   * @param expireAt From 100 ms to 30 days ahead: a `Date`, milliseconds since 1970, ISO 8601 text with a zone,
-   * or a duration in text such as `'60s'`. A duration counts from the grant. A date stays the lease's end, so a wait
-   * ends by then too.
-   * @param processId A string is an identity that any process may use. A number counts only in this process.
-   */
-  acquireLock(
-    name: string,
-    expireAt: Date | string | number,
-    processId: string | number,
-    options?: AcquireLockOptions,
-  ): Promise<boolean>;
-
-  /** Releases the fixed lease of `processId`, and says whether it still had one. */
-  releaseLock(name: string, processId: string | number): Promise<boolean>;
-
-  /** Makes the fixed lease of `processId` last at least until `expireAt`, and says whether it still had one. */
-  extendLock(name: string, expireAt: Date | string | number, processId: string | number): Promise<boolean>;
-
-  /** Says who holds the lock, by a lease of any kind. It clears a lease that has run out. */
-  getLockStatus(name: string): Promise<LockStatus>;
-
-  /** Reads a lock, and changes nothing. */
-  inspect(name: string): Promise<LockInfo>;
-
-  /**
-   * Reads the locks in use, in order of name and a page at a time. If a document is unreadable, its
-   * `INCOMPATIBLE` error is thrown after the others have been yielded.
-   */
-  list(options?: ListOptions): AsyncIterable<LockInfo>;
-
-  /**
-   * Stops one lease from renewing, and says whether it was still there. The lock passes on when its holder lets
-   * go or expires, so exclusion holds. Revoking `last.token` clears the mark of `once`.
-   */
-  revoke(name: string, options: RevokeOptions): Promise<boolean>;
-
-  /**
-   * Rejects waiters and new calls, signals holders, and waits until running bodies have ended and released.
-   * Inside one of those bodies it does not wait. Bare leases stop renewing, and fixed and detached leases stay.
-   */
-  close(options?: CloseOptions): Promise<void>;
 }

@@ -1,8 +1,7 @@
 //! What a call gives back: JSON for JavaScript, and perhaps a resource for it to refer to.
 
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use mongo_locked::__private::{Begun, Step, Turn};
 use mongo_locked::{Lease, Locks, LossReason};
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
+use crate::options::{Span, read_or_forever};
 use crate::resource::{Grant, Resource, Undo, ending};
 
 pub struct Answer {
@@ -23,13 +23,19 @@ pub type Work = BoxFuture<'static, Result<Answer>>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ending {
-    Succeeded,
+    Succeeded(Success),
     /// It never started, for this reason.
     Refused(String),
     /// With the message, if a history wants it.
     Failed(Option<String>),
-    /// With a result to share, as JSON or as the reason why it is none.
-    Computed(std::result::Result<String, String>),
+}
+
+#[derive(Deserialize)]
+pub struct Success {
+    /// The result, if it is shared.
+    json: Option<String>,
+    /// In place of the request's.
+    remember: Option<Span>,
 }
 
 impl Answer {
@@ -62,8 +68,11 @@ pub fn resumed(lease: Lease, turn: Option<Turn>) -> Result<Answer> {
 pub fn run_or_skip(begun: Begun) -> Result<Answer> {
     match begun {
         Begun::Turn(turn) => for_body(turn),
-        Begun::Done(value) => Answer::new(value.as_ref().map(|value| &*value.json)),
-        Begun::Failed(error) => Err(error.into()),
+        Begun::Done(None) => Answer::new("done"),
+        Begun::Done(Some(value)) => {
+            Answer::keeping(json!({ "token": value.token }), Resource::Value(value.json))
+        }
+        Begun::Failed(_) => Answer::new("failed"),
     }
 }
 
@@ -71,9 +80,15 @@ pub fn stepped(step: Step) -> Result<Answer> {
     match step {
         Step::Turn(turn) => for_body(turn),
         Step::Hindered(..) | Step::Again => Answer::new("again"),
-        Step::Abandoned { error, .. } => Err(error.into()),
+        Step::Abandoned { error, tick, attempt } => Answer::new(
+            json!({ "failure": Failure::from(error), "tick": since_1970(tick), "attempt": attempt }),
+        ),
         Step::End => Answer::new("end"),
     }
+}
+
+fn since_1970(time: SystemTime) -> u128 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
 }
 
 fn unused(lease: &Lease) {
@@ -85,15 +100,15 @@ fn granted(leases: Vec<Lease>, turn: Option<Turn>, undo: fn(&Lease)) -> Result<A
     turn.iter().for_each(Turn::start);
     let views: Vec<Lease> = leases.iter().map(Lease::view).collect();
     let undo = Undo::new(move || views.iter().for_each(undo));
-    let attempt =
-        |lease: &Lease| Some((lease.tick()?.duration_since(UNIX_EPOCH).ok()?.as_millis(), lease.attempt()));
+    let attempt = |lease: &Lease| Some((since_1970(lease.tick()?), lease.attempt()));
     let described: Vec<_> =
         leases.iter().map(|l| (l.name(), l.token(), l.previous(), attempt(l), l.stored_name())).collect();
     let answer = Answer::new(described)?;
     Ok(Answer { resource: Some(Resource::Grant(Box::new(Grant { undo, leases, turn }))), ..answer })
 }
 
-/// Answers with the call's failure, if any, and then each lease's loss, which JavaScript cannot ask for later.
+/// Answers with the call's failure, if any, and then with what JavaScript cannot ask for later: each lease's loss, and
+/// whether the tick will not be tried again.
 pub async fn finish(Grant { mut undo, leases, turn }: Grant, how: Ending) -> Result<Answer> {
     if !matches!(how, Ending::Refused(_)) {
         undo.disarm();
@@ -101,16 +116,31 @@ pub async fn finish(Grant { mut undo, leases, turn }: Grant, how: Ending) -> Res
     drop(undo);
     let verdict = match (turn, leases.first()) {
         (Some(turn), _) => match how {
-            Ending::Succeeded => turn.finish(true).await,
-            Ending::Refused(error) => turn.failing(error).finish(false).await,
-            Ending::Failed(error) => turn.failing(error).finish(false).await,
-            Ending::Computed(json) => Box::pin(turn.finish_with(json)).await,
+            Ending::Succeeded(success) => succeed(turn, success).await,
+            Ending::Refused(error) => fail(turn, Some(error)).await,
+            Ending::Failed(error) => fail(turn, error).await,
         },
-        (None, Some(lease)) => lease.view().release().await,
+        (None, Some(lease)) => lease.view().release().await.map_err(Failure::from),
         (None, None) => Ok(()),
     };
-    let released = |lease: &Lease| lease.lost().now_or_never() == Some(LossReason::Released);
+    let released = |lease: &Lease| lease.stop_reason() == Some(LossReason::Released);
     let losses: Vec<_> =
         leases.iter().map(|lease| if released(lease) { None } else { ending(lease) }).collect();
-    Ok(Answer { value: json!([verdict.err().map(Failure::from), losses]), resource: None })
+    let is_final = leases.first().is_some_and(Lease::is_final_attempt);
+    Ok(Answer { value: json!([verdict.err(), losses, is_final]), resource: None })
+}
+
+async fn succeed(turn: Turn, Success { json, remember }: Success) -> Result<()> {
+    match read_or_forever(remember, "the result of remember") {
+        Ok(time) => time.into_iter().for_each(|time| turn.lease().remember(time)),
+        Err(failure) => return fail(turn, Some(failure.message().to_owned())).await.and(Err(failure)),
+    }
+    Ok(match json {
+        Some(json) => Box::pin(turn.finish_with(Ok(json))).await,
+        None => turn.finish(true).await,
+    }?)
+}
+
+async fn fail(turn: Turn, error: Option<String>) -> Result<()> {
+    Ok(turn.failing(error).finish(false).await?)
 }

@@ -43,6 +43,7 @@ pub enum Call {
     Resume(Id, String, LockOptions, Vec<Id>),
     BeginResumed(Id, String, LockOptions, Vec<Id>),
     AwaitLoss(Id, usize),
+    AwaitOverrun(Id),
     Detach(Id, usize, Option<Span>),
     Release(Id, usize),
     Finish(Id, Ending),
@@ -52,7 +53,7 @@ pub enum Call {
     Step(Id, bool),
     Stop(Id),
     History(Id, String),
-    Forget(Id, String),
+    Forget(Id, String, Option<i64>),
 
     Inspect(Id, String),
     List(Id, String),
@@ -134,7 +135,11 @@ impl Call {
             }
             Self::AwaitLoss(grant, index) => {
                 let lease = resources.lease(grant, index)?.view();
-                async move { Answer::new(Failure::ending(&lease, lease.lost().await)) }.boxed()
+                // Asked for here and not in the future, so that it counts even if the body ends on its next line.
+                lease.lost().map(move |reason| Answer::new(Failure::ending(&lease, reason))).boxed()
+            }
+            Self::AwaitOverrun(grant) => {
+                resources.lease(grant, 0)?.overrun().map(|error| Answer::new(Failure::from(error))).boxed()
             }
             Self::Detach(grant, index, ttl) => {
                 let (lease, ttl) = (resources.lease(grant, index)?.view(), options::read(ttl, "ttl")?);
@@ -162,9 +167,15 @@ impl Call {
                 let locks = resources.client(client)?;
                 async move { Answer::new(locks.history(&name).await?) }.boxed()
             }
-            Self::Forget(client, name) => {
+            Self::Forget(client, name, token) => {
                 let locks = resources.client(client)?;
-                async move { Answer::new(locks.forget(&name).await?) }.boxed()
+                async move {
+                    Answer::new(match token {
+                        Some(token) => locks.forget_token(&name, token).await?,
+                        None => locks.forget(&name).await?,
+                    })
+                }
+                .boxed()
             }
 
             Self::Inspect(client, name) => {

@@ -11,19 +11,25 @@ use crate::options::{CloseOptions, ConnectOptions, LockOptions};
 #[serde(rename_all = "camelCase")]
 enum Check {
     Connect(ConnectOptions),
-    Schedule(String, LockOptions),
+    /// With the options of a schedule that has the same name on the same client.
+    Schedule(String, LockOptions, Option<LockOptions>),
     Elect(String, LockOptions),
     Close(CloseOptions),
 }
 
 /// What is wrong with the arguments of a call, if anything is.
 pub fn check(call: &str) -> Option<String> {
-    let request =
-        |name, options: LockOptions| options.apply(wait_for(Locks::connect("memory://"))??.lock(name));
+    let in_memory = || wait_for(Locks::connect("memory://"))?;
     let check = || match serde_json::from_str(call).map_err(Failure::bug)? {
         Check::Connect(options) => Ok(options.builder()?.check()?),
-        Check::Schedule(name, options) => Ok(Schedule::new(request(name, options)?).map(drop)?),
-        Check::Elect(name, options) => Ok(request(name, options)?.elect().map(drop)?),
+        Check::Schedule(name, options, namesake) => {
+            let locks = in_memory()?;
+            let start =
+                |options: LockOptions| Ok::<_, Failure>(Schedule::new(options.apply(locks.lock(&name))?)?);
+            let _namesake = namesake.map(start).transpose()?;
+            start(options).map(drop)
+        }
+        Check::Elect(name, options) => Ok(options.apply(in_memory()?.lock(name))?.elect().map(drop)?),
         Check::Close(options) => options.read().map(drop),
     };
     check().err().map(|failure| serde_json::json!(failure).to_string())

@@ -1,7 +1,11 @@
 //! An error, as the fields of a `LockError`.
 
 use mongo_locked::{Error, ErrorKind, Lease, LossReason};
+use mongo_locked_core::rules::secrets::mask;
 use serde::Serialize;
+
+/// As much of a message as a history keeps.
+const SUMMARY_BYTES: usize = 1024;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -49,6 +53,10 @@ impl Failure {
         }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Calls a bad argument by the name that it has in Node.
     pub fn renaming(mut self, rust: &str, node: &str) -> Self {
         if let Some(complaint) = self.message.strip_prefix(rust) {
@@ -56,6 +64,12 @@ impl Failure {
         }
         self
     }
+}
+
+pub fn summary_of(message: &str) -> String {
+    let mut masked = mask(message);
+    masked.truncate(masked.floor_char_boundary(SUMMARY_BYTES));
+    masked
 }
 
 impl From<&Error> for Failure {

@@ -1,5 +1,6 @@
-//! The way from the engine's thread to JavaScript's: messages pile up, and one wake-up delivers them all.
+//! The way from the engine's thread to JavaScript's: messages pile up, and one wake-up delivers many.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -28,18 +29,18 @@ pub struct Mailbox {
 
 struct Open {
     wake: Wake,
-    messages: Vec<Message>,
+    messages: VecDeque<Message>,
 }
 
 impl Mailbox {
     pub fn open(&self, wake: Wake) {
-        *self.lock() = Some(Open { wake, messages: Vec::new() });
+        *self.lock() = Some(Open { wake, messages: VecDeque::new() });
     }
 
     /// Returns whether it is open.
     pub fn post(&self, message: Message) -> bool {
         let Some(Open { wake, messages }) = &mut *self.lock() else { return false };
-        messages.push(message);
+        messages.push_back(message);
         // Waking under the lock keeps a Worker from being torn down in the middle of the call.
         if messages.len() == 1 {
             wake.call();
@@ -51,8 +52,18 @@ impl Mailbox {
         self.lock().as_ref().is_none_or(|open| open.messages.is_empty())
     }
 
-    pub fn take(&self) -> Vec<Message> {
+    pub fn take(&self) -> VecDeque<Message> {
         self.lock().as_mut().map(|open| std::mem::take(&mut open.messages)).unwrap_or_default()
+    }
+
+    /// Returns what was taken and not delivered, to go first after another wake-up.
+    pub fn put_back(&self, mut rest: VecDeque<Message>) {
+        let Some(Open { wake, messages }) = &mut *self.lock() else { return };
+        if messages.is_empty() && !rest.is_empty() {
+            wake.call();
+        }
+        rest.append(messages);
+        *messages = rest;
     }
 
     /// Drops every message until the next `open`.

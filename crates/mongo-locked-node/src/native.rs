@@ -61,6 +61,16 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
+    pub fn recall(&self) -> Vec<i64> {
+        self.port.recall()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn shared_value(&self, call: i64) -> String {
+        self.port.shared_value(call)
+    }
+
+    #[napi(catch_unwind)]
     pub fn answer(&self, ask: i64, answer: String) {
         self.port.mailbox.asks.answer(ask, answer);
     }
@@ -106,6 +116,12 @@ pub fn check(call: String) -> Option<String> {
 #[napi(catch_unwind)]
 pub fn milliseconds_in(text: String) -> Option<f64> {
     mongo_locked::parse_duration(&text).ok().map(crate::mailbox::milliseconds)
+}
+
+/// An error's message as a history would keep it: with its secrets masked, and cut short.
+#[napi(catch_unwind)]
+pub fn summary_of(message: String) -> String {
+    crate::failure::summary_of(&message)
 }
 
 /// The `mongo-locked` command. It blocks, and returns the exit code.

@@ -73,7 +73,7 @@ impl ConnectOptions {
             .with(self.prefix, Builder::prefix)
             .with(read(self.defaults.ttl, "ttl")?, Builder::default_ttl)
             .with(read_or_forever(self.defaults.wait, "wait")?, Builder::default_wait)
-            .with(read(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
+            .with(read_or_forever(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
             .with(self.holder, Builder::holder)
             .with(read(self.timeout, "timeout")?, Builder::timeout)
             .with(self.create_indexes, Builder::create_indexes))
@@ -133,7 +133,7 @@ impl LockOptions {
         let request = request.with(read_or_forever(self.wait, "wait")?, LockRequest::wait);
         let job = JobOptions {
             every: read(self.every, "every")?,
-            remember: read(self.remember, "remember")?,
+            remember: read_or_forever(self.remember, "remember")?,
             cron: self.cron,
             time_zone: self.time_zone,
             attempts: self.attempts,
@@ -146,7 +146,7 @@ impl LockOptions {
         Ok(request
             .job(job)
             .with(read(self.ttl, "ttl")?, LockRequest::ttl)
-            .with(read(self.max_hold, "maxHold")?, LockRequest::max_hold)
+            .with(read_or_forever(self.max_hold, "maxHold")?, LockRequest::max_hold)
             .with(self.limit, LockRequest::limit)
             .with(self.weight, LockRequest::weight)
             .with(self.holder, LockRequest::holder)
@@ -160,7 +160,7 @@ pub fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
     span.map(|span| span.read(argument)).transpose()
 }
 
-fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
+pub fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
     match span {
         Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => Ok(Some(Duration::MAX)),
         span => read(span, argument),

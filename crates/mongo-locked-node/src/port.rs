@@ -1,6 +1,7 @@
 //! The object through which JavaScript reaches the core.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use mongo_locked::Lease;
@@ -16,10 +17,16 @@ use crate::resource::ending;
 use crate::resources::Resources;
 use crate::task::Task;
 
+/// A batch ends once it has this many bytes for JavaScript to parse. Its callers can then finish with their copies of a
+/// shared value before the next ones make theirs, and no batch comes near the 512 MB that V8 allows a string.
+const BATCH_BYTES: usize = 4 << 20;
+
 #[derive(Default)]
 pub struct Port {
     pub resources: RefCell<Resources>,
     pub mailbox: Arc<Mailbox>,
+    /// The calls that the last batch has answered.
+    answered: RefCell<Vec<Id>>,
 }
 
 #[derive(Serialize)]
@@ -41,17 +48,51 @@ impl Port {
         resources.add_task(id, Task::start(id, work, &self.mailbox));
     }
 
-    /// The messages so far.
+    /// The next batch of messages, as a JSON array.
     pub fn receive(&self) -> serde_json::Result<String> {
+        self.answered.borrow_mut().clear();
+        let mut messages = self.mailbox.take();
+        let batch = self.batch(&mut messages);
+        self.mailbox.put_back(messages);
+        batch
+    }
+
+    fn batch(&self, messages: &mut VecDeque<Message>) -> serde_json::Result<String> {
         let resources = &mut *self.resources.borrow_mut();
-        let deliver = |message| match message {
-            Message::News(kind, content) => Some(Delivery::News(kind, content)),
-            Message::Finished(id) => resources.settle(id).map(|outcome| Delivery::Reply(id, outcome)),
-            Message::Asked(id) => {
-                self.mailbox.asks.hand_over(id).map(|(link, ask)| Delivery::Ask("ask", (id, link, ask)))
-            }
-        };
-        serde_json::to_string(&self.mailbox.take().into_iter().filter_map(deliver).collect::<Vec<_>>())
+        let (mut deliveries, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(message) = messages.pop_front()
+        {
+            let delivery = match message {
+                Message::News(kind, content) => Delivery::News(kind, content),
+                Message::Finished(id) => {
+                    let Some(outcome) = resources.settle(id) else { continue };
+                    self.answered.borrow_mut().push(id);
+                    bytes += resources.value(id).map_or(0, str::len);
+                    Delivery::Reply(id, outcome)
+                }
+                Message::Asked(id) => {
+                    let Some((link, ask)) = self.mailbox.asks.hand_over(id) else { continue };
+                    Delivery::Ask("ask", (id, link, ask))
+                }
+            };
+            let json = serde_json::to_string(&delivery)?;
+            bytes += json.len();
+            deliveries.push(json);
+        }
+        Ok(format!("[{}]", deliveries.join(",")))
+    }
+
+    /// For a batch that has not reached JavaScript: lets go of what its calls have produced, and gives their ids.
+    pub fn recall(&self) -> Vec<Id> {
+        let answered = self.answered.take();
+        answered.iter().for_each(|id| self.resources.borrow_mut().discard(*id));
+        answered
+    }
+
+    /// The JSON of the shared value that a call has found.
+    pub fn shared_value(&self, call: Id) -> String {
+        self.resources.borrow().value(call).unwrap_or_default().to_owned()
     }
 
     pub fn is_held(&self, grant: Id, index: u32) -> bool {

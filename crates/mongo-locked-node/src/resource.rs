@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::stream::ReadyChunks;
 use mongo_locked::__private::Turn;
 use mongo_locked::{Lease, List, Locks, Watch};
@@ -18,6 +17,8 @@ pub enum Resource {
     Pages(Pages),
     States(Arc<Mutex<Watch>>),
     Runner(Runner),
+    /// The JSON of a shared value. It is no part of the reply, since JavaScript may have it from another call.
+    Value(Arc<str>),
     /// A fixed lease that JavaScript has not yet accepted.
     Fixed(Undo),
     /// Boxed, since every entry of the table is as large as the largest kind.
@@ -57,5 +58,5 @@ impl Drop for Undo {
 
 /// Why the work under `lease` should stop, if it should by now.
 pub fn ending(lease: &Lease) -> Option<Failure> {
-    lease.lost().now_or_never().map(|reason| Failure::ending(lease, reason))
+    lease.stop_reason().map(|reason| Failure::ending(lease, reason))
 }

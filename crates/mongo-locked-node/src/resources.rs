@@ -88,6 +88,13 @@ impl Resources {
         }
     }
 
+    pub fn value(&self, id: Id) -> Option<&str> {
+        match self.produced.get(&id) {
+            Some(Resource::Value(json)) => Some(json),
+            _ => None,
+        }
+    }
+
     pub fn leases(&self, id: Id) -> &[Lease] {
         match self.produced.get(&id) {
             Some(Resource::Grant(grant)) => &grant.leases,

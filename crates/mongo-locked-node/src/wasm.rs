@@ -37,6 +37,16 @@ impl Port {
         Ok(self.0.receive()?)
     }
 
+    #[expect(clippy::cast_precision_loss, reason = "the ids came from JavaScript")]
+    pub fn recall(&self) -> Vec<f64> {
+        self.0.recall().into_iter().map(|id| id as f64).collect()
+    }
+
+    #[wasm_bindgen(js_name = sharedValue)]
+    pub fn shared_value(&self, call: f64) -> String {
+        self.0.shared_value(call as i64)
+    }
+
     pub fn answer(&self, ask: f64, answer: String) {
         self.0.mailbox.asks.answer(ask as i64, answer);
     }
@@ -77,6 +87,11 @@ pub fn check(call: &str) -> Option<String> {
 #[wasm_bindgen(js_name = millisecondsIn)]
 pub fn milliseconds_in(text: &str) -> Option<f64> {
     mongo_locked::parse_duration(text).ok().map(crate::mailbox::milliseconds)
+}
+
+#[wasm_bindgen(js_name = summaryOf)]
+pub fn summary_of(message: &str) -> String {
+    crate::failure::summary_of(message)
 }
 
 /// Gives the milliseconds until it is to be called again at the latest.

@@ -1,14 +1,12 @@
-// Ticks, schedules, histories and shared values, as JavaScript sees them.
+// Schedules and histories, as JavaScript sees them.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { proxy, standalone, until } from '../../rig/index.mjs';
-import { aborted, blockEventLoop, failureOf, program, reportsOf, twoClients } from './support.mjs';
+import { aborted, blockEventLoop, program, refused, reportsOf, throwing, twoClients } from './support.mjs';
 
 const RARELY = { cron: '@every 3650 days' };
 const OFTEN = { cron: '@every 100ms' };
-const SHARE = { remember: '1h', share: true };
-const throwing = (error) => () => Promise.reject(error);
 
 test('a body gets its tick and attempt, and the history gets whatever it throws', async (t) => {
   const [a, b] = await twoClients(t);
@@ -31,6 +29,8 @@ test('a body gets its tick and attempt, and the history gets whatever it throws'
     finishedAt,
     outcome: 'succeeded',
     error: null,
+    exitCode: null,
+    output: null,
   });
   assert.ok(startedAt instanceof Date && finishedAt >= startedAt);
   const messages = ['x'.repeat(1023), 'text', '{ code: 7 }', 'undefined', 'an error that could not be read'];
@@ -38,12 +38,12 @@ test('a body gets its tick and attempt, and the history gets whatever it throws'
   assert.deepEqual(await a.history('x', { limit: 1 }), [last]);
 });
 
-test('a call without cron keeps a history only if asked, and its body gets only the lease', async (t) => {
+test('a call without ticks keeps a history only if asked, and its body gets only the lease', async (t) => {
   const [a] = await twoClients(t);
   const count = (...args) => args.length;
-  assert.equal((await a.once('x', { every: '1h' }, count)).value, 1);
+  assert.equal((await a.once('x', { remember: '1h' }, count)).value, 1);
   assert.deepEqual(await a.history('x'), []);
-  assert.equal((await a.once('x', { every: '1h', force: true, history: true }, count)).value, 1);
+  assert.equal((await a.once('x', { remember: '1h', force: true, history: true }, count)).value, 1);
   await a.withLock(['x', 'y', 'x'], { history: true }, count);
   await Promise.all(
     Array.from({ length: 10 }, () => a.withLock('z', { history: true, shared: true }, count)),
@@ -54,7 +54,6 @@ test('a call without cron keeps a history only if asked, and its body gets only 
 
 test('bad options are named', async (t) => {
   const [a] = await twoClients(t);
-  const refused = (message) => ({ code: 'INVALID_ARGUMENT', message });
   for (const [options, message] of [
     [{ cron: '0 25 * * *' }, /^cron "0 25 \* \* \*": the hour/],
     [{ cron: '0 0 30 2 *' }, /never fires/],
@@ -69,37 +68,12 @@ test('bad options are named', async (t) => {
     assert.throws(() => a.schedule('x', options, assert.fail), refused(message));
   }
   await assert.rejects(a.once('x', { ...RARELY, every: '1h' }, assert.fail), refused(/cannot be used with/));
-  await assert.rejects(a.once('x', { ...RARELY, share: true }, assert.fail), refused(/share needs remember/));
+  await assert.rejects(a.once('x', { share: true }, assert.fail), refused(/remember/));
   await assert.rejects(
-    a.once('x', { every: '1h', timeZone: 'UTC' }, assert.fail),
+    a.once('x', { remember: '1h', timeZone: 'UTC' }, assert.fail),
     refused(/^timeZone needs/),
   );
   await assert.rejects(a.acquire('x', { history: true }), refused(/body/));
-});
-
-test('a shared value comes back as JSON, and one that is none marks nothing', async (t) => {
-  const [a, b] = await twoClients(t);
-  const cycle = {};
-  cycle.self = cycle;
-  for (const value of [
-    undefined,
-    1n,
-    cycle,
-    [new Map()],
-    new Response(),
-    { a: Promise.resolve() },
-    { n: NaN },
-    'x'.repeat(2 ** 20),
-  ]) {
-    const error = await failureOf(a.once('x', SHARE, () => value));
-    assert.deepEqual([error.code, 'value' in error, error.value === value], ['INVALID_ARGUMENT', true, true]);
-  }
-  for (const value of [null, 0, '', false, JSON.parse('{ "$set": { "a.b": "\\ud800" }, "__proto__": 1 }')]) {
-    assert.deepEqual(await a.once('x', SHARE, () => value), { ran: true, value });
-    assert.deepEqual(await b.once('x', SHARE, assert.fail), { ran: false, reason: 'done', value });
-    assert.deepEqual(await b.once('x', { remember: '1h' }, assert.fail), { ran: false, reason: 'done' });
-    assert.equal(await b.forget('x'), true);
-  }
 });
 
 test('stop waits for the run under way, but not inside it; close signals it', async (t) => {
@@ -127,7 +101,7 @@ test('stop waits for the run under way, but not inside it; close signals it', as
   );
   await b.close();
   await closed.stop();
-  assert.deepEqual([errors, (await a.history('closed'))[0].outcome], [['CLOSED'], 'failed']);
+  assert.deepEqual([errors, (await a.history('closed'))[0].outcome], [[], 'interrupted']);
 });
 
 test('a blocked event loop takes no tick, so a stop during the block starts nothing', async (t) => {
@@ -170,7 +144,8 @@ test('a schedule keeps Node alive until it stops, and its errors become warnings
     );
   };
   const reports = await reportsOf(main, { env: { MONGO_LOCKED_URI: 'memory://' }, flags: ['--no-warnings'] });
-  assert.deepEqual(reports[0], ['MongoLockedWarning', 'the schedule "x" had an error: no paper']);
+  assert.equal(reports[0][0], 'MongoLockedWarning');
+  assert.match(reports[0][1], /^the schedule "x" had an error in attempt 1 at the tick \S+Z: no paper$/);
 });
 
 test('a schedule rides out an outage, at its start too', async (t) => {

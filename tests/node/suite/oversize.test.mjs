@@ -73,3 +73,16 @@ test('the longest appName that the server takes connects, and one more byte is r
   await (await connect(server.uri('app', { appName: 'é'.repeat(64) }), PATIENT)).close();
   assert.equal((await failureOf(withOption(`appName=${'x'.repeat(129)}`))).code, 'INVALID_ARGUMENT');
 });
+
+test('a call takes 1,000 names, and more are refused before any is read', async (t) => {
+  const inMemory = await connect('memory://');
+  t.after(() => inMemory.close());
+  const names = Array.from({ length: 1000 }, (_, index) => `name ${index}`);
+  assert.equal(await inMemory.withLock(names, (leases) => leases.length), 1000);
+  for (const tooMany of [[...names, 'one more'], Array(1_000_000)]) {
+    await assert.rejects(inMemory.withLock(tooMany, body), {
+      code: 'INVALID_ARGUMENT',
+      message: /at most 1000/,
+    });
+  }
+});

@@ -1,5 +1,6 @@
 import { fileURLToPath } from 'node:url';
-import { connect } from 'mongo-locked';
+import { connect, createLocks } from 'mongo-locked';
+import { createTestStore } from 'mongo-locked/testing';
 import { spawnChild } from '../../rig/index.mjs';
 
 export const root = fileURLToPath(new URL('../../..', import.meta.url));
@@ -19,11 +20,11 @@ export async function twoClients(t, uri = `memory://${crypto.randomUUID()}`) {
 
 /**
  * Runs `main` as a program of its own, so it cannot use the variables around it. It is given the package's
- * exports, `input`, and `report`, which sends an event to the test.
+ * exports unless `imports` is false, `input`, and `report`, which sends an event to the test.
  */
-export function program(main, { input, env, flags = [] } = {}) {
+export function program(main, { input, env, flags = [], imports = true } = {}) {
   const source = `
-    const locks = await import('mongo-locked');
+    const locks = ${imports} ? await import('mongo-locked') : {};
     const report = (event) => console.log(JSON.stringify(event));
     await (${main})({ ...locks, input: ${JSON.stringify(input)}, report });`;
   return spawnChild(process.execPath, [...flags, '--input-type=module', '--eval', source], {
@@ -59,4 +60,26 @@ export function blockEventLoop(ms) {
 export async function aborted(signal) {
   if (!signal.aborted) await new Promise((resolve) => signal.addEventListener('abort', resolve));
   return signal.reason;
+}
+
+/** Midnight, when a test store of `inTestStore` starts. */
+export const START = new Date('2030-01-01T00:00:00Z');
+
+/** A test store, and `client`, which gives a new client of it that closes with the test. */
+export function inTestStore(t) {
+  const store = createTestStore({ now: START });
+  function client(options) {
+    const locks = createLocks(store.uri, options);
+    t.after(() => locks.close({ timeout: 0 }));
+    return locks;
+  }
+  return { store, client };
+}
+
+export const throwing = (error) => () => Promise.reject(error);
+
+export const refused = (message) => ({ code: 'INVALID_ARGUMENT', message });
+
+export async function outcomesOf(locks, name) {
+  return (await locks.history(name)).map(({ outcome }) => outcome).reverse();
 }

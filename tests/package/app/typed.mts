@@ -1,7 +1,9 @@
 import {
   acquire,
   connect,
+  forget,
   getLockStatus,
+  type JsonForm,
   type Lease,
   LockError,
   once,
@@ -24,13 +26,16 @@ export async function typesOnly(names: string[], error: unknown) {
   const outcome: string = result.ran ? result.value : result.reason;
   const ticked = await once('a', { cron: '@daily', force: true }, (_, { tick }) => tick);
   const shared = await once('a', { remember: '1h', share: true }, async () => 7);
-  const values: [Date | false, number] = [
-    ticked.ran && ticked.value,
-    shared.ran || shared.reason === 'done' ? shared.value : 0,
-  ];
+  const values: [Date | false, number] = [ticked.ran && ticked.value, shared.value];
   await schedule('a', { cron: '@daily', retryDelay: '1m' }, (_, { attempt }) => attempt).stop();
-  // @ts-expect-error: a tick has no value to share
-  await once('a', { cron: '@daily', share: true }, () => {});
+  schedule(
+    'a',
+    { every: '1h', attempts: 5, onError: (_, { tick, final }) => final && tick?.getTime() },
+    () => {},
+  );
+  await once('a', { every: '1h', attempts: 2, maxHold: 'forever' }, (_, { tick }) => tick.getTime());
+  // @ts-expect-error: a schedule has one timetable
+  schedule('a', { every: '1h', cron: '@daily' }, () => {});
   // @ts-expect-error: the option is misspelt
   await acquire('a', { tll: 5000 });
   // @ts-expect-error: every and remember exclude each other
@@ -38,4 +43,42 @@ export async function typesOnly(names: string[], error: unknown) {
   // @ts-expect-error: there is no such code
   if (error instanceof LockError && error.code === 'TIMEOUT') return;
   return { token, pair, many, outcome, values };
+}
+
+type Same<A, B> = [A, B] extends [B, A] ? true : false;
+type Tree = Date | Tree[] | { [key: string]: Tree };
+
+interface Order {
+  id: { toJSON(): string };
+  at: Date;
+  paid?: Date;
+  bytes: Buffer;
+  span: [Date, number];
+  notes: (string | undefined)[];
+  parent: Order | null;
+  total(): number;
+}
+
+interface OrderAsJson {
+  id: string;
+  at: string;
+  paid?: string;
+  bytes: { type: 'Buffer'; data: number[] };
+  span: [string, number];
+  notes: (string | null)[];
+  parent: OrderAsJson | null;
+}
+
+export async function sharedValues(load: () => Promise<Order>, tree: JsonForm<Tree>) {
+  const { value, token } = await once('a', { remember: ({ at }) => at.getTime(), share: true }, load);
+  const isJsonForm: Same<typeof value, OrderAsJson> = true;
+  await forget('a', { token });
+  const daily: string = (await once('a', { cron: '@daily', share: true }, (_, { tick }) => tick)).value;
+  const patient: number = (await once('a', { every: '1h', share: true, wait: 'forever' }, () => 7)).value;
+  // @ts-expect-error: a wait may run out
+  const hasty: number = (await once('a', { remember: '1h', share: true, wait: '1s' }, () => 7)).value;
+  const remember = (order: Order) => order.total();
+  const own = await once('a', { remember }, (lease) => (lease.isHeld ? load() : load()));
+  const at: Date | 'busy' | 'done' | 'failed' = own.ran ? own.value.at : own.reason;
+  return [isJsonForm, daily, patient, hasty, at, typeof tree === 'string' && tree.length];
 }

@@ -1,115 +1,28 @@
-// The Nest module in real applications. JavaScript has no decorator syntax, so `decorate` applies them as TypeScript does.
+// The Nest module, `@Locked` and the shutdown.
 
 import assert from 'node:assert/strict';
-import { after, describe, test } from 'node:test';
-import {
-  Catch,
-  Controller,
-  Get,
-  Inject,
-  Injectable,
-  Module,
-  Param,
-  Scope,
-  Sse,
-  UseGuards,
-} from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
-import { connect, LockError } from 'mongo-locked';
+import { describe, test } from 'node:test';
+import { Catch, Controller, Get, Inject, Scope, Sse, UseGuards } from '@nestjs/common';
+import { LockError } from 'mongo-locked';
 import { currentLease, Locked, LocksModule, LocksService, Scheduled } from 'mongo-locked/nestjs';
 import mongoose from 'mongoose';
 import { of, ReplaySubject } from 'rxjs';
-import { proxy, standalone, until } from '../rig/index.mjs';
-import { deferred } from '../rig/until.mjs';
+import { proxy, until } from '../../rig/index.mjs';
+import {
+  decorate,
+  gate,
+  inMemory,
+  invalid,
+  moduleOf,
+  OFTEN,
+  orders,
+  place,
+  server,
+  service,
+  start,
+} from './scene.mjs';
 
-const OFTEN = { cron: '@every 100ms' };
 const HOOKS = ['onModuleDestroy', 'beforeApplicationShutdown', 'onApplicationShutdown'];
-const invalid = (message) => ({ code: 'INVALID_ARGUMENT', message });
-
-const server = await standalone();
-after(() => server.stop());
-let databases = 0;
-
-/** Each list of decorators is in the order in which it would be written. */
-function decorate(type, decorators, methods = {}) {
-  for (const [key, list] of Object.entries(methods)) {
-    const descriptor = Object.getOwnPropertyDescriptor(type.prototype, key);
-    Object.defineProperty(type.prototype, key, Reflect.decorate(list, type.prototype, key, descriptor));
-  }
-  return Reflect.decorate(decorators, type);
-}
-
-const moduleOf = (metadata) => decorate(class Feature {}, [Module(metadata)]);
-
-/** A new database, and a client that stands for another replica. */
-async function place(t) {
-  const database = `nest_${databases++}`;
-  const source = server.uri(database);
-  const other = await connect(source);
-  t.after(() => other.close());
-  return { database, source, other };
-}
-
-async function start(t, metadata, { prepare = () => {}, ...options } = {}) {
-  const errors = [];
-  const logger = { log() {}, warn() {}, error: (message) => errors.push(message) };
-  const app = await NestFactory.create(moduleOf(metadata), { logger, abortOnError: false, ...options });
-  let closed;
-  // A second close would run every hook again.
-  const close = () => (closed ??= app.close());
-  t.after(() => {
-    app.getHttpServer().closeAllConnections();
-    return close();
-  });
-  prepare(app);
-  await app.listen(0, '127.0.0.1');
-  const address = await app.getUrl();
-  async function get(path) {
-    const response = await fetch(address + path, { headers: { connection: 'close' } });
-    return { status: response.status, text: await response.text() };
-  }
-  return { app, close, address, get, errors, locks: app.get(LocksService) };
-}
-
-const inMemory = (options) => LocksModule.forRoot({ source: 'memory://', ...options });
-
-/** A place where the application's code stops until the test opens it. */
-function gate(t) {
-  const [reached, opened] = [deferred(), deferred()];
-  t.after(opened.resolve);
-  return {
-    reached: reached.promise,
-    open: opened.resolve,
-    pass(value) {
-      reached.resolve(value);
-      return opened.promise;
-    },
-  };
-}
-
-/** A controller whose `GET /:id` locks `order:id`, calls `work` and gives the lock's name. */
-function orders({ work = () => {}, above = [], below = [] } = {}) {
-  class Orders {
-    async capture(id) {
-      await work(id);
-      return currentLease().name;
-    }
-  }
-  Param('id')(Orders.prototype, 'capture', 0);
-  const route = above.length + below.length === 0 ? [Get(':id')] : [];
-  const locked = Locked((id) => `order:${id}`, { wait: 0 });
-  return decorate(Orders, [Controller()], { capture: [...route, ...above, locked, ...below] });
-}
-
-/** A provider whose `run` has these decorators and calls `work`. */
-function service(decorators, work = () => currentLease(), options = undefined) {
-  class Service {
-    run(...args) {
-      return work.apply(this, args);
-    }
-  }
-  return decorate(Service, [Injectable(options)], { run: decorators });
-}
 
 describe('@Locked', () => {
   for (const side of ['above', 'below']) {
@@ -258,68 +171,6 @@ describe('LocksModule', () => {
       useFactory: () => ({ source: 'memory://' }),
     });
     await assert.rejects(starting(inMemory(), again), invalid(/more than once/));
-  });
-});
-
-describe('@Scheduled', () => {
-  test('runs with its lease and its tick, without an HTTP server', async (t) => {
-    const ran = deferred();
-    const Job = service([Scheduled('job', OFTEN)], function (lease, attempt) {
-      ran.resolve({ self: this, lease, current: currentLease(), ...attempt });
-    });
-    const root = moduleOf({
-      imports: [inMemory()],
-      providers: [Job, { provide: 'alias', useExisting: Job }],
-    });
-    const app = await NestFactory.createApplicationContext(root, { logger: false, abortOnError: false });
-    t.after(() => app.close());
-    const { self, lease, current, tick, attempt } = await ran.promise;
-    assert.equal(self, app.get(Job));
-    assert.equal(current, lease);
-    assert.deepEqual([lease.name, tick % 100, attempt], ['job', 0, 1]);
-  });
-
-  test('starts after every other module has', async (t) => {
-    let started;
-    class Root {
-      onApplicationBootstrap() {
-        started = schedule.mock.callCount();
-      }
-    }
-    const root = decorate(Root, [
-      Module({ imports: [inMemory()], providers: [service([Scheduled('job', OFTEN)])] }),
-    ]);
-    const app = await NestFactory.create(root, { logger: false, abortOnError: false });
-    t.after(() => app.close());
-    const schedule = t.mock.method(app.get(LocksService), 'schedule');
-    await app.init();
-    assert.deepEqual([started, schedule.mock.callCount()], [0, 1]);
-  });
-
-  test('reports an error to the logger, or to onError', async (t) => {
-    const handled = deferred();
-    const fail = (message) => () => Promise.reject(new Error(message));
-    const providers = [
-      service([Scheduled('a', OFTEN)], fail('logged')),
-      service([Scheduled('b', { ...OFTEN, onError: handled.resolve })], fail('handled')),
-    ];
-    const { errors } = await start(t, { imports: [inMemory()], providers });
-    assert.equal((await handled.promise).message, 'handled');
-    await until(() => errors.length > 0);
-    assert.deepEqual(new Set(errors), new Set(['The schedule of Service.run had an error: logged']));
-  });
-
-  test('refuses to start with a job that could not run', async (t) => {
-    const starting = (...providers) => start(t, { imports: [inMemory()], providers });
-    const job = (options, cron = OFTEN) => service([Scheduled('job', cron)], undefined, options);
-    for (const scope of [Scope.REQUEST, Scope.TRANSIENT])
-      await assert.rejects(starting(job({ scope })), invalid(/Service.run has @Scheduled.*singleton/));
-    const [Dependent, Scoped] = [job(), service([], undefined, { scope: Scope.REQUEST })];
-    Inject(Scoped)(Dependent.prototype, 'scoped');
-    await assert.rejects(starting(Dependent, Scoped), invalid(/singleton/));
-    await assert.rejects(starting(job(), job()), invalid(/both have @Scheduled\("job"\)/));
-    await assert.rejects(starting(job(undefined, { cron: '61 * * * *' })), invalid(/minute/));
-    await assert.rejects(start(t, { providers: [job()] }), /LocksModule\.forRoot\(\)/);
   });
 });
 
