@@ -54,6 +54,11 @@ export const scheduler = {
   command: (uri) => [process.execPath, [join(root, 'bench/schedule-worker.mjs'), uri]],
 };
 
+export const valueReader = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, ['--expose-gc', join(root, 'bench/value-worker.mjs'), uri]],
+};
+
 export const candidate = {
   ...oursInNode,
   command: (uri) => [process.execPath, [join(root, 'bench/leader-worker.mjs'), uri]],

@@ -16,6 +16,7 @@ import { hot } from './hot.mjs';
 import { leaders } from './leaders.mjs';
 import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
 import { schedules } from './schedules.mjs';
+import { values } from './values.mjs';
 import { wasmStart, ways } from './ways.mjs';
 
 const alone = 'standalone';
@@ -38,6 +39,7 @@ export const workloads = [
   ways,
   wasmStart,
   flatMemory,
+  values,
   macro,
   stall,
   releases,
