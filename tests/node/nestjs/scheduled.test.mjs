@@ -91,7 +91,7 @@ describe('@Scheduled', () => {
     const told = [];
     const options = { every: '1h', attempts: 2 };
     const onError = (_, about) => told.push(about);
-    const Job = service([Scheduled('job', { ...options, maxHold: 'forever', onError })], assert.fail);
+    const Job = service([Scheduled('job', { ...options, maxHold: 'forever', onError })], () => assert.fail());
     const { locks } = await start(t, {
       imports: [LocksModule.forRoot({ source: store.uri })],
       providers: [Job],

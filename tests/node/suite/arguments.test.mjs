@@ -91,8 +91,9 @@ const ARGUMENTS = [
   }),
   ...option((locks, options) => locks.once('job', options, nothing), {
     every: isDuration,
-    remember: isDuration,
+    remember: (value) => isDuration(value) || value === trap,
   }),
+  ...option((locks, options) => locks.forget('job', options), { token: isCount }),
   ...option((locks, options) => drain(locks.list(options)), { prefix: isText }),
   ...option((locks, options) => locks.revoke('x', { token: 1, ...options }), {
     token: isCount,
@@ -206,7 +207,7 @@ test('a body may not be or give a generator or a cursor, whose work would come a
   for (const body of [...generators, async () => plain(), async () => asynchronous(), cursor]) {
     const refusal = { code: 'INVALID_ARGUMENT', message: /body .*generator/ };
     await assert.rejects(locks.withLock('x', body), refusal);
-    await assert.rejects(locks.once('x', { every: '1h' }, body), refusal);
+    await assert.rejects(locks.once('x', { remember: '1h' }, body), refusal);
   }
   const { holders, last } = await locks.inspect('x');
   assert.deepEqual([holders, last], [[], null]);

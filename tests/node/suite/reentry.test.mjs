@@ -140,7 +140,7 @@ test('a body that outlives the outer one can be entered again, and hears of a lo
 
 test('the success of once is marked when the last body lets go', async (t) => {
   const [a, b] = await twoClients(t);
-  const job = (locks, body) => locks.once('job', { every: '1h' }, body);
+  const job = (locks, body) => locks.once('job', { remember: '1h' }, body);
   const { value: inner } = await job(a, () => lingering(a, 'job'));
   assert.deepEqual(await job(b, assert.fail), { ran: false, reason: 'busy' });
   inner.finish();

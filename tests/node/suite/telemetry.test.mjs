@@ -56,6 +56,7 @@ test('a job says when it is skipped, and when it fails', async (t) => {
   await assert.rejects(locks.withLock('no job', fail));
   locks.schedule('ticks', { cron: '@hourly', attempts: 1, onError() {} }, fail);
   await store.advance('1h');
+  await locks.once('ticks', { cron: '@hourly', attempts: 1 }, assert.fail);
   assert.deepEqual(
     events.map(({ token, ...event }) => event),
     [
@@ -63,6 +64,7 @@ test('a job says when it is skipped, and when it fails', async (t) => {
       { name: 'skipped', context: undefined, lock: 'job', reason: 'done' },
       { name: 'skipped', context: undefined, lock: 'taken', reason: 'busy' },
       { name: 'failed', context: undefined, lock: 'ticks', tick: new Date(3_600_000), attempt: 1, error },
+      { name: 'skipped', context: undefined, lock: 'ticks', reason: 'failed' },
     ],
   );
 });

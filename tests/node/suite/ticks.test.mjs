@@ -152,6 +152,18 @@ test('a tick whose last run was never heard of again is reported by another proc
   assert.deepEqual(told, [{ error: 'FAILED', name: 'x', tick: hour(1), attempt: 1, final: true }]);
 });
 
+test('ticks that a long run has covered are reported as missed', async (t) => {
+  const { store, client } = inTestStore(t);
+  const [{ told, onError }, finished] = [listener(), deferred()];
+  client().schedule('x', { ...HOURLY, onError }, () => finished.promise);
+  await store.advance('270 min');
+  finished.resolve();
+  await store.advance('1 min');
+  assert.deepEqual(told.slice(1), [
+    { error: 'FAILED', name: 'x', tick: hour(3), attempt: null, final: true },
+  ]);
+});
+
 test('a run that outlasts its next tick is reported by its own process, once', async (t) => {
   const { store, client } = inTestStore(t);
   const [{ told, onError }, finished] = [listener(), deferred()];
@@ -223,7 +235,10 @@ test('the history keeps the causes of an error, and none of its secrets', async 
       new TypeError('fetch failed', { cause: new AggregateError(refusals) }),
       'fetch failed: AggregateError: [refused 1; refused 2; refused 3; and 2 more]',
     ],
-    [new Error('a', { cause: new Proxy({}, { get: assert.fail }) }), 'a: an error that could not be read'],
+    [
+      new Error('a', { cause: new Proxy({}, { get: () => assert.fail() }) }),
+      'a: an error that could not be read',
+    ],
   ]) {
     assert.equal(await stored(error), message);
   }
@@ -312,9 +327,10 @@ test('the named export and the default client have the same schedules', async ()
         report(code);
       }
     };
+    const connecting = connect();
     attempt(schedule, '1h');
     attempt(schedule, '2h');
-    const locks = await connect();
+    const locks = await connecting;
     attempt(locks.schedule.bind(locks), '2h');
     await close();
     const next = await connect();
