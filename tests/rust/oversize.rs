@@ -33,3 +33,21 @@ fn an_option_of_the_uri() {
         assert_short_refusal(&Locks::connect_blocking(format!("mongodb://127.0.0.1/?{option}")).unwrap_err());
     }
 }
+
+#[test]
+fn a_shared_value_and_a_list_of_names() {
+    let locks = Locks::connect_blocking("memory://").unwrap();
+    let endless = locks.lock("x").remember_forever().share_blocking(|_| Ok(Endless));
+    assert_short_refusal(&endless.map(drop).unwrap_err());
+    let names = (0..1_000_000).map(|number| number.to_string());
+    assert_short_refusal(&locks.lock_all(names).run_blocking(|_| Ok(())).unwrap_err());
+}
+
+#[derive(serde::Deserialize)]
+struct Endless;
+
+impl serde::Serialize for Endless {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(std::iter::repeat(0))
+    }
+}

@@ -5,6 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
+use std::time::Duration;
 
 use mongo_locked::testing::TestStore;
 use mongo_locked::{Locks, mongo_locked};
@@ -83,4 +84,25 @@ fn that_loss_is_an_error_event_if_something_subscribes() {
     });
     lines.retain(|line| !line.contains("WARN"));
     assert_lines(&lines, &[&["ERROR", "may have overlapped", "revoked"]]);
+}
+
+#[test]
+fn a_schedule_s_failure_is_one_line_on_stderr_with_its_causes() {
+    let lines = stderr_of(|| {
+        let store = TestStore::starting_at(std::time::UNIX_EPOCH + Duration::from_hours(1)).unwrap();
+        let locks = Locks::connect_blocking(store.uri()).unwrap();
+        let schedule = locks.lock("report").every(Duration::from_hours(24)).attempts(1).schedule().unwrap();
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                schedule.run_blocking(|_| Err(anyhow::anyhow!("disk full").context("cannot save")))
+            });
+            store.advance_blocking(Duration::from_hours(24)).unwrap();
+            schedule.stop_blocking();
+        });
+        assert_eq!(
+            locks.history_blocking("report").unwrap()[0].error.as_deref(),
+            Some("cannot save: disk full")
+        );
+    });
+    assert_lines(&lines, &[&["mongo-locked: ", "report", "attempt 1, the last", "cannot save: disk full"]]);
 }

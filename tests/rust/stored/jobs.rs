@@ -34,8 +34,7 @@ async fn histories_and_values_keep_their_meaning_and_a_later_release_s_fields() 
     let history = doc! { "_id": { "history": "report" } };
     stored.documents.update_one(history, doc! { "$set": { "later": 1 } }).await.unwrap();
     locks.lock("report").history().run(nothing).await.unwrap();
-    let kept =
-        doc! { "later": 1, "runs.4102444800000000.forced": true, "runs.1700000000000000.outcome": "died" };
+    let kept = doc! { "later": 1, "runs.4102444800000000.forced": true, "runs.1700000000000000.attempt": 1 };
     assert_eq!(stored.documents.count_documents(kept).await.unwrap(), 1);
 }
 
@@ -65,8 +64,19 @@ async fn attempts_without_a_success_keep_their_outcomes_and_their_count() {
     stored.documents.update_one(doc! { "_id": { "history": "unfinished" } }, current).await.unwrap();
     let attempt = |lease: Lease| async move { Ok::<_, Error>(lease.attempt()) };
     let job = |attempts| locks.lock("unfinished").cron(RARELY).attempts(attempts).once(attempt);
-    assert_eq!(job(2).await.unwrap(), Once::Done);
+    assert_eq!(job(2).await.unwrap(), Once::Failed);
     assert_eq!(job(3).await.unwrap(), Once::Ran(3));
+}
+
+#[tokio::test]
+async fn interrupted_runs_keep_their_outcome_wherever_it_is_stored() {
+    let stored = Stored::with("runs.json").await;
+    let locks = stored.connect().await;
+    let runs = locks.history("deployed").await.unwrap();
+    let told: Vec<_> = runs.iter().map(|run| (run.outcome, run.exit_code, run.output.as_deref())).collect();
+    let interrupted = (RunOutcome::Interrupted, None, None);
+    assert_eq!(told, [interrupted, interrupted, (RunOutcome::Failed, Some(3), Some("no paper\n"))]);
+    assert_eq!(locks.lock("invalidated").remember(HOUR).once(nothing).await.unwrap(), Once::Ran(()));
 }
 
 #[tokio::test]
@@ -92,7 +102,7 @@ async fn damage_stops_only_what_rests_on_it() {
 
     assert_incompatible(locks.history("report").await, "its history is damaged: `runs`");
     assert_incompatible(locks.lock("report").cron("@daily").once(nothing).await, "its history is damaged");
-    assert_eq!(locks.lock("report").every(HOUR).history().once(nothing).await.unwrap(), Once::Ran(()));
+    assert_eq!(locks.lock("report").remember(HOUR).history().once(nothing).await.unwrap(), Once::Ran(()));
     assert_eq!(locks.lock("rates").remember(HOUR).share(nothing).await.unwrap(), Shared::Ran(()));
     assert_eq!(locks.lock("rates").remember(HOUR).share(nothing).await.unwrap(), Shared::Done(()));
 }

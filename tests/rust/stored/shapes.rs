@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::{join_all, select};
+use mongo_locked::__private::Begun;
 use mongo_locked::{Error, Locks, Revoke};
 use mongo_locked_rig::{Topology, root};
 use mongodb::Collection;
@@ -79,6 +80,21 @@ async fn run_jobs(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     locks.lock("report").force().cron("@daily").once(fail).await.unwrap_err();
     locks.lock("report").cron("@daily").once(|_| async { Ok::<_, Error>(()) }).await.unwrap();
     locks.lock("rates").remember(HOUR).share(|_| async { Ok::<_, Error>(1) }).await.unwrap();
+
+    let forgets = locks.lock("invalidated").remember(HOUR).once(|_| async {
+        locks.forget("invalidated").await?;
+        written.add_all(&stored.documents).await;
+        Ok::<_, Error>(())
+    });
+    forgets.await.unwrap();
+
+    let begin = async || match locks.lock("deployed").every(HOUR).begin_once().await.unwrap() {
+        Begun::Turn(turn) => turn,
+        _ => panic!("skipped"),
+    };
+    begin().await.exited(Some(3), Some("no paper".into())).interrupted().finish(false).await.unwrap();
+    drop(begin().await);
+    locks.lock("deployed").acquire().await.unwrap().release().await.unwrap();
     written.add_all(&stored.documents).await;
 }
 

@@ -72,6 +72,8 @@ macro_rules! contract {
                 a_job_runs_again_when_it_is_no_longer_remembered
                 a_body_that_releases_its_lease_is_still_marked
                 those_who_wait_for_a_job_are_done_with_it
+                a_job_can_be_remembered_for_ever_and_is_not_listed
+                a_run_that_is_forgotten_on_its_way_leaves_the_job_due
             );
             contract!($topology, ticks:
                 a_tick_is_done_after_one_success
@@ -80,11 +82,18 @@ macro_rules! contract {
                 a_shared_job_several_names_and_a_leader_can_keep_a_history
                 the_history_tells_a_loss_from_a_cancellation_and_a_death
                 a_schedule_runs_each_tick_in_one_client_until_it_stops
+                a_job_that_stops_at_its_signal_is_interrupted_and_not_counted
+                a_history_keeps_a_panic_s_message_and_no_secret
+                runs_that_share_a_semaphore_are_all_recorded
             );
             contract!($topology, values:
                 every_caller_gets_the_one_value_until_it_is_forgotten
                 nobody_gets_the_value_of_another_run
                 a_value_that_cannot_be_stored_marks_nothing
+                nobody_who_comes_after_forget_gets_the_value_that_was_on_its_way
+                many_who_forget_one_token_cause_one_new_run
+                a_value_can_say_how_long_it_lasts_or_follow_ticks
+                everyone_gets_the_json_form_and_nobody_a_partial_value
             );
             contract!($topology, fixed:
                 only_the_holder_releases_and_extends

@@ -11,6 +11,9 @@ use tokio::task::JoinHandle;
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_hours(1);
 
+/// No test lasts from one tick of this period to the next.
+pub const AGES: Duration = Duration::from_hours(3650 * 24);
+
 /// Short, but long enough to be renewed on a loaded machine.
 pub const SHORT_TTL: Duration = Duration::from_secs(2);
 

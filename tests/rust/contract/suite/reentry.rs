@@ -44,14 +44,15 @@ pub async fn the_lock_is_kept_until_the_last_body_ends(place: Place) {
     });
     let mut inner = Box::pin(inner);
     // Sharing needs no round trip, so one poll starts the inner body.
-    let outer = place.a.lock("x").every(HOUR).once(|_| async { Ok::<_, Error>((&mut inner).now_or_never()) });
+    let outer =
+        place.a.lock("x").remember(HOUR).once(|_| async { Ok::<_, Error>((&mut inner).now_or_never()) });
     assert!(matches!(outer.await, Ok(Once::Ran(None))));
     assert!(!place.is_free("x").await);
 
     finish.send(()).unwrap();
     assert!(inner.await.unwrap());
     assert!(place.is_free("x").await);
-    assert_eq!(place.b.lock("x").every(HOUR).once(token).await.unwrap(), Once::Done);
+    assert_eq!(place.b.lock("x").remember(HOUR).once(token).await.unwrap(), Once::Done);
 }
 
 pub async fn dropping_the_last_body_cancels_the_lease(place: Place) {
@@ -76,7 +77,7 @@ pub async fn a_caller_inside_a_body_can_queue_like_a_stranger(place: Place) {
     let lock = || place.a.lock("x");
     let body = |_| async {
         assert!(lock().reentrant_wait().try_acquire().await?.is_none());
-        assert_eq!(lock().reentrant_wait().every(HOUR).once(token).await?, Once::Busy);
+        assert_eq!(lock().reentrant_wait().remember(HOUR).once(token).await?, Once::Busy);
         assert!(outside(lock().reentrant().try_acquire()).await?.is_none());
         assert!(outside_blocking(|| lock().try_acquire_blocking())?.is_none());
         let strangers_body = place.a.lock("y").reentrant_wait().run(|_| lock().reentrant().try_acquire());

@@ -1,11 +1,12 @@
 use futures_util::FutureExt;
 use futures_util::future::{join_all, pending};
-use mongo_locked::{Error, ErrorKind, Job, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome, Shared};
+use mongo_locked::{
+    Error, ErrorKind, Job, Lease, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome, Shared,
+};
 use tokio::sync::{mpsc, oneshot};
 
-use super::place::{HOUR, Place, SECOND, kind, token};
+use super::place::{AGES, HOUR, Place, SECOND, kind, token};
 
-/// No test lasts from one of its ticks to the next.
 fn rarely(locks: &Locks) -> LockRequest<Job> {
     locks.lock("x").cron("@every 3650 days")
 }
@@ -26,7 +27,8 @@ pub async fn a_tick_is_done_after_one_success(place: Place) {
     });
     let Once::Ran((tick, attempt, ran)) = second.await.unwrap() else { panic!("skipped") };
     assert_eq!(rarely(&place.a).once(token).await.unwrap(), Once::Done);
-    assert_eq!(place.a.lock("x").every(HOUR).once(token).await.unwrap(), Once::Done);
+    assert_eq!(place.a.lock("x").every(AGES).once(token).await.unwrap(), Once::Done);
+    assert_eq!(place.a.lock("x").remember(HOUR).once(token).await.unwrap(), Once::Done);
 
     let history = place.c.history("x").await.unwrap();
     let [second, first] = &history[..] else { panic!("{history:?}") };
@@ -34,7 +36,7 @@ pub async fn a_tick_is_done_after_one_success(place: Place) {
     assert_eq!((attempt, second.outcome, &second.error), (2, RunOutcome::Succeeded, &None));
     assert_eq!((first.tick, first.attempt, first.error.as_deref()), (tick, 1, Some(&message[..1023])));
     let until = place.c.inspect("x").await.unwrap().last.unwrap().until;
-    assert_eq!(until, tick.unwrap() + HOUR * 24 * 3650);
+    assert_eq!(until, tick.unwrap() + AGES);
 
     assert!(place.c.revoke("x", Revoke::token(ran)).await.unwrap());
     assert!(matches!(rarely(&place.a).once(token).await, Ok(Once::Ran(_))));
@@ -44,7 +46,7 @@ pub async fn a_crowd_gets_a_tick_s_attempts_and_no_more(place: Place) {
     let fail = |_| async { Err::<(), _>(anyhow::anyhow!("no")) };
     let clients = [&place.a, &place.b, &place.c].into_iter().cycle().take(12);
     let results = join_all(clients.map(|locks| rarely(locks).attempts(2).wait_forever().once(fail))).await;
-    assert_eq!(results.iter().filter(|result| matches!(result, Ok(Once::Done))).count(), 10);
+    assert_eq!(results.iter().filter(|result| matches!(result, Ok(Once::Failed))).count(), 10);
     assert_eq!(outcomes(&place).await, [RunOutcome::Failed; 2]);
 
     assert!(place.c.forget("x").await.unwrap());
@@ -56,7 +58,7 @@ pub async fn force_runs_whatever_is_marked_and_leaves_the_mark(place: Place) {
     assert!(matches!(rarely(&place.a).force().once(token).await, Ok(Once::Ran(_))));
     let Ok(Once::Ran(marked)) = rarely(&place.a).attempts(1).once(token).await else { panic!("skipped") };
     assert!(matches!(rarely(&place.b).force().once(token).await, Ok(Once::Ran(_))));
-    assert!(matches!(place.b.lock("x").every(HOUR).force().once(token).await, Ok(Once::Ran(_))));
+    assert!(matches!(place.b.lock("x").remember(HOUR).force().once(token).await, Ok(Once::Ran(_))));
     assert_eq!(place.c.inspect("x").await.unwrap().last.unwrap().token, marked);
     assert_eq!(outcomes(&place).await, [RunOutcome::Succeeded; 3]);
 }
@@ -105,7 +107,7 @@ pub async fn the_history_tells_a_loss_from_a_cancellation_and_a_death(place: Pla
         pending::<Result<(), Error>>().await
     });
     let settled = async {
-        while outcomes(place).await != [RunOutcome::Died, RunOutcome::Failed, RunOutcome::Lost] {
+        while outcomes(place).await != [RunOutcome::Died, RunOutcome::Interrupted, RunOutcome::Lost] {
             tokio::time::sleep(SECOND / 20).await;
         }
     };
@@ -117,8 +119,7 @@ pub async fn the_history_tells_a_loss_from_a_cancellation_and_a_death(place: Pla
 
 pub async fn a_schedule_runs_each_tick_in_one_client_until_it_stops(place: Place) {
     let (ran, mut ticks) = mpsc::unbounded_channel();
-    let schedules =
-        [&place.a, &place.b].map(|locks| locks.lock("x").cron("@every 200ms").schedule().unwrap());
+    let schedules = [&place.a, &place.b].map(|locks| locks.lock("x").every(SECOND / 5).schedule().unwrap());
     let running = join_all(
         schedules
             .iter()
@@ -137,4 +138,59 @@ pub async fn a_schedule_runs_each_tick_in_one_client_until_it_stops(place: Place
     assert!(schedules[0].run(|_| async { Err("it ran") }).now_or_never().is_some());
     assert_eq!(kind(place.b.history("x").await), Some(ErrorKind::Closed));
     assert!(place.is_free("x").await);
+}
+
+pub async fn a_job_that_stops_at_its_signal_is_interrupted_and_not_counted(place: Place) {
+    let stop_early = async |locks: Locks, lease: Lease| {
+        drop(locks.close());
+        lease.lost().await;
+        Ok::<_, Error>(lease.attempt())
+    };
+    for locks in place.crowd(3).await {
+        let run = rarely(&locks).attempts(2).once(|lease| stop_early(locks.clone(), lease));
+        assert_eq!(run.await.unwrap(), Once::Ran(1));
+    }
+    assert_eq!(outcomes(&place).await, [RunOutcome::Interrupted; 3]);
+
+    let only = place.a.lock("y").every(AGES).attempts(1).once(|lease| stop_early(place.a.clone(), lease));
+    assert_eq!(kind(only.await), Some(ErrorKind::Failed));
+    assert_eq!(place.c.lock("y").every(AGES).attempts(1).once(token).await.unwrap(), Once::Failed);
+
+    // A body that never asks for its signal has done its work.
+    let deaf = rarely(&place.b).once(|lease| async {
+        drop(place.b.close());
+        place.c.ping().await.and(token(lease).await)
+    });
+    assert!(matches!(deaf.await, Ok(Once::Ran(_))));
+    assert_eq!(rarely(&place.c).once(token).await.unwrap(), Once::Done);
+}
+
+pub async fn a_history_keeps_a_panic_s_message_and_no_secret(place: Place) {
+    let leak = "GET http://svc:hunter2@host/?token=abc failed";
+    rarely(&place.a).once(|_| async { Err::<(), _>(anyhow::anyhow!(leak)) }).await.unwrap_err();
+    let job = rarely(&place.a).once::<(), Error, _>(|_| async { panic!("out of {}", "paper") });
+    assert!(tokio::spawn(job).await.unwrap_err().is_panic());
+    place.until("x", |lock| lock.holders.is_empty()).await;
+
+    let runs = place.c.history("x").await.unwrap();
+    assert_eq!(
+        (runs[0].outcome, runs[0].error.as_deref()),
+        (RunOutcome::Failed, Some("it panicked: out of paper"))
+    );
+    let masked = runs[1].error.as_deref().unwrap();
+    assert!(
+        masked.contains("@host/?token=") && !masked.contains("hunter2") && !masked.contains("abc"),
+        "{masked}"
+    );
+}
+
+pub async fn runs_that_share_a_semaphore_are_all_recorded(place: Place) {
+    let clients = [&place.a, &place.b, &place.c].into_iter().cycle().take(30);
+    let tokens = join_all(clients.map(|locks| locks.lock("x").limit(30).history().run(token))).await;
+    let mut tokens: Vec<_> = tokens.into_iter().map(Result::unwrap).collect();
+    tokens.sort_unstable();
+    join_all([&place.a, &place.b].map(Locks::close)).await;
+    let runs = place.c.history("x").await.unwrap();
+    assert_eq!(runs.iter().rev().map(|run| run.token).collect::<Vec<_>>(), tokens[10..]);
+    assert!(runs.iter().all(|run| run.outcome == RunOutcome::Succeeded), "{runs:?}");
 }
