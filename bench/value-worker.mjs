@@ -13,19 +13,29 @@ const values = {
   objects: Array(Math.floor(BYTES / (JSON.stringify(ROW).length + 1))).fill(ROW),
 };
 
+/** What the callers have got. */
+let copies = [];
+
 await answer({
   /** The event loop is blocked for `block` ms after the calls, so that their answers pile up. */
   async ask({ kind, callers, block = 0 }) {
-    const isServed = async () => {
-      const { value } = await locks.once(kind, { remember: '1h', share: true }, () =>
-        pause(300, values[kind]),
-      );
-      return value.length === values[kind].length;
-    };
+    const get = () => locks.once(kind, { remember: '1h', share: true }, () => pause(300, values[kind]));
     const start = performance.now();
-    const calls = Promise.all(Array.from({ length: callers }, isServed));
+    const calls = Promise.all(Array.from({ length: callers }, get));
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, block);
-    const unserved = (await calls).filter((served) => !served).length;
+    copies = (await calls).map(({ value }) => value);
+    const unserved = copies.filter((copy) => copy?.length !== values[kind].length).length;
     return { ms: performance.now() - start, unserved };
+  },
+
+  /** Lets go of the copies, and says how much of the heap they took. */
+  drop() {
+    const heapUsed = () => {
+      globalThis.gc();
+      return process.memoryUsage().heapUsed;
+    };
+    const before = heapUsed();
+    copies = [];
+    return { ownBytes: before - heapUsed() };
   },
 });

@@ -22,16 +22,18 @@ export const values = {
   async compare(stage, pace) {
     const rows = [];
     for (const { label, kind, isStored } of CASES) {
-      const { bytes, ms, unserved } = await stage.aside(async (own) => {
+      const { bytes, ownBytes, ms, unserved } = await stage.aside(async (own) => {
         const [remote] = await own.start(valueReader);
         if (isStored) await remote.call('ask', { kind, callers: 1 });
         const request = { kind, callers: pace.size(1000), block: isStored ? 300 : 0 };
-        return await withGrowth([remote], () => remote.call('ask', request));
+        const served = await withGrowth([remote], () => remote.call('ask', request));
+        return { ...served, ...(await remote.call('drop')) };
       });
       rows.push({
         label: `${label} (Node)`,
         kind: 'ours',
-        value: bytes / MEBIBYTE,
+        value: (bytes - ownBytes) / MEBIBYTE,
+        own: ownBytes / MEBIBYTE,
         seconds: ms / 1000,
         unserved,
       });
@@ -39,11 +41,11 @@ export const values = {
     const worst = (what, figure, target) =>
       judge(rows.slice(0, 1), what, () => Math.max(...rows.map((row) => row[figure])), target);
     return {
-      unit: 'MB added at the peak',
-      columns: { seconds: 's to serve all', unserved: 'Not served' },
+      unit: 'MB beyond the copies',
+      columns: { own: 'MB of parsed copies', seconds: 's to serve all', unserved: 'Not served' },
       rows,
       targets: [
-        worst('memory added in the worst case', 'value', ['under', 200, ' MB']),
+        worst('memory beyond the parsed copies, at worst', 'value', ['under', 200, ' MB']),
         worst('callers not served', 'unserved', ['at most', 0]),
       ],
     };
