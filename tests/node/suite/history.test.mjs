@@ -40,12 +40,16 @@ test('a run that has released has not died, although its history never heard of 
   }
 });
 
-test('runs that overlap on a semaphore take at most four commands each', async (t) => {
+test('runs that overlap on a semaphore take two writes each for their history, and no read', async (t) => {
   const { link, locks, other } = await scene(t, 'backlog');
   const run = (client) => client.withLock('x', { limit: 100, history: true }, () => {});
   await run(locks);
   link.takeCommands();
   for (let round = 0; round < 10; round++) await Promise.all([locks, other].map(run));
-  assert.ok(link.commands.length <= 4 * 10, `${link.commands.map(({ name }) => name)}`);
+  const ofHistory = link.commands.filter(({ body }) => JSON.stringify(body).includes('"history":"x"'));
+  assert.deepEqual(
+    ofHistory.map(({ name }) => name),
+    Array(20).fill('update'),
+  );
   assert.deepEqual(await outcomesOf(other, 'x'), Array(20).fill('succeeded'));
 });
