@@ -94,7 +94,7 @@ fn a_schedule_s_failure_is_one_line_on_stderr_with_its_causes() {
         let schedule = locks.lock("report").every(Duration::from_hours(24)).attempts(1).schedule().unwrap();
         std::thread::scope(|threads| {
             threads.spawn(|| {
-                schedule.run_blocking(|_| Err(anyhow::anyhow!("disk full").context("cannot save")))
+                schedule.run_blocking(|_| Err(anyhow::anyhow!("disk full").context("cannot save")));
             });
             store.advance_blocking(Duration::from_hours(24)).unwrap();
             schedule.stop_blocking();

@@ -90,7 +90,7 @@ async fn run_jobs(stored: &Stored, locks: &Locks, written: &mut Shapes) {
 
     let begin = async || match locks.lock("deployed").every(HOUR).begin_once().await.unwrap() {
         Begun::Turn(turn) => turn,
-        _ => panic!("skipped"),
+        _ => unreachable!("the tick is due"),
     };
     begin().await.exited(Some(3), Some("no paper".into())).interrupted().finish(false).await.unwrap();
     drop(begin().await);

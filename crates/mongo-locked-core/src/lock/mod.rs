@@ -125,8 +125,9 @@ impl Lock {
         if let Some(since) = held_since.filter(|_| self.has_callers()) {
             self.queue.count_turn(context.now - since);
         }
-        self.step_one(id, context, |state, step| state.release(release.clone(), step));
-        if let Some((call, patience)) = release.awaited {
+        let awaited = release.awaited;
+        self.step_one(id, context, move |state, step| state.release(release.clone(), step));
+        if let Some((call, patience)) = awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
             if !claims.any(|claim| {
                 claim.state.await_release(call, context.now + patience.min(context.config.timeout))

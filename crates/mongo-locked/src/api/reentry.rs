@@ -33,8 +33,10 @@ pub(crate) fn take<'a>(
         }));
     }
     let role = if options.job().runs_once() { Role::Job } else { Role::Keeper };
+    let outer = enclosing(options, |_| options.reentry != Reentry::Wait).map(|outer| outer.hold().clone());
     Either::Right(locks.0.engine.acquire(name.into(), terms).map(move |acquired| match acquired? {
         Acquired::Lease(guard, hold) => {
+            outer.inspect(|outer| hold.set_outer(outer));
             Ok(Taken::Lock(Lease::new(Share::first(locks.clone(), guard, hold, role))))
         }
         Acquired::Marked(token) => Ok(Taken::Marked(token)),

@@ -269,7 +269,7 @@ impl Turn {
             // The body had ended by then. The mark is missing, but the history is enough to make a tick done.
             Some(LossReason::Expired) if is_counted => released = Ok(()),
             Some(reason) if outcome != RunOutcome::Interrupted => {
-                written = record.note(RunOutcome::Lost, Some(reason))
+                written = record.note(RunOutcome::Lost, Some(reason));
             }
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! What a holder knows of its lease, shared between the holder and the engine.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use mongo_locked_core::call::Grant;
@@ -23,6 +23,8 @@ pub(crate) struct Hold {
     pub previous: Option<Box<PreviousRecord>>,
     pub margin: Duration,
     pub server_clock: ClockSample,
+    /// That of the body which this lease was taken inside.
+    outer: OnceLock<Weak<Self>>,
     clock: Clock,
     process: Process,
     state: Mutex<State>,
@@ -65,6 +67,7 @@ impl Hold {
             previous,
             margin,
             server_clock,
+            outer: OnceLock::new(),
             clock,
             process: Process::current(),
             state,
@@ -118,9 +121,20 @@ impl Hold {
 
     /// Gives the first ending, which stands.
     pub fn end(&self, reason: LossReason) -> LossReason {
-        let ending = self.update(|state| *state.ending.get_or_insert(reason));
+        let (ending, has_obeyed) = self.update(|state| {
+            let ending = *state.ending.get_or_insert(reason);
+            (ending, state.is_listening && (state.is_closing || ending == LossReason::Closed))
+        });
+        // Work that has stopped early under this lease was part of the outer body's.
+        if let Some(outer) = self.outer.get().filter(|_| has_obeyed).and_then(Weak::upgrade) {
+            outer.listen();
+        }
         self.changed.notify_waiters();
         ending
+    }
+
+    pub fn set_outer(&self, outer: &Arc<Self>) {
+        self.outer.get_or_init(|| Arc::downgrade(outer));
     }
 
     /// The release found that the lease had been lost without the holder's knowing.

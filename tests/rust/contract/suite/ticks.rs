@@ -150,7 +150,10 @@ pub async fn a_job_that_stops_at_its_signal_is_interrupted_and_not_counted(place
         let run = rarely(&locks).attempts(2).once(|lease| stop_early(locks.clone(), lease));
         assert_eq!(run.await.unwrap(), Once::Ran(1));
     }
-    assert_eq!(outcomes(&place).await, [RunOutcome::Interrupted; 3]);
+    let locks = place.crowd(1).await.remove(0);
+    let nested = rarely(&locks).once(|_| locks.lock("part").run(|lease| stop_early(locks.clone(), lease)));
+    nested.await.unwrap();
+    assert_eq!(outcomes(&place).await, [RunOutcome::Interrupted; 4]);
 
     let only = place.a.lock("y").every(AGES).attempts(1).once(|lease| stop_early(place.a.clone(), lease));
     assert_eq!(kind(only.await), Some(ErrorKind::Failed));
