@@ -5,18 +5,10 @@ use std::str::FromStr;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
 
+use crate::field::{FIELDS, Field, check_weekdays_are_named};
+
 /// Enough to list every second and minute.
 const MAX_BYTES: usize = 512;
-
-/// The fields of an expression with seconds, and what each takes.
-const FIELDS: [(&str, &str); 6] = [
-    ("second", "0 to 59"),
-    ("minute", "0 to 59"),
-    ("hour", "0 to 23"),
-    ("day of month", "1 to 31, or L for the last"),
-    ("month", "1 to 12, or JAN to DEC"),
-    ("day of week", "0 to 7, where both are Sunday, or SUN to SAT"),
-];
 
 /// Those of crontab, and then those that `@nestjs/schedule` adds.
 const NICKNAMES: [(&str, &str); 11] = [
@@ -32,10 +24,6 @@ const NICKNAMES: [(&str, &str); 11] = [
     ("@WEEKDAYS", "0 0 * * 1-5"),
     ("@WEEKENDS", "0 0 * * 0,6"),
 ];
-
-/// `croner` knows each of these by its first three letters only. A name comes before its abbreviations.
-const LONG_NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER SEPT OCTOBER NOVEMBER DECEMBER \
-    SUNDAY MONDAY TUESDAY TUES WEDNESDAY THURSDAY THURS FRIDAY SATURDAY";
 
 #[derive(Debug, Clone)]
 pub(crate) enum Expression {
@@ -67,9 +55,6 @@ fn read(text: &str) -> Result<Expression, String> {
         let nicknames = NICKNAMES.map(|(nickname, _)| nickname.to_lowercase()).join(", ");
         return Err(format!("no such schedule; there are {nicknames}, and @every with a duration"));
     }
-    if upper.starts_with("CRON_TZ=") || upper.starts_with("TZ=") {
-        return Err("give the time zone as an option of its own".to_owned());
-    }
     // A space in a list would shift the fields after it.
     let text = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
     let mut fields: Vec<&str> = text.split_whitespace().collect();
@@ -84,7 +69,8 @@ fn read(text: &str) -> Result<Expression, String> {
         }
     }
     let cron = parse(&fields).ok_or_else(|| blame(&fields))?;
-    check_steps(&fields)?;
+    FIELDS.iter().zip(&fields).try_for_each(|(field, text)| field.check_steps(text))?;
+    check_days(fields[3], fields[5])?;
     // Only the days can rule each other out, and the calendar repeats, so any start will do.
     match cron.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true) {
         Ok(_) => Ok(Expression::Fields(Box::new(cron))),
@@ -101,18 +87,12 @@ fn every(period: &str) -> Result<Expression, String> {
     Ok(Expression::Every(period.as_millis().try_into().unwrap_or(i64::MAX)))
 }
 
-/// Refuses the steps that would not do what they seem to say.
-fn check_steps(fields: &[&str]) -> Result<(), String> {
-    let step =
-        |field: &str| field.split_once('/').and_then(|(_, step)| step.parse::<u32>().ok()).unwrap_or(1);
-    for ((field, (name, _)), size) in fields.iter().zip(FIELDS).zip([60, 60, 24]) {
-        if step(field) > size {
-            return Err(format!(
-                "the {name} has only {size} values to step through; for a longer period, write @every"
-            ));
-        }
+/// Refuses the pairs of day fields that mean different things to different schedulers.
+fn check_days(of_month: &str, of_week: &str) -> Result<(), String> {
+    if of_month == "?" {
+        return check_weekdays_are_named(of_week);
     }
-    let days = [fields[3], fields[5]];
+    let days = [of_month, of_week];
     let is_restricted = |field: &&str| !["*", "?"].contains(field);
     if days.iter().all(is_restricted) && days.iter().any(|field| field.starts_with("*/")) {
         return Err(
@@ -125,22 +105,10 @@ fn check_steps(fields: &[&str]) -> Result<(), String> {
 }
 
 fn parse(fields: &[&str]) -> Option<Cron> {
-    let shorten = |text: String, name: &str| text.replace(name, &name[..3]);
-    let (weekdays, others) = fields.split_last()?;
-    let weekdays: Vec<String> = weekdays.split(',').map(ending_on_seven).collect();
-    let text = format!("{} {}", others.join(" "), weekdays.join(",")).to_ascii_uppercase();
-    let text = LONG_NAMES.split_whitespace().fold(text, shorten);
+    let fields: Vec<String> = FIELDS.iter().zip(fields).map(|(field, text)| field.spell(text)).collect();
     // As in crontab, a list of hours is as fixed as one hour, and runs once when the clocks change.
     let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
-    parser.parse(&text).ok()
-}
-
-/// `croner` takes a range of days that ends on Sunday by name or as 7, but not as 0.
-fn ending_on_seven(days: &str) -> String {
-    match days.strip_suffix("-0") {
-        Some(first @ ("1" | "2" | "3" | "4" | "5" | "6")) => format!("{first}-7"),
-        _ => days.to_owned(),
-    }
+    parser.parse(&fields.join(" ")).ok()
 }
 
 /// `croner` does not say which field it refuses, so each is tried alone.
@@ -153,9 +121,6 @@ fn blame(fields: &[&str]) -> String {
     let Some(index) = (0..FIELDS.len()).find(is_wrong) else {
         return "its fields do not go together".to_owned();
     };
-    let (name, values) = FIELDS[index];
-    format!(
-        "the {name} cannot be {:?}; it takes {values}, and *, lists, rising ranges and steps",
-        fields[index]
-    )
+    let Field { name, takes, .. } = FIELDS[index];
+    format!("the {name} cannot be {:?}; it takes {takes}, and *, lists, ranges and steps", fields[index])
 }

@@ -3,22 +3,21 @@
 //! This is a crate so that the macro can refuse at compile time exactly what the library refuses at run time.
 
 mod expression;
+mod field;
+mod host;
 #[cfg(test)]
 mod tests;
+mod zone;
 
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
 
 use jiff::Timestamp;
-use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::tz::TimeZone;
 
 use self::expression::Expression;
 
 /// The bounds of `attempts`.
 pub const ATTEMPTS: RangeInclusive<u32> = 1..=1000;
-
-/// Far more than any zone's name needs, and little enough to quote in a message.
-const MAX_ZONE_BYTES: usize = 100;
 
 /// The instants at which a job is due, in milliseconds since 1970.
 #[derive(Debug, Clone)]
@@ -28,13 +27,29 @@ pub struct Timetable {
 }
 
 impl Timetable {
-    /// Reads a cron expression, to be taken in `zone` or else in UTC.
+    /// Reads a cron expression, to be taken in `zone`, or in that of its `CRON_TZ=`, or else in UTC.
     ///
     /// # Errors
     ///
     /// A message that starts with `cron` or `time zone`, and names the field that is wrong.
     pub fn new(cron: &str, zone: Option<&str>) -> Result<Self, String> {
-        Ok(Self { expression: cron.parse()?, zone: zone.map_or(Ok(TimeZone::UTC), find_zone)? })
+        let (cron, zone) = zone::split(cron, zone)?;
+        Ok(Self { expression: cron.parse()?, zone: zone.unwrap_or(TimeZone::UTC) })
+    }
+
+    /// As [`new`](Self::new), for the host that is to run the job. Its zone is the system's, unless
+    /// `host_zone` gives an IANA name or a number of minutes east of UTC.
+    ///
+    /// # Errors
+    ///
+    /// As for `new`. Also if no zone is named, and the host's would give other ticks than UTC.
+    pub fn on_host(cron: &str, zone: Option<&str>, host_zone: Option<&str>) -> Result<Self, String> {
+        let (cron, zone) = zone::split(cron, zone)?;
+        let expression = cron.parse()?;
+        if let (Expression::Fields(fields), None) = (&expression, &zone) {
+            host::check(cron, fields, &host::zone(host_zone))?;
+        }
+        Ok(Self { expression, zone: zone.unwrap_or(TimeZone::UTC) })
     }
 
     /// The last instant that is not after `time`. There is none only thousands of years from now.
@@ -72,7 +87,7 @@ impl Timetable {
 ///
 /// A message that starts with `cron`.
 pub fn check_cron(cron: &str) -> Result<(), String> {
-    cron.parse::<Expression>().map(drop)
+    Timetable::new(cron, None).map(drop)
 }
 
 /// Checks the name of a zone.
@@ -81,18 +96,5 @@ pub fn check_cron(cron: &str) -> Result<(), String> {
 ///
 /// A message that starts with `time zone`.
 pub fn check_zone(name: &str) -> Result<(), String> {
-    find_zone(name).map(drop)
-}
-
-fn find_zone(name: &str) -> Result<TimeZone, String> {
-    // Never the system's files: an image may have none, and two hosts' may differ.
-    static ZONES: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
-
-    if name.len() > MAX_ZONE_BYTES {
-        return Err(format!("time zone must be at most {MAX_ZONE_BYTES} bytes long, not {}", name.len()));
-    }
-    let zone = ZONES.get(name.trim()).ok().filter(|zone| !zone.is_unknown());
-    zone.ok_or_else(|| {
-        format!("time zone {name:?} is unknown; give an IANA name, such as Europe/Paris or UTC")
-    })
+    zone::find(name).map(drop)
 }
