@@ -2,6 +2,7 @@ import { runtime } from './addon.js';
 import * as read from './arguments.js';
 import { call, check, discard, nextId, port, StartedCall } from './bridge.js';
 import { type Caller, Grant } from './grant.js';
+import { withHostZone } from './host-zone.js';
 import { Lease } from './lease.js';
 import { type Failure, type Granted, type Id, toError, toLockInfo, toRun } from './protocol.js';
 import { startElection, startSchedule } from './runner.js';
@@ -64,7 +65,7 @@ export class Client implements Locks {
 
   async once<T>(name: unknown, options: unknown, work: unknown): Promise<SharedResult<T>> {
     const lock = read.text(name, 'name');
-    const { signal, ...terms } = read.onceOptions(options, 'options');
+    const { signal, ...terms } = withHostZone(read.onceOptions(options, 'options'));
     const body = read.body(work);
 
     const id = nextId();

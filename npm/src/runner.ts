@@ -7,6 +7,7 @@ import { call, check, discard, nextId } from './bridge.js';
 import { messageOf } from './ending.js';
 import { LockError } from './error.js';
 import type { Caller } from './grant.js';
+import { withHostZone } from './host-zone.js';
 import type { Lease } from './lease.js';
 import type { Id } from './protocol.js';
 import { warn } from './telemetry.js';
@@ -21,7 +22,8 @@ export type Connect = (() => Promise<Caller>) & { closed?: AbortSignal };
 
 /** Takes the arguments of `schedule`, and throws if they are bad. */
 export function startSchedule([name, options, work]: unknown[], connect: Connect): Schedule {
-  const runner = new Runner('schedule', name, read.scheduleOptions(options, 'options'), work, connect);
+  const terms = withHostZone(read.scheduleOptions(options, 'options'));
+  const runner = new Runner('schedule', name, terms, work, connect);
   return { stop: () => runner.stop() };
 }
 

@@ -36,6 +36,8 @@ pub struct JobOptions {
     pub remember: Option<Duration>,
     pub cron: Option<String>,
     pub time_zone: Option<String>,
+    /// The zone of a runtime that has its own, as an IANA name or as minutes east of UTC.
+    pub host_zone: Option<String>,
     pub attempts: Option<u32>,
     pub retry_delay: Option<Duration>,
     pub catch_up: Option<Duration>,
@@ -255,7 +257,8 @@ impl JobOptions {
     }
 
     pub(crate) fn timetable(&self) -> Result<Option<Timetable>> {
-        let timetable = self.cron.as_deref().map(|cron| Timetable::new(cron, self.time_zone.as_deref()));
+        let (zone, host_zone) = (self.time_zone.as_deref(), self.host_zone.as_deref());
+        let timetable = self.cron.as_deref().map(|cron| Timetable::on_host(cron, zone, host_zone));
         timetable.transpose().map_err(Error::invalid)
     }
 
