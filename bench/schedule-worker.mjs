@@ -15,7 +15,9 @@ await answer({
   async age({ count }) {
     for (let run = 0; run < 20; run++) {
       await Promise.all(
-        names(count).map((name) => locks.once(name, { cron: '@yearly', force: true }, () => {})),
+        names(count).map((name) =>
+          locks.once(name, { cron: '@yearly', timeZone: 'UTC', force: true }, () => {}),
+        ),
       );
     }
     return {};

@@ -63,6 +63,9 @@ function runsIn(file, way) {
 const ways = Object.entries(WAYS).filter(([name]) => (values.way ?? name) === name);
 if (ways.length === 0) throw new Error(`--way must be one of ${Object.keys(WAYS).join(', ')}.`);
 
+// In any other zone, many a test's cron expression would need a zone of its own.
+process.env.TZ = 'UTC';
+
 await build({ debug: true, wasm: true });
 await findMongod();
 

@@ -63,6 +63,8 @@ describe('the blocks run', { concurrency: 3 }, () => {
       const env = {
         MONGO_LOCKED_URI: (code.includes('withTransaction') ? replicas : server).uri(name),
         PORT: '0',
+        // A reader's host may be anywhere, and this zone shows a cron expression that needs one of its own.
+        TZ: 'Asia/Kolkata',
       };
       await run(project, [process.execPath, '--input-type=module', '--eval', runner(name)], env);
     });
