@@ -1,9 +1,10 @@
 //! The attribute's arguments: a name, then keys.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use mongo_locked_cron::{ATTEMPTS, check_cron, check_zone};
-use mongo_locked_duration::{MARK, MAX_HOLD, TTL};
+use mongo_locked_cron::{ATTEMPTS, Timetable, check_cron, check_zone};
+use mongo_locked_duration::{MARK, MAX_HOLD, PERIOD, TTL};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::ext::IdentExt;
@@ -14,6 +15,7 @@ use crate::name::{Names, WRITE_A_LIST};
 use crate::values;
 
 const LIMIT: RangeInclusive<u32> = 1..=200;
+const WAIT: RangeInclusive<Duration> = Duration::ZERO..=Duration::MAX;
 
 /// The one key whose name includes its value.
 const REENTRANT_WAIT: &str = "reentrant = wait";
@@ -52,8 +54,9 @@ const CONFLICTS: [&[&str]; 3] = [
 /// The keys that make the function a job that runs once.
 const JOB_KEYS: [&str; 3] = ["every", "remember", "cron"];
 
-/// The first key of a pair needs the second.
-const NEEDS: [(&str, &str); 3] = [("time_zone", "cron"), ("attempts", "cron"), ("weight", "limit")];
+/// Each of these keys needs one of the keys beside it.
+const NEEDS: [(&str, &[&str]); 3] =
+    [("time_zone", &["cron"]), ("attempts", &["cron", "every"]), ("weight", &["limit"])];
 
 pub struct Keys {
     pub names: Names,
@@ -68,6 +71,9 @@ pub struct Keys {
     pub or_else: Option<Expr>,
     pub allows_escape: bool,
     pub krate: Path,
+    /// The values of `cron` and `time_zone`, if they are literals.
+    cron: Option<LitStr>,
+    time_zone: Option<LitStr>,
 }
 
 impl Parse for Keys {
@@ -82,6 +88,8 @@ impl Parse for Keys {
             or_else: None,
             allows_escape: false,
             krate: parse_quote!(::mongo_locked),
+            cron: None,
+            time_zone: None,
         };
         let (mut seen, mut needs) = (Vec::new(), Vec::new());
         while !input.is_empty() {
@@ -105,14 +113,9 @@ impl Parse for Keys {
             seen.push(key);
             needs.extend(NEEDS.iter().find(|(needy, _)| *needy == key).map(|(_, needed)| (word, needed)));
         }
-        match needs.into_iter().find(|(_, needed)| !seen.contains(needed)) {
-            Some((word, needed)) => {
-                let example =
-                    KEYS.iter().find(|(key, _)| key == needed).map_or(*needed, |(_, example)| example);
-                Err(Error::new(word.span(), format!("`{word}` needs `{needed}`, as in `{example}`")))
-            }
-            None => Ok(keys),
-        }
+        needs.iter().try_for_each(|(word, needed)| check_need(word, needed, &seen))?;
+        keys.check_zones_agree()?;
+        Ok(keys)
     }
 }
 
@@ -124,13 +127,22 @@ impl Keys {
         let mut job = |value: TokenStream| self.job.push(quote!(#name: #value));
         match key.to_string().as_str() {
             "ttl" => field(some(values::duration(key, &input.parse()?, TTL)?)),
-            "max_hold" => field(some(values::duration(key, &input.parse()?, MAX_HOLD)?)),
-            "every" | "remember" => job(some(values::duration(key, &input.parse()?, MARK)?)),
-            "cron" => job(some(values::text(key, &input.parse()?, check_cron)?)),
-            "time_zone" => job(some(values::text(key, &input.parse()?, check_zone)?)),
+            "max_hold" => field(some(values::duration_or_forever(key, &input.parse()?, MAX_HOLD)?)),
+            "every" => job(some(values::duration(key, &input.parse()?, PERIOD)?)),
+            "remember" => job(some(values::duration_or_forever(key, &input.parse()?, MARK)?)),
+            "cron" => {
+                let value = input.parse()?;
+                job(some(values::text(key, &value, check_cron)?));
+                self.cron = values::literal(&value).cloned();
+            }
+            "time_zone" => {
+                let value = input.parse()?;
+                job(some(values::text(key, &value, check_zone)?));
+                self.time_zone = values::literal(&value).cloned();
+            }
             "attempts" => job(some(values::count(key, &input.parse()?, ATTEMPTS)?)),
             "history" => job(quote!(true)),
-            "wait" => field(some(values::wait(key, &input.parse()?)?)),
+            "wait" => field(some(values::duration_or_forever(key, &input.parse()?, WAIT)?)),
             "limit" | "weight" => field(some(values::count(key, &input.parse()?, LIMIT)?)),
             "locks" => self.locks = Some(input.parse()?),
             "lease" => {
@@ -145,6 +157,13 @@ impl Keys {
             _flag => field(quote!(true)),
         }
         Ok(())
+    }
+
+    /// The expression may name a zone too. Whether it needs one is for the host that runs it to say.
+    fn check_zones_agree(&self) -> Result<()> {
+        let (Some(cron), Some(zone)) = (&self.cron, &self.time_zone) else { return Ok(()) };
+        let timetable = Timetable::new(&cron.value(), Some(&zone.value()));
+        timetable.map(drop).map_err(|message| Error::new_spanned(zone, message))
     }
 }
 
@@ -200,4 +219,12 @@ fn check_against(word: &Ident, key: &str, seen: &[&str]) -> Result<()> {
         None => return Ok(()),
     };
     Err(Error::new(word.span(), message))
+}
+
+fn check_need(word: &Ident, needed: &[&str], seen: &[&str]) -> Result<()> {
+    if needed.iter().any(|key| seen.contains(key)) {
+        return Ok(());
+    }
+    let example = KEYS.iter().find(|(key, _)| needed.contains(key)).map_or("", |(_, example)| example);
+    Err(Error::new(word.span(), format!("`{word}` needs `{}`, as in `{example}`", needed.join("` or `"))))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
-use syn::{Error, Expr, ExprLit, ExprUnary, Lit, Result, UnOp};
+use syn::{Error, Expr, ExprLit, ExprUnary, Lit, LitStr, Result, UnOp};
 
 /// Looks through the invisible group that `macro_rules!` puts around a fragment.
 pub fn ungrouped(expr: &Expr) -> &Expr {
@@ -34,12 +34,23 @@ pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> R
     Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
 }
 
-pub fn wait(key: &Ident, value: &Expr) -> Result<TokenStream> {
+pub fn duration_or_forever(
+    key: &Ident,
+    value: &Expr,
+    range: RangeInclusive<Duration>,
+) -> Result<TokenStream> {
     if is_word(value, "forever") {
         return Ok(quote!(::core::time::Duration::MAX));
     }
-    duration(key, value, Duration::ZERO..=Duration::MAX)
-        .map_err(|error| Error::new_spanned(value, format!("{error}; or write `wait = forever`")))
+    duration(key, value, range)
+        .map_err(|error| Error::new_spanned(value, format!("{error}; or write `{key} = forever`")))
+}
+
+pub fn literal(value: &Expr) -> Option<&LitStr> {
+    match ungrouped(value) {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Some(text),
+        _ => None,
+    }
 }
 
 /// `check` is for a literal.
@@ -88,7 +99,6 @@ pub fn cancel(value: &Expr) -> Result<Option<Ident>> {
 pub fn is_word(value: &Expr, word: &str) -> bool {
     match ungrouped(value) {
         Expr::Path(path) => path.path.is_ident(word),
-        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => text.value().trim().eq_ignore_ascii_case(word),
-        _ => false,
+        value => literal(value).is_some_and(|text| text.value().trim().eq_ignore_ascii_case(word)),
     }
 }

@@ -127,7 +127,7 @@ async fn taking_the_lock_again_fails_unless_it_is_reentrant() {
 
 #[test]
 fn reentrant_wait_queues_like_a_stranger() {
-    #[mongo_locked("job", locks = scene.locks, reentrant = wait, every = "1h")]
+    #[mongo_locked("job", locks = scene.locks, reentrant = wait, every = "3650 days")]
     fn stranger(scene: &Scene) -> Result<(), Error> {
         Ok(())
     }
@@ -142,12 +142,12 @@ fn reentrant_wait_queues_like_a_stranger() {
 async fn every_skips_the_tick_after_a_success_and_not_after_an_error() {
     type Outcome = anyhow::Result<()>;
 
-    #[mongo_locked("async", locks = locks, every = "1h")]
+    #[mongo_locked("async", locks = locks, every = "3650 days")]
     async fn tick(locks: &Locks, outcome: Outcome) -> Outcome {
         outcome
     }
 
-    #[mongo_locked("sync", locks = locks, every = "1h", or_else = |error| Err(error.into()))]
+    #[mongo_locked("sync", locks = locks, every = "3650 days", or_else = |error| Err(error.into()))]
     fn tock(locks: &Locks, outcome: Outcome) -> Outcome {
         outcome
     }
@@ -168,7 +168,7 @@ async fn every_skips_the_tick_after_a_success_and_not_after_an_error() {
 fn every_remembers_a_run_that_a_destructor_makes_during_a_panic() {
     struct Cleanup<'a>(&'a Locks);
 
-    #[mongo_locked("job", locks = locks, every = "1h")]
+    #[mongo_locked("job", locks = locks, every = "3650 days")]
     fn job(locks: &Locks) -> Result<(), Error> {
         Ok(())
     }

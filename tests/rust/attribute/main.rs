@@ -7,6 +7,7 @@
 mod auto_traits;
 mod escapes;
 mod exits;
+mod jobs;
 mod keys;
 mod lists;
 mod names;

@@ -65,7 +65,7 @@ async fn the_errors_of_io_and_of_the_driver_carry_a_lock_error() {
 
 #[test]
 fn a_job_that_is_done_can_be_told_from_one_that_runs_elsewhere() {
-    #[mongo_locked("every", every = "1h", locks = locks)]
+    #[mongo_locked("every", every = "3650 days", locks = locks)]
     fn every(locks: &Locks) -> Result<(), Error> {
         Ok(())
     }
@@ -87,7 +87,7 @@ fn a_job_that_is_done_can_be_told_from_one_that_runs_elsewhere() {
 
 #[test]
 fn only_an_err_keeps_a_job_from_being_done() {
-    #[mongo_locked("job", every = "1h", locks = locks, or_else = |error| Some(error.is_done()))]
+    #[mongo_locked("job", every = "3650 days", locks = locks, or_else = |error| Some(error.is_done()))]
     fn job(locks: &Locks) -> Option<bool> {
         None
     }

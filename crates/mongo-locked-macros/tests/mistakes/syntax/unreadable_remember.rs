@@ -1,6 +1,6 @@
 include!("../prelude.rs");
 
-#[mongo_locked("job", every = "1h", attempts = 2)]
+#[mongo_locked("job", remember = "always")]
 fn job() -> Result<(), Error> {
     Ok(())
 }
