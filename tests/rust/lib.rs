@@ -28,6 +28,7 @@ pages! {
     guard_a_request: "docs/guides/guard-a-request.md",
     hand_over_a_lock: "docs/guides/hand-over-a-lock.md",
     keep_your_scheduler: "docs/guides/keep-your-scheduler.md",
+    migrate_at_boot: "docs/guides/migrate-at-boot.md",
     schedule_a_job: "docs/guides/schedule-a-job.md",
     shut_down: "docs/guides/shut-down.md",
     test_in_rust: "docs/guides/test-in-rust.md",
