@@ -25,7 +25,7 @@ const NICKNAMES: [(&str, &str); 11] = [
     ("@WEEKENDS", "0 0 * * 0,6"),
 ];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Expression {
     Fields(Box<Cron>),
     /// Every so many milliseconds since 1970.

@@ -20,7 +20,7 @@ use self::expression::Expression;
 pub const ATTEMPTS: RangeInclusive<u32> = 1..=1000;
 
 /// The instants at which a job is due, in milliseconds since 1970.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Timetable {
     expression: Expression,
     zone: TimeZone,
@@ -50,6 +50,13 @@ impl Timetable {
             host::check(cron, fields, &host::zone(host_zone))?;
         }
         Ok(Self { expression, zone: zone.unwrap_or(TimeZone::UTC) })
+    }
+
+    /// The same as `@every` with this period, which the caller has checked.
+    #[must_use]
+    pub fn every(period: std::time::Duration) -> Self {
+        let period = period.as_millis().try_into().unwrap_or(i64::MAX);
+        Self { expression: Expression::Every(period), zone: TimeZone::UTC }
     }
 
     /// The last instant that is not after `time`. There is none only thousands of years from now.
