@@ -30,6 +30,7 @@ pages! {
     keep_your_scheduler: "docs/guides/keep-your-scheduler.md",
     migrate_at_boot: "docs/guides/migrate-at-boot.md",
     schedule_a_job: "docs/guides/schedule-a-job.md",
+    share_a_token: "docs/guides/share-a-token.md",
     shut_down: "docs/guides/shut-down.md",
     test_in_rust: "docs/guides/test-in-rust.md",
     fixed_leases: "docs/reference/fixed-leases.md",
