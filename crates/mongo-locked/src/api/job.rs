@@ -54,8 +54,8 @@ pub(crate) struct Marks {
 
 impl LockRequest {
     /// Ties the job to a schedule, so that it runs once for each tick. The expression has five fields, or six with
-    /// the second first; or is `@daily` or one of its kin; or is like `@every 90s`, counted from 1970. Ticks go by the
-    /// server's clock.
+    /// the second first; or is `@daily` or one of its kin; or is like `@every 90s`, counted from 1970. It may start with
+    /// its zone, as in `CRON_TZ=Europe/Paris 0 2 * * *`. Ticks go by the server's clock.
     ///
     /// End the request with [`schedule`](LockRequest::schedule), or call `once` from a scheduler of your own. Such a
     /// call belongs to the latest tick, or to the next if that is under 5 s and a tenth of the gap away.
@@ -100,8 +100,8 @@ impl LockRequest<Vec<String>> {
 }
 
 impl<Names> LockRequest<Names> {
-    /// The IANA name of the zone that [`cron`](LockRequest::cron) is in, by default UTC. A job at a fixed time runs
-    /// once on both days when the clocks change.
+    /// The IANA name of the zone that [`cron`](LockRequest::cron) is in. Without one, an expression is refused if this
+    /// host's zone and UTC would give different ticks. A job at a fixed time runs once on both days when the clocks change.
     pub fn time_zone(mut self, time_zone: impl Into<String>) -> Self {
         self.options.job_mut().time_zone = Some(time_zone.into());
         self
