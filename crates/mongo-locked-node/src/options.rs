@@ -73,7 +73,7 @@ impl ConnectOptions {
             .with(self.prefix, Builder::prefix)
             .with(read(self.defaults.ttl, "ttl")?, Builder::default_ttl)
             .with(read_or_forever(self.defaults.wait, "wait")?, Builder::default_wait)
-            .with(read(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
+            .with(read_or_forever(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
             .with(self.holder, Builder::holder)
             .with(read(self.timeout, "timeout")?, Builder::timeout)
             .with(self.create_indexes, Builder::create_indexes))
@@ -120,6 +120,7 @@ pub struct LockOptions {
     remember: Option<Span>,
     cron: Option<String>,
     time_zone: Option<String>,
+    host_zone: Option<String>,
     attempts: Option<u32>,
     retry_delay: Option<Span>,
     catch_up: Option<Span>,
@@ -133,9 +134,10 @@ impl LockOptions {
         let request = request.with(read_or_forever(self.wait, "wait")?, LockRequest::wait);
         let job = JobOptions {
             every: read(self.every, "every")?,
-            remember: read(self.remember, "remember")?,
+            remember: read_or_forever(self.remember, "remember")?,
             cron: self.cron,
             time_zone: self.time_zone,
+            host_zone: self.host_zone,
             attempts: self.attempts,
             retry_delay: read(self.retry_delay, "retryDelay")?,
             catch_up: read_or_forever(self.catch_up, "catchUp")?,
@@ -146,7 +148,7 @@ impl LockOptions {
         Ok(request
             .job(job)
             .with(read(self.ttl, "ttl")?, LockRequest::ttl)
-            .with(read(self.max_hold, "maxHold")?, LockRequest::max_hold)
+            .with(read_or_forever(self.max_hold, "maxHold")?, LockRequest::max_hold)
             .with(self.limit, LockRequest::limit)
             .with(self.weight, LockRequest::weight)
             .with(self.holder, LockRequest::holder)
@@ -160,7 +162,7 @@ pub fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
     span.map(|span| span.read(argument)).transpose()
 }
 
-fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
+pub fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
     match span {
         Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => Ok(Some(Duration::MAX)),
         span => read(span, argument),
