@@ -17,6 +17,12 @@ export const PROGRAMS = {
 export const READY = 'echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pid\\": $$}"';
 export const HOLD = `${READY}; read line || true`;
 
+export const SPIN = 'while sleep 0.1; do :; done';
+export const TICK = 'echo "$MONGO_LOCKED_TICK $MONGO_LOCKED_ATTEMPT"';
+
+/** A period so long that no test sees one tick give way to the next. */
+export const RARELY = '3650 days';
+
 /** Ignores SIGTERM, as do its child, its child in another session, and an orphan in another session. */
 export const STUBBORN = `trap '' TERM; sleep 60 & a=$!; setsid sleep 60 & b=$!; c=$(setsid sleep 60 >/dev/null & echo $!)
   echo "{\\"token\\": $MONGO_LOCKED_TOKEN, \\"pids\\": [$$, $a, $b, $c]}"; wait`;
@@ -41,6 +47,7 @@ export function commandLine(t, uri, program = PROGRAMS.binary) {
     }
     child.result = async () => ({ ...(await child.exit()), stdout: child.stdout, stderr: child.stderr });
     child.shows = (pattern) => until(() => pattern.test(child.stdout), { what: `${pattern} on the screen` });
+    child.says = (pattern) => until(() => pattern.test(child.stderr), { what: `${pattern} on stderr` });
     return child;
   }
 
@@ -54,6 +61,13 @@ export function commandLine(t, uri, program = PROGRAMS.binary) {
     start,
     inspect,
     run,
+    schedule: (name, cron, options, script) =>
+      start('schedule', name, cron, ...options, '--', 'sh', '-c', script),
+    /** Newest first. */
+    async history(name) {
+      const lines = (await cli('history', name, '--json')).stdout.split('\n');
+      return lines.filter(Boolean).map((line) => JSON.parse(line));
+    },
     async hold(name, options = [], script = HOLD) {
       const child = run(name, options, script);
       return { child, ...(await child.next((event) => event.token)) };

@@ -2,18 +2,17 @@ import assert from 'node:assert/strict';
 import { after, describe, it } from 'node:test';
 import { connect } from 'mongo-locked';
 import { standalone, until } from '../rig/index.mjs';
-import { commandLine, HOLD, PROGRAMS, rows } from './cli.mjs';
+import { commandLine, RARELY, rows, TICK } from './cli.mjs';
 
 const server = await standalone();
 after(() => server.stop());
 
-const RARELY = ['--cron', '@every 3650 days'];
-const TICK = 'echo "$MONGO_LOCKED_TICK $MONGO_LOCKED_ATTEMPT"';
+const CRON = ['--cron', `@every ${RARELY}`];
 
 describe('jobs on the command line', { concurrency: 4 }, () => {
   it('run a tick until it succeeds, and tell how each run ended', async (t) => {
     const cli = commandLine(t, server.uri());
-    const run = (options, script) => cli.run('job', [...RARELY, ...options], script).result();
+    const run = (options, script) => cli.run('job', [...CRON, ...options], script).result();
     const alert = async (within) => (await cli('status', 'job', '--succeeded-within', within)).code;
 
     const failed = await run(['--holder', 'first'], `${TICK}; exit 3`);
@@ -51,22 +50,66 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
     assert.match(stderr, /no success is on record.*history: true/);
   });
 
-  it('keep a history with --every, where an interrupted command has failed', async (t) => {
+  it('tell of a tick whose attempts have all failed, whatever --busy-exit says', async (t) => {
     const cli = commandLine(t, server.uri());
-    const { child } = await cli.hold('job', ['--every', '1h'], `trap 'exit 0' TERM; ${HOLD}`);
-    const waiter = cli.run('job', ['--every', '1h', '--wait', 'forever', '--verbose'], 'true');
-    await until(() => /Waiting for job.*held by/.test(waiter.stderr));
-    await child.kill('SIGTERM');
-    await waiter.exit();
-    const runs = (await cli('history', 'job', '--json')).stdout
-      .trim()
-      .split('\n')
-      .map((line) => JSON.parse(line));
+    const run = (script) => cli.run('job', [...CRON, '--attempts', 2, '--busy-exit', 0], script).result();
+    assert.deepEqual([(await run('exit 3')).code, (await run('exit 4')).code], [3, 4]);
+    const { code, stdout, stderr } = await run('echo ran');
+    assert.deepEqual([code, stdout], [1, '']);
+    assert.match(stderr, /lock "job".*exit code 4/);
+  });
+
+  it('count a program that cannot start as a failed attempt', async (t) => {
+    const cli = commandLine(t, server.uri());
+    const run = () => cli('run', 'job', ...CRON, '--attempts', 1, '--', 'no-such-program');
+    assert.equal((await run()).code, 127);
+    const [{ outcome, exitCode }] = await cli.history('job');
+    assert.deepEqual([outcome, exitCode], ['failed', 127]);
+    const { code, stderr } = await run();
+    assert.equal(code, 1);
+    assert.match(stderr, /cannot run no-such-program/);
+  });
+
+  it('take --every for the same ticks as --cron @every', async (t) => {
+    const cli = commandLine(t, server.uri());
+    const every = ['--every', RARELY, '--attempts', 2];
+    const [tick, attempt] = (await cli.run('job', every, `${TICK}; exit 3`).result()).stdout.split(/\s/);
+    assert.deepEqual([Date.parse(tick) % (3650 * 86_400_000), attempt], [0, '1']);
+    assert.equal((await cli.run('job', CRON, `${TICK}; exit 3`).result()).stdout, `${tick} 2\n`);
+    assert.equal((await cli.run('job', every, TICK).result()).code, 1);
+  });
+
+  it('remember a success for ever, until its token is revoked', async (t) => {
+    const cli = commandLine(t, server.uri());
+    const migrate = async () =>
+      (await cli.run('job', ['--remember', 'forever', '--max-hold', 'forever'], 'echo ran').result()).stdout;
+    assert.deepEqual([await migrate(), await migrate()], ['ran\n', '']);
+    assert.equal((await cli('list')).stdout, '');
+    const { stdout } = await cli('status', 'job');
+    assert.match(stdout, /Last once: .* remembered for ever/);
+    const [, revoke] = stdout.match(/^ {2}mongo-locked (revoke .*)$/m);
+    assert.equal((await cli(...revoke.split(' '))).code, 0);
+    assert.equal(await migrate(), 'ran\n');
+  });
+
+  it('keep a history of plain runs with --history, with their exit codes', async (t) => {
+    const cli = commandLine(t, server.uri());
+    await cli.run('job', [], 'exit 2').result();
+    await cli.run('job', ['--history'], 'echo said; exit 3').result();
+    await cli.run('job', ['--history', '--limit', 2], 'true').result();
+    const handle = (await cli('acquire', 'job', '--ttl', 60)).stdout;
+    await cli.run('job', ['--history', '--resume', handle], 'exit 4').result();
     assert.deepEqual(
-      runs.map(({ tick, outcome, error }) => [tick, outcome, error]),
+      (await cli.history('job')).map(({ tick, outcome, exitCode, output }) => [
+        tick,
+        outcome,
+        exitCode,
+        output,
+      ]),
       [
-        [null, 'succeeded', null],
-        [null, 'failed', 'interrupted, exit code 0'],
+        [null, 'failed', 4, null],
+        [null, 'succeeded', 0, null],
+        [null, 'failed', 3, null],
       ],
     );
   });
@@ -84,45 +127,6 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
     }
   });
 
-  for (const [label, program] of Object.entries(PROGRAMS)) {
-    it(`schedule a command until a signal, through the ${label} program`, async (t) => {
-      const cli = commandLine(t, server.uri(), program);
-      const start = (script) =>
-        cli.start(
-          'schedule',
-          'job',
-          '@every 1s',
-          '--retry-delay',
-          '0',
-          '--verbose',
-          '--',
-          'sh',
-          '-c',
-          script,
-        );
-      const idle = start(`${TICK}; test $MONGO_LOCKED_ATTEMPT = 2`);
-      await idle.shows(/(\S+) 1\n\1 2\n\S+ 1\n/);
-      assert.deepEqual(await idle.kill('SIGTERM'), { code: 0, signal: null });
-      assert.match(idle.stderr, /attempt 1 at the tick \S+ ended with exit code 1/);
-      assert.match(idle.stderr, /the tick \S+ is done; the next is \S+Z\n/);
-
-      const busy = start(HOLD);
-      await busy.next((event) => event.token);
-      assert.deepEqual(await busy.kill('SIGTERM'), { code: 0, signal: null });
-      const { holders, lastRun } = await cli.inspect('job');
-      assert.deepEqual([holders, lastRun.error], [[], 'interrupted, exit code 143']);
-    });
-  }
-
-  it('keep a schedule through a signal that is meant for its command', async (t) => {
-    const cli = commandLine(t, server.uri());
-    const child = cli.start('schedule', 'job', '@every 3s', '--verbose', '--', 'sh', '-c', TICK);
-    await until(() => /the next is/.test(child.stderr));
-    for (const signal of ['SIGUSR1', 'SIGUSR2', 'SIGALRM']) child.process.kill(signal);
-    await child.shows(/ 1\n.* 1\n/);
-    assert.deepEqual(await child.kill('SIGTERM'), { code: 0, signal: null });
-  });
-
   it('refuse a bad schedule, and name what is wrong', async (t) => {
     const cli = commandLine(t, server.uri());
     for (const [args, message] of [
@@ -131,6 +135,8 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
       [['run', 'job', '--cron', '0 0 31 2 *'], /never fires/],
       [['run', 'job', '--cron', '@daily', '--every', '1d'], /cannot be used with/],
       [['run', 'job', '--attempts', '2'], /--cron/],
+      [['run', 'job', '--remember', '1h', '--attempts', '2'], /--cron/],
+      [['run', 'job', '--every', 'forever'], /--every/],
       [['run', 'job', '--force'], /--cron/],
     ]) {
       const { code, stderr } = await cli(...args, '--', 'true');

@@ -122,11 +122,11 @@ describe('elect', { concurrency: 4 }, () => {
     const cli = commandLine(t, link.uri());
     link.cut();
     assert.equal((await elect(cli, ['--ttl', '1ms'], HOLD).result()).code, 64);
+    assert.equal((await cli('elect', 'other', '--', 'no-such-program')).code, 127);
     const [child, quitter] = [0, 1].map(() => elect(cli, ['--timeout', 2], HOLD));
     await until(() => [child, quitter].every(({ stderr }) => stderr.includes('trying again')));
     assert.equal((await quitter.kill('SIGTERM')).code, 0);
     link.heal();
     await leads(child);
-    assert.equal((await cli('elect', 'other', '--', 'no-such-program')).code, 127);
   });
 });

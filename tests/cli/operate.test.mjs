@@ -57,9 +57,9 @@ describe('list, status and revoke', { concurrency: 4 }, () => {
       await living.call('acquire', { name: 'b' });
       await living.call('acquireLock', { name: 'c', ttl: 60_000, owner: 'deploy' });
       await dying.child.kill();
-      const states = async () => rows((await cli('list')).stdout).map((row) => row.STATE);
-      await until(async () => (await states())[0] === 'dead', { interval: 250 });
-      assert.deepEqual(await states(), ['dead', 'held', 'fixed']);
+      const states = async (...args) => rows((await cli(...args)).stdout).map((row) => row.STATE);
+      await until(async () => (await states('status', 'a'))[0] === 'dead', { interval: 250 });
+      assert.deepEqual(await states('list'), ['held', 'fixed']);
       assert.match((await cli('status', 'a')).stdout, /^a is free\n.*blocks nobody/s);
       assert.match((await cli('status', 'b')).stdout, /renewing on time.*\n.*revoke b --token \d+/);
     });

@@ -2,12 +2,21 @@ import assert from 'node:assert/strict';
 import { after, describe, it } from 'node:test';
 import { proxy, standalone, until } from '../rig/index.mjs';
 import { startWorkers } from '../workers/index.mjs';
-import { commandLine, HOLD, isAlive, PROGRAMS, READY, rows, STUBBORN, survivorsOf } from './cli.mjs';
+import {
+  commandLine,
+  HOLD,
+  isAlive,
+  PROGRAMS,
+  RARELY,
+  READY,
+  rows,
+  SPIN,
+  STUBBORN,
+  survivorsOf,
+} from './cli.mjs';
 
 const server = await standalone();
 after(() => server.stop());
-
-const SPIN = 'while sleep 0.1; do :; done';
 
 // Node has signal handlers and file flags of its own, so whatever touches the process is tried under both.
 for (const [name, program] of Object.entries(PROGRAMS)) {
@@ -46,7 +55,7 @@ for (const [name, program] of Object.entries(PROGRAMS)) {
     it('has not done its job if it exits with 0 after being asked to end', async (t) => {
       const cli = open(t);
       const { child } = await cli.hold('job', ['--every', '1h'], `trap 'exit 0' TERM; ${READY}; ${SPIN}`);
-      assert.equal((await child.kill('SIGTERM')).code, 0);
+      assert.equal((await child.kill('SIGTERM')).code, 143);
       const { holders, previous, last } = await cli.inspect('job');
       assert.deepEqual([holders, previous, last], [[], null, null]);
     });
@@ -156,14 +165,17 @@ describe('run', { concurrency: 6 }, () => {
   it('remembers a success and not a failure, until the mark is revoked', async (t) => {
     const cli = open(t);
     const tick = async (option, code) => {
-      const result = await cli.run('job', [option, '1h'], `echo ran; exit ${code}`).result();
+      const result = await cli
+        .run('job', [option, option === '--every' ? RARELY : '1h'], `echo ran; exit ${code}`)
+        .result();
       return [result.code, result.stdout + result.stderr];
     };
     assert.deepEqual(await tick('--every', 1), [1, 'ran\n']);
     assert.deepEqual(await tick('--every', 0), [0, 'ran\n']);
     assert.deepEqual(await tick('--every', 1), [0, '']);
-    assert.match((await cli('status', 'job')).stdout, /Last once: .* may run again in (29|30)m/);
+    assert.match((await cli('status', 'job')).stdout, /Last once: .* may run again in \d+d/);
     const { last } = await cli.inspect('job');
+    assert.equal(Date.parse(last.until) % (3650 * 86_400_000), 0);
     assert.match((await cli('revoke', 'job', '--token', last.token)).stdout, /may run again/);
     assert.deepEqual(await tick('--remember', 0), [0, 'ran\n']);
     assert.match((await cli('status', 'job')).stdout, /may run again in (59m|1h)/);
