@@ -97,8 +97,7 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
     await cli.run('job', [], 'exit 2').result();
     await cli.run('job', ['--history'], 'echo said; exit 3').result();
     await cli.run('job', ['--history', '--limit', 2], 'true').result();
-    const handle = (await cli('acquire', 'job', '--ttl', 60)).stdout;
-    await cli.run('job', ['--history', '--resume', handle], 'exit 4').result();
+    await cli.run('job', ['--history', '--remember', '1h'], 'exit 4').result();
     assert.deepEqual(
       (await cli.history('job')).map(({ tick, outcome, exitCode, output }) => [
         tick,
@@ -137,6 +136,7 @@ describe('jobs on the command line', { concurrency: 4 }, () => {
       [['run', 'job', '--attempts', '2'], /--cron/],
       [['run', 'job', '--remember', '1h', '--attempts', '2'], /--cron/],
       [['run', 'job', '--every', 'forever'], /--every/],
+      [['run', 'job', '--resume', 'handle', '--history'], /cannot be used with/],
       [['run', 'job', '--force'], /--cron/],
     ]) {
       const { code, stderr } = await cli(...args, '--', 'true');

@@ -61,11 +61,16 @@ describe('schedule', { concurrency: 4 }, () => {
       const directory = temporaryDirectory();
       writeFileSync(`${directory}/plain.sh`, 'true\n', { mode: 0o644 });
       writeFileSync(`${directory}/report.sh`, '#!/bin/sh\n', { mode: 0o755 });
+      writeFileSync(`${directory}/windows.sh`, '#!/bin/sh\r\n', { mode: 0o755 });
+      writeFileSync(`${directory}/exotic.sh`, '#!/usr/bin/env no-such-shell\n', { mode: 0o755 });
+      writeFileSync(`${directory}/portable.sh`, '#! /usr/bin/env sh\n', { mode: 0o755 });
       const start = (program, path = `PATH=${directory}`) =>
         cli.shell(`cd ${directory}; exec env ${path} CLI ${command} --timeout 1 -- ${program}`);
       for (const [program, expected] of [
         ['./reprot.sh', 127],
         ['reprot.sh', 127],
+        ['./windows.sh', 127],
+        ['exotic.sh', 127],
         ['./plain.sh', 126],
         ['plain.sh', 126],
         [directory, 126],
@@ -75,7 +80,7 @@ describe('schedule', { concurrency: 4 }, () => {
         assert.ok(stderr.startsWith(`mongo-locked: cannot run ${program}: `), stderr);
       }
       assert.equal((await start('report.sh', 'PATH=/bin').result()).code, 127);
-      const runnable = [start('./report.sh'), start('report.sh'), start('sh', '-u PATH')];
+      const runnable = [start('./report.sh'), start('report.sh'), start('./portable.sh', '-u PATH')];
       await Promise.all(runnable.map(({ says }) => says(/trying again/)));
     });
   }
@@ -111,9 +116,9 @@ describe('schedule', { concurrency: 4 }, () => {
   it('tells of a run that outlasts its next tick while it runs, and then of the ticks that it missed', async (t) => {
     const child = commandLine(t, server.uri()).schedule('job', '@every 1s', [], `sleep 3; ${HOLD}`);
     await starts(child);
-    await child.says(/OVERRUN/);
+    await child.says(/the run for the tick \S+ has outlasted the next tick/);
     child.closeStdin();
-    await child.says(/missed/);
+    await child.says(/the ticks? .* missed/);
   });
 
   it('still ends a command that has lost its lock while nobody reads stderr', async (t) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::error::ContextValue;
 use clap::{Parser, Subcommand, ValueHint};
 
-use crate::durations::{duration, wait};
+use crate::durations::{duration, duration_or_forever};
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
 use crate::show::{PROGRAM, printable, shortened, without_credentials};
@@ -28,22 +28,26 @@ A duration is whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days
 COMMAND finds its fencing token in MONGO_LOCKED_TOKEN. If the lock is lost, COMMAND and its descendants get \
 SIGTERM and then SIGKILL before the lock can pass on.
 
-With --cron, COMMAND also gets MONGO_LOCKED_TICK and MONGO_LOCKED_ATTEMPT. Prefer it to --every, which is wrong for hosts \
-that do not fire together and for a run that is late.
+With --cron or --every, COMMAND also gets MONGO_LOCKED_TICK and MONGO_LOCKED_ATTEMPT. After TERM, INT, QUIT or HUP, a job \
+is interrupted: it is not done, and the exit code is not 0, even if COMMAND's was.
 
 Exit codes, apart from COMMAND's own:
-    0  already done     70  lock lost       77  unauthorized
-   64  usage            75  busy            78  no URI
-   69  unavailable      76  incompatible   127  COMMAND not found
+    0  already done        70  lock lost       77  unauthorized
+    1  no attempts left    74  output lost     78  no URI
+   64  usage               75  busy           126  COMMAND not executable
+   69  unavailable         76  incompatible   127  COMMAND not found
 
 Examples:
-  mongo-locked run migrate --wait forever -- npm run migrate
+  mongo-locked run migrate:42 --remember forever --wait forever -- npm run migrate
   mongo-locked run report --cron '0 2 * * *' --time-zone Europe/Paris --busy-exit 0 -- ./report.sh
   mongo-locked run report --every 1h --max-hold 45m --busy-exit 0 -- ./report.sh";
 
 const SCHEDULE_NOTES: &str = "\
 Run this on every host. One of them runs COMMAND for each tick, and any of them tries again if that fails or dies. \
-It passes signals on to a COMMAND that is running. After TERM, INT, QUIT or HUP it exits with 0.
+An outage of MongoDB does not end it, even at the start.
+
+It passes signals on to a COMMAND that is running. After TERM, INT, QUIT or HUP it leaves the tick to another host, and \
+exits with 0.
 
 COMMAND gets MONGO_LOCKED_TICK, MONGO_LOCKED_ATTEMPT and MONGO_LOCKED_TOKEN.
 
@@ -74,11 +78,12 @@ Example:
 
 const OUTCOMES: &str = "\
 Outcomes:
-  running    Its lease still stands.
-  succeeded  It ended well, under the lock.
-  failed     It ended with an error or an exit code other than 0, or was interrupted.
-  lost       It lost the lock before it ended.
-  died       Its process never said how it ended.";
+  running      Its lease still stands.
+  succeeded    It ended well, under the lock.
+  failed       It ended with an error or an exit code other than 0.
+  interrupted  Its process was asked to end, so the job was left to another.
+  lost         It lost the lock before it ended.
+  died         Its process never said how it ended.";
 
 const STATES: &str = "\
 States, all by the server's clock:
@@ -89,7 +94,7 @@ States, all by the server's clock:
   fixed    A fixed lease, which lasts until it is released or expires.
   detached It waits to be resumed with its handle, and lasts until then or until it expires.
   waiting  It is in the queue.
-  free     Nobody holds the lock.";
+  free     Nobody holds the lock yet, and clients wait for it.";
 
 /// Run commands under a MongoDB lock, see who holds what, and free a stuck lock safely
 #[derive(Parser)]
@@ -145,7 +150,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// List the locks that are held or have something to tell
+    /// List the locks that are held or waited for
     #[command(after_help = STATES)]
     List {
         /// Only names that start with this
@@ -201,24 +206,31 @@ pub struct Run {
     #[command(flatten)]
     pub queueing: Queueing,
     /// Take over the lease of this handle, and release it afterwards
-    #[arg(long, value_name = "HANDLE", conflicts_with_all = ["shared", "limit", "weight", "once"])]
+    #[arg(long, value_name = "HANDLE")]
+    #[arg(conflicts_with_all = ["shared", "limit", "weight", "once", "history", "keep_output"])]
     pub resume: Option<String>,
     /// Run once per tick of this schedule, such as '0 2 * * *', @daily or '@every 90s'
-    #[arg(long, value_name = "EXPR", group = "once", conflicts_with_all = ["shared", "limit"])]
+    #[arg(long, value_name = "EXPR", groups = ["once", "timetable"], conflicts_with_all = ["shared", "limit"])]
     pub cron: Option<String>,
     #[command(flatten)]
     pub ticks: Ticks,
-    /// Run once per tick of a schedule with this period: a success counts for half of it
+    /// The same as --cron '@every DURATION'
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
-    #[arg(group = "once", conflicts_with_all = ["shared", "limit"])]
+    #[arg(groups = ["once", "timetable"], conflicts_with_all = ["shared", "limit"])]
     pub every: Option<Duration>,
-    /// Skip the command if it started this recently and succeeded
-    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    /// Skip the command if it started this recently and succeeded, or `forever`
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
     #[arg(group = "once", conflicts_with_all = ["shared", "limit"])]
     pub remember: Option<Duration>,
     /// Run even if the job is done, and do not mark it as done
     #[arg(long, requires = "once")]
     pub force: bool,
+    /// Record the run for `history`, as --cron and --every always do
+    #[arg(long)]
+    pub history: bool,
+    /// Record the run, with the last 8 KB of its output unless it succeeds
+    #[arg(long)]
+    pub keep_output: bool,
     /// The exit code if the lock is busy
     #[arg(long, value_name = "N", default_value_t = exit::BUSY)]
     pub busy_exit: u8,
@@ -232,15 +244,19 @@ pub struct Schedule {
     /// The lock
     pub name: String,
     /// Five fields in quotes, or six with the second first; or @daily, or '@every 90s'
+    #[arg(group = "timetable")]
     pub cron: String,
     #[command(flatten)]
     pub ticks: Ticks,
-    /// How long after a failure or a death to try again [default: 10s]
+    /// How long after a failure or a death to try again [default: 10s, and six times longer each time]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub retry_delay: Option<Duration>,
     /// How late a missed tick may start [default: until the next tick]
-    #[arg(long, value_name = "DURATION", value_parser = wait, allow_hyphen_values = true)]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
     pub catch_up: Option<Duration>,
+    /// Record the last 8 KB of a run's output for `history`, unless the run succeeds
+    #[arg(long)]
+    pub keep_output: bool,
     #[command(flatten)]
     pub holding: Holding,
     /// The program and its arguments, run without a shell
@@ -280,7 +296,7 @@ pub struct Acquire {
 #[derive(clap::Args)]
 pub struct Queueing {
     /// How long to wait in the queue, or `forever`
-    #[arg(long, value_name = "DURATION", value_parser = wait, allow_hyphen_values = true, default_value = "0")]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true, default_value = "0")]
     pub wait: Duration,
     /// Hold together with other shared holders
     #[arg(long, conflicts_with = "limit")]
@@ -299,7 +315,7 @@ pub struct Ticks {
     #[arg(long, value_name = "ZONE", requires = "cron")]
     pub time_zone: Option<String>,
     /// How many runs may begin for one tick [default: 3]
-    #[arg(long, value_name = "N", requires = "cron")]
+    #[arg(long, value_name = "N", requires = "timetable")]
     pub attempts: Option<u32>,
 }
 
@@ -308,8 +324,8 @@ pub struct Holding {
     /// How long the lock stays blocked if this process crashes [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     pub ttl: Option<Duration>,
-    /// Give up the lock and end the command after this long
-    #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    /// Give up the lock and end the command after this long [default: forever]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
     pub max_hold: Option<Duration>,
     /// The label that others see [default: HOST:PID]
     #[arg(long, value_name = "LABEL")]

@@ -6,7 +6,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     mongo_locked::__private::parse_or_seconds(text)
 }
 
-pub fn wait(text: &str) -> Result<Duration, String> {
+pub fn duration_or_forever(text: &str) -> Result<Duration, String> {
     if text.trim().eq_ignore_ascii_case("forever") {
         return Ok(Duration::MAX);
     }

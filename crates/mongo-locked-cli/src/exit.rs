@@ -8,7 +8,7 @@ use mongo_locked::{Error, ErrorKind};
 use crate::show;
 
 pub const OK: u8 = 0;
-pub const NO_RECENT_SUCCESS: u8 = 1;
+pub const NO_SUCCESS: u8 = 1;
 pub const USAGE: u8 = 64;
 pub const NO_SUCH_TOKEN: u8 = 66;
 pub const UNAVAILABLE: u8 = 69;
@@ -57,6 +57,7 @@ impl Display for Exit {
 
 pub fn code_of(kind: ErrorKind) -> u8 {
     match kind {
+        ErrorKind::Failed => NO_SUCCESS,
         ErrorKind::Busy => BUSY,
         ErrorKind::Lost => LOST,
         ErrorKind::InvalidArgument => USAGE,

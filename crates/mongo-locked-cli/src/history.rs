@@ -1,6 +1,6 @@
 //! `history`, and what `status` says of a job's runs.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use mongo_locked::{LockInfo, Run, RunOutcome};
@@ -9,7 +9,7 @@ use crate::args::Format;
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
 use crate::show::table::{Cell, Table};
-use crate::show::{self, BAD, DOUBTFUL, GOOD, PLAIN, between, instant, span, timestamp};
+use crate::show::{self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN, between, instant, printable, span, timestamp};
 
 const COLUMNS: [&str; 7] = ["TICK", "ATTEMPT", "OUTCOME", "HOLDER", "STARTED", "DURATION", "ERROR"];
 
@@ -23,9 +23,10 @@ pub async fn history(place: &Place, name: &str, format: Format) -> Outcome {
         let mut table = Table::new(&mut out, COLUMNS);
         runs.iter().try_for_each(|run| table.push(cells(run)))?;
         table.flush()?;
+        runs.iter().try_for_each(|run| write_output(&mut out, run))?;
     }
     out.flush()?;
-    // On stderr, so that every line of stdout is a row.
+    // On stderr, so that stdout has only the runs.
     show::say(format_args!(
         "{} run{} in {}",
         runs.len(),
@@ -39,7 +40,7 @@ fn cells(run: &Run) -> [Cell; COLUMNS.len()] {
     let style = match run.outcome {
         RunOutcome::Succeeded => GOOD,
         RunOutcome::Failed | RunOutcome::Died => BAD,
-        RunOutcome::Lost => DOUBTFUL,
+        RunOutcome::Lost | RunOutcome::Interrupted => DOUBTFUL,
         _ => PLAIN,
     };
     [
@@ -51,6 +52,16 @@ fn cells(run: &Run) -> [Cell; COLUMNS.len()] {
         Cell::optional(run.finished_at.map(|end| between(run.started_at, end))),
         Cell::optional(run.error.clone()),
     ]
+}
+
+/// Indented, so that no line of it can pass for one of ours.
+fn write_output(out: &mut impl Write, run: &Run) -> io::Result<()> {
+    let Some(output) = &run.output else { return Ok(()) };
+    writeln!(out, "\n{BOLD}Output of the run that started at {}:{BOLD:#}", instant(run.started_at))?;
+    output.lines().try_for_each(|line| {
+        let columns: Vec<String> = line.split('\t').map(printable).collect();
+        writeln!(out, "  {}", columns.join("\t"))
+    })
 }
 
 /// The last run, and the last success if that is another.
@@ -88,12 +99,12 @@ pub fn check_success(lock: &LockInfo, runs: &[Run], within: Duration) -> Outcome
         ),
         None if runs.is_empty() => {
             "no success is on record, and there is no history. A job keeps one with cron, \
-            history: true or run --every; without that, a success is soon forgotten"
+            every, history: true or run --history; without that, a success is soon forgotten"
                 .to_owned()
         }
         None => "no success is on record".to_owned(),
     };
-    Err(Exit::new(exit::NO_RECENT_SUCCESS, format_args!("lock {:?}: {complaint}", lock.name)))
+    Err(Exit::new(exit::NO_SUCCESS, format_args!("lock {:?}: {complaint}", lock.name)))
 }
 
 fn last_success(runs: &[Run]) -> Option<&Run> {

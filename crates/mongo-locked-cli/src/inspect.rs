@@ -14,6 +14,9 @@ use crate::show::lease::{self, State};
 use crate::show::table::{Cell, Table};
 use crate::show::{self, BOLD, DIM, between, printable, timestamp};
 
+/// No duration that can be asked for comes near this, so a mark that lasts longer is remembered for ever.
+const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Status<'a> {
@@ -29,7 +32,7 @@ pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
     let (count, code) = if format.json {
         each_lock(&locks, prefix, |lock| show::json_line(&mut out, lock)).await?
     } else {
-        let header = ["NAME"].into_iter().chain(lease::COLUMNS).chain(["WAITERS", "PREVIOUS", "LAST ONCE"]);
+        let header = ["NAME"].into_iter().chain(lease::COLUMNS).chain(["WAITERS", "PREVIOUS"]);
         let mut table = Table::new(&mut out, header);
         let listed = each_lock(&locks, prefix, |lock| push_rows(&mut table, lock)).await?;
         table.flush()?;
@@ -64,12 +67,11 @@ fn push_rows(table: &mut Table<impl Write>, lock: &LockInfo) -> io::Result<()> {
     let ago = |time| format!("{} ago", between(time, lock.now));
     let holders = lease::holders(lock).map(|(state, holder)| lease::cells(state, holder, lock.now));
     for cells in holders.chain(lock.holders.is_empty().then(lease::no_cells)) {
-        let history = [
+        let of_lock = [
             Cell::plain(&lease::all_waiting(lock).to_string()),
             Cell::optional(lock.previous.as_ref().map(|p| format!("{} {}", p.reason.code(), ago(p.at)))),
-            Cell::optional(lock.last.as_ref().map(|mark| ago(mark.finished_at))),
         ];
-        table.push([Cell::plain(&lock.name)].into_iter().chain(cells).chain(history))?;
+        table.push([Cell::plain(&lock.name)].into_iter().chain(cells).chain(of_lock))?;
     }
     Ok(())
 }
@@ -204,10 +206,13 @@ fn attribution(by: Option<&str>, note: Option<&str>) -> String {
 
 fn success(lock: &LockInfo, mark: &Mark) -> Vec<String> {
     let (ago, took) = (between(mark.finished_at, lock.now), between(mark.started_at, mark.finished_at));
-    let next =
-        if mark.until > lock.now { format!("in {}", between(lock.now, mark.until)) } else { "now".into() };
-    vec![format!(
-        "Last once: {} (token {}), succeeded {ago} ago after {took}; may run again {next}",
-        mark.holder, mark.token
-    )]
+    let last = format!("Last once: {} (token {}), succeeded {ago} ago after {took}", mark.holder, mark.token);
+    match mark.until.duration_since(lock.now) {
+        Ok(left) if left > CENTURY => vec![
+            format!("{last}; remembered for ever. To let it run again:"),
+            format!("  {}", show::revoke_command(&lock.name, mark.token)),
+        ],
+        Ok(left) if !left.is_zero() => vec![format!("{last}; may run again in {}", show::span(left))],
+        _ => vec![format!("{last}; may run again now")],
+    }
 }

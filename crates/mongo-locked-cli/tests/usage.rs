@@ -92,8 +92,10 @@ fn durations_are_read_as_people_type_them() {
     for text in
         ["2592000", " 90 ", "1.5s", "5 min", "5m", "5 Minutes", "1h30m", "1H 30M", "2 days", "1hr", "1w"]
     {
-        let args =
-            format!("run|job|--ttl|{text}|--wait|{text}|--every|{text}|--max-hold|{text}|--|no-such-program");
+        // Each has a job of its own, since a run with --every uses up an attempt.
+        let args = format!(
+            "run|({text})|--ttl|{text}|--wait|{text}|--every|{text}|--max-hold|{text}|--|no-such-program"
+        );
         assert_eq!(cli(&SERVER, &args).0, 127, "{text}");
     }
     for text in

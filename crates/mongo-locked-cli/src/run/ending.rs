@@ -1,5 +1,6 @@
 //! How the command ends, on any system.
 
+use std::fmt;
 use std::time::Duration;
 
 /// How long killed processes get to disappear.
@@ -9,8 +10,8 @@ pub const POLL: Duration = Duration::from_millis(10);
 
 pub struct Ending {
     pub code: u8,
-    /// A signal ended it or asked it to end, so whatever it leaves running was not meant to stay.
-    pub interrupted: bool,
+    /// The name of the signal that killed it. Whatever it leaves running was then not meant to stay.
+    pub signal: Option<&'static str>,
 }
 
 /// The watchdog has killed the command, since it heard of no renewal in time.
@@ -21,4 +22,17 @@ pub struct Overdue;
 pub enum Leftovers {
     Stay,
     End,
+}
+
+impl Ending {
+    pub fn exited(code: u8) -> Self {
+        Self { code, signal: None }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit code {}", self.code)?;
+        self.signal.map_or(Ok(()), |signal| write!(f, " ({signal})"))
+    }
 }

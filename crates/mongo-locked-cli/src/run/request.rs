@@ -3,7 +3,7 @@
 use mongo_locked::__private::JobOptions;
 use mongo_locked::LockRequest;
 
-use crate::args::{Holding, Queueing, Ticks};
+use crate::args::{Holding, Queueing, Run, Ticks};
 
 impl Holding {
     pub fn apply<Names>(&self, request: LockRequest<Names>) -> LockRequest<Names> {
@@ -24,5 +24,13 @@ impl Queueing {
 impl Ticks {
     pub fn job(&self) -> JobOptions {
         JobOptions { time_zone: self.time_zone.clone(), attempts: self.attempts, ..JobOptions::default() }
+    }
+}
+
+impl Run {
+    pub fn job(&self) -> JobOptions {
+        let Self { every, remember, force, .. } = *self;
+        let history = self.history || self.keep_output;
+        JobOptions { every, remember, force, history, cron: self.cron.clone(), ..self.ticks.job() }
     }
 }

@@ -1,69 +1,70 @@
 //! `schedule`: a command on every tick, until a signal ends this process.
 
-use std::ffi::OsString;
+use std::pin::pin;
 
 use mongo_locked::__private::{Hindrance, JobOptions, Step, Tick, Turn};
 use mongo_locked::{Locks, Schedule};
 
-use super::client::with_client;
+use super::attempt::{prospect, subject};
 use super::ending::Leftovers;
 use super::os::Signals;
-use super::work::work;
+use super::service;
+use super::work::{Task, Worked};
 use crate::args;
 use crate::exit::{self, Outcome};
 use crate::place::Place;
 use crate::show::{instant, say};
 
 pub async fn schedule(place: &Place, args: args::Schedule) -> Outcome {
-    with_client(place, async |locks, signals| on_every_tick(locks, args, signals).await).await
+    let args::Schedule { retry_delay, catch_up, .. } = args;
+    let job = JobOptions { cron: Some(args.cron.clone()), retry_delay, catch_up, ..args.ticks.job() };
+    let make = |locks: &Locks| Schedule::new(args.holding.apply(locks.lock(&args.name)).job(job.clone()));
+    let drive = async |schedule, signals: &mut Signals| on_every_tick(&schedule, &args, signals).await;
+    service::serve(place, &args.command, Signals::catch()?, make, drive).await
 }
 
-async fn on_every_tick(locks: &Locks, args: args::Schedule, signals: &mut Signals) -> Outcome {
-    let args::Schedule { name, cron, ticks, retry_delay, catch_up, holding, command } = args;
-    let job = JobOptions { cron: Some(cron), retry_delay, catch_up, ..ticks.job() };
-    let schedule = Schedule::new(holding.apply(locks.lock(&name)).job(job))?;
+async fn on_every_tick(schedule: &Schedule, args: &args::Schedule, signals: &mut Signals) -> Outcome {
     let mut told = None;
-    while !signals.have_asked_to_end() {
-        let mut next = std::pin::pin!(schedule.step());
-        let step = tokio::select! {
-            biased;
-            // The step has to end by itself, since it may be counting an attempt.
-            () = signals.request_to_end() => {
-                drop(schedule.stop());
-                if let Ok(Step::Turn(turn)) = next.await {
-                    turn.failing("interrupted".to_owned()).finish(false).await?;
-                }
-                break;
-            }
-            step = &mut next => step,
-        };
-        match step {
-            Ok(Step::Turn(turn)) => attempt(turn, &command, holding.verbose, signals).await,
+    loop {
+        match service::next(schedule.step(), || schedule.stop(), signals).await {
+            Ok(Step::Turn(turn)) => attempt(turn, args, signals).await,
+            Ok(Step::Abandoned { error, .. }) => say(error),
             Ok(Step::Hindered(hindrance, tick)) => {
-                if holding.verbose && told.replace((hindrance, tick)) != Some((hindrance, tick)) {
-                    say(format_args!("lock {name:?}: {}", explanation(hindrance, tick)));
+                if args.holding.verbose && told.replace((hindrance, tick)) != Some((hindrance, tick)) {
+                    say(format_args!("lock {:?}: {}", args.name, explanation(hindrance, tick)));
                 }
             }
             Ok(Step::Again) => {}
-            Ok(Step::End) => break,
-            Ok(Step::Abandoned { error, .. }) | Err(error) => say(format_args!("warning: {error}")),
+            Ok(Step::End) => return Ok(exit::OK),
+            Err(error) => say(format_args!("warning: {error}")),
         }
     }
-    Ok(exit::OK)
 }
 
-async fn attempt(turn: Turn, command: &[OsString], verbose: bool, signals: &mut Signals) {
+async fn attempt(turn: Turn, args: &args::Schedule, signals: &mut Signals) {
+    let task = Task { command: &args.command, leftovers: Leftovers::Stay, keeps_output: args.keep_output };
     let lease = turn.lease();
-    let tick = lease.tick().map(instant).unwrap_or_default();
-    let attempt = format!("lock {:?}: attempt {} at the tick {tick}", lease.name(), lease.attempt());
-    if verbose {
+    let attempt = subject(&lease);
+    if args.holding.verbose {
         say(format_args!("{attempt} starts"));
     }
-    match work(turn, command, Leftovers::Stay, signals).await {
-        Ok(exit::OK) => {}
-        Ok(code) => say(format_args!("{attempt} ended with exit code {code}")),
-        Err(exit) => say(exit),
-    }
+    let mut work = pin!(task.work(turn, signals));
+    let worked = tokio::select! {
+        biased;
+        worked = &mut work => worked,
+        overrun = lease.overrun() => {
+            // A full pipe would block this thread, which has to be free to stop the command.
+            tokio::task::spawn_blocking(move || say(format_args!("warning: {overrun}")));
+            work.await
+        }
+    };
+    let fate = match worked {
+        Ok(Worked::Succeeded | Worked::Declined) => return,
+        Ok(Worked::Failed(ending)) => format!("ended with {ending}"),
+        Ok(Worked::Interrupted(_)) => "was interrupted".to_owned(),
+        Err(exit) => format!("failed: {exit}"),
+    };
+    say(format_args!("{attempt} {fate}; {}", prospect(lease.is_final_attempt())));
 }
 
 fn explanation(hindrance: Hindrance, tick: Tick) -> String {

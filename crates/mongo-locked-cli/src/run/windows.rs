@@ -1,44 +1,60 @@
 //! The command as a Windows process. There is no SIGTERM to send, so it is ended without warning.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::windows::io::AsHandle;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use mongo_locked::Lease;
 use tokio::process::Child;
 use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 
 use super::ending::{Ending, Leftovers, Overdue};
+use super::tee::Tee;
 
 /// What a Unix shell reports after Ctrl-C.
 const INTERRUPTED: u8 = 130;
+/// How long the output may go on after the command has ended, since a descendant may keep its pipe open.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// The console sends these to the command too. Catching them keeps us alive to release the lock.
-pub struct Signals(CtrlC, CtrlBreak);
+pub struct Signals {
+    ctrl_c: CtrlC,
+    ctrl_break: CtrlBreak,
+    asked_to_end: bool,
+}
 
 impl Signals {
     pub fn catch() -> io::Result<Self> {
-        Ok(Self(ctrl_c()?, ctrl_break()?))
+        Ok(Self { ctrl_c: ctrl_c()?, ctrl_break: ctrl_break()?, asked_to_end: false })
     }
 
-    /// A key that was pressed while a command ran is still there for [`interruption`](Self::interruption).
-    #[expect(clippy::unused_self, reason = "it is the same call as on Unix")]
     pub fn have_asked_to_end(&self) -> bool {
-        false
+        self.asked_to_end
+    }
+
+    pub fn code_of_request(&self) -> Option<u8> {
+        self.asked_to_end.then_some(INTERRUPTED)
     }
 
     #[expect(clippy::unused_self, reason = "it is the same call as on Unix")]
     pub fn take_hangup_for_reload(&mut self) {}
 
     pub async fn request_to_end(&mut self) {
-        self.interruption().await;
+        if !self.asked_to_end {
+            self.interruption().await;
+        }
     }
 
     /// Waits for a key that would have ended this process, and gives the exit code for it.
     pub async fn interruption(&mut self) -> u8 {
         tokio::select! {
-            _ = self.0.recv() => INTERRUPTED,
-            _ = self.1.recv() => INTERRUPTED,
+            _ = self.ctrl_c.recv() => {}
+            _ = self.ctrl_break.recv() => {}
         }
+        self.asked_to_end = true;
+        INTERRUPTED
     }
 }
 
@@ -50,11 +66,16 @@ impl Job {
         tokio::process::Command::from(command).spawn().map(Self)
     }
 
-    pub async fn wait(&mut self, _: &mut Signals) -> Result<Ending, Overdue> {
-        let code = self.0.wait().await.ok().and_then(|status| status.code());
+    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Ending, Overdue> {
+        let status = tokio::select! {
+            biased;
+            () = signals.request_to_end() => self.0.wait().await,
+            status = self.0.wait() => status,
+        };
+        let code = status.ok().and_then(|status| status.code());
         // Cutting a wider code down to a byte could turn a failure into 0.
         let code = code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX);
-        Ok(Ending { code, interrupted: false })
+        Ok(Ending::exited(code))
     }
 
     /// There is no watchdog here.
@@ -81,4 +102,19 @@ impl Job {
     pub fn is_running(&mut self) -> bool {
         matches!(self.0.try_wait(), Ok(None))
     }
+}
+
+/// Our stdout and our stderr.
+pub fn output_streams() -> io::Result<(File, Option<File>)> {
+    let stdout = File::from(io::stdout().as_handle().try_clone_to_owned()?);
+    let stderr = File::from(io::stderr().as_handle().try_clone_to_owned()?);
+    Ok((stdout, Some(stderr)))
+}
+
+/// Copies all that is written to `source`, and returns soon after `ended` closes.
+pub fn relay(mut source: PipeReader, mut tee: Tee, mut ended: PipeReader) -> io::Result<()> {
+    let (sender, copied) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(io::copy(&mut source, &mut tee)))?;
+    io::copy(&mut ended, &mut io::sink())?;
+    copied.recv_timeout(LAST_OUTPUT).unwrap_or(Ok(0)).map(drop)
 }

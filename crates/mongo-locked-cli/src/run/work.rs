@@ -9,57 +9,136 @@ use mongo_locked::__private::Turn;
 use mongo_locked::{ErrorKind, Lease};
 use tokio::time::{Instant, sleep};
 
-use super::ending::{KILL_PATIENCE, Leftovers, Overdue, POLL};
+use super::ending::{Ending, KILL_PATIENCE, Leftovers, Overdue, POLL};
 use super::os::{Job, Signals};
+use super::output::Output;
+use super::program;
+use super::tee::Tail;
 use crate::exit::{self, Exit, Outcome};
-use crate::show::{self, say, shortened};
+use crate::show::{self, say};
 
 /// The longest time from SIGTERM to SIGKILL.
 const MAX_GRACE: Duration = Duration::from_secs(10);
+/// How long a reader gets to take the rest of the output, once this process is asked to end or has lost its lock.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Runs the command, releases, and gives the command's exit code.
-pub async fn work(turn: Turn, command: &[OsString], leftovers: Leftovers, signals: &mut Signals) -> Outcome {
-    let mut job = match spawn(command, turn.lease(), leftovers).await {
-        Ok(job) => job,
-        Err(exit) => {
-            release(turn, Some(exit.to_string())).await.unwrap_or_default();
-            return Err(exit);
-        }
-    };
-    turn.start();
-    let ending = tokio::select! {
-        biased;
-        ending = job.wait(signals) => ending.map_err(|Overdue| overdue(&turn.lease())),
-        error = turn.lost() => Err(error.to_string()),
-    };
-    // Nothing is printed until the job has stopped, since a full pipe would block this thread.
-    let interrupted = ending.as_ref().map_or(true, |ending| ending.interrupted);
-    if (interrupted || leftovers == Leftovers::End) && !stop(&mut job, &turn).await {
-        let _ = turn.lease().abandon();
-        let patience = show::span(KILL_PATIENCE);
-        say(format_args!("warning: part of the command still runs {patience} after it was killed"));
+/// A command, and how to treat it.
+pub struct Task<'a> {
+    pub command: &'a [OsString],
+    pub leftovers: Leftovers,
+    pub keeps_output: bool,
+}
+
+/// What has come of a turn. A command that cannot start, or that loses its lock or its output, gives an error instead.
+pub enum Worked {
+    Succeeded,
+    Failed(Ending),
+    /// This process was asked to end, so the command may have left its job half done even if it exited with 0.
+    Interrupted(Ending),
+    /// This process was asked to end before the command could start.
+    Declined,
+}
+
+impl Task<'_> {
+    /// Runs the command, tells the history how that went, and releases.
+    pub async fn work(&self, turn: Turn, signals: &mut Signals) -> Outcome<Worked> {
+        let tail = Tail::default();
+        let worked = self.run(&turn, &tail, signals).await;
+        let (code, error) = match &worked {
+            Ok(Worked::Succeeded) => return release(turn.exited(Some(0), None), true).await.and(worked),
+            Ok(Worked::Declined) => (None, None),
+            Ok(Worked::Failed(ending) | Worked::Interrupted(ending)) => {
+                (Some(ending.code), Some(ending.to_string()))
+            }
+            Err(exit) => (Some(exit.code()), Some(exit.to_string())),
+        };
+        let turn = turn.failing(error).exited(code.map(i32::from), tail.text());
+        let is_interrupted = matches!(worked, Ok(Worked::Interrupted(_) | Worked::Declined));
+        release(if is_interrupted { turn.interrupted() } else { turn }, false).await.unwrap_or_default();
+        worked
     }
-    job.dismiss();
-    // A command that was asked to end may exit with 0 and leave its job half done.
-    let failure = match &ending {
-        Ok(ending) if interrupted => Some(format!("interrupted, exit code {}", ending.code)),
-        Ok(ending) => (ending.code != exit::OK).then(|| format!("exit code {}", ending.code)),
-        Err(error) => Some(error.clone()),
-    };
-    let released = release(turn, failure).await;
-    let code =
-        ending.map_err(|error| Exit::new(exit::LOST, format_args!("{error}; the command was stopped")))?.code;
-    if code == exit::OK { released.map(|()| code) } else { Ok(code) }
+
+    async fn run(&self, turn: &Turn, tail: &Tail, signals: &mut Signals) -> Outcome<Worked> {
+        if signals.have_asked_to_end() {
+            return Ok(Worked::Declined);
+        }
+        let (job, output) = self.spawn(turn.lease(), tail).await?;
+        turn.start();
+        let worked = self.supervise(job, turn, signals).await;
+        let Some(output) = output else { return worked };
+        match (worked, flush(output, turn, signals).await) {
+            (Ok(Worked::Succeeded), Err(_)) if signals.have_asked_to_end() => {
+                Ok(Worked::Interrupted(Ending::exited(exit::OK)))
+            }
+            // The command could not see the error, as it would have without our pipe.
+            (Ok(Worked::Succeeded | Worked::Failed(_)), Err(error)) => {
+                Err(Exit::new(exit::IO_ERROR, format_args!("cannot write the command's output: {error}")))
+            }
+            (worked, _) => worked,
+        }
+    }
+
+    async fn spawn(&self, lease: Lease, tail: &Tail) -> Outcome<(Job, Option<Output>)> {
+        let (program, args) = program::split(self.command)?;
+        let mut command = Command::new(program);
+        command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
+        if let Some(tick) = lease.tick() {
+            command.env("MONGO_LOCKED_TICK", show::instant(tick));
+            command.env("MONGO_LOCKED_ATTEMPT", lease.attempt().to_string());
+        }
+        let output = self.keeps_output.then(|| Output::capture(&mut command, tail)).transpose()?;
+        let job = Job::spawn(command, lease, self.leftovers).await;
+        Ok((job.map_err(|error| program::cannot_run(program, &error))?, output))
+    }
+
+    /// Waits for the command, and ends whatever must not outlast it.
+    async fn supervise(&self, mut job: Job, turn: &Turn, signals: &mut Signals) -> Outcome<Worked> {
+        let ending = tokio::select! {
+            biased;
+            ending = job.wait(signals) => ending.map_err(|Overdue| overdue(&turn.lease())),
+            error = turn.lost() => Err(error.to_string()),
+        };
+        // Nothing is printed until the job has stopped, since a full pipe would block this thread.
+        let is_interrupted = signals.have_asked_to_end();
+        let is_orderly = !is_interrupted && ending.as_ref().is_ok_and(|ending| ending.signal.is_none());
+        if (!is_orderly || self.leftovers == Leftovers::End) && !stop(&mut job, turn).await {
+            let _ = turn.lease().abandon();
+            let patience = show::span(KILL_PATIENCE);
+            say(format_args!("warning: part of the command still runs {patience} after it was killed"));
+        }
+        job.dismiss();
+        match ending {
+            Err(error) => Err(Exit::new(exit::LOST, format_args!("{error}; the command was stopped"))),
+            Ok(ending) if is_interrupted => Ok(Worked::Interrupted(ending)),
+            Ok(ending) if ending.code == exit::OK => Ok(Worked::Succeeded),
+            Ok(ending) => Ok(Worked::Failed(ending)),
+        }
+    }
 }
 
 fn overdue(lease: &Lease) -> String {
     format!("lock {:?}: this process was paused or stalled until its lease had all but expired", lease.name())
 }
 
+/// A slow reader keeps the lock taken, as it would if the command wrote to it directly.
+async fn flush(output: Output, turn: &Turn, signals: &mut Signals) -> io::Result<()> {
+    let out_of_patience = async {
+        tokio::select! {
+            () = signals.request_to_end() => {}
+            _ = turn.lost() => {}
+        }
+        sleep(OUTPUT_PATIENCE).await;
+    };
+    tokio::select! {
+        biased;
+        flushed = output.flush() => flushed,
+        () = out_of_patience => Err(io::Error::other("its reader has stopped reading")),
+    }
+}
+
 /// Fails only if the lease had been lost.
-async fn release(turn: Turn, failure: Option<String>) -> Outcome<()> {
-    let succeeded = failure.is_none();
-    match turn.failing(failure).end(succeeded).await {
+async fn release(turn: Turn, succeeded: bool) -> Outcome<()> {
+    match turn.end(succeeded).await {
         Err(error) if error.kind() != ErrorKind::Lost => {
             say(format_args!(
                 "warning: the release was not confirmed, so this may count as a crash: {error}"
@@ -68,21 +147,6 @@ async fn release(turn: Turn, failure: Option<String>) -> Outcome<()> {
         }
         released => Ok(released?),
     }
-}
-
-async fn spawn(command: &[OsString], lease: Lease, leftovers: Leftovers) -> Outcome<Job> {
-    let (program, args) = command.split_first().ok_or_else(|| Exit::quietly(exit::USAGE))?;
-    let mut command = Command::new(program);
-    command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
-    if let Some(tick) = lease.tick() {
-        command.env("MONGO_LOCKED_TICK", show::instant(tick));
-        command.env("MONGO_LOCKED_ATTEMPT", lease.attempt().to_string());
-    }
-    Job::spawn(command, lease, leftovers).await.map_err(|error| {
-        let code =
-            if error.kind() == io::ErrorKind::NotFound { exit::NOT_FOUND } else { exit::CANNOT_EXECUTE };
-        Exit::new(code, format_args!("cannot run {}: {error}", shortened(&program.to_string_lossy())))
-    })
 }
 
 /// Ends the command and its descendants before the lock can pass on. Returns whether they are all gone.

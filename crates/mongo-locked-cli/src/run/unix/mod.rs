@@ -6,6 +6,7 @@
 mod family;
 mod fork;
 mod leash;
+mod relay;
 mod signals;
 mod watchdog;
 
@@ -17,9 +18,11 @@ use libc::{SIGCHLD, SIGKILL};
 use mongo_locked::Lease;
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, wait, waitpid};
+use signal_hook::low_level::signal_name;
 
 use self::family::Family;
 use self::leash::{Leash, Order, Report};
+pub use self::relay::{output_streams, relay};
 pub use self::signals::Signals;
 use self::signals::{Caught, code_of_signal};
 use super::ending::{Ending, Leftovers, Overdue};
@@ -71,9 +74,12 @@ impl Job {
             }
         };
         self.command = None;
-        let killed = |signal| Ending { code: code_of_signal(signal), interrupted: true };
+        let killed = |signal| Ending {
+            code: code_of_signal(signal),
+            signal: signal_name(signal).or(Some("a signal")),
+        };
         match report {
-            Some(Report::Exited { code }) => Ok(Ending { code, interrupted: signals.have_asked_to_end() }),
+            Some(Report::Exited { code }) => Ok(Ending::exited(code)),
             Some(Report::Killed { signal }) => Ok(killed(signal)),
             Some(Report::Overdue) => Err(Overdue),
             // Someone has killed the watchdog, and the command must not run on without one.

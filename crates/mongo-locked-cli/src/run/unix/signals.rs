@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int};
 use signal_hook::iterator::SignalsInfo;
@@ -14,10 +14,10 @@ pub const FORWARDED: [c_int; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SI
 
 pub struct Signals {
     caught: mpsc::UnboundedReceiver<Caught>,
-    /// The handlers set these two themselves. A command may exit on a Ctrl-C, and we may hear of that, before the
-    /// signal has come through the channel.
-    asked_to_end: Arc<AtomicBool>,
-    hung_up: Arc<AtomicBool>,
+    /// The handlers set these two to the signal's exit code themselves. A command may exit on a Ctrl-C, and we may hear
+    /// of that, before the signal has come through the channel.
+    asked_to_end: Arc<AtomicUsize>,
+    hung_up: Arc<AtomicUsize>,
     hangup_ends: bool,
 }
 
@@ -34,7 +34,7 @@ impl Signals {
         let (asked_to_end, hung_up) = (Arc::default(), Arc::default());
         for &number in wanted.iter().filter(|number| REQUESTS_TO_END.contains(number)) {
             let flag = if number == SIGHUP { &hung_up } else { &asked_to_end };
-            signal_hook::flag::register(number, Arc::clone(flag))?;
+            signal_hook::flag::register_usize(number, Arc::clone(flag), code_of_signal(number).into())?;
         }
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.into_iter().chain([SIGCHLD]))?;
         let (sender, receiver) = mpsc::unbounded_channel();
@@ -70,7 +70,13 @@ impl Signals {
     }
 
     pub fn have_asked_to_end(&self) -> bool {
-        self.asked_to_end.load(Ordering::SeqCst) || (self.hangup_ends && self.hung_up.load(Ordering::SeqCst))
+        self.code_of_request().is_some()
+    }
+
+    /// The exit code for the signal that has asked this process to end, if one has.
+    pub fn code_of_request(&self) -> Option<u8> {
+        let read = |flag: &AtomicUsize| flag.load(Ordering::SeqCst).try_into().ok().filter(|code| *code != 0);
+        read(&self.asked_to_end).or(read(&self.hung_up).filter(|_| self.hangup_ends))
     }
 
     pub async fn next(&mut self) -> Caught {

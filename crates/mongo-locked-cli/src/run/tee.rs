@@ -1,0 +1,61 @@
+//! One of our standard streams, and the end of what has been written to it.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::ending::POLL;
+
+/// Far more than a history stores, since the library can mask a secret only if it sees where that begins.
+const TAIL_BYTES: usize = 64 * 1024;
+
+/// Its clones are the same tail.
+#[derive(Clone, Default)]
+pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+pub struct Tee {
+    pub stream: File,
+    pub tail: Tail,
+}
+
+impl Tail {
+    pub fn text(&self) -> Option<String> {
+        let mut bytes = self.bytes();
+        (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes.make_contiguous()).into_owned())
+    }
+
+    fn push(&self, chunk: &[u8]) {
+        let mut bytes = self.bytes();
+        bytes.extend(chunk);
+        let excess = bytes.len().saturating_sub(TAIL_BYTES);
+        bytes.drain(..excess);
+    }
+
+    fn bytes(&self) -> MutexGuard<'_, VecDeque<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Write for Tee {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        // The tail comes first, so that it has the order in which a reader of both streams saw them.
+        self.tail.push(chunk);
+        let mut rest = chunk;
+        while !rest.is_empty() {
+            match self.stream.write(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => rest = &rest[written..],
+                // Any process that shares the stream can make it non-blocking, as Node does with a pipe.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::sleep(POLL),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
