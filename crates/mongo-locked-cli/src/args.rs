@@ -16,7 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   export MONGO_LOCKED_URI=mongodb://localhost:27017/app
   mongo-locked run backup -- ./backup.sh
-  mongo-locked schedule report '0 2 * * *' -- ./report.sh
+  mongo-locked schedule report '0 2 * * *' --time-zone UTC -- ./report.sh
   mongo-locked history report
   mongo-locked elect leader -- ./coordinator
   mongo-locked status backup

@@ -194,8 +194,8 @@ impl fmt::Debug for List {
 }
 
 fn listed(snapshot: Snapshot) -> Option<Result<LockInfo>> {
-    match LockInfo::new(snapshot) {
-        Ok(LockInfo { holders, queued: 0, .. }) if holders.is_empty() => None,
-        other => Some(other),
-    }
+    let is_in_use = |lock: &LockInfo| {
+        lock.queued > 0 || lock.holders.iter().chain(&lock.waiters).any(|lease| !lease.expired)
+    };
+    Some(LockInfo::new(snapshot)).filter(|lock| lock.as_ref().map_or(true, is_in_use))
 }

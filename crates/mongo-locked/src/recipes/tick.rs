@@ -49,10 +49,15 @@ pub(crate) async fn begin_once(
             return Ok(Begun::Turn(turn));
         }
     }
-    if is_done(&reading) {
-        return Ok(Begun::Done(None));
+    let history = &reading.history;
+    // A later tick has taken this one's place, as after a change of schedule, so the job is only as done as that is.
+    let is_pending =
+        history.progress.is_some_and(|later| later.tick > tick.at && later.succeeded_by.is_none());
+    match history.last_attempt() {
+        _ if is_done(&reading) && !is_pending => Ok(Begun::Done(None)),
+        Some(run) if run.outcome == RunOutcome::Running => Err(Error::busy(&name, Some(&run.holder))),
+        run => Ok(Begun::Failed(failed_tick(&name, tick.at, run))),
     }
-    Ok(Begun::Failed(failed_tick(&name, tick.at, reading.history.last_attempt_at(tick))))
 }
 
 /// The tick that a call from the application's own scheduler belongs to.

@@ -138,6 +138,19 @@ fn a_changed_schedule_applies_at_once_and_invents_no_missed_tick() {
 }
 
 #[test]
+fn a_slower_schedule_does_not_take_a_later_tick_s_failure_for_a_success() {
+    tell(1, async |world| {
+        let ((locks, _), runs) = (world.connect(), Runs::default());
+        let hourly = || locks.lock("x").cron("@hourly");
+        until(world, night(1) + HOUR).await;
+        runs.once(hourly(), false).await.unwrap_err();
+        assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Failed);
+        runs.once(hourly(), true).await.unwrap();
+        assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Done);
+    });
+}
+
+#[test]
 fn another_process_tries_again_after_a_failure_and_after_a_death() {
     tell(10, async |world| {
         let runs = Runs::default();
