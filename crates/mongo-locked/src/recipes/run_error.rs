@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::SystemTime;
 
+use mongo_locked_core::rules::secrets::mask;
+
 use crate::api::lease::Lease;
 
 pub(super) type AnyError = Box<dyn Error + Send + Sync>;
@@ -42,7 +44,7 @@ impl RunError {
             let last = if self.is_final { ", the last," } else { "" };
             format!(" in attempt {attempt}{last} at the tick {}", super::attempt::instant(tick))
         });
-        format!("{:?} had an error{}: {self:#}", self.name, run.unwrap_or_default())
+        format!("{:?} had an error{}: {}", self.name, run.unwrap_or_default(), mask(&format!("{self:#}")))
     }
 }
 
