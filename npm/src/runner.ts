@@ -8,6 +8,7 @@ import { inCleanContext } from './context.js';
 import { chainOf } from './ending.js';
 import { LockError } from './error.js';
 import { type Caller, Grant } from './grant.js';
+import { withHostZone } from './host-zone.js';
 import type { Lease } from './lease.js';
 import { type Id, toError } from './protocol.js';
 import { reportOf } from './report.js';
@@ -32,7 +33,8 @@ const schedules = new Map<string, Set<Runner>>();
 
 /** Takes the arguments of `schedule`, and throws if they are bad. */
 export function startSchedule([name, options, work]: unknown[], target: Target): Schedule {
-  const runner = new Runner('schedule', name, read.scheduleOptions(options, 'options'), work, target);
+  const terms = withHostZone(read.scheduleOptions(options, 'options'));
+  const runner = new Runner('schedule', name, terms, work, target);
   return { stop: () => runner.stop() };
 }
 

@@ -126,7 +126,10 @@ export interface EveryOptions
 export interface CronOptions extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'history'> {
   /** Five fields, or six with the second first; or `@daily` and its kin; or like `@every 90s`, counted from 1970. */
   cron: string;
-  /** An IANA name, by default UTC. A job at a fixed time runs once on both days when the clocks change. */
+  /**
+   * An IANA name. Without one, here or as `CRON_TZ=Zone` before the expression, a `cron` is refused if this process's zone
+   * and UTC would give different ticks. A job at a fixed time runs once on both days when the clocks change.
+   */
   timeZone?: string | undefined;
   /**
    * How many runs may fail or die for one tick: 1 to 1,000, by default 3. A run that is interrupted does not count,
