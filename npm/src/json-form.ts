@@ -3,11 +3,12 @@ type LeftOut = symbol | ((...args: never[]) => unknown);
 type Refused = bigint | ReadonlyMap<unknown, unknown> | ReadonlySet<unknown> | PromiseLike<unknown>;
 
 /** A `T` as it is read back from JSON. What has a `toJSON`, such as a `Date` or an `ObjectId`, becomes what that returns. */
-export type JsonForm<T> = unknown extends T
-  ? T
-  : T extends { toJSON(...args: never[]): infer Json }
-    ? Parsed<Json>
-    : Parsed<T>;
+export type JsonForm<T> = unknown extends T ? T : Parsed<Converted<T>>;
+
+// This takes the last overload but one, if there are several. In a Mongoose document the last knows no fields.
+type Converted<T> = T extends { toJSON(...args: never[]): infer Json; toJSON(...args: never[]): unknown }
+  ? Json
+  : T;
 
 // What is JSON already stays as it is, which keeps its name and ends the recursion of a type that contains itself.
 type Parsed<T> = unknown extends T

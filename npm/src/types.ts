@@ -213,7 +213,8 @@ export interface HistoryOptions {
 
 /** The result of `once` with `share`. The token is that of the run which made the value. */
 export type SharedValue<T> =
-  { ran: true; value: T; token: number } | { ran: false; reason: 'done'; value: T; token: number };
+  | { ran: true; value: T; token: number; reason?: undefined }
+  | { ran: false; reason: 'done'; value: T; token: number };
 
 /** The result of `once` with `share` and a `wait`, which may run out. */
 export type SharedResult<T> =
@@ -223,7 +224,8 @@ export type SharedResult<T> =
  * `busy` means that someone else is running the job, `done` that it has succeeded already, and `failed` that its tick has
  * had all its attempts without a success.
  */
-export type OnceResult<T> = { ran: true; value: T } | { ran: false; reason: 'busy' | 'done' | 'failed' };
+export type OnceResult<T> =
+  { ran: true; value: T; reason?: undefined } | { ran: false; reason: 'busy' | 'done' | 'failed' };
 
 /** How to stand for election. With a `limit`, that many processes lead at once. */
 export interface ElectOptions

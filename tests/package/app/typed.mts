@@ -50,6 +50,8 @@ type Tree = Date | Tree[] | { [key: string]: Tree };
 
 interface Order {
   id: { toJSON(): string };
+  /** As a Mongoose document has it. */
+  buyer: { toJSON(): { since: Date }; toJSON<T>(options?: object): T };
   at: Date;
   paid?: Date;
   bytes: Buffer;
@@ -61,6 +63,7 @@ interface Order {
 
 interface OrderAsJson {
   id: string;
+  buyer: { since: string };
   at: string;
   paid?: string;
   bytes: { type: 'Buffer'; data: number[] };
