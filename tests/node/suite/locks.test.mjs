@@ -197,17 +197,17 @@ describe('calls', { concurrency: 5 }, () => {
 
   test('once runs, is busy, is done, and leaves a failure to the next caller', async (t) => {
     const [a, b] = await clients(t);
-    const hourly = (locks, body = assert.fail) => locks.once('job', { every: '1h' }, body);
+    const every = 1000 * 86_400_000;
+    const job = (locks, body = assert.fail) => locks.once('job', { every }, body);
     await assert.rejects(
-      hourly(a, () => Promise.reject(new RangeError())),
+      job(a, () => Promise.reject(new RangeError())),
       RangeError,
     );
-    assert.deepEqual(await hourly(a, () => hourly(b)), { ran: true, value: { ran: false, reason: 'busy' } });
-    assert.deepEqual(await hourly(b), { ran: false, reason: 'done' });
+    assert.deepEqual(await job(a, () => job(b)), { ran: true, value: { ran: false, reason: 'busy' } });
+    assert.deepEqual(await job(b), { ran: false, reason: 'done' });
     const { last } = await b.inspect('job');
-    assert.ok(
-      last.startedAt <= last.finishedAt && last.until > inSeconds(1500) && last.until < inSeconds(1801),
-    );
+    assert.ok(last.startedAt <= last.finishedAt);
+    assert.equal(last.until.getTime(), Math.ceil(last.startedAt / every) * every);
     await b.revoke('job', { token: last.token });
     assert.deepEqual(await b.once('job', { remember: 60_000 }, () => 1), { ran: true, value: 1 });
   });
