@@ -8,6 +8,7 @@ use crate::flow::{Class, Kind};
 use crate::request::{Form, Seq, Write};
 use crate::rules::change::Change;
 use crate::rules::mark::Yield;
+use crate::rules::record::{LockRecord, SHARED};
 use crate::rules::time::Moment;
 
 const TRIES_PER_WRITE: usize = 32;
@@ -23,6 +24,15 @@ pub(super) enum Guess {
 }
 
 impl Guess {
+    /// The only holder of a semaphore seldom stays alone, since others can join it without waiting.
+    pub fn of(record: &LockRecord) -> Self {
+        match &record.leases[..] {
+            [] => Self::NoLease,
+            [only] if only.limit == 1 || only.limit == SHARED => Self::OneLease,
+            _ => Self::Contended,
+        }
+    }
+
     /// Each miss leads to a form that supposes less, and the last of them cannot miss.
     pub fn after_miss(self) -> Self {
         match self {

@@ -122,11 +122,7 @@ impl Lock {
         let empty = LockRecord::default();
         let image = Image { attempt, written: &written, record: written.record().unwrap_or(&empty) };
         self.trouble = None;
-        self.guess = match image.record.slots().count() {
-            0 => Guess::NoLease,
-            1 => Guess::OneLease,
-            _ => Guess::Contended,
-        };
+        self.guess = Guess::of(image.record);
         self.show_write_to_ticket(image, context);
         self.step_all(context, |state, step| state.on_written(image, step));
         self.find_leases(image, context);
