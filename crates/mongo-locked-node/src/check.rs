@@ -12,7 +12,7 @@ use crate::options::{CloseOptions, ConnectOptions, LockOptions};
 enum Check {
     Connect(ConnectOptions),
     /// With the options of a schedule that has the same name on the same client.
-    Schedule(String, LockOptions, Option<LockOptions>),
+    Schedule(String, LockOptions, Option<Box<LockOptions>>),
     Elect(String, LockOptions),
     Close(CloseOptions),
 }
@@ -26,7 +26,7 @@ pub fn check(call: &str) -> Option<String> {
             let locks = in_memory()?;
             let start =
                 |options: LockOptions| Ok::<_, Failure>(Schedule::new(options.apply(locks.lock(&name))?)?);
-            let _namesake = namesake.map(start).transpose()?;
+            let _namesake = namesake.map(|options| start(*options)).transpose()?;
             start(options).map(drop)
         }
         Check::Elect(name, options) => Ok(options.apply(in_memory()?.lock(name))?.elect().map(drop)?),

@@ -86,7 +86,9 @@ impl Port {
     /// For a batch that has not reached JavaScript: lets go of what its calls have produced, and gives their ids.
     pub fn recall(&self) -> Vec<Id> {
         let answered = self.answered.take();
-        answered.iter().for_each(|id| self.resources.borrow_mut().discard(*id));
+        for id in &answered {
+            self.resources.borrow_mut().discard(*id);
+        }
         answered
     }
 
