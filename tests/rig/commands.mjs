@@ -5,3 +5,6 @@ export const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].inclu
 /** A renewal's pipeline lists, for each of its leases, whether the owner has started on its grant. */
 export const isHoldersRenewal = ({ body }) =>
   JSON.stringify(body.update ?? '').includes('{"$literal":[true]}');
+
+export const savesHistory = ({ name, body }) =>
+  name === 'update' && body.updates[0].q._id?.history !== undefined;
