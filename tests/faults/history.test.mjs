@@ -4,12 +4,11 @@ import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
 import { proxy, standalone, until } from '../rig/index.mjs';
+import { savesHistory } from './scene.mjs';
 
 const RARELY = { cron: '@every 3650 days' };
 const server = await standalone();
 after(() => server.stop());
-
-const savesHistory = ({ name, body }) => name === 'update' && body.updates[0].q._id?.history !== undefined;
 
 async function scene(t, database) {
   const link = await proxy(server);
@@ -33,7 +32,7 @@ describe('a job whose documents cannot be written', { concurrency: true }, () =>
     const { faulty, refuse } = await scene(t, 'refused_start');
     await refuse('runs');
     await assert.rejects(faulty.once('x', RARELY, assert.fail), { code: 'INCOMPATIBLE' });
-    assert.equal((await faulty.once('x', { every: '1h', history: true }, () => {})).ran, true);
+    assert.equal((await faulty.once('x', { remember: '1h', history: true }, () => {})).ran, true);
   });
 
   test('gives its caller the value, and marks nothing', async (t) => {
