@@ -16,7 +16,7 @@ export async function nothingCountsWhileTheJournalStalls(t, deployment, servers)
   const renewing = await patient.acquire('renewing', { ttl: TTL });
   assert.equal(await patient.acquireLock('fixed', new Date(Date.now() + 600_000), 'me'), true);
   const [started, stalled] = [deferred(), deferred()];
-  const job = patient.once('job', { every: '1d', ttl: LONG }, () => started.resolve() ?? stalled.promise);
+  const job = patient.once('job', { remember: '1d', ttl: LONG }, () => started.resolve() ?? stalled.promise);
   await started.promise;
 
   // The job ends even if the stall fails, or closing its client would wait for it forever.
@@ -42,14 +42,17 @@ export async function nothingCountsWhileTheJournalStalls(t, deployment, servers)
 
   await resume();
   await Promise.all(Object.values(pending));
-  assert.deepEqual(await patient.once('job', { every: '1d' }, assert.fail), { ran: false, reason: 'done' });
+  assert.deepEqual(await patient.once('job', { remember: '1d' }, assert.fail), {
+    ran: false,
+    reason: 'done',
+  });
 }
 
 /** Each gives whether the caller got the lock, and still has it. */
 const WAYS_IN = [
   (locks, name) => locks.tryAcquire(name, { ttl: LONG }).then((lease) => () => lease?.isHeld ?? false),
   (locks, name) => locks.acquireLock(name, inAnHour(), 'me').then((got) => () => got),
-  (locks, name) => locks.once(name, { every: '1d' }, () => {}).then((result) => () => result.ran),
+  (locks, name) => locks.once(name, { remember: '1d' }, () => {}).then((result) => () => result.ran),
 ];
 
 /** Kills a standalone server the moment that a client has the lock, and then lets another client try. */

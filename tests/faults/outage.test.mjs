@@ -13,7 +13,8 @@ after(() => server.stop());
 const TRIES = {
   tryAcquire: async (locks) => (await locks.tryAcquire('x', { ttl: TTL })) !== null,
   acquireLock: (locks) => locks.acquireLock('x', new Date(Date.now() + TTL), 'a'),
-  once: async (locks) => (await locks.once('x', { ttl: TTL, every: '1d' }, () => {})).ran,
+  once: async (locks) => (await locks.once('x', { ttl: TTL, remember: '1d' }, () => {})).ran,
+  'once for a tick': async (locks) => (await locks.once('x', { ttl: TTL, every: '1d' }, () => {})).ran,
   withLock: (locks) => locks.withLock('x', { ttl: TTL, wait: 0 }, () => true),
 };
 
