@@ -6,7 +6,8 @@
 // - `resumed`: its lease has travelled, so an earlier hold may have had its token
 // - `wrote`: the value to which its fenced update raised the lock's counter
 // - `once`: it ran the job of `once`; with `rememberedUntil` if its success is known to have been marked
-// - `tick`: it was the `attempt` at that tick, of at most `attempts`; with `isMarked` if its success is known to stand
+// - `tick`: it was the `attempt` at that tick, of at most `attempts`; with `isMarked` if its success is known to stand,
+//   and `mayBeInterrupted` if its process was asked to end
 //
 // `from` and `to` lie inside the time for which `isHeld` was true, so load can shrink a hold but never
 // stretch it. Every rule compares two facts, and none concludes anything from a hold that is missing.
@@ -93,7 +94,8 @@ export class Checker {
     if (!last || last.tick < hold.tick) return;
     if (last.tick > hold.tick) this.report('ticks', 'a tick ran after a later one', last, hold);
     else if (last.isMarked) this.report('ticks', 'a tick ran again after its success', last, hold);
-    else if (last.attempt >= hold.attempt) this.report('ticks', 'an attempt was not counted', last, hold);
+    else if (hold.attempt < nextAttemptAfter(last))
+      this.report('ticks', 'an attempt was not counted', last, hold);
   }
 
   #checkOnce(lock, hold) {
@@ -103,6 +105,11 @@ export class Checker {
     }
     if (hold.rememberedUntil !== undefined) lock.success = hold;
   }
+}
+
+/** The lowest that it can be. An interrupted run gives its attempt back, unless that is the only one. */
+function nextAttemptAfter({ attempt, attempts, mayBeInterrupted }) {
+  return mayBeInterrupted && attempts > 1 ? attempt : attempt + 1;
 }
 
 function weightOf(holds) {

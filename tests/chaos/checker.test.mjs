@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { BUGS } from './bugs.mjs';
 import { Checker } from './checker.mjs';
+import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
 const SHARED = 256;
 const hold = (from, to, token, rest) => ({ name: 'a', limit: 1, asked: 0, from, to, token, ...rest });
@@ -49,6 +50,21 @@ const histories = [
   ['ticks and their retries', [attempt(1, 10, 1), attempt(3, 10, 2, true), attempt(5, 20, 2)], {}],
   ['a tick that runs after its success', [attempt(1, 10, 1, true), attempt(3, 10, 2)], { ticks: 1 }],
   ['an attempt that runs twice', [attempt(1, 10, 1), attempt(3, 10, 1)], { ticks: 1 }],
+  [
+    'an attempt that is given back',
+    [{ ...attempt(1, 10, 1), mayBeInterrupted: true }, attempt(3, 10, 1)],
+    {},
+  ],
+  [
+    'two attempts that are given back for one run',
+    [{ ...attempt(1, 10, 2), mayBeInterrupted: true }, attempt(3, 10, 1)],
+    { ticks: 1 },
+  ],
+  [
+    'an only attempt that is given back',
+    [{ ...attempt(1, 10, 1), attempts: 1, mayBeInterrupted: true }, attempt(3, 10, 1)],
+    { ticks: 1 },
+  ],
   ['an attempt too many', [attempt(1, 10, 3)], { ticks: 1 }],
   ['a tick that runs after a later one', [attempt(1, 20, 1), attempt(3, 10, 1)], { ticks: 1 }],
 ];
@@ -78,6 +94,106 @@ test('a hold that is reported after its horizon raises no false alarm', () => {
   checker.finish({ a: 2 });
   assert.deepEqual(checker.counts, {});
 });
+
+const TERMINATED = { terminatedAt: 0 };
+const told = (rest) => ({ name: 'a', tick: 10, attempt: 1, final: true, ...rest });
+const fault = (kind, target = 'w', from = 0) => ({ kind, target, from, to: from + 1 });
+
+/** A run at the tick 10, with how its body ended and how the history has it. `null` is a body that never began. */
+const ran = (ending, outcome, { body, ...seen } = {}) => ({
+  body:
+    ending === null
+      ? undefined
+      : { ending, wasHeld: Boolean(ending), endedAt: 0, attempts: 2, life: {}, ...body },
+  seen: { tick: 10, attempt: 1, outcome, wasLatest: true, ...seen },
+});
+const success = (rest) => ran('finished', 'succeeded', rest);
+const failure = (rest) => ran('failed', 'failed', { error: MEANT_TO_FAIL, ...rest });
+const interruption = (body, seen) =>
+  ran('stopped', 'interrupted', { body: { heeds: 'returning', life: TERMINATED, ...body }, ...seen });
+const death = (rest) => ran(undefined, 'died', rest);
+const retry = success({ attempt: 2 });
+
+/** The title, the runs, the rules that they break, and the rest of the ledger. A success at the tick 20 follows. */
+const ledgers = [
+  ['a success', [success()], []],
+  ['a success of a body that stopped early', [ran('stopped', 'succeeded')], ['history']],
+  ['a success of a body that failed', [ran('failed', 'succeeded')], ['history']],
+  ['a success of a body that never began', [ran(null, 'succeeded')], ['history']],
+  ['a run that is stored as another attempt', [success({ body: { attempt: 2 } })], ['history']],
+  ['a failure and its retry', [failure(), retry], []],
+  ['a failure without its message', [failure({ error: null }), retry], ['history']],
+  ['a graceful stop that is stored as a failure', [ran('stopped', 'failed'), retry], ['history']],
+  ['an interruption that nobody asked for', [interruption({ life: {} }), success()], ['history']],
+  ['an interruption just as the body finished', [interruption({ ending: 'finished' }), success()], []],
+  [
+    'an interruption of a body that finished and never asked for its signal',
+    [interruption({ ending: 'finished', heeds: undefined }), success()],
+    ['history'],
+  ],
+  ['a death in the middle of a body', [death(), retry], []],
+  ['a death of a run that had released', [death({ hasReleased: true }), retry], ['history']],
+  ['a death for no reason', [ran('finished', 'died'), retry], ['history']],
+  [
+    'a death from a deploy',
+    [ran('stopped', 'died'), retry],
+    ['history'],
+    { faults: [fault('deploy'), fault('terminate')] },
+  ],
+  ['a death from a pause', [ran('finished', 'died'), retry], [], { faults: [fault('stop')] }],
+  ['a death from an outage', [ran('finished', 'died'), retry], [], { faults: [fault('crash', 'servers')] }],
+  ['a death from a kill', [ran('finished', 'died', { body: { life: { killedAt: 1 } } }), retry], []],
+  [
+    'a death apart from the faults',
+    [ran('finished', 'died'), retry],
+    ['history'],
+    { faults: [fault('stop', 'other'), fault('stop', 'w', 60_000)] },
+  ],
+  ['interruptions that use no attempt', [interruption(), interruption(), success()], []],
+  ['an interruption that uses an attempt', [interruption(), retry], ['attempts']],
+  ['a body that never began and uses an attempt', [ran(null, 'interrupted'), retry], ['attempts']],
+  [
+    'an interruption that was written after the retry began',
+    [interruption({}, { wasLatest: false }), retry],
+    [],
+  ],
+  ['a final report and a retry', [failure(), retry], ['reports'], { told: [told()] }],
+  ['a failure that is reported', [failure()], [], { told: [told()] }],
+  ['a failure in silence', [failure()], ['silence']],
+  ['a failure that is reported for another tick', [failure()], ['silence'], { told: [told({ tick: 0 })] }],
+  ['a failure whose report a kill prevents', [failure({ body: { life: { killedAt: 1 } } })], []],
+  [
+    'a failure in silence, long before a kill',
+    [failure({ body: { life: { killedAt: 60_000 } } })],
+    ['silence'],
+  ],
+  ['a last interruption in silence', [interruption({ attempts: 1 })], ['silence']],
+  ['a death that is reported', [death()], [], { told: [told({ code: 'FAILED' })] }],
+  ['a death in silence', [death({ body: { life: { killedAt: 1 } } })], ['silence']],
+  [
+    'a death in silence after a failure that is reported',
+    [failure(), death({ attempt: 2 })],
+    ['silence'],
+    { told: [told({ final: false })] },
+  ],
+  ['a missed tick that is reported', [success({ tick: 0 })], [], { told: [told({ attempt: null })] }],
+  ['a missed tick in silence', [success({ tick: 0 })], ['silence']],
+];
+
+for (const [title, made, expected, rest] of ledgers) {
+  test(`the checker judges ${title}`, () => {
+    const [runs, stored] = [[], []];
+    for (const [token, { body, seen }] of [...made, success({ tick: 20 })].entries()) {
+      if (body) runs.push({ name: 'a', worker: 'w', token, tick: seen.tick, attempt: seen.attempt, ...body });
+      stored.push({ name: 'a', token, ...seen });
+    }
+    const violations = judgeTicks({ runs, stored, told: [], faults: [], periods: { a: 10 }, ...rest });
+    assert.deepEqual(
+      violations.map(({ rule }) => rule),
+      expected,
+    );
+  });
+}
 
 test('every planted bug still fits the source', () => {
   for (const { file, replace } of Object.values(BUGS)) {

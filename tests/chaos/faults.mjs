@@ -2,11 +2,15 @@
 
 import { randomUUID } from 'node:crypto';
 import { setTimeout as pause } from 'node:timers/promises';
-import { isHoldersRenewal, isWrite } from '../rig/commands.mjs';
+import { isHoldersRenewal, isWrite, savesHistory } from '../rig/commands.mjs';
 import { until } from '../rig/until.mjs';
-import { DATABASE, job, LEADERS, TTL } from './jobs.mjs';
+import { now } from './clock.mjs';
+import { DATABASE, job, LEADERS, SCHEDULES, TTL } from './jobs.mjs';
 
 export const ELECTION_TIMEOUT = 2000;
+
+/** A schedule looks once a second while a run is under way elsewhere. */
+const TAKEOVER_TIME = 1200;
 
 const renewsLeader = (command) => LEADERS.includes(command.body.query?._id) && isHoldersRenewal(command);
 
@@ -40,6 +44,7 @@ export const CLIENT_FAULTS = {
   strand: lasting((link) => link.strand()),
   'slow-requests': lasting((link, random) => link.delayRequests(random.between(20, TTL))),
   'slow-replies': lasting((link, random) => link.delayReplies(random.between(20, TTL))),
+  'slow-history': lasting((link) => link.delayRequests(TTL, savesHistory)),
   duplicate: belated('duplicateNext', 'replay'),
   'late-write': belated('holdNext', 'land'),
 
@@ -62,6 +67,8 @@ export const CLIENT_FAULTS = {
     worker.signal('SIGKILL');
   },
 
+  terminate: ({ worker }) => worker.terminate(),
+
   async stop({ worker, random }) {
     worker.signal('SIGSTOP');
     await pause(aWhile(random));
@@ -82,6 +89,21 @@ export const CLIENT_FAULTS = {
     } catch (error) {
       if (error.code !== 'UNAVAILABLE') throw error;
       return false;
+    }
+  },
+};
+
+export const FLEET_FAULTS = {
+  /** Replaces each worker in turn, in the worst order: next is always the one that has taken the job over. */
+  async deploy({ workers, ledger, random, isOver }) {
+    const old = new Set(workers);
+    const findRunner = () => [...old].find(({ name }) => name === ledger.runnerOf(SCHEDULES[0].names[0]));
+    for (let patience = SCHEDULES[0].period; old.size > 0 && !isOver(); patience = TAKEOVER_TIME) {
+      const deadline = now() + patience;
+      await until(() => findRunner() || isOver() || now() > deadline);
+      const worker = findRunner() ?? random.pick([...old]);
+      old.delete(worker);
+      await worker.terminate();
     }
   },
 };

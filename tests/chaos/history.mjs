@@ -2,6 +2,8 @@
 
 import { Checker } from './checker.mjs';
 import { now } from './clock.mjs';
+import { Ledger } from './ledger.mjs';
+import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
 const SHARED = 256;
 const EXPECTED = new Set(['OK', 'BUSY', 'LOST', 'UNAVAILABLE', 'KILLED']);
@@ -14,7 +16,17 @@ const ROUNDING = 5;
 
 export class History {
   checker = new Checker();
-  totals = { grants: {}, runtimes: {}, outcomes: {}, faults: {}, updates: 0, successes: 0, attempts: 0 };
+  ledger = new Ledger();
+  totals = {
+    grants: {},
+    runtimes: {},
+    outcomes: {},
+    faults: {},
+    runs: {},
+    updates: 0,
+    successes: 0,
+    attempts: 0,
+  };
   #settledAt = now();
 
   /** Keeps the holds and faults between `from` and `to` for the timeline. */
@@ -24,17 +36,11 @@ export class History {
 
   addJob(worker, asked, job) {
     count(this.totals.outcomes, job.outcome);
-    if (!EXPECTED.has(job.outcome) && !job.message?.includes('it was meant to fail')) {
+    if (!isExpected(job)) {
       this.checker.report('errors', `${worker.name}, ${job.kind}: ${job.outcome}: ${job.message}`);
     }
-    for (const hold of job.from === undefined ? [] : holdsOf(worker, asked, job)) {
-      count(this.totals.grants, job.kind);
-      count(this.totals.runtimes, worker.runtime);
-      if (hold.wrote !== undefined) this.totals.updates++;
-      if (hold.rememberedUntil !== undefined) this.totals.successes++;
-      if (hold.tick !== undefined) this.totals.attempts++;
-      this.checker.add(hold);
-      if (this.#shows(hold)) this.window.holds.push(hold);
+    if (job.from !== undefined && job.kind !== 'schedule') {
+      for (const hold of holdsOf(worker, asked, job)) this.#addHold(job.kind, hold);
     }
     if (now() > this.#settledAt + 5000) {
       this.#settledAt = now();
@@ -44,7 +50,34 @@ export class History {
 
   addFault(fault) {
     count(this.totals.faults, fault.kind);
+    this.ledger.faults.push(fault);
     if (this.#shows(fault)) this.window.faults.push(fault);
+  }
+
+  /** Judges the ticks, and gives the schedules' runs to the checker. They are few enough to be kept until the end. */
+  closeLedger() {
+    const { runs, stored } = this.ledger;
+    for (const { rule, message } of judgeTicks(this.ledger)) this.checker.report(rule, message);
+    const outcomes = new Map(stored.map(({ name, token, outcome }) => [`${name} ${token}`, outcome]));
+    for (const outcome of outcomes.values()) count(this.totals.runs, outcome);
+
+    // A success that was written only after the next attempt had begun did not stand in its way.
+    const successes = stored.filter(({ outcome, wasLatest }) => outcome === 'succeeded' && wasLatest);
+    for (const run of runs.filter(({ kind, from }) => kind === 'schedule' && from !== undefined)) {
+      const isMarked = successes.some(({ name, token }) => name === run.name && token === run.token);
+      const mayBeInterrupted = run.life.terminatedAt !== undefined;
+      this.#addHold(run.kind, { ...run, limit: 1, asked: run.from, isMarked, mayBeInterrupted });
+    }
+  }
+
+  #addHold(kind, hold) {
+    count(this.totals.grants, kind);
+    count(this.totals.runtimes, hold.runtime);
+    if (hold.wrote !== undefined) this.totals.updates++;
+    if (hold.rememberedUntil !== undefined) this.totals.successes++;
+    if (hold.tick !== undefined) this.totals.attempts++;
+    this.checker.add(hold);
+    if (this.#shows(hold)) this.window.holds.push(hold);
   }
 
   #shows({ from, to }) {
@@ -52,17 +85,27 @@ export class History {
   }
 }
 
+function isExpected({ kind, outcome, message, attempt, life }) {
+  if (outcome === 'CLOSED') return life.terminatedAt !== undefined;
+  // The macro and the command line fail when a tick has no attempt left.
+  const hasNoAttemptLeft = kind === 'tick' && outcome === 'FAILED' && attempt === undefined;
+  return EXPECTED.has(outcome) || hasNoAttemptLeft || message?.includes(MEANT_TO_FAIL);
+}
+
 function holdsOf({ name: worker, runtime }, asked, job) {
   const { kind, from, to, wrote, outcome, weight } = job;
   const limit = kind === 'shared' ? SHARED : (job.limit ?? 1);
+  const mayBeInterrupted = job.life.terminatedAt !== undefined;
   // `once` also succeeds when its release fails. Only a return well within the margin proves the mark.
-  const isMarked = outcome === 'OK' && now() < to + job.ttl / 10;
+  const hasSucceeded = outcome === 'OK' && !(mayBeInterrupted && runtime === 'CLI');
+  const isMarked = hasSucceeded && now() < to + job.ttl / 10;
   const rememberedUntil = isMarked && kind === 'once' ? asked + job.remember - ROUNDING : undefined;
   const ofTick = kind === 'tick' && {
     tick: +new Date(job.tick),
     attempt: job.attempt,
     attempts: job.attempts,
     isMarked,
+    mayBeInterrupted,
   };
   const common = { worker, runtime, limit, weight, asked, from, to, wrote, outcome, rememberedUntil };
   const tokens = new Map(job.names.map((name, index) => [name, job.tokens[index] ?? undefined]));

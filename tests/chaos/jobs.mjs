@@ -3,10 +3,15 @@
 //
 // `send` detaches its lease and reports the `handle`, and the run then has workers race to `resume` that. `elect` stands
 // for `wait`. `closing` holds in a client of its own, and closes that with a timeout halfway through.
+//
+// `schedule` lasts as long as its process. A body that `heeds` its signal stops early, by `returning` or by `throwing`.
+// One that is `flaky` fails two attempts in three.
 
 export const DATABASE = 'chaos';
 export const TTL = 3000;
 export const LEADERS = ['leader-1', 'leader-2'];
+/** The name on which `once` is called with `cron`. */
+export const DIGEST = 'digest';
 const ORDERS = ['order-1', 'order-2'];
 const ACCOUNTS = ['account-1', 'account-2', 'account-3'];
 const BACKUPS = ['backup-1', 'backup-2', 'backup-3'];
@@ -19,7 +24,7 @@ export const NAMES = [
   'quota',
   'parcel',
   'report',
-  'digest',
+  DIGEST,
   'fixed',
   ...LEADERS,
   ...BACKUPS,
@@ -28,6 +33,16 @@ export const NAMES = [
 export function job(kind, names, hold, options) {
   return { kind, names, hold, ttl: TTL, wait: 2000, ...options };
 }
+
+const schedule = (name, period, hold, options) =>
+  job('schedule', [name], hold, { period, cron: `@every ${period}ms`, retryDelay: 200, wait: 0, ...options });
+
+/** Every worker runs all of these. Rolling deploys follow the first. */
+export const SCHEDULES = [
+  schedule('export', 5000, 1500, { attempts: 2, heeds: 'returning' }),
+  schedule('payout', 3000, 600, { attempts: 1, heeds: 'throwing' }),
+  schedule('sync', 4000, 300, { attempts: 2, flaky: true }),
+];
 
 const brief = (random) => random.between(0, 12);
 
@@ -47,7 +62,7 @@ const QUICK = [
   (random) => job('several', [random.pick(ACCOUNTS), random.pick(ACCOUNTS)], brief(random)),
   (random) => job('once', ['report'], brief(random), { remember: 300, wait: random.pick([0, 1500]) }),
   (random) =>
-    job('tick', ['digest'], brief(random), {
+    job('tick', [DIGEST], brief(random), {
       cron: '@every 2s',
       attempts: 3,
       fails: random.pick([true, true, false]),

@@ -6,13 +6,13 @@ import { parseArgs } from 'node:util';
 import { build, outputDirectory } from '../../scripts/build.mjs';
 import { ensureTools } from '../../scripts/tools.mjs';
 import { now } from './clock.mjs';
-import { CLIENT_FAULTS, SERVER_FAULTS } from './faults.mjs';
+import { CLIENT_FAULTS, FLEET_FAULTS, SERVER_FAULTS } from './faults.mjs';
 import { drawTimeline } from './timeline.mjs';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
 const TOPOLOGIES = Object.keys(SERVER_FAULTS);
-const faultsOn = (topology) => Object.keys({ ...CLIENT_FAULTS, ...SERVER_FAULTS[topology] });
+const faultsOn = (topology) => Object.keys({ ...CLIENT_FAULTS, ...FLEET_FAULTS, ...SERVER_FAULTS[topology] });
 
 const USAGE = `Usage: npm run chaos -- [OPTIONS]
 
@@ -76,7 +76,7 @@ function showProgress({ history: { totals, checker }, startedAt }) {
   );
 }
 
-function showSummary({ history: { totals, checker }, startedAt, recoveredIn }) {
+function showSummary({ history: { totals, checker, ledger }, startedAt, recoveredIn }) {
   const seconds = (time) => ((time - startedAt) / 1000).toFixed(3);
   for (const { rule, message, holds } of checker.examples) {
     console.log(`VIOLATION of ${rule}: ${message}`);
@@ -92,6 +92,7 @@ By runtime  ${tally(totals.runtimes)}
 Calls       ${tally(totals.outcomes)}
 Faults      ${tally(totals.faults)}
 Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once, ${totals.attempts} attempts at ticks
+Runs        ${tally(totals.runs)} in the histories, and ${ledger.told.length} reports to onError
 Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'not shown'}
 Violations  ${tally(checker.counts)}`);
 }
@@ -116,7 +117,7 @@ async function main(options) {
   }
   const { window, checker } = run.history;
   const title = `Who held each lock, and what went wrong meanwhile (seed ${options.seed})`;
-  const targets = ['servers', ...run.workers.map((worker) => worker.name)];
+  const targets = ['servers', 'fleet', ...run.workers.map((worker) => worker.name)];
   mkdirSync(dirname(options.svg), { recursive: true });
   writeFileSync(options.svg, drawTimeline(window, { title, targets, origin: run.startedAt }));
   console.log(`Timeline    ${options.svg}`);

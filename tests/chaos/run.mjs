@@ -4,14 +4,18 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { connect } from 'mongo-locked';
 import { proxy, replicaSet, skewedClock, standalone, until } from '../rig/index.mjs';
 import { now } from './clock.mjs';
-import { CLIENT_FAULTS, ELECTION_TIMEOUT, SERVER_FAULTS } from './faults.mjs';
+import { CLIENT_FAULTS, ELECTION_TIMEOUT, FLEET_FAULTS, SERVER_FAULTS } from './faults.mjs';
 import { History } from './history.mjs';
-import { DATABASE, job, NAMES } from './jobs.mjs';
+import { DATABASE, DIGEST, job, NAMES, SCHEDULES } from './jobs.mjs';
 import { Random } from './random.mjs';
+import { judgeTicks } from './ticks.mjs';
 import { CommandWorker, LibraryWorker } from './workers.mjs';
 
 const RECOVERY_TIME = 90_000;
 const SETTLING_TIME = 3000;
+const READING_INTERVAL = 250;
+/** How long the last reports and outcomes have to arrive, once the schedules work again. */
+const STRAGGLING_TIME = 10_000;
 const WINDOW = 30_000;
 
 /** Servers log every connection and slow write, which over a long run would fill their RAM disk. */
@@ -27,6 +31,7 @@ export class Run {
   #options;
   #jobsMade = 0;
   #endsAt = 0;
+  #hasStopped = false;
 
   /** Takes `{ seed, topology, duration, faults, calm, windowStart, binaries }`. */
   constructor(options) {
@@ -73,16 +78,28 @@ export class Run {
     const lanes = this.workers.flatMap((worker) =>
       worker.lanes.map((lane, i) => this.#work(worker, lane, i)),
     );
-    await Promise.all([this.#harassServers(), ...this.workers.map((worker) => this.#harass(worker))]);
+    for (const schedule of SCHEDULES) {
+      for (const worker of this.workers) this.#keepRunning(worker, schedule);
+      this.#follow(schedule.names[0], () => !this.#hasStopped);
+    }
+    // Not into the recovery, whose plain holders clear the `previous` by which the ledger knows a real death.
+    this.#follow(DIGEST, () => now() < this.#endsAt);
+    await Promise.all([
+      this.#harassServers(),
+      this.#harassFleet(),
+      ...this.workers.map((worker) => this.#harass(worker)),
+    ]);
     this.history.checker.settle(now() - SETTLING_TIME);
     // A broken lock may never recover, and the verdict is in.
     if (this.history.checker.examples.length === 0) await this.#recover(Promise.all(lanes));
     const counters = await this.counters.find().toArray();
+    this.history.closeLedger();
     this.history.checker.finish(Object.fromEntries(counters.map(({ _id, value }) => [_id, value])));
   }
 
   async stop() {
     this.#endsAt = 0;
+    this.#hasStopped = true;
     for (const worker of this.workers ?? []) worker.signal('SIGKILL');
     await this.operator?.close();
     await Promise.all(
@@ -99,7 +116,8 @@ export class Run {
 
   async #perform(worker, job) {
     const asked = now();
-    const result = await worker.perform({ ...job, id: ++this.#jobsMade });
+    const hear = job.cron && this.history.ledger.listener(worker, job);
+    const result = await worker.perform({ ...job, id: ++this.#jobsMade }, hear);
     this.history.addJob(worker, asked, result);
     return result;
   }
@@ -110,6 +128,24 @@ export class Run {
       const jobs = [random.pick(menu)(random)].flat();
       const [{ handle, names }] = await Promise.all(jobs.map((each) => this.#perform(worker, each)));
       if (handle) await this.#relay(names, handle, random);
+    }
+  }
+
+  async #keepRunning(worker, schedule) {
+    while (!this.#hasStopped) {
+      await this.#perform(worker, schedule);
+      await pause(100);
+    }
+  }
+
+  async #follow(name, goesOn) {
+    const { ledger, checker } = this.history;
+    while (goesOn()) {
+      await ledger.read(this.operator, name).catch(({ code, message }) => {
+        if (code !== 'UNAVAILABLE' && goesOn())
+          checker.report('errors', `the history of ${name}: ${message}`);
+      });
+      await pause(READING_INTERVAL);
     }
   }
 
@@ -135,6 +171,11 @@ export class Run {
     });
   }
 
+  async #harassFleet() {
+    const scene = { workers: this.workers, ledger: this.history.ledger, isOver: () => now() > this.#endsAt };
+    await this.#inflict('fleet', FLEET_FAULTS, (fault, random) => fault({ ...scene, random }));
+  }
+
   async #harassServers() {
     const { servers } = this;
     const libraries = this.workers.filter((worker) => worker instanceof LibraryWorker);
@@ -157,7 +198,7 @@ export class Run {
     }
   }
 
-  /** With the faults over, every job must end, and then every worker must get every lock. */
+  /** With the faults over, every job must end, and then every worker must get every lock. Each schedule must succeed again. */
   async #recover(lanes) {
     const began = now();
     const takeAll = async (worker) => {
@@ -171,8 +212,21 @@ export class Run {
       await until(() => lanes, { timeout: RECOVERY_TIME, what: 'the last jobs to end' });
       await Promise.all(this.workers.map(takeAll));
       this.recoveredIn = now() - began;
+      await this.#awaitTicks(Date.now() - (now() - this.#endsAt));
     } catch (error) {
       this.history.checker.report('recovery', error.message);
     }
+  }
+
+  async #awaitTicks(since) {
+    const { ledger } = this.history;
+    for (const name of Object.keys(ledger.periods)) {
+      await until(() => ledger.hasSucceededSince(name, since), {
+        timeout: RECOVERY_TIME,
+        what: `a success of ${name}`,
+      });
+    }
+    const deadline = now() + STRAGGLING_TIME;
+    await until(() => now() > deadline || judgeTicks(ledger).length === 0, { interval: READING_INTERVAL });
   }
 }

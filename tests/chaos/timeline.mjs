@@ -1,7 +1,8 @@
 // Draws a window of a history as SVG: a row for each lock, and below them a row of faults for each target.
 
-import { NAMES } from './jobs.mjs';
+import { NAMES, SCHEDULES } from './jobs.mjs';
 
+const LOCKS = [...NAMES, ...SCHEDULES.map(({ names }) => names[0])];
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [1200, 84, 20, 62, 22];
 const COLORS = {
   Node: '#009e73',
@@ -17,7 +18,7 @@ export function drawTimeline({ from, to, holds, faults }, { title, targets, orig
     LEFT + ((Math.min(Math.max(time, from), to) - from) / (to - from)) * (WIDTH - LEFT - RIGHT);
   const bar = (span, y, height, style) =>
     `<rect x="${round(x(span.from))}" y="${round(y)}" width="${round(Math.max(x(span.to) - x(span.from), 0.8))}" height="${round(height)}" ${style}/>`;
-  const faultsTop = TOP + NAMES.length * ROW + 14;
+  const faultsTop = TOP + LOCKS.length * ROW + 14;
   const bottom = faultsTop + targets.length * ROW;
 
   const seconds = [];
@@ -31,7 +32,7 @@ export function drawTimeline({ from, to, holds, faults }, { title, targets, orig
     .filter(({ target }) => target === 'servers')
     .map((fault) => bar(fault, TOP, bottom - TOP, `fill="${FAULT}" opacity=".07"`));
 
-  const lockRows = NAMES.flatMap((name, row) => {
+  const lockRows = LOCKS.flatMap((name, row) => {
     const y = TOP + row * ROW;
     const { placed, depth } = stack(holds.filter((hold) => hold.name === name));
     const marks = placed.flatMap(({ hold, level }) => {

@@ -1,27 +1,33 @@
 // Does the jobs that come on stdin, and reports on stdout. `chaos.rs` is the same in Rust.
+// The arguments are URI COUNTERS_URI GRACE. SIGTERM closes the client with that grace, and the process then exits.
 
 import { createInterface } from 'node:readline';
 import { setTimeout as pause } from 'node:timers/promises';
 import {
   acquireLock,
+  close,
   connect,
   elect,
   fenced,
   once,
   releaseLock,
   resume,
+  schedule,
   watch as watchLock,
   withLock,
 } from 'mongo-locked';
 import { MongoClient } from 'mongodb';
 import { now } from '../chaos/clock.mjs';
 
-const [uri, countersUri] = process.argv.slice(2);
+const [uri, countersUri, grace] = process.argv.slice(2);
 const counters = new MongoClient(countersUri).db().collection('counters');
 const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
 
+/** Ends the bodies that have no tick, so that a worker does not take seconds to stop. */
+let isTerminated = false;
+
 /** Reads the clock before `isHeld`, so the leases were held from `from` to `to` at least. */
-async function watch({ id, hold }, leases) {
+async function watch({ id, hold }, leases, stopsEarly = () => isTerminated) {
   const from = now();
   let wasLost = false;
   for (let to = from; ; to = now()) {
@@ -29,7 +35,7 @@ async function watch({ id, hold }, leases) {
     if (isHeld && wasLost) throw new Error('a lost lease came back');
     if (isHeld) report({ id, from, to, tokens: leases.map((lease) => lease.token) });
     wasLost = !isHeld;
-    if (to >= from + hold) return;
+    if (to >= from + hold || stopsEarly()) return;
     await pause(Math.min(40, from + hold - to + 1));
   }
 }
@@ -43,9 +49,23 @@ async function body(job, leases) {
 }
 
 async function attempt(job, lease, { tick, attempt }) {
-  report({ id: job.id, tick, attempt });
-  await watch(job, [lease]);
-  if (job.fails) throw new Error('it was meant to fail');
+  report({ id: job.id, token: lease.token, tick, attempt });
+  const signal = job.heeds ? lease.signal : undefined;
+  await watch(job, [lease], () => signal?.aborted);
+  const fails = job.flaky ? (tick / job.period + attempt) % 3 !== 0 : job.fails;
+  const ending = signal?.aborted ? 'stopped' : fails ? 'failed' : 'finished';
+  report({ id: job.id, ending, wasHeld: lease.isHeld });
+  if (ending === 'failed') throw new Error('it was meant to fail');
+  if (job.heeds === 'throwing') signal.throwIfAborted();
+}
+
+function runSchedule(job) {
+  const { ttl, cron, attempts } = job;
+  const onError = ({ code, message }, { tick, attempt, final }) =>
+    report({ id: job.id, told: { tick: tick && +tick, attempt, final, code, message } });
+  const options = { ttl, cron, attempts, retryDelay: job.retryDelay, onError };
+  schedule(job.names[0], options, (...args) => attempt(job, ...args));
+  return new Promise(() => {});
 }
 
 async function holdFixed(job) {
@@ -95,7 +115,7 @@ async function follow(job) {
   }
 }
 
-function perform(job) {
+async function perform(job) {
   const { kind, names, ttl, wait, limit, weight, cron, attempts } = job;
   const [maxHold, remember] = [job.maxHold, job.remember].map((ms) => ms && `${ms}ms`);
   const alone = (lease) => body(job, [lease]);
@@ -103,6 +123,7 @@ function perform(job) {
   if (kind === 'send') return withLock(names[0], { ttl, wait }, (lease) => carry(job, lease));
   if (kind === 'resume') return resume(job.handle, { ttl }, (lease) => carry(job, lease));
   if (kind === 'elect') return stand(job);
+  if (kind === 'schedule') return runSchedule(job);
   if (kind === 'closing') return holdAndClose(job);
   if (kind === 'watch') return follow(job);
   if (kind === 'several') return withLock(names, { ttl, wait }, (leases) => body(job, leases));
@@ -113,6 +134,11 @@ function perform(job) {
 }
 
 await connect(uri);
+process.once('SIGTERM', async () => {
+  isTerminated = true;
+  await close({ grace: `${grace}ms` });
+  process.exit();
+});
 for await (const line of createInterface({ input: process.stdin })) {
   const job = JSON.parse(line);
   perform(job).then(

@@ -1,21 +1,27 @@
 //! Does the chaos run's jobs through the macro, as `chaos.mjs` does in Node.
 //!
-//! `chaos-worker URI COUNTERS_URI` reads jobs from stdin. `chaos-worker --child JOB` is the command that
-//! `mongo-locked run` runs.
+//! `chaos-worker URI COUNTERS_URI GRACE` reads jobs from stdin. `chaos-worker --child JOB` is the command that
+//! `mongo-locked run` and `mongo-locked schedule` run.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
-use mongo_locked::{Close, FenceError, Lease, Locks, mongo_locked};
+use mongo_locked::{Close, FenceError, Lease, Locks, RunError, mongo_locked};
 use mongodb::bson::{Document, doc};
 use mongodb::{Client, Collection};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Ends the bodies that have no tick, so that a worker does not take seconds to stop.
+static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "it mirrors the JSON of `jobs.mjs`")]
 struct Job {
     id: u64,
     kind: String,
@@ -30,7 +36,11 @@ struct Job {
     max_hold: u64,
     remember: u64,
     cron: String,
+    period: u64,
     attempts: u32,
+    retry_delay: u64,
+    heeds: Option<String>,
+    flaky: bool,
     fails: bool,
     fenced: bool,
 }
@@ -49,31 +59,47 @@ struct Task {
 async fn main() -> Result<()> {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [flag, job] if flag == "--child" => {
-            // `run` promises to end its child before the lock passes on, so being alive is holding.
-            let token = std::env::var("MONGO_LOCKED_TOKEN")?.parse()?;
-            let job: Job = serde_json::from_str(job)?;
-            if let Ok(tick) = std::env::var("MONGO_LOCKED_TICK") {
-                job.report_attempt(&json!(tick), std::env::var("MONGO_LOCKED_ATTEMPT")?.parse()?);
-            }
             // Without a backtrace, which would push the message out of the part of stderr that the run keeps.
-            if let Err(error) = job.watch(&[token], || true).await {
+            if let Err(error) = be_command(&serde_json::from_str(job)?).await {
                 eprintln!("{error}");
                 std::process::exit(1);
             }
             Ok(())
         }
-        [uri, counters_uri] => serve(uri, counters_uri).await,
-        _ => bail!("usage: chaos-worker URI COUNTERS_URI | --child JOB"),
+        [uri, counters_uri, grace] => serve(uri, counters_uri, Duration::from_millis(grace.parse()?)).await,
+        _ => bail!("usage: chaos-worker URI COUNTERS_URI GRACE | --child JOB"),
     }
 }
 
-async fn serve(uri: &str, counters_uri: &str) -> Result<()> {
+/// The command line promises to end its child before the lock passes on, so being alive is holding.
+async fn be_command(job: &Job) -> Result<()> {
+    let token = std::env::var("MONGO_LOCKED_TOKEN")?.parse()?;
+    let Ok(tick) = std::env::var("MONGO_LOCKED_TICK") else { return job.watch(&[token], || true).await };
+    let tick = mongodb::bson::DateTime::parse_rfc3339_str(tick)?.to_system_time();
+    let mut terminations = job.heeds.as_ref().map(|_| signal(SignalKind::terminate())).transpose()?;
+    let signalled = async { terminations.as_mut()?.recv().await };
+    job.attempt(token, tick, std::env::var("MONGO_LOCKED_ATTEMPT")?.parse()?, || true, signalled).await
+}
+
+async fn serve(uri: &str, counters_uri: &str, grace: Duration) -> Result<()> {
     let locks = Locks::connect(uri).await?;
     locks.set_default();
     let database = Client::with_uri_str(counters_uri).await?.default_database().context("no database")?;
-    let mut lines = BufReader::new(tokio::io::stdin()).lines();
-    while let Some(line) = lines.next_line().await? {
+    let mut terminations = signal(SignalKind::terminate())?;
+    let mut closed = std::pin::pin!(async {
+        terminations.recv().await;
+        IS_TERMINATED.store(true, Ordering::Relaxed);
+        locks.close_with(Close::new().grace(grace)).await;
+    });
+    let (mut lines, mut schedules) = (BufReader::new(tokio::io::stdin()).lines(), Vec::new());
+    loop {
+        let line = tokio::select! {
+            line = lines.next_line() => line?,
+            () = &mut closed => break,
+        };
+        let Some(line) = line else { return Ok(()) };
         let job: Job = serde_json::from_str(&line)?;
+        let is_schedule = job.kind == "schedule";
         let task = Task {
             name: job.names.first().context("no name")?.clone(),
             ttl: Duration::from_millis(job.ttl),
@@ -83,13 +109,16 @@ async fn serve(uri: &str, counters_uri: &str) -> Result<()> {
             counters: database.collection("counters"),
             job,
         };
-        tokio::spawn(async move {
+        let performing = tokio::spawn(async move {
             let error = task.perform().await.err();
             let (outcome, message) = (error.as_ref().map_or("OK", code), error.map(|e| e.to_string()));
             println!("{}", json!({ "id": task.job.id, "outcome": outcome, "message": message }));
         });
+        schedules.extend(is_schedule.then_some(performing));
     }
-    Ok(())
+    futures_util::future::try_join_all(schedules).await?;
+    // A return would wait for the thread that reads stdin.
+    std::process::exit(0)
 }
 
 fn code(error: &anyhow::Error) -> &'static str {
@@ -104,9 +133,34 @@ fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
+fn epoch_millis(time: SystemTime) -> u128 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+}
+
 impl Job {
-    fn report_attempt(&self, tick: &serde_json::Value, attempt: u32) {
-        println!("{}", json!({ "id": self.id, "tick": tick, "attempt": attempt }));
+    /// `signalled` is awaited only if the job heeds its signal.
+    async fn attempt(
+        &self,
+        token: i64,
+        tick: SystemTime,
+        attempt: u32,
+        is_held: impl Fn() -> bool,
+        signalled: impl Future,
+    ) -> Result<()> {
+        let tick = epoch_millis(tick);
+        println!("{}", json!({ "id": self.id, "token": token, "tick": tick, "attempt": attempt }));
+        let fails = self.fails
+            || (self.flaky && !(tick / u128::from(self.period) + u128::from(attempt)).is_multiple_of(3));
+        let tokens = [token];
+        let ending = tokio::select! {
+            biased;
+            _ = signalled, if self.heeds.is_some() => "stopped",
+            watched = self.watch(&tokens, &is_held) => watched.map(|()| if fails { "failed" } else { "finished" })?,
+        };
+        println!("{}", json!({ "id": self.id, "ending": ending, "wasHeld": is_held() }));
+        ensure!(ending != "failed", "it was meant to fail");
+        ensure!(ending != "stopped" || self.heeds.as_deref() == Some("returning"), "it was told to stop");
+        Ok(())
     }
 
     /// Reads the clock before `is_held`, so the leases were held from `from` to `to` at least.
@@ -125,8 +179,7 @@ impl Job {
                 );
             }
             was_lost = !is_held;
-            if to >= end {
-                ensure!(!self.fails, "it was meant to fail");
+            if to >= end || (self.cron.is_empty() && IS_TERMINATED.load(Ordering::Relaxed)) {
                 return Ok(());
             }
             tokio::time::sleep(end.saturating_sub(to).min(Duration::from_millis(40))).await;
@@ -153,6 +206,7 @@ impl Task {
             "capped" => self.capped().await,
             "once" => self.once().await,
             "tick" => self.tick().await,
+            "schedule" => self.schedule().await,
             "several" => self.several().await,
             "fixed" => self.fixed().await,
             kind => bail!("no such kind of job: {kind}"),
@@ -197,7 +251,7 @@ impl Task {
     }
 
     #[mongo_locked(
-        "{self.name}", ttl = self.ttl, wait = self.wait, every = Duration::from_millis(self.job.remember * 2),
+        "{self.name}", ttl = self.ttl, wait = self.wait, remember = Duration::from_millis(self.job.remember),
         lease = lease
     )]
     async fn once(&self) -> Result<()> {
@@ -209,9 +263,37 @@ impl Task {
         lease = lease
     )]
     async fn tick(&self) -> Result<()> {
-        let tick = lease.tick().context("no tick")?.duration_since(UNIX_EPOCH)?;
-        self.job.report_attempt(&json!(tick.as_millis()), lease.attempt());
-        self.watch(&lease).await
+        self.attempt(&lease).await
+    }
+
+    async fn schedule(&self) -> Result<()> {
+        let Job { id, ref cron, attempts, retry_delay, .. } = self.job;
+        let on_error = move |failure: RunError| {
+            let code = failure.error.downcast_ref::<mongo_locked::Error>().map(|error| error.kind().code());
+            let told = json!({
+                "tick": failure.tick.map(epoch_millis), "attempt": failure.attempt, "final": failure.is_final,
+                "code": code, "message": failure.to_string(),
+            });
+            println!("{}", json!({ "id": id, "told": told }));
+        };
+        let request = self.locks.lock(&self.name).ttl(self.ttl).cron(cron).attempts(attempts);
+        let schedule = request.retry_delay(Duration::from_millis(retry_delay)).schedule()?.on_error(on_error);
+        schedule.run(|lease| async move { self.attempt(&lease).await }).await;
+        Ok(())
+    }
+
+    async fn attempt(&self, lease: &Lease) -> Result<()> {
+        // The call itself counts as asking for the signal, so it waits until the future is polled.
+        let signalled = async { lease.lost().await };
+        self.job
+            .attempt(
+                lease.token(),
+                lease.tick().context("no tick")?,
+                lease.attempt(),
+                || lease.is_held(),
+                signalled,
+            )
+            .await
     }
 
     #[mongo_locked(
