@@ -1,6 +1,8 @@
-// The classic mistakes of a lock, as edits to the core, each with the faults that should expose it.
+// The classic mistakes of a lock, as edits to the source, each with the faults that should expose it.
+// The checker should find the `rule` broken, which is `exclusion` unless it is given.
 
 const CORE = 'crates/mongo-locked-core/src';
+const LIBRARY = 'crates/mongo-locked/src';
 
 export const BUGS = {
   'w-1': {
@@ -40,6 +42,38 @@ export const BUGS = {
     ] }] });
     let live = `,
     faults: ['stop', 'duplicate', 'late-write'],
+    calm: '2s',
+  },
+  'stop-as-success': {
+    file: `${LIBRARY}/engine/hold.rs`,
+    replace: '(state.is_listening || !succeeded)',
+    with: '!succeeded',
+    rule: 'history',
+    faults: ['deploy'],
+    calm: '2s',
+  },
+  'stop-uses-attempt': {
+    file: `${CORE}/rules/history.rs`,
+    replace: 'progress.attempts.saturating_sub(1)',
+    with: 'progress.attempts.saturating_sub(0)',
+    rule: 'attempts',
+    faults: ['deploy'],
+    calm: '2s',
+  },
+  'release-without-run': {
+    file: `${LIBRARY}/engine/hold.rs`,
+    replace: 'self.state.locked().unrecorded.clone()',
+    with: 'None',
+    rule: 'history',
+    faults: ['slow-history'],
+    calm: '1s',
+  },
+  'silent-death': {
+    file: `${CORE}/rules/schedule.rs`,
+    replace: 'RunOutcome::Died | RunOutcome::Lost',
+    with: 'RunOutcome::Lost',
+    rule: 'silence',
+    faults: ['kill'],
     calm: '2s',
   },
 };

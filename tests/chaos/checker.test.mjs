@@ -96,7 +96,7 @@ test('a hold that is reported after its horizon raises no false alarm', () => {
 });
 
 const TERMINATED = { terminatedAt: 0 };
-const told = (rest) => ({ name: 'a', tick: 10, attempt: 1, final: true, ...rest });
+const told = (rest) => ({ name: 'a', tick: 10, attempt: 1, final: true, at: 0, ...rest });
 const fault = (kind, target = 'w', from = 0) => ({ kind, target, from, to: from + 1 });
 
 /** A run at the tick 10, with how its body ended and how the history has it. `null` is a body that never began. */
@@ -104,7 +104,7 @@ const ran = (ending, outcome, { body, ...seen } = {}) => ({
   body:
     ending === null
       ? undefined
-      : { ending, wasHeld: Boolean(ending), endedAt: 0, attempts: 2, life: {}, ...body },
+      : { ending, from: 1, wasHeld: Boolean(ending), endedAt: 0, attempts: 2, life: {}, ...body },
   seen: { tick: 10, attempt: 1, outcome, wasLatest: true, ...seen },
 });
 const success = (rest) => ran('finished', 'succeeded', rest);
@@ -158,6 +158,8 @@ const ledgers = [
     [],
   ],
   ['a final report and a retry', [failure(), retry], ['reports'], { told: [told()] }],
+  ['a final report that comes after the retry', [failure(), retry], [], { told: [told({ at: 2 })] }],
+  ['a failure whose retry is overtaken', [failure()], [], { told: [told({ final: false })] }],
   ['a failure that is reported', [failure()], [], { told: [told()] }],
   ['a failure in silence', [failure()], ['silence']],
   ['a failure that is reported for another tick', [failure()], ['silence'], { told: [told({ tick: 0 })] }],
@@ -177,6 +179,13 @@ const ledgers = [
     { told: [told({ final: false })] },
   ],
   ['a missed tick that is reported', [success({ tick: 0 })], [], { told: [told({ attempt: null })] }],
+  ['missed ticks in one report', [success({ tick: -10 })], [], { told: [told({ attempt: null, since: 0 })] }],
+  [
+    'missed ticks of which one is reported',
+    [success({ tick: -10 })],
+    ['silence'],
+    { told: [told({ attempt: null })] },
+  ],
   ['a missed tick in silence', [success({ tick: 0 })], ['silence']],
 ];
 

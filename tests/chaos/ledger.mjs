@@ -16,7 +16,7 @@ export class Ledger {
     const facts = { name, kind, worker, runtime, attempts, heeds, isCommand: runtime === 'CLI' };
     let run;
     return ({ told, ...event }, life) => {
-      if (told) return this.told.push({ name, worker, ...told });
+      if (told) return this.told.push({ name, worker, ...told, since: firstMissed(told), at: now() });
       if (event.attempt) {
         run = { ...facts, life, ...event, tick: +new Date(event.tick) };
         this.runs.push(run);
@@ -49,6 +49,12 @@ export class Ledger {
       this.stored.push({ ...seen, hasReleased: wasLatest && hasReleased });
     }
   }
+}
+
+/** Ticks that were missed in a row are one report, whose `tick` is the last of them. */
+function firstMissed({ message }) {
+  const [, first] = /the ticks from (\S+) to/.exec(message) ?? [];
+  return first && Date.parse(first);
 }
 
 /**

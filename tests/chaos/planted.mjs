@@ -38,8 +38,8 @@ function copySource() {
   }
 }
 
-/** The summary's line on violations, from the first run that breaks the rule of exclusion. */
-function hunt({ topology = 'replica-set', faults, calm }) {
+/** The summary's line on violations, from the first run that breaks the bug's rule. */
+function hunt({ topology = 'replica-set', rule = 'exclusion', faults, calm }) {
   for (const seed of SEEDS) {
     const args = [
       ...(seed === SEEDS[0] ? [] : ['--no-build']),
@@ -61,7 +61,7 @@ function hunt({ topology = 'replica-set', faults, calm }) {
       encoding: 'utf8',
     });
     if (status !== 0 && status !== 1) throw new Error(`The chaos run itself failed:\n${stdout}`);
-    const violations = /^Violations +(.*exclusion.*)$/m.exec(stdout)?.[1];
+    const violations = new RegExp(`^Violations +(.*${rule}.*)$`, 'm').exec(stdout)?.[1];
     if (violations) return `caught in run ${seed}: ${violations}`;
   }
 }

@@ -2,6 +2,7 @@
 // what really happened. It compares four lists. Ticks are milliseconds since 1970, and other times are monotonic.
 //
 // `runs` is what bodies have said of themselves, as `{ name, worker, token, tick, attempt, attempts, life }` and:
+// - `from`: when it began, if it was still held then
 // - `ending`: `finished`, `failed`, or `stopped` early on its signal; with `wasHeld` and the time `endedAt`
 // - `heeds`: the body has asked for its signal
 // - `isCommand`: it ran under the command line
@@ -12,7 +13,8 @@
 // - `wasLatest`: the history had no later run yet
 // - `hasReleased`: it showed as `died`, though the lock proves that it had released
 //
-// `told` is what `onError` got, as `{ name, tick, attempt, final, code }`. `faults` is as in the timeline.
+// `told` is what `onError` got, as `{ name, tick, attempt, final, code, at }`, with the first tick as `since` if it is
+// about several. `faults` is as in the timeline.
 //
 // A body reports before it returns, and a pipe outlives its writer. So even a kill cannot hide how a body ended.
 
@@ -96,8 +98,8 @@ function wastedAttempt({ name, token, tick, attempt, outcome, wasLatest, body },
 }
 
 /** `FAILED` may be about a run that only looked dead, and that gave its attempt back when its pause was over. */
-function falseFinal({ name, tick, attempt, final, code }, runs) {
-  const isLater = (run) => run.name === name && run.tick === tick && run.attempt > attempt;
+function falseFinal({ name, tick, attempt, final, code, at }, runs) {
+  const isLater = (run) => run.name === name && run.tick === tick && run.attempt > attempt && run.from > at;
   if (final && code !== 'FAILED' && runs.some(isLater)) return 'it was reported as final, and tried again';
 }
 
@@ -115,12 +117,15 @@ function endedTicks(lastWords, periods) {
 
 function silence({ name, tick, runs }, told) {
   if (runs.some(({ outcome }) => outcome === 'succeeded')) return;
-  const last = runs.at(-1);
-  const tellsTheEnd = (report) => report.final || report.attempt >= last?.attempt;
-  if (told.some((report) => report.name === name && report.tick === tick && tellsTheEnd(report))) return;
+  const { outcome, attempt, body } = runs.at(-1) ?? {};
+  const isCovered = (report) =>
+    report.name === name && (report.since ?? report.tick) <= tick && tick <= report.tick;
+  // The next tick can overtake a retry that was still to be expected when the failure was reported.
+  const tellsTheEnd = (report) => report.final || (outcome === 'failed' && report.attempt === attempt);
+  if (told.some((report) => isCovered(report) && tellsTheEnd(report))) return;
   // A process writes its failure down and then reports it. After a kill in between, the others see a run that has
   // ended properly, and cannot know that nobody was told.
-  if (last?.outcome !== 'died' && last?.body?.life.killedAt < last?.body?.endedAt + REPORTING_TIME) return;
+  if (outcome === 'failed' && body?.life.killedAt < body?.endedAt + REPORTING_TIME) return;
   return `nobody was told that it ended with ${runs.map(({ outcome }) => outcome).join(', ') || 'no run'}`;
 }
 

@@ -169,7 +169,7 @@ export class CommandWorker {
       hear?.(event, life);
     });
     if (isSchedule) {
-      createInterface({ input: child.stderr }).on('line', (line) => hear({ told: readReport(line) }));
+      createInterface({ input: child.stderr }).on('line', (line) => hearReport(line, hear));
     }
     this.#processes.add(child);
     const ending = await child.ending;
@@ -185,4 +185,14 @@ export class CommandWorker {
   async terminate() {
     await Promise.all([...this.#processes].map((child) => child.terminate()));
   }
+}
+
+/** The command line's `onError` is its stderr. */
+function hearReport(message, hear) {
+  const [, tick] = /the ticks? (?:from \S+ to )?(\d\S+Z)/.exec(message) ?? [];
+  if (!tick) return;
+  const [, attempt] = /attempt (\d+) at the tick/.exec(message) ?? [];
+  const final = /not (be )?tried again| missed/.test(message);
+  const about = attempt ? { attempt: Number(attempt) } : { code: 'FAILED' };
+  hear({ told: { tick: Date.parse(tick), ...about, final, message } });
 }
