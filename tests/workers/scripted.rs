@@ -203,6 +203,7 @@ async fn once(locks: &Locks, request: &Request) -> Result<&'static str> {
         Once::Ran(_) => "ran",
         Once::Busy => "busy",
         Once::Done => "done",
+        Once::Failed => "failed",
     })
 }
 
