@@ -38,9 +38,15 @@ describe('a job whose documents cannot be written', { concurrency: true }, () =>
   test('gives its caller the value, and marks nothing', async (t) => {
     const { faulty, other, refuse } = await scene(t, 'refused_value');
     await refuse('json');
-    assert.deepEqual(await faulty.once('x', { remember: '1h', share: true }, () => 7), {
+    let token;
+    const fill = (lease) => {
+      token = lease.token;
+      return 7;
+    };
+    assert.deepEqual(await faulty.once('x', { remember: '1h', share: true }, fill), {
       ran: true,
       value: 7,
+      token,
     });
     assert.equal((await other.inspect('x')).last, null);
   });

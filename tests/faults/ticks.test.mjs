@@ -8,9 +8,10 @@ import { spawnChild, standalone, until } from '../rig/index.mjs';
 import { connectPatiently, isWrite, LONG, savesHistory, scene } from './scene.mjs';
 
 const RUNNER = fileURLToPath(new URL('runner.mjs', import.meta.url));
+const PERIOD = 3650 * 86_400_000;
 
 /** The tick and the lease outlast every test, so nothing is mended by an expiry or by the next tick. */
-const RARELY = { cron: '@every 3650 days', ttl: LONG };
+const RARELY = { cron: `@every ${PERIOD}ms`, ttl: LONG };
 
 const server = await standalone();
 after(() => server.stop());
@@ -22,10 +23,10 @@ async function startRunner(t, uri, call, options) {
   return runner;
 }
 
-/** A new name waits for its first tick. This one has been expected for long, so a schedule takes it at once. */
+/** A new name waits for its first tick. Here the latest tick is expected already, so a schedule takes it at once. */
 function makeDue(documents) {
-  const purgeAt = new Date('2200-01-01');
-  return documents.insertOne({ _id: { history: 'x' }, v: 1, revision: 'a', nextTick: new Date(0), purgeAt });
+  const [nextTick, purgeAt] = [new Date(Date.now() - (Date.now() % PERIOD)), new Date(Date.now() + PERIOD)];
+  return documents.insertOne({ _id: { history: 'x' }, v: 1, revision: 'a', nextTick, purgeAt });
 }
 
 async function runsOf(locks) {
