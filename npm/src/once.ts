@@ -4,6 +4,7 @@ import * as read from './arguments.js';
 import { discard, nextId, port } from './bridge.js';
 import { LockError } from './error.js';
 import { type Caller, Grant } from './grant.js';
+import { withHostZone } from './host-zone.js';
 import { toJson } from './json.js';
 import type { Calls, Id, Success } from './protocol.js';
 import { skipped } from './telemetry.js';
@@ -26,7 +27,7 @@ export async function runOnce(
   work: unknown,
 ): Promise<object> {
   const lock = read.text(name, 'name');
-  const { signal, remember, ...terms } = read.onceOptions(options, 'options');
+  const { signal, remember, ...terms } = withHostZone(read.onceOptions(options, 'options'));
   const body = read.body(work);
 
   const [id, key] = [nextId(), `${caller.id} ${lock}`];

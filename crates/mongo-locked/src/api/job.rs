@@ -35,6 +35,8 @@ pub struct JobOptions {
     pub remember: Option<Duration>,
     pub cron: Option<String>,
     pub time_zone: Option<String>,
+    /// The zone of a runtime that has its own, as an IANA name or as minutes east of UTC.
+    pub host_zone: Option<String>,
     pub attempts: Option<u32>,
     pub retry_delay: Option<Duration>,
     pub catch_up: Option<Duration>,
@@ -52,8 +54,8 @@ pub(crate) struct Marks {
 
 impl LockRequest {
     /// Ties the job to a schedule, so that it runs once for each tick. The expression has five fields, or six with
-    /// the second first; or is `@daily` or one of its kin; or is like `@every 90s`, counted from 1970. Ticks go by the
-    /// server's clock.
+    /// the second first; or is `@daily` or one of its kin; or is like `@every 90s`, counted from 1970. It may start with
+    /// its zone, as in `CRON_TZ=Europe/Paris 0 2 * * *`. Ticks go by the server's clock.
     ///
     /// End the request with [`schedule`](LockRequest::schedule), or call `once` from a scheduler of your own. Such a
     /// call belongs to the latest tick, or to the next if that is under 5 s and a tenth of the gap away.
@@ -98,8 +100,8 @@ impl LockRequest<Vec<String>> {
 }
 
 impl<Names> LockRequest<Names> {
-    /// The IANA name of the zone that [`cron`](LockRequest::cron) is in, by default UTC. A job at a fixed time runs
-    /// once on both days when the clocks change.
+    /// The IANA name of the zone that [`cron`](LockRequest::cron) is in. Without one, an expression is refused if this
+    /// host's zone and UTC would give different ticks. A job at a fixed time runs once on both days when the clocks change.
     pub fn time_zone(mut self, time_zone: impl Into<String>) -> Self {
         self.options.job_mut().time_zone = Some(time_zone.into());
         self
@@ -283,7 +285,8 @@ impl JobOptions {
     }
 
     pub(crate) fn timetable(&self) -> Result<Option<Timetable>> {
-        let timetable = self.cron.as_deref().map(|cron| Timetable::new(cron, self.time_zone.as_deref()));
+        let (zone, host_zone) = (self.time_zone.as_deref(), self.host_zone.as_deref());
+        let timetable = self.cron.as_deref().map(|cron| Timetable::on_host(cron, zone, host_zone));
         Ok(timetable.transpose().map_err(Error::invalid)?.or(self.every.map(Timetable::every)))
     }
 
