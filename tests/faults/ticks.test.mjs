@@ -11,7 +11,7 @@ const RUNNER = fileURLToPath(new URL('runner.mjs', import.meta.url));
 const PERIOD = 3650 * 86_400_000;
 
 /** The tick and the lease outlast every test, so nothing is mended by an expiry or by the next tick. */
-const RARELY = { cron: `@every ${PERIOD}ms`, ttl: LONG };
+const RARELY = { every: PERIOD, ttl: LONG };
 
 const server = await standalone();
 after(() => server.stop());
