@@ -50,7 +50,11 @@ test('tickets, histories and values are not taken for locks, nor a handle for an
   await queueUp(t, uri, locks, PLACES + 1, 'wanted');
 
   assert.equal(await locks.releaseLock('wanted', handle), false);
-  const { code, stdout } = await cli('list');
-  assert.deepEqual([code, rows(stdout).map((row) => row.NAME)], [0, ['job', 'value', 'wanted']]);
+  const listed = async () => {
+    const { code, stdout } = await cli('list');
+    return [code, rows(stdout).map((row) => row.NAME)];
+  };
+  assert.deepEqual(await listed(), [0, ['wanted']]);
+  assert.deepEqual(await locks.withLock(['job', 'value'], listed), [0, ['job', 'value', 'wanted']]);
   assert.equal((await cli('doctor')).code, 0);
 });
