@@ -46,8 +46,10 @@ impl Lock {
         // A write shows the record too. In a crowd, a read beside it would cost the server a socket for each waiter.
         let is_writing_by =
             |at| self.in_flight.is_some() || self.states().filter_map(State::write_at).any(|due| due <= at);
+        // A caller whose join is on its way learns all that it needs from the reply to that.
         let poll_at = self
             .waiting_view()
+            .filter(|_| self.has_waiter())
             .and_then(|view| view.poll_at.filter(|at| view.record.tickets.is_none() || !is_writing_by(*at)));
         let of_watch = self.watch.as_ref().and_then(|watch| watch.poll_at);
         self.states().filter_map(State::read_at).chain(poll_at).chain(of_watch).min()

@@ -1,5 +1,6 @@
 //! What a lease knows of the tick that it was taken for.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -22,13 +23,16 @@ pub(crate) struct Attempt {
     /// How long after a failure the next attempt comes.
     pub retry_delay: Duration,
     pub clock: ClockSample,
+    /// When the run first had an outcome, from which the other processes count the delay.
+    pub ended_at: OnceLock<Moment>,
     pub is_refunded: AtomicBool,
 }
 
 impl Attempt {
     /// For a run that has a tick and no count.
     pub fn uncounted(tick: Tick, clock: ClockSample) -> Self {
-        Self { tick, number: 1, allowed: None, retry_delay: Duration::ZERO, clock, is_refunded: false.into() }
+        let (allowed, retry_delay, ended_at, is_refunded) = Default::default();
+        Self { tick, number: 1, allowed, retry_delay, clock, ended_at, is_refunded }
     }
 
     /// Whether an interrupted run gives its attempt back. One attempt means at most once, so there a body that has begun
@@ -38,8 +42,9 @@ impl Attempt {
         self.is_refunded.fetch_or(is_due, Ordering::Relaxed) || is_due
     }
 
-    fn is_final(&self, now: Moment) -> bool {
-        let is_too_late = now + self.retry_delay >= self.clock.surely_past(self.tick.next);
+    fn is_final(&self) -> bool {
+        let next_tick_at = self.clock.surely_past(self.tick.next);
+        let is_too_late = self.ended_at.get().is_some_and(|at| *at + self.retry_delay >= next_tick_at);
         let is_last = |allowed| self.number >= allowed || is_too_late;
         !self.is_refunded.load(Ordering::Relaxed) && self.allowed.is_some_and(is_last)
     }
@@ -50,7 +55,7 @@ impl Lease {
     #[doc(hidden)]
     #[must_use]
     pub fn is_final_attempt(&self) -> bool {
-        self.tick_attempt().is_some_and(|attempt| attempt.is_final(self.engine().now()))
+        self.tick_attempt().is_some_and(|attempt| attempt.is_final())
     }
 
     /// Ends when a run that starts now has outlasted the next tick, and never for a lease without a tick.

@@ -99,9 +99,12 @@ impl Drop for Recorder {
 impl Run {
     fn ended(&self, outcome: RunOutcome, remarks: &Remarks, has_begun: bool) -> RunRecord {
         let clock = self.attempt.as_ref().map_or(self.hold.server_clock, |attempt| attempt.clock);
-        let mut record = self.start.clone().ended(outcome, remarks, clock.earliest_at(self.engine.now()));
-        let interrupted = self.attempt.as_ref().filter(|_| outcome == RunOutcome::Interrupted);
-        record.is_refunded = interrupted.is_some_and(|attempt| attempt.refund(has_begun));
+        let now = self.engine.now();
+        let mut record = self.start.clone().ended(outcome, remarks, clock.earliest_at(now));
+        if let Some(attempt) = &self.attempt {
+            attempt.ended_at.get_or_init(|| now);
+            record.is_refunded = outcome == RunOutcome::Interrupted && attempt.refund(has_begun);
+        }
         self.hold.set_unrecorded(&record);
         record
     }
