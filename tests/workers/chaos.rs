@@ -22,6 +22,7 @@ static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "it mirrors the JSON of `jobs.mjs`")]
+#[expect(clippy::unsafe_derive_deserialize, reason = "the only unsafe code is inside `select!`")]
 struct Job {
     id: u64,
     kind: String,
