@@ -1,5 +1,6 @@
 // A body's result as the JSON that is shared.
 
+import { isDate } from 'node:util/types';
 import { messageOf } from './ending.js';
 import { LockError } from './error.js';
 
@@ -27,6 +28,7 @@ function newReplacer(): (this: unknown, key: string, value: unknown) => unknown 
     size += (Array.isArray(this) ? 0 : key.length) + leastSizeOf(value);
     refuseAboveLimit(size);
     refuseWhatJsonLoses(value);
+    if (value === null && isDate(Object(this)[key])) throw new TypeError('an invalid Date is not JSON');
     if (typeof value === 'object' && value) for (const child of Object.values(value)) refuseLargeBytes(child);
     return value;
   };

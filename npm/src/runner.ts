@@ -177,8 +177,9 @@ class Runner {
 
   async #runBody(grant: Grant): Promise<'again' | 'failed'> {
     const [overrun, isJob] = [nextId(), this.#kind === 'schedule'];
-    if (isJob)
-      send(overrun, 'awaitOverrun', grant.id, ({ Ok }) => Ok && this.#report(toError(Ok), grant.attempt));
+    // The next tick has taken this one's place, so whatever comes of the run, its tick is not tried again.
+    const overdue = { ...grant.attempt, final: true };
+    if (isJob) send(overrun, 'awaitOverrun', grant.id, ({ Ok }) => Ok && this.#report(toError(Ok), overdue));
     try {
       await takeTurn(grant, { history: true, isJob, runner: this }, ([lease], attempt) => {
         this.lease = lease;

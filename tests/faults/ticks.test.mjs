@@ -83,6 +83,19 @@ describe('a process whose release lands, and none of its writes to the history',
   }
 });
 
+test('a process that exits as soon as its close has timed out leaves its run as interrupted', async (t) => {
+  const { b, link, database, documents } = await scene(t, server);
+  await makeDue(documents);
+  const runner = await startRunner(t, link.uri(database), 'schedule', { ...RARELY, isDeaf: true });
+  await runner.next({ began: true });
+  // As when another process starts its schedule. The runner then has to read the history again before it can write.
+  await documents.updateOne({ _id: { history: 'x' } }, { $set: { revision: 'b' } });
+  link.delayReplies(20);
+  runner.process.kill('SIGTERM');
+  await runner.exit();
+  assert.deepEqual(await runsOf(b), ['1 interrupted']);
+});
+
 test('25 runs a second on a semaphore cost at most 4 commands each, and none shows as died', async (t) => {
   const { b, link, database } = await scene(t, server);
   const clients = await Promise.all([1, 2, 3].map(() => connectPatiently(link.uri(database))));

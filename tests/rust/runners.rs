@@ -72,7 +72,7 @@ fn a_leader_that_panics_stands_again() {
 fn assert_overrun(error: &RunError) {
     assert_eq!(error.downcast_ref::<Error>().map(Error::kind), Some(ErrorKind::Failed));
     assert!(error.to_string().contains("outlasted the next tick"), "{error}");
-    assert_eq!((error.tick, error.attempt, error.is_final), (Some(hour(1)), Some(1), false));
+    assert_eq!((error.tick, error.attempt, error.is_final), (Some(hour(1)), Some(1), true));
 }
 
 #[tokio::test]
@@ -124,4 +124,17 @@ async fn jobs_do_not_take_the_default_max_hold() {
     assert_eq!(locks.lock("x").every(HOUR).once(long).await.unwrap(), Once::Ran(()));
     locks.lock("y").max_hold_forever().run(long).await.unwrap();
     assert_eq!(locks.lock("z").run(long).await.unwrap_err().kind(), ErrorKind::Lost);
+}
+
+#[tokio::test]
+async fn a_run_that_was_lost_stays_so_when_it_is_dropped() {
+    let store = store();
+    let locks = Locks::connect(store.uri()).await.unwrap();
+    let schedule = locks.lock("x").every(HOUR).max_hold(MINUTE).schedule().unwrap();
+    let hung =
+        tokio::spawn(async move { schedule.run(|_| std::future::pending::<Result<(), Error>>()).await });
+    store.advance(MINUTE * 40).await.unwrap();
+    hung.abort();
+    assert!(hung.await.unwrap_err().is_cancelled());
+    assert_eq!(locks.history("x").await.unwrap()[0].outcome, RunOutcome::Lost);
 }

@@ -172,7 +172,7 @@ test('a run that outlasts its next tick is reported by its own process, once', a
   assert.deepEqual(told, []);
   await store.advance('30s');
   const tick = new Date(START.getTime() + 60_000);
-  assert.deepEqual(told, [{ error: 'FAILED', name: 'x', tick, attempt: 1, final: false }]);
+  assert.deepEqual(told, [{ error: 'FAILED', name: 'x', tick, attempt: 1, final: true }]);
   finished.resolve();
   await store.advance('5 min');
   assert.equal(told.length, 1);

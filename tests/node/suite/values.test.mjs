@@ -48,6 +48,7 @@ test('a result that is no JSON marks nothing, and any JSON comes back', async (t
     new Response(),
     { a: Promise.resolve() },
     { n: NaN },
+    { at: new Date(NaN) },
     'x'.repeat(MEGABYTE - 1),
     'é'.repeat(MEGABYTE / 2),
   ]) {

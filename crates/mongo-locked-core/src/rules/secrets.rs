@@ -15,6 +15,10 @@ const PUNCTUATION: [char; 10] = ['.', ',', ';', ':', '!', ')', ']', '}', '\'', '
 /// shortening it, because half of a URL may not be recognized.
 #[must_use]
 pub fn mask(text: &str) -> String {
+    // Some writers of JSON escape every slash.
+    if text.contains(r":\/\/") {
+        return mask(&text.replace(r"\/", "/"));
+    }
     mask_words(&mask_credentials(text))
 }
 
@@ -165,6 +169,7 @@ mod tests {
         assert_masks(&[
             ("GET http://svc:hunter2@host/ failed", "GET http://***@host/ failed"),
             ("https://ghp_abc@example.com/a.git", "https://***@example.com/a.git"),
+            (r#"{"url":"https:\/\/u:pw@h\/x"}"#, r#"{"url":"https://***@h/x"}"#),
             ("redis://:pw@cache:6379", "redis://***@cache:6379"),
             ("mongodb://u:pw@a:27017,b:27017/shop", "mongodb://***@a:27017,b:27017/shop"),
             ("mongodb+srv://u:pw@a/x, amqp://v:pw@b", "mongodb+srv://***@a/x, amqp://***@b"),

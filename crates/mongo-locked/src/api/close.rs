@@ -29,7 +29,8 @@ impl Close {
         Self(Plan { grace, ..self.0 })
     }
 
-    /// Ends this long after the call even if a body hangs. That body's lease is then lost, and left to expire.
+    /// Ends this long after the call even if a body hangs. That body's lease is then lost, and left to expire. If its run has
+    /// a history, the call waits up to a second more for that to say so.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self(Plan { timeout, ..self.0 })
     }

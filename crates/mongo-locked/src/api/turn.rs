@@ -228,14 +228,14 @@ impl Turn {
 
     /// What has become of the run, now that its body has ended.
     fn outcome(&self, succeeded: bool) -> RunOutcome {
-        let holds = || self.leases.iter().map(Lease::hold);
-        let has_begun = holds().all(|hold| hold.is_used());
+        let has_begun = self.leases.iter().all(|lease| lease.hold().is_used());
+        // A body can meet the client's closing before its lease has been signalled.
+        let is_cut_short =
+            |lease: &Lease| lease.hold().has_cut_short(succeeded) || (!succeeded && lease.is_client_closed());
         match self.loss() {
             Some(reason) if has_begun => outcome_of(reason),
             Some(_) => RunOutcome::Interrupted,
-            None if self.is_interrupted || holds().any(|hold| hold.has_cut_short(succeeded)) => {
-                RunOutcome::Interrupted
-            }
+            None if self.is_interrupted || self.leases.iter().any(is_cut_short) => RunOutcome::Interrupted,
             None if succeeded => RunOutcome::Succeeded,
             None => RunOutcome::Failed,
         }

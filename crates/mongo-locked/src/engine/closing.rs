@@ -13,6 +13,10 @@ use super::actor::Command;
 use super::phase::Phase;
 use crate::runtime::lockstep::Lockstep;
 
+/// How long after its timeout a closing waits for the histories of the runs that it has cut off. The process may exit next,
+/// and those runs would then count as dead.
+const PATIENCE_FOR_HISTORIES: Duration = Duration::from_secs(1);
+
 /// A call or a lease keeps one of these, and the grace ends early once there is none.
 pub(crate) struct UnderWay(Option<watch::Receiver<()>>, Option<Arc<Lockstep>>);
 
@@ -58,6 +62,11 @@ impl Engine {
                 () = engine.sleep(plan.timeout) => {
                     drop(engine.end_grace(plan));
                     engine.shut_down(Shutdown::Abrupt).await;
+                    tokio::select! {
+                        biased;
+                        () = engine.0.unwritten_runs.closed() => {}
+                        () = engine.sleep(PATIENCE_FOR_HISTORIES) => {}
+                    }
                     engine.enter(Phase::Overdue);
                 }
             }
@@ -97,6 +106,11 @@ impl Engine {
 
     pub fn under_way(&self) -> UnderWay {
         UnderWay(Some(self.0.under_way.subscribe()), self.lockstep().cloned())
+    }
+
+    /// To be kept until the end of a run is in its history.
+    pub fn unwritten_run(&self) -> impl Send + use<> {
+        self.0.unwritten_runs.subscribe()
     }
 
     fn enter(&self, next: Phase) {

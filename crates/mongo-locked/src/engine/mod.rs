@@ -48,6 +48,7 @@ struct Shared {
     server_clock: Mutex<Option<ClockSample>>,
     phase: watch::Sender<Phase>,
     under_way: watch::Sender<()>,
+    unwritten_runs: watch::Sender<()>,
     process: Process,
 }
 
@@ -69,6 +70,7 @@ impl Engine {
             server_clock: Mutex::default(),
             phase: watch::Sender::default(),
             under_way: watch::Sender::default(),
+            unwritten_runs: watch::Sender::default(),
             process: Process::current(),
         }))
     }

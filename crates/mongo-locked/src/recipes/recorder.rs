@@ -24,7 +24,7 @@ use crate::engine::{Engine, telemetry};
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-/// Dropping it before the run has ended says that the run was cancelled.
+/// Dropping it before the run has ended says that the run was cancelled, unless it had lost its lease.
 pub(crate) struct Recorder {
     run: Arc<Run>,
     notes: mpsc::UnboundedSender<Note>,
@@ -90,9 +90,14 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        if !*self.has_ended.get_mut() {
-            self.note(RunOutcome::Interrupted, &because("it was cancelled"));
+        if *self.has_ended.get_mut() {
+            return;
         }
+        match self.run.hold.verdict().err().and_then(|lost| lost.reason()).filter(|_| self.run.hold.is_used())
+        {
+            Some(loss) => self.note(outcome_of(loss), &because(describe_loss(loss))),
+            None => self.note(RunOutcome::Interrupted, &because("it was cancelled")),
+        };
     }
 }
 
@@ -114,6 +119,7 @@ impl Writer {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Note>) {
         let run = self.run.clone();
         let (mut ended, mut is_running) = (std::pin::pin!(run.hold.ended(false).fuse()), true);
+        let mut unwritten = Some(run.engine.unwritten_run());
         loop {
             let note = tokio::select! {
                 biased;
@@ -130,6 +136,7 @@ impl Writer {
             let Some(note) = note else { return };
             is_running = note.record.finished_at.is_none();
             self.keep_trying(note).await;
+            unwritten.take_if(|_| !is_running);
         }
     }
 

@@ -22,7 +22,7 @@ pub struct RunError {
     pub tick: Option<SystemTime>,
     /// The attempt at that tick, unless the tick was missed.
     pub attempt: Option<u32>,
-    /// The tick has failed, and will not be tried again.
+    /// The tick will not be tried again.
     pub is_final: bool,
     /// The body's error, the message of its panic, or an [`Error`](crate::Error) of this crate's.
     pub error: Box<dyn Error + Send + Sync>,

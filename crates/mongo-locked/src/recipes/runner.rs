@@ -107,7 +107,8 @@ impl Runner {
     fn report_overrun(&self, lease: &Lease) -> impl Future<Output = ()> {
         lease.overrun().map(|error| {
             if self.overrun.swap(lease.token(), Ordering::Relaxed) != lease.token() {
-                self.report(RunError::of_run(lease, error.into()));
+                // The next tick has taken this one's place, so whatever comes of the run, its tick is not tried again.
+                self.report(RunError { is_final: true, ..RunError::of_run(lease, error.into()) });
             }
         })
     }
