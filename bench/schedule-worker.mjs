@@ -8,6 +8,10 @@ const locks = await (await importOurs()).connect(process.argv[2], { timeout: '1m
 const starts = [];
 let errors = 0;
 
+function onError(error) {
+  if (errors++ === 0) console.error(error);
+}
+
 const names = (count) => Array.from({ length: count }, (_, index) => `job:${index}`);
 
 await answer({
@@ -25,7 +29,7 @@ await answer({
 
   schedule({ count, cron, work }) {
     for (const name of names(count)) {
-      locks.schedule(name, { cron, onError: () => errors++ }, (_, { tick }) => {
+      locks.schedule(name, { cron, onError }, (_, { tick }) => {
         starts.push([tick.getTime(), name, Date.now()]);
         return pause(work);
       });

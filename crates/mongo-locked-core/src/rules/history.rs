@@ -106,7 +106,9 @@ impl HistoryRecord {
 
     /// Notes that a process waits for the tick after `tick`. Returns whether that is news.
     pub fn expect_next(&mut self, tick: Tick, now: ServerTime) -> bool {
-        let is_news = self.next_tick.is_none_or(|expected| expected > tick.next);
+        // A slow process may still be waiting for a tick that another has begun.
+        let has_begun = self.progress.is_some_and(|progress| progress.tick >= tick.next);
+        let is_news = !has_begun && self.next_tick.is_none_or(|expected| expected > tick.next);
         if is_news {
             self.next_tick = Some(tick.next);
             self.keep_until(tick.after_next.max(kept_until(now)));

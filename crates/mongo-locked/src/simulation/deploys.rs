@@ -142,6 +142,21 @@ fn a_last_attempt_that_dies_and_ticks_that_are_missed_are_reported() {
 }
 
 #[test]
+fn a_process_that_starts_across_a_tick_raises_no_false_alarm() {
+    tell(5, async |world| {
+        let (ledger, work) =
+            (Ledger::default(), || Work { length: SECOND / 10, listens: false, fails: false });
+        let _old = ledger.start(world.connect(), daily, work);
+        until(world, first_tick() - SECOND / 5).await;
+        let (locks, link) = world.connect();
+        link.delay_next_reply(SECOND * 3 / 5);
+        let _new = ledger.start((locks, link), daily, work);
+        sleep(HOUR * 25).await;
+        assert_eq!((ledger.bodies().len(), ledger.told()), (2, vec![]));
+    });
+}
+
+#[test]
 fn no_stop_kill_or_fault_ends_a_tick_in_silence() {
     for seed in 0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
         let (_, violations) = simulate(seed, async |world| {
