@@ -214,7 +214,7 @@ describe('calls', { concurrency: 5 }, () => {
 
   test('a body of once that releases its lease keeps others out, and its outcome counts', async (t) => {
     const [a, b] = await clients(t);
-    const daily = (locks, body) => locks.once('job', { every: '1d' }, body);
+    const daily = (locks, body) => locks.once('job', { remember: '1d' }, body);
     const releasing = (ending) => async (lease) => {
       await lease.release();
       assert.deepEqual(await daily(b, assert.fail), { ran: false, reason: 'busy' });
