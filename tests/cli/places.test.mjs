@@ -106,11 +106,11 @@ describe('places', { concurrency: 3 }, () => {
 
   it('refuses a URI that the drivers would read differently, until an option settles it', async (t) => {
     for (const [uri, cause, settled] of [
-      [server.uri('app#prod'), /has a #.*--database/, ['--database', 'app']],
+      [server.uri('shop#prod'), /has a #.*--database/, ['--database', 'shop']],
       [
-        server.uri('app', 'tlsInsecure=false'),
+        server.uri('shop', 'tlsInsecure=false'),
         /tlsInsecure=false is ambiguous/,
-        ['--uri', server.uri('app', 'tlsInsecure=false&tls=false')],
+        ['--uri', server.uri('shop', 'tlsInsecure=false&tls=false')],
       ],
     ]) {
       const cli = commandLine(t, uri);
