@@ -96,6 +96,25 @@ test('a process that exits as soon as its close has timed out leaves its run as 
   assert.deepEqual(await runsOf(b), ['1 interrupted']);
 });
 
+test('a success that a late release brings while the next attempt is being counted is not repeated', async (t) => {
+  const { a, b, link, documents } = await scene(t, server);
+  const [tick, until] = [new Date(Date.now() - (Date.now() % PERIOD)), new Date(Date.now() + PERIOD)];
+  const run = { tick, attempt: 1, holder: 'cut off', token: 1, startedAt: tick };
+  const history = { runs: { 1: { ...run, outcome: 'running' } }, progress: { tick, attempts: 1 } };
+  await documents.insertOne({ _id: { history: 'x' }, v: 1, revision: 'a', purgeAt: until, ...history });
+
+  const counting = link.holdNext(savesHistory);
+  const call = a.once('x', RARELY, () => 'again');
+  const { land } = await counting;
+  await documents.updateOne(
+    { _id: 'x' },
+    { $set: { unrecorded: [{ ...run, finishedAt: new Date(), until }] } },
+  );
+  assert.deepEqual(await runsOf(b), ['1 succeeded']);
+  await land();
+  assert.deepEqual(await call, { ran: false, reason: 'done' });
+});
+
 test('25 runs a second on a semaphore cost at most 4 commands each, and none shows as died', async (t) => {
   const { b, link, database } = await scene(t, server);
   const clients = await Promise.all([1, 2, 3].map(() => connectPatiently(link.uri(database))));

@@ -44,6 +44,15 @@ impl Reading {
         Ok(Self { lock, history, clock, stored, engine: engine.clone(), name: name.clone() })
     }
 
+    pub async fn refresh(&mut self) -> Result<()> {
+        *self = Self::take(&self.engine, &self.name).await?;
+        Ok(())
+    }
+
+    pub fn has_done(&self, tick: Tick) -> bool {
+        self.history.has_done(tick, &self.lock, self.now())
+    }
+
     /// A time that the server's clock has reached.
     pub fn now(&self) -> ServerTime {
         self.clock.earliest_at(self.engine.now())
@@ -72,7 +81,7 @@ impl Reading {
             if self.engine.now() >= give_up_at {
                 return Err(Error::unavailable("others keep changing the history").about(&self.name));
             }
-            *self = Self::take(&self.engine, &self.name).await?;
+            self.refresh().await?;
         }
     }
 }

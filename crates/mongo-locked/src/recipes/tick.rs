@@ -31,18 +31,14 @@ pub(crate) async fn begin_once(
     let mut reading = Reading::take_within(engine, &name, wait_left).await?;
     let tick = tick_of_call(&timetable, reading.clock.server)?;
 
-    let is_done = |reading: &Reading| reading.history.has_done(tick, &reading.lock, reading.now());
     let is_due = |reading: &Reading| {
-        job.force || (!is_done(reading) && reading.history.attempts_at(tick) < job.attempts())
+        job.force || (!reading.has_done(tick) && reading.history.attempts_at(tick) < job.attempts())
     };
     // While the last attempt runs, the tick is busy. That run may yet succeed, or give its attempt back.
     let is_running =
         reading.history.last_attempt_at(tick).is_some_and(|run| run.outcome == RunOutcome::Running);
     if is_due(&reading) || is_running {
         let Some(turn) = take(&request, tick, Ending::Once).await? else { return Ok(Begun::Done(None)) };
-        if !is_due(&reading) {
-            reading = Reading::take(engine, &name).await?;
-        }
         // The next caller may come at any time.
         let policy = Policy { retry_delay: Some(Duration::ZERO), ..job.policy(false) };
         if let Some(turn) = begin(turn, &request, tick, policy, &mut reading, is_due).await? {
@@ -54,7 +50,7 @@ pub(crate) async fn begin_once(
     let is_pending =
         history.progress.is_some_and(|later| later.tick > tick.at && later.succeeded_by.is_none());
     match history.last_attempt() {
-        _ if is_done(&reading) && !is_pending => Ok(Begun::Done(None)),
+        _ if reading.has_done(tick) && !is_pending => Ok(Begun::Done(None)),
         Some(run) if run.outcome == RunOutcome::Running => Err(Error::busy(&name, Some(&run.holder))),
         run => Ok(Begun::Failed(failed_tick(&name, tick.at, run))),
     }
@@ -101,16 +97,29 @@ pub(super) async fn begin(
     mut is_due: impl FnMut(&Reading) -> bool,
 ) -> Result<Option<Turn>> {
     let (lease, holder) = (turn.lease(), request.options.holder(&request.locks));
+    // The last run may say how it has ended through its release alone, which the save would not notice.
+    let is_in_doubt = |reading: &Reading| {
+        reading.history.last_attempt_at(tick).is_some_and(|run| run.finished_at.is_none())
+    };
+    if is_in_doubt(reading) {
+        reading.refresh().await?;
+    }
+    let (is_forced, mut follows_a_death) = (request.options.job().force, false);
     let mut count = Count { lease: &lease, tick, policy, reading, run: None };
     let edited = count.reading.edit(|history: &mut HistoryRecord, reading| {
         if history.run(lease.token()).is_none() && may_start(&lease).is_ok() && is_due(reading) {
             let run = RunRecord::new(holder.clone(), lease.token(), reading.now());
-            history.begin(RunRecord { is_forced: request.options.job().force, ..run }, tick);
+            history.begin(RunRecord { is_forced, ..run }, tick);
+            follows_a_death = !is_forced && is_in_doubt(reading);
         }
         count.run = history.run(lease.token()).cloned();
         count.run.as_ref().map(drop)
     });
-    let verdict = edited.await.and_then(|counted| may_start(&lease).map(|()| counted));
+    let mut verdict = edited.await;
+    if follows_a_death && matches!(verdict, Ok(Some(()))) {
+        verdict = count.reading.refresh().await.map(|()| (!count.reading.has_done(tick)).then_some(()));
+    }
+    let verdict = verdict.and_then(|counted| may_start(&lease).map(|()| counted));
     let turn = count.recorder().into_iter().fold(turn, Turn::recorded_by);
     if let Ok(Some(())) = verdict {
         return Ok(Some(turn));
