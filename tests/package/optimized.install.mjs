@@ -30,8 +30,7 @@ test('the example runs from a git URL, which builds the commit at HEAD', async (
     'mongo-locked',
     'mongo-locked-cli',
     'mongo-locked-core',
-    'mongo-locked-cron',
-    'mongo-locked-duration',
+    'mongo-locked-spec',
     'mongo-locked-macros',
     'mongo-locked-node',
   ];

@@ -237,6 +237,13 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<mongo_locked_spec::Invalid> for Error {
+    fn from(invalid: mongo_locked_spec::Invalid) -> Self {
+        Self::invalid(invalid.message)
+    }
+}
+
 /// [`io::Error::get_ref`] gives the lock error back. `Busy` has the kind [`ResourceBusy`](io::ErrorKind::ResourceBusy).
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use mongo_locked_cron::{ATTEMPTS, Timetable, check_cron, check_zone};
-use mongo_locked_duration::{MARK, MAX_HOLD, PERIOD, TTL};
+use mongo_locked_spec::cron::{Timetable, check_cron, check_zone};
+use mongo_locked_spec::limits::{MARK, MAX_HOLD, PERIOD, TTL};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
 use syn::ext::IdentExt;
@@ -140,7 +140,7 @@ impl Keys {
                 job(some(values::text(key, &value, check_zone)?));
                 self.time_zone = values::literal(&value).cloned();
             }
-            "attempts" => job(some(values::count(key, &input.parse()?, ATTEMPTS)?)),
+            "attempts" => job(some(values::count(key, &input.parse()?, 1..=1000)?)),
             "history" => job(quote!(true)),
             "wait" => field(some(values::duration_or_forever(key, &input.parse()?, WAIT)?)),
             "limit" | "weight" => field(some(values::count(key, &input.parse()?, LIMIT)?)),

@@ -28,8 +28,8 @@ pub fn duration(key: &Ident, value: &Expr, range: RangeInclusive<Duration>) -> R
         _ => return Ok(value.to_token_stream()),
     };
     let refused = |message| Error::new_spanned(value, message);
-    let duration = mongo_locked_duration::parse_or_seconds(&text).map_err(refused)?;
-    mongo_locked_duration::check(&key.to_string(), duration, range).map_err(refused)?;
+    let duration = mongo_locked_spec::duration::parse_or_seconds(&text).map_err(refused)?;
+    mongo_locked_spec::duration::check(&key.to_string(), duration, range).map_err(refused)?;
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
     Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
 }

@@ -6,7 +6,7 @@ use super::{Outlook, State, Step};
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
-use crate::rules::limits::TTL;
+use mongo_locked_spec::limits::TTL;
 use crate::rules::record::LockRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::limits::MARK;
+use mongo_locked_spec::limits::MARK;
 use super::record::MarkRecord;
 use super::time::ServerTime;
 

@@ -3,7 +3,6 @@
 pub mod attachment;
 pub mod change;
 pub mod history;
-pub mod limits;
 pub mod mark;
 pub mod record;
 pub mod run;

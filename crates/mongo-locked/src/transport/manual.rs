@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::BoxStream;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::{Failure, Notice, Reply, Request};
-use mongo_locked_core::rules::limits;
+use mongo_locked_spec::limits;
 use mongo_locked_core::rules::record::{Name, TOKENS_PER_MILLI};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::limits;
+use mongo_locked_spec::limits;
 
 /// Options that tune the application's own traffic, or that locking overrides anyway.
 const IRRELEVANT: &[&str] = &[

@@ -11,7 +11,7 @@ use crate::runtime::clock;
 use crate::transport::mongo::rust_driver::Options;
 use crate::transport::mongo::{Mongo, Route, Settings};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
-use mongo_locked_core::rules::limits::DEFAULT_TTL;
+use mongo_locked_spec::limits::DEFAULT_TTL;
 use mongo_locked_core::rules::time::{Moment, millis};
 use mongo_locked_core::rules::timeline::{margin, waiting_term};
 use mongo_locked_core::wire::Topology;

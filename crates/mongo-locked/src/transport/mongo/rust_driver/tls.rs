@@ -73,5 +73,5 @@ fn enabled(options: &ClientOptions) -> Option<&TlsOptions> {
 }
 
 fn quoted(path: &Path) -> String {
-    mongo_locked_core::rules::limits::quoted(&path.to_string_lossy())
+    mongo_locked_spec::limits::quoted(&path.to_string_lossy())
 }

@@ -27,7 +27,7 @@ pub(crate) fn zone(reported: Option<&str>) -> TimeZone {
 
     let read = |text: &str| match text.parse::<i16>() {
         Ok(minutes) => Offset::from_seconds(i32::from(minutes) * 60).ok().map(TimeZone::fixed),
-        Err(_) => crate::zone::find(text).ok(),
+        Err(_) => super::zone::find(text).ok(),
     };
     reported.and_then(read).unwrap_or_else(|| SYSTEM.clone())
 }
@@ -89,7 +89,7 @@ fn repeats_after(cron: &Cron, offset: Offset) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::Timetable;
+    use crate::cron::Timetable;
 
     fn is_refused(cron: &str, host: &str) -> bool {
         Timetable::on_host(cron, None, Some(host)).is_err()

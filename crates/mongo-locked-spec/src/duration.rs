@@ -1,26 +1,15 @@
-//! How `mongo-locked` reads and bounds durations. Nothing here is stable.
-//!
-//! This is a crate so that the macro can refuse at compile time exactly what the core refuses at run time.
+//! Durations as text.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use humantime::format_duration;
 
-const DAY: Duration = Duration::from_hours(24);
+pub(crate) const DAY: Duration = Duration::from_hours(24);
 
 /// Far more than any duration needs, and little enough to quote in a message.
 const MAX_TEXT_BYTES: usize = 200;
 const FORMS: &str = "write it like 500ms, 1.5s, 5 min, 1h30m or 2 days";
-
-/// The bounds of `ttl`.
-pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
-/// The bounds of `max_hold`.
-pub const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
-/// The bounds of `remember`, unless it is for ever.
-pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
-/// The bounds of `every`, and of the period in the schedule `@every`.
-pub const PERIOD: RangeInclusive<Duration> = Duration::from_millis(100)..=*MARK.end();
 
 /// Reads a duration with units, in any letter case.
 ///
@@ -66,6 +55,11 @@ pub fn parse_or_seconds(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Ok(Duration::from_secs(seconds)),
         Err(_) => parse(text),
     }
+}
+
+/// Whether `text` is the word that stands for no limit, which is `Duration::MAX`.
+pub fn is_forever(text: &str) -> bool {
+    text.trim().eq_ignore_ascii_case("forever")
 }
 
 /// A round number, unless it makes whole days as seconds and no whole minutes as milliseconds, as 2592000 does.

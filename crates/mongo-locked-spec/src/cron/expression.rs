@@ -5,7 +5,8 @@ use std::str::FromStr;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
 
-use crate::field::{FIELDS, Field, check_weekdays_are_named};
+use super::field::{FIELDS, Field, check_weekdays_are_named};
+use crate::{duration, limits};
 
 /// Enough to list every second and minute.
 const MAX_BYTES: usize = 512;
@@ -82,8 +83,8 @@ fn every(period: &str) -> Result<Expression, String> {
     if ["month", "year"].iter().any(|unit| period.to_lowercase().contains(unit)) {
         return Err("months and years differ in length; write @monthly, @yearly or five fields".to_owned());
     }
-    let period = mongo_locked_duration::parse(period.trim())?;
-    mongo_locked_duration::check("the period", period, mongo_locked_duration::PERIOD)?;
+    let period = duration::parse(period.trim())?;
+    duration::check("the period", period, limits::PERIOD)?;
     Ok(Expression::Every(period.as_millis().try_into().unwrap_or(i64::MAX)))
 }
 

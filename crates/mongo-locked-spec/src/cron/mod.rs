@@ -1,6 +1,4 @@
-//! How `mongo-locked` reads schedules, and when they fire. Nothing here is stable.
-//!
-//! This is a crate so that the macro can refuse at compile time exactly what the library refuses at run time.
+//! Reading a schedule, and the instants at which it fires.
 
 mod expression;
 mod field;
@@ -9,15 +7,10 @@ mod host;
 mod tests;
 mod zone;
 
-use std::ops::RangeInclusive;
-
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use self::expression::Expression;
-
-/// The bounds of `attempts`.
-pub const ATTEMPTS: RangeInclusive<u32> = 1..=1000;
 
 /// The instants at which a job is due, in milliseconds since 1970.
 #[derive(Debug, Clone, PartialEq)]

@@ -3,17 +3,24 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub use mongo_locked_duration::{MARK, MAX_HOLD, PERIOD, TTL};
-
-use crate::error::{Error, Result};
+use crate::duration::{self, DAY};
+use crate::invalid::{Invalid, Result};
 
 pub const DEFAULT_TTL: Duration = Duration::from_secs(30);
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(30 * 24);
+pub const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY.saturating_mul(30);
+pub const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=*TTL.end();
+pub const MAX_HOLD: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::MAX;
+/// The bounds of `remember`, unless it is for ever.
+pub const MARK: RangeInclusive<Duration> = Duration::from_millis(2)..=DAY.saturating_mul(3660);
+/// The bounds of `every`, and of the period in the schedule `@every`.
+pub const PERIOD: RangeInclusive<Duration> = Duration::from_millis(100)..=*MARK.end();
 
-const MAX_TEXT_BYTES: usize = 512;
-const MAX_LIMIT: u32 = 200;
+pub const MAX_TEXT_BYTES: usize = 512;
+pub const MAX_LIMIT: u32 = 200;
+/// For the JSON of a shared value.
+pub const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_NAMES: usize = 1000;
 
 /// Checks a name, a holder or a note.
@@ -21,14 +28,14 @@ pub fn check_text(argument: &str, text: &str) -> Result<()> {
     if (1..=MAX_TEXT_BYTES).contains(&text.len()) {
         return Ok(());
     }
-    Err(Error::invalid(format!("{argument} must be 1 to {MAX_TEXT_BYTES} bytes long, not {}", text.len())))
+    Err(Invalid::new(format!("{argument} must be 1 to {MAX_TEXT_BYTES} bytes long, not {}", text.len())))
 }
 
 /// A prefix leaves room for a name. Like another database, a mistyped one would exclude nobody.
 pub fn check_prefix(prefix: &str) -> Result<()> {
     if prefix.len() >= MAX_TEXT_BYTES {
         let bytes = prefix.len();
-        return Err(Error::invalid(format!("prefix must be under {MAX_TEXT_BYTES} bytes long, not {bytes}")));
+        return Err(Invalid::new(format!("prefix must be under {MAX_TEXT_BYTES} bytes long, not {bytes}")));
     }
     check_typing("prefix", prefix)?;
     // An accent may be a character of its own, after its letter. Nothing else that is left is escaped by number.
@@ -36,7 +43,7 @@ pub fn check_prefix(prefix: &str) -> Result<()> {
     if !prefix.chars().rfind(|c| !is_combining(c)).is_some_and(char::is_alphanumeric) {
         return Ok(());
     }
-    Err(Error::invalid(format!(
+    Err(Invalid::new(format!(
         "prefix {} must not end in a letter or a digit, or its client would reach the locks of every longer prefix. \
          End it with a separator, as in {}. To keep locks that are in use, give no prefix and start each name with it",
         quoted(prefix),
@@ -45,35 +52,20 @@ pub fn check_prefix(prefix: &str) -> Result<()> {
 }
 
 pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Duration>) -> Result<()> {
-    mongo_locked_duration::check(argument, value, range).map_err(Error::invalid)
+    duration::check(argument, value, range).map_err(Invalid::new)
 }
 
 pub fn check_ttl(ttl: Duration) -> Result<()> {
     check_duration("ttl", ttl, TTL)
 }
 
-pub fn check_limit(limit: u32) -> Result<()> {
-    if (1..=MAX_LIMIT).contains(&limit) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("limit must be 1 to {MAX_LIMIT}, not {limit}")))
-}
-
 /// Checks how many names one call has.
 pub fn check_count(names: usize) -> Result<()> {
     match names {
-        0 => Err(Error::invalid("names must not be empty")),
+        0 => Err(Invalid::new("names must not be empty")),
         1..=MAX_NAMES => Ok(()),
-        _ => Err(Error::invalid(format!("one call takes at most {MAX_NAMES} names, not {names}"))),
+        _ => Err(Invalid::new(format!("one call takes at most {MAX_NAMES} names, not {names}"))),
     }
-}
-
-pub fn check_weight(weight: u32, limit: u32) -> Result<()> {
-    if (1..=limit).contains(&weight) {
-        return Ok(());
-    }
-    let hint = if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
-    Err(Error::invalid(format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}")))
 }
 
 pub fn check_database(name: &str) -> Result<()> {
@@ -81,7 +73,7 @@ pub fn check_database(name: &str) -> Result<()> {
     if (1..64).contains(&name.len()) && !name.contains(['/', '\\', '.', ' ', '"', '$']) {
         return Ok(());
     }
-    Err(Error::invalid(format!(
+    Err(Invalid::new(format!(
         "database must be 1 to 63 bytes without spaces or any of / \\ . \" $, not {}",
         quoted(name)
     )))
@@ -92,7 +84,7 @@ pub fn check_collection(name: &str) -> Result<()> {
     if (1..=120).contains(&name.len()) && !name.contains('$') && !name.starts_with("system.") {
         return Ok(());
     }
-    Err(Error::invalid(format!(
+    Err(Invalid::new(format!(
         "collection must be 1 to 120 bytes without $ or the prefix system., not {}",
         quoted(name)
     )))
@@ -107,7 +99,7 @@ fn check_typing(argument: &str, name: &str) -> Result<()> {
     let is_invisible = |c: &char| !is_quote(c) && *c != '\\' && format!("a{c}").escape_debug().count() > 2;
     let mut ends = name.chars().take(1).chain(name.chars().next_back());
     match name.chars().take(MAX_TEXT_BYTES).find(is_invisible).or_else(|| ends.find(is_stray_at_an_end)) {
-        Some(stray) => Err(Error::invalid(format!(
+        Some(stray) => Err(Invalid::new(format!(
             "{argument} {} has the stray character {stray:?}; remove it",
             quoted(name)
         ))),
