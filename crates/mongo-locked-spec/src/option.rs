@@ -54,7 +54,9 @@ impl Rule {
             {
                 duration::check(&words(), *time, range.clone())
             }
-            (Self::Label, Value::Text(text)) => limits::check_text(option, text).map_err(|error| error.message),
+            (Self::Label, Value::Text(text)) => {
+                limits::check_text(option, text).map_err(|error| error.message)
+            }
             _ => Ok(()),
         };
         checked.map_err(|message| Invalid::of(option, message))

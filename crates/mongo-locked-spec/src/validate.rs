@@ -28,8 +28,12 @@ impl Spec {
         if (1..=limit).contains(&weight) {
             return Ok(());
         }
-        let hint = if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
-        Err(Invalid::of("weight", format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}")))
+        let hint =
+            if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
+        Err(Invalid::of(
+            "weight",
+            format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}"),
+        ))
     }
 
     /// Each row has whether it applies, the option to point at, and the message.

@@ -28,9 +28,14 @@
 #![deny(missing_docs)]
 
 mod api;
+#[allow(missing_docs, clippy::missing_errors_doc, reason = "much of it is public only for `internal`")]
 mod engine;
+#[doc(hidden)]
+pub mod internal;
 mod random;
+#[allow(missing_docs, clippy::missing_errors_doc, reason = "much of it is public only for `internal`")]
 mod recipes;
+mod rfc3339;
 mod runtime;
 #[cfg(test)]
 mod simulation;
@@ -42,57 +47,33 @@ mod transport;
 #[doc = include_str!("api/attribute/manual.md")]
 pub use mongo_locked_macros::mongo_locked;
 
-pub use self::api::builder::Builder;
-pub use self::api::close::Close;
-pub use self::api::duration::parse_duration;
-#[cfg(not(target_family = "wasm"))]
-pub use self::api::fence::{FenceError, Fenced};
-pub use self::api::fixed::{Holder, LockStatus};
-pub use self::api::history::Run;
-pub use self::api::info::{LeaseInfo, LockInfo, Mark, Previous, Revocation};
-pub use self::api::job::Job;
-pub use self::api::lease::Lease;
-pub use self::api::locks::Locks;
-pub use self::api::operate::{List, Revoke};
-pub use self::api::request::LockRequest;
-pub use self::api::scope::{outside, outside_blocking};
-pub use self::api::travel::Handle;
-pub use self::recipes::elect::Election;
-pub use self::recipes::once::Once;
-pub use self::recipes::run_error::RunError;
-pub use self::recipes::schedule::Schedule;
-pub use self::recipes::value::Shared;
-pub use self::recipes::watch::Watch;
 pub use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
 pub use mongo_locked_core::rules::run::RunOutcome;
 
-/// For the macro, the Node addon and the command line. Nothing here is stable.
+pub use self::api::builder::Builder;
+pub use self::api::duration::parse_duration;
+#[cfg(not(target_family = "wasm"))]
+pub use self::api::fence::{FenceError, Fenced};
+pub use self::api::kinds::{Handle, Keeps, Plain, Recorded, Target};
+pub use self::api::lease::Lease;
+pub use self::api::locks::Locks;
+pub use self::api::once::Once;
+pub use self::api::request::LockRequest;
+pub use self::api::runners::{Election, Schedule};
+pub use self::api::share::Shared;
+pub use self::api::stream::LockStream;
+pub use self::engine::{Close, LeaseInfo, LockInfo, Mark, Previous, Revocation, outside, outside_blocking};
+pub use self::recipes::fixed::{Holder, LockStatus};
+pub use self::recipes::history::runs::Run;
+pub use self::recipes::operate::Revoke;
+pub use self::recipes::runner::error::RunError;
+
+/// What the macro expands to. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use mongo_locked_core::rules::limits::{DEFAULT_TTL, check_ttl};
-    pub use mongo_locked_duration::parse_or_seconds;
+    pub use mongo_locked_spec::{Reentry, Spec};
 
-    pub use crate::api::attribute::{Call, Returns, escape, probes, unfilled_template};
-    pub use crate::api::job::JobOptions;
-    pub use crate::api::turn::Turn;
-    pub use crate::engine::telemetry::Observer;
-    pub use crate::recipes::once::{Begun, SharedValue};
-    pub use crate::recipes::schedule::Step;
-    #[cfg(target_family = "wasm")]
-    pub use crate::runtime::run_ready_tasks;
-    pub use crate::runtime::{spawn, wait_for};
-    pub use crate::sync::block_on;
-    pub use crate::transport::manual::ManualStore;
-    pub use crate::transport::mongo::connection::{Driver, HostDriver, Opened};
-    #[cfg(not(target_family = "wasm"))]
-    pub use crate::transport::mongo::doctor::checkup::Checkup;
-    pub use crate::transport::mongo::doctor::{Finding, Verdict};
-    pub use mongo_locked_core::call::Report;
-    pub use mongo_locked_core::rules::mark::Tick;
-    pub use mongo_locked_core::rules::schedule::Hindrance;
-
-    /// An error of kind `InvalidArgument`.
-    pub fn invalid_argument(message: impl Into<String>) -> crate::Error {
-        crate::Error::invalid(message)
-    }
+    pub use crate::api::attribute::invocation::{Invocation, unfilled_template};
+    pub use crate::api::attribute::probes::Returns;
+    pub use crate::api::attribute::{escape, probes};
 }

@@ -6,10 +6,10 @@ use super::{Outlook, State, Step};
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
-use mongo_locked_spec::limits::TTL;
 use crate::rules::record::LockRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline;
+use mongo_locked_spec::limits::TTL;
 
 /// A write that was sent this shortly before a wait ran out still counts as that caller's last try.
 const LAST_TRY_LEAD: Duration = Duration::from_millis(100);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mongo_locked_spec::limits::MARK;
 use super::record::MarkRecord;
 use super::time::ServerTime;
+use mongo_locked_spec::limits::MARK;
 
 /// The most by which a call may come before its tick.
 const LONGEST_LEAD: Duration = Duration::from_secs(5);

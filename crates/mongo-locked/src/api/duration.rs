@@ -16,7 +16,7 @@ use mongo_locked_core::error::{Error, Result};
 ///
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for anything else, such as a number with no unit.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    mongo_locked_duration::parse(text).map_err(Error::invalid)
+    mongo_locked_spec::duration::parse(text).map_err(Error::invalid)
 }
 
 #[cfg(test)]

@@ -95,7 +95,7 @@ impl Lease {
     /// Among leases that hold together, a higher token does not mean that the lower one is stale.
     fn check_exclusive(&self) -> Result<(), FenceError> {
         let refusal = "only an exclusive lease can fence, not one taken with shared or limit";
-        if self.is_exclusive() { Ok(()) } else { Err(self.misuse(refusal)) }
+        if self.inner.is_exclusive() { Ok(()) } else { Err(self.misuse(refusal)) }
     }
 
     fn misuse(&self, message: &str) -> FenceError {
@@ -204,7 +204,7 @@ impl<'a, T: Send + Sync> Fenced<'a, T> {
         F: Future<Output = Result<Option<R>, DriverError>>,
     {
         self.lease.check_exclusive()?;
-        if let Some(reason) = self.lease.hold().ending() {
+        if let Some(reason) = self.lease.inner.ending() {
             return Err(self.lease.lost_for(reason));
         }
         let in_transaction = transaction::is_open(self.session.lock().await.as_deref_mut()).await?;
@@ -320,7 +320,7 @@ impl<'a, T: Send + Sync> Fenced<'a, T> {
     /// Tokens of different locks say nothing about each other, so each lock has a stamp of its own. The prefix
     /// is for JavaScript, which treats keys such as `constructor` specially, and keeps a lock apart from the nonce.
     fn path(&self) -> String {
-        let name = self.lease.stored_name();
+        let name = self.lease.inner.stored_name();
         let key = name.replace('%', "%25").replace('.', "%2E").replace('\0', "%00");
         format!("{STAMPS}.@{key}")
     }

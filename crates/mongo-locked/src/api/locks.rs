@@ -1,18 +1,17 @@
-//! The client.
+//! The client, and its calls that take no options.
 
 use std::fmt;
-use std::sync::Arc;
+use std::time::Duration;
 
-use super::attribute::client;
-use super::builder::Builder;
-use super::close::Close;
-use super::request::{Defaults, LockRequest};
-use crate::engine::Engine;
-use crate::recipes::roster::Roster;
-use crate::sync::block_on;
 use mongo_locked_core::error::Result;
-use mongo_locked_core::rules::limits;
-use mongo_locked_core::rules::record::Name;
+
+use super::stream::LockStream;
+use crate::engine::{Close, Engine, LockInfo};
+use crate::recipes::fixed::{self, Holder, LockStatus};
+use crate::recipes::history::runs::{Run, history};
+use crate::recipes::jobs::forget::forget;
+use crate::recipes::operate::{self, Revoke};
+use crate::recipes::watch::watch;
 
 /// A client for the locks in one collection. Clones are cheap and share one connection.
 ///
@@ -26,138 +25,34 @@ use mongo_locked_core::rules::record::Name;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Locks(pub(crate) Arc<Client>);
+pub struct Locks(pub(crate) Engine);
 
-pub(crate) struct Client {
-    pub engine: Engine,
-    pub holder: Arc<str>,
-    pub place: String,
-    pub database: String,
-    pub collection: String,
-    pub prefix: Arc<str>,
-    pub defaults: Defaults,
-    pub schedules: Roster,
+/// For tests of what the Rust face does not offer.
+#[must_use]
+pub fn engine_of(locks: &Locks) -> &Engine {
+    &locks.0
 }
 
 impl Locks {
-    /// Connects with the default settings. See [`Builder::uri`] for the URI.
-    ///
-    /// # Errors
-    ///
-    /// As [`Builder::connect`].
-    pub async fn connect(uri: impl Into<String>) -> Result<Self> {
-        Self::builder().uri(uri).connect().await
-    }
-
-    /// The blocking form of [`connect`](Self::connect).
-    #[expect(clippy::missing_errors_doc, reason = "as the async form")]
-    pub fn connect_blocking(uri: impl Into<String>) -> Result<Self> {
-        block_on(Self::connect(uri))
-    }
-
-    /// Starts from the default settings, with the URI in `MONGO_LOCKED_URI`.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
-    /// no other and is in no [`scope`](Self::scope). Without a default, the first such call connects to `MONGO_LOCKED_URI`.
-    ///
-    /// Call this before any such function runs, and do not let one run if connecting has failed.
-    ///
-    /// # Panics
-    ///
-    /// If such a function has used a default client in another place, and that client is still open. Locks in the two
-    /// places would not exclude each other. The message names both, and the default stays as it was.
-    #[track_caller]
-    pub fn set_default(&self) {
-        client::set_default(self);
-    }
-
-    /// Makes this the client of the [`#[mongo_locked]`](macro@crate::mongo_locked) functions that `future` calls, sync and
-    /// async, unless they name another. Tests that run in parallel can so have a client each.
-    ///
-    /// A task or a thread that the future spawns is outside the scope. Give it one of its own.
-    ///
-    /// ```
-    /// # use mongo_locked::{Error, Locks, mongo_locked};
-    /// #[mongo_locked("report")]
-    /// async fn report() -> Result<(), Error> {
-    ///     Ok(())
-    /// }
-    ///
-    /// # #[tokio::main] async fn main() -> Result<(), Error> {
-    /// Locks::connect("memory://").await?.scope(report()).await
-    /// # }
-    /// ```
-    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        client::SCOPED.scope(self.clone(), future)
-    }
-
-    /// The blocking form of [`scope`](Self::scope).
-    pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
-        client::SCOPED.sync_scope(self.clone(), work)
-    }
-
-    /// Starts a request for one lock. A name is 1 to 512 bytes, compared exactly.
-    pub fn lock(&self, name: impl Into<String>) -> LockRequest {
-        LockRequest::new(self.clone(), name.into())
-    }
-
-    /// Starts a request for several locks. They are taken in one fixed order, so callers that name them in
-    /// different orders cannot deadlock.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
-    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
-    /// locks
-    ///     .lock_all(["account:b", "account:a"])
-    ///     .run(|leases| async move {
-    ///         assert_eq!(leases[0].name(), "account:b");
-    ///         Ok(())
-    ///     })
-    ///     .await
-    /// # }
-    /// ```
-    pub fn lock_all(&self, names: impl IntoIterator<Item = impl Into<String>>) -> LockRequest<Vec<String>> {
-        LockRequest::new(self.clone(), names.into_iter().map(Into::into).collect())
-    }
-
     /// The database that the locks are in. Processes exclude each other only in the same one.
     #[must_use]
     pub fn database(&self) -> &str {
-        &self.0.database
+        self.0.database()
     }
 
     /// The collection that the locks are in.
     #[must_use]
     pub fn collection(&self) -> &str {
-        &self.0.collection
+        self.0.collection()
     }
 
-    /// Such as `app.locks on db1,db2:27018`.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn place(&self) -> String {
-        self.0.place.clone()
-    }
-
-    /// Fails if the name, with this client's prefix, is empty or too long.
-    pub(crate) fn check_name(&self, name: &str) -> Result<()> {
-        limits::check_text("name", name)?;
-        if self.0.prefix.is_empty() {
-            return Ok(());
-        }
-        limits::check_text("name with its prefix", &self.stored_name(name))
-    }
-
-    pub(crate) fn checked_name(&self, name: &str) -> Result<Name> {
-        self.check_name(name).map(|()| name.into())
-    }
-
-    /// The name by which every client knows the lock, whatever its prefix.
-    pub(crate) fn stored_name(&self, name: &str) -> String {
-        [&*self.0.prefix, name].concat()
+    /// Succeeds if this client can read its collection on the primary, for a readiness check. It takes no lock.
+    ///
+    /// # Errors
+    ///
+    /// A failure of MongoDB, after the client's timeout at the latest, or [`Closed`](crate::ErrorKind::Closed).
+    pub async fn ping(&self) -> Result<()> {
+        operate::ping(&self.0).await
     }
 
     /// Shuts down this client and its clones, starting at the call.
@@ -176,9 +71,160 @@ impl Locks {
         self.close_with(Close::new())
     }
 
-    /// The blocking form of [`close`](Self::close).
-    pub fn close_blocking(&self) {
-        block_on(self.close());
+    /// As [`close`](Self::close), after a grace and within a timeout.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use mongo_locked::Close;
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// locks.close_with(Close::new().grace(Duration::from_secs(20)).timeout(Duration::from_secs(25))).await;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Closing goes on if the future is dropped.
+    pub fn close_with(&self, close: Close) -> impl Future<Output = ()> + Send + use<> {
+        self.0.close(close)
+    }
+}
+
+/// Fixed leases.
+impl Locks {
+    /// Releases the fixed lease that `holder` has on `name`, and returns whether it still had one. A client
+    /// that overran a lease of its own means that one, even if a successor has the same holder.
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn release_lock(&self, name: &str, holder: impl Into<Holder>) -> Result<bool> {
+        fixed::release(&self.0, name, holder.into()).await
+    }
+
+    /// Makes the fixed lease that `holder` has on `name` last at least `ttl` from now, and returns whether it
+    /// still had one. This never shortens a lease.
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn extend_lock(&self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> {
+        fixed::extend(&self.0, name, ttl, holder.into()).await
+    }
+
+    /// Says who holds `name`, by a lease of any kind. It clears a lease that has run out.
+    ///
+    /// # Errors
+    ///
+    /// A bad name or a failure of MongoDB, which is never reported as available.
+    pub async fn get_lock_status(&self, name: &str) -> Result<LockStatus> {
+        fixed::status(&self.0, name).await
+    }
+}
+
+/// Reading and revoking.
+impl Locks {
+    /// Reads a lock, and changes nothing. A name that nobody uses has no holders.
+    ///
+    /// # Errors
+    ///
+    /// A bad name, a failure of MongoDB, or [`Incompatible`](crate::ErrorKind::Incompatible) for a document
+    /// that is damaged or not ours.
+    pub async fn inspect(&self, name: &str) -> Result<LockInfo> {
+        operate::inspect(&self.0, name).await
+    }
+
+    /// Reads the locks whose names start with `prefix`, in order and a page at a time. Only those that are held or
+    /// waited for are given. An unreadable document is an error item, after which the list goes on. A prefix
+    /// of more than 512 bytes, which no name can have, gives one error item.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let mut orders = locks.list("order:");
+    /// while let Some(lock) = orders.next().await {
+    ///     println!("{}", lock?.name);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn list(&self, prefix: &str) -> LockStream {
+        LockStream(operate::list(&self.0, prefix))
+    }
+
+    /// Gives a lock's state now, and then whenever its holders change: one comes or goes, or is revoked, detached or
+    /// resumed. Unlike [`inspect`](Self::inspect), it leaves out the leases that have expired, so a dead holder is gone at
+    /// its expiry. It only reads.
+    ///
+    /// Each item is read when it is asked for, so a slow reader skips states. The stream ends when the client closes, and
+    /// after an error item. Once it has given a state, it rides out any outage.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let mut states = locks.watch("leader");
+    /// while let Some(lock) = states.next().await {
+    ///     match lock?.holders.first() {
+    ///         Some(leader) => println!("{} leads", leader.holder),
+    ///         None => println!("nobody leads"),
+    ///     }
+    /// #   break;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn watch(&self, name: &str) -> LockStream {
+        LockStream(watch(&self.0, name))
+    }
+
+    /// Stops one lease from renewing, and returns whether it was still there. Its holder learns at its next
+    /// renewal, and the lock passes on when that holder lets go or expires, so exclusion holds. Revoking the
+    /// token of [`LockInfo::last`] clears that mark.
+    ///
+    /// ```
+    /// # use mongo_locked::Revoke;
+    /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// for lease in locks.inspect("report").await?.holders {
+    ///     locks.revoke("report", Revoke::token(lease.token).note("hung since Monday")).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A bad argument or a failure of MongoDB.
+    pub async fn revoke(&self, name: &str, revoke: Revoke) -> Result<bool> {
+        operate::revoke(&self.0, name, revoke).await
+    }
+
+    /// The last 20 runs of a job, newest first, and then its last success if that is older. They are kept for 90 days
+    /// after the latest run, or until two more ticks have passed if that is later.
+    ///
+    /// # Errors
+    ///
+    /// As [`inspect`](Self::inspect).
+    pub async fn history(&self, name: &str) -> Result<Vec<Run>> {
+        history(&self.0, name).await
+    }
+
+    /// Drops a job's mark, its [shared](crate::LockRequest::share) value and the count of its tick's attempts, so that
+    /// the next caller runs it. A run that is under way then counts only for the callers that were already waiting for it.
+    /// Returns whether there was any of those.
+    ///
+    /// # Errors
+    ///
+    /// As [`inspect`](Self::inspect).
+    pub async fn forget(&self, name: &str) -> Result<bool> {
+        forget(&self.0, name, None).await
+    }
+
+    /// As [`forget`](Self::forget), but only if the success that stands is that of the run with this
+    /// [token](crate::LockRequest::share_with_token). So many callers that find one value stale cause one new run.
+    ///
+    /// # Errors
+    ///
+    /// As [`inspect`](Self::inspect).
+    pub async fn forget_token(&self, name: &str, token: i64) -> Result<bool> {
+        forget(&self.0, name, Some(token)).await
     }
 }
 

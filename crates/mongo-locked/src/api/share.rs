@@ -1,167 +1,142 @@
-//! One grant, shared by the callers that have entered it. The lock is released when the last body lets go.
+//! A job whose result every caller gets, as a Rust value.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::io::Cursor;
 
-use futures_util::FutureExt;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_spec::Method;
+use mongo_locked_spec::limits::MAX_VALUE_BYTES;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::locks::Locks;
-use super::seat::Seat;
-use crate::engine::closing::UnderWay;
-use crate::engine::guard::ClaimGuard;
-use crate::engine::hold::Hold;
-use crate::recipes::attempt::Attempt;
-use crate::sync::Locking;
-use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::mark::Memory;
+use super::kinds::Keeps;
+use super::lease::Lease;
+use super::request::LockRequest;
+use crate::recipes::begin::begin;
+use crate::recipes::jobs::value::{share_result, too_long};
+use crate::recipes::section::{Begun, SharedValue};
 
-pub(super) struct Grant {
-    pub locks: Locks,
-    pub guard: ClaimGuard,
-    pub hold: Arc<Hold>,
-    /// The owner in its handle, once it has one.
-    pub owner: OnceLock<Arc<str>>,
-    /// The tick that the lease was taken for, and which attempt at it this is.
-    pub attempt: OnceLock<Arc<Attempt>>,
-    /// How long the body wants its success to be remembered.
-    pub remember: Mutex<Option<Duration>>,
-    keepers: Mutex<Keepers>,
+/// What came of a call to [`LockRequest::share`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Shared<T> {
+    /// This caller computed the value.
+    Ran(T),
+    /// Someone else holds the lock, and the [`wait`](LockRequest::wait) that was given has run out.
+    Busy,
+    /// Another caller has computed the value.
+    Done(T),
 }
 
-/// The shares that keep the lock.
-struct Keepers {
-    count: usize,
-    /// A success of `once`, which the release will mark whenever it comes.
-    remember: Option<Memory>,
-    under_way: Option<UnderWay>,
-}
-
-/// One caller's part in a grant.
-pub(super) struct Share {
-    pub grant: Arc<Grant>,
-    pub role: Role,
-    /// It belongs to the caller that was granted the lock.
-    pub is_first: bool,
-    pub seat: Seat,
-    has_ended: AtomicBool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
-    /// Keeps the lock until it ends: the caller that was granted it, or a re-entrant body.
-    Keeper,
-    /// A keeper for the body of `once`. Only the release can mark its success, so it cannot let go early.
-    Job,
-    /// A re-entrant lease with no body. Its caller need not release it, so it cannot keep the lock, and is
-    /// lost if it outlives the keepers.
-    Guest,
-}
-
-impl Share {
-    pub fn first(locks: Locks, guard: ClaimGuard, hold: Arc<Hold>, role: Role) -> Self {
-        let under_way = Some(locks.0.engine.under_way());
-        let keepers = Mutex::new(Keepers { count: 1, remember: None, under_way });
-        let (owner, attempt, remember) = Default::default();
-        let grant = Arc::new(Grant { locks, guard, hold, owner, attempt, remember, keepers });
-        Self { grant, role, is_first: true, seat: Seat::default(), has_ended: false.into() }
+impl<T> Shared<T> {
+    /// The value, whoever has computed it.
+    pub fn value(self) -> Option<T> {
+        match self {
+            Self::Ran(value) | Self::Done(value) => Some(value),
+            Self::Busy => None,
+        }
     }
+}
 
-    /// A share for an inner caller, unless the last keeper has just let go.
-    pub fn another(&self, role: Role) -> Option<Self> {
-        let mut keepers = self.grant.keepers.locked();
-        (keepers.count > 0).then(|| {
-            keepers.count += usize::from(role != Role::Guest);
-            Self {
-                grant: self.grant.clone(),
-                role,
-                is_first: false,
-                seat: Seat::default(),
-                has_ended: false.into(),
-            }
+impl<Errors> LockRequest<String, Errors> {
+    /// As [`once`](Self::once), but a caller that is skipped gets the result of the run that stands for it. That is
+    /// stored as JSON, of at most 1 MB, for as long as the success is [remembered](Self::remember) or until the next tick.
+    /// Every caller gets it as it is read back from JSON, and by default waits for it without limit.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use mongo_locked::{Error, Shared};
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// # let locks = mongo_locked::Locks::connect("memory://").await?;
+    /// let rate = || locks.lock("rate:EUR").remember(Duration::from_secs(60));
+    /// assert_eq!(rate().share(|_| async { Ok::<_, Error>(1.08) }).await?, Shared::Ran(1.08));
+    /// assert_eq!(rate().share(|_| async { Ok::<_, Error>(1.09) }).await?, Shared::Done(1.08));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`once`](Self::once). [`InvalidArgument`](ErrorKind::InvalidArgument) if the body's result cannot be
+    /// stored, and then nothing is marked. [`Incompatible`](ErrorKind::Incompatible) if the stored value is no `T`.
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`once`](Self::once).
+    pub async fn share<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<Shared<T>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+        Errors: Keeps<E>,
+    {
+        Ok(match self.share_with_token(body).await? {
+            Shared::Ran((value, _)) => Shared::Ran(value),
+            Shared::Busy => Shared::Busy,
+            Shared::Done((value, _)) => Shared::Done(value),
         })
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.has_ended.load(Ordering::Relaxed)
-    }
-
-    /// Its body has been dropped in mid-run. A write of that body may be on its way, so nobody follows it for one margin.
-    pub fn interrupt(&self) {
-        if self.has_ended() {
-            return;
-        }
-        let (engine, hold) = (&self.grant.locks.0.engine, &self.grant.hold);
-        hold.interrupt();
-        if let Some(place) = self.seat.vacate() {
-            engine.spawn(engine.sleep(hold.margin).map(move |()| drop(place)));
-        }
-    }
-
-    /// Ends this share at the call. If no keeper is left, the future waits for the release, at most `patience`.
-    pub fn end(
-        &self,
-        remember: Option<Memory>,
-        patience: Duration,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        /// There is little to gain from waiting to release what is already lost.
-        const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
-
-        let Grant { guard, hold, .. } = &*self.grant;
-        let verdict = match hold.ending() {
-            Some(reason) if self.role == Role::Guest && !self.has_ended() => {
-                Err(Error::lost(&hold.name, reason))
+    /// As [`share`](Self::share), and with the value comes the token of the run that computed it, for
+    /// [`forget_token`](crate::Locks::forget_token).
+    ///
+    /// # Errors
+    ///
+    /// As [`share`](Self::share).
+    ///
+    /// # Cancel safety
+    ///
+    /// As [`once`](Self::once).
+    pub async fn share_with_token<T, E, F>(
+        mut self,
+        body: impl FnOnce(Lease) -> F,
+    ) -> Result<Shared<(T, i64)>, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+        Errors: Keeps<E>,
+    {
+        self.spec.share = true;
+        let call = self.into_call(Method::Once)?;
+        let name = call.name().clone();
+        let section = match begin(call).await {
+            Ok(Begun::Done(Some(SharedValue { token, json }))) => {
+                let foreign =
+                    |error| Error::incompatible(format!("its shared value has another type: {error}"));
+                let value = serde_json::from_str(&json).map_err(|error| foreign(error).about(&name))?;
+                return Ok(Shared::Done((value, token)));
             }
-            _ => hold.verdict(),
+            Err(error) if error.kind() == ErrorKind::Busy => return Ok(Shared::Busy),
+            begun => begun?.entered(&name)?,
         };
-        let patience = if verdict.is_ok() { patience } else { patience.min(PATIENCE_WHEN_LOST) };
-        let release = self.leave(remember, |remember| guard.release(hold, remember, patience));
-        async move {
-            match release {
-                Some(release) => release.await,
-                None => verdict,
+        let (lease, token) = (Lease::for_body(section.lease()), section.lease().token());
+        match section.run(async move { body(lease).await }).await.map(through_json) {
+            Ok((value, json)) => {
+                share_result(section, json).await?;
+                Ok(Shared::Ran((value, token)))
+            }
+            Err(error) => {
+                section.failing(Errors::message(&error)).finish(false).await?;
+                Err(error)
             }
         }
     }
+}
 
-    /// As `end`, with nobody to wait for the release.
-    pub fn give_up(&self) {
-        self.leave(None, |remember| self.grant.guard.release_in_background(&self.grant.hold, remember));
-    }
+/// The value as every caller gets it, and its JSON. What does not come back, such as a NaN, would fail for the others.
+fn through_json<T: Serialize + DeserializeOwned>(value: T) -> (T, Result<String, String>) {
+    let read_back = |json: String| match serde_json::from_str(&json) {
+        Ok(value) => Ok((value, Ok(json))),
+        Err(error) => Err(format!("its JSON cannot be read back: {error}")),
+    };
+    to_json(&value).and_then(read_back).unwrap_or_else(|cause| (value, Err(cause)))
+}
 
-    /// Ends this share, and has `detach` pass the lease on, unless something else still rests on it.
-    pub fn hand_over<T>(&self, detach: impl FnOnce() -> T) -> Result<T> {
-        let mut keepers = self.grant.keepers.locked();
-        let obstacle = match self.role {
-            Role::Job => {
-                "the lease of a job cannot be detached, since its release is what marks the job as done"
-            }
-            _ if !self.is_first || keepers.count > usize::from(!self.has_ended()) => {
-                "a lease cannot be detached while it is shared through reentrant"
-            }
-            _ => {
-                self.has_ended.store(true, Ordering::Relaxed);
-                let detached = detach();
-                (keepers.count, keepers.under_way) = (0, None);
-                return Ok(detached);
-            }
-        };
-        Err(Error::invalid(obstacle).about(&self.grant.hold.name))
-    }
-
-    /// Counts this share out, once, and calls `release` if no keeper is left.
-    fn leave<T>(&self, remember: Option<Memory>, release: impl FnOnce(Option<Memory>) -> T) -> Option<T> {
-        let mut keepers = self.grant.keepers.locked();
-        let had_ended = self.has_ended.swap(true, Ordering::Relaxed);
-        self.seat.vacate();
-        if self.role == Role::Guest {
-            return None;
-        }
-        keepers.count -= usize::from(!had_ended);
-        keepers.remember = keepers.remember.or(remember);
-        // Under the lock, so that of two keepers that end together only the last sends the first release.
-        let released = (keepers.count == 0).then(|| release(keepers.remember));
-        keepers.under_way.take_if(|_| released.is_some());
-        released
-    }
+/// Stops at the limit, however large the value is.
+fn to_json(value: &impl Serialize) -> Result<String, String> {
+    let mut buffer = vec![0; MAX_VALUE_BYTES];
+    let mut cursor = Cursor::new(&mut buffer[..]);
+    serde_json::to_writer(&mut cursor, value)
+        .map_err(|error| if error.is_io() { too_long() } else { error.to_string() })?;
+    let length = usize::try_from(cursor.position()).unwrap_or(MAX_VALUE_BYTES);
+    Ok(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }

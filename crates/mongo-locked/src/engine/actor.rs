@@ -8,17 +8,14 @@ use std::time::Duration;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture, abortable};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use mongo_locked_core::call::{
-    Answer, CallId, Detach, Event, Operation, Origin, Passport, Query, Release, Report, Shutdown, Terms,
-    Traced,
-};
-use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
+use mongo_locked_core::call::{Answer, CallId, Event, Release, Report, Shutdown, Traced};
+use mongo_locked_core::error::{Error, LossReason};
 use mongo_locked_core::request::{self, Notice, Seq};
 use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::rules::time::Moment;
 use mongo_locked_core::{Action, Client, Config};
 use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::command::{Command, Delivery, Reply};
 use super::hold::Hold;
 use super::telemetry::{self, Observer, Pending};
 use crate::runtime::Runtime;
@@ -30,40 +27,6 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// How many commands to take in before turning to renewals again.
 const COMMANDS_PER_TURN: usize = 1024;
-
-/// Most of these are the method of [`Client`] with the same name.
-pub(super) enum Command {
-    /// With a passport, it resumes.
-    Acquire(CallId, Name, Terms, Option<Box<Passport>>, Reply),
-    Detach(CallId, Name, Detach, Reply),
-    Release(CallId, Name, Release, Option<Reply>),
-    Abandon(CallId, Name),
-    EndHoldAt(CallId, Name, Moment),
-    Operate(CallId, Name, Operation, Reply),
-    Query(CallId, Query, Option<Duration>, Reply),
-    Watch(Name, Arc<Notify>),
-    Unwatch(Name, Arc<Notify>),
-    Evict(Name),
-    Close(Shutdown, oneshot::Sender<()>),
-    Warn(String, Option<Origin>),
-}
-
-pub(super) type Reply = oneshot::Sender<Box<(Result<Delivery>, Pending)>>;
-
-/// An answer on its way to its caller. A grant has become a [`Hold`], which the actor keeps up to date.
-pub(super) enum Delivery {
-    Lease(Arc<Hold>),
-    Answer(Answer),
-}
-
-impl Delivery {
-    pub fn into_answer(self) -> Result<Answer> {
-        match self {
-            Self::Answer(answer) => Ok(answer),
-            Self::Lease(_) => Err(mismatch(&Answer::Done(true))),
-        }
-    }
-}
 
 pub(super) struct Actor {
     client: Client,
@@ -109,8 +72,9 @@ impl Actor {
         }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        let (mut commands, mut replies, mut has_handles) = (Vec::new(), Vec::new(), true);
+    /// Starts with the `commands` that came while the client was connecting.
+    pub async fn run(mut self, mut commands: Vec<Command>, mut inbox: mpsc::UnboundedReceiver<Command>) {
+        let (mut replies, mut has_handles) = (Vec::new(), true);
         let exiting = self.transport.works_during_exit().then(|| ExitGuard::new().exiting());
         let mut exiting = pin!(OptionFuture::from(exiting.map(FutureExt::fuse)));
         let (mut is_exiting, mut exit_guard) = (false, None);
@@ -119,6 +83,7 @@ impl Actor {
             let sleep = timer.map(|at| self.runtime.nap(at - self.runtime.clock.now(), LONGEST_SLEEP));
             tokio::select! {
                 biased;
+                () = std::future::ready(()), if !commands.is_empty() => {}
                 // The exit alone is no reason to keep this loop going.
                 Some(guard) = &mut exiting, if has_handles || timer.is_some() => {
                     (is_exiting, exit_guard) = (true, Some(guard));
@@ -166,6 +131,7 @@ impl Actor {
 
     fn obey(&mut self, command: Command) {
         match command {
+            Command::Connect(reply) => drop(reply.send(Box::new((Ok(Delivery::Nothing), Pending::NONE)))),
             Command::Acquire(call, name, terms, passport, reply) => {
                 match passport {
                     Some(passport) => self.client.resume(call, &name, *passport, terms),
@@ -240,7 +206,7 @@ impl Actor {
             let name = name.unwrap_or_default();
             self.client.release(claim, &name, Release { is_cancellation: true, ..Release::default() });
             let error = Error::closed().noting("the process is exiting").about(&name);
-            let refuse = move |()| drop(reply.send(Box::new((Err(error), Pending::new(None, None)))));
+            let refuse = move |()| drop(reply.send(Box::new((Err(error), Pending::NONE))));
             self.runtime.spawn(self.runtime.sleep(exit::LONGEST_WAIT * 2).map(refuse));
         }
     }
@@ -292,7 +258,7 @@ impl Actor {
                     (Answer::Granted(grant), Some(name)) => Delivery::Lease(
                         self.holds
                             .entry(call)
-                            .or_insert(Arc::new(Hold::new(name, grant, self.runtime.clock.clone())))
+                            .or_insert(Arc::new(Hold::new(call, name, grant, self.runtime.clock.clone())))
                             .clone(),
                     ),
                     (answer, _) => Delivery::Answer(answer),
@@ -344,9 +310,4 @@ impl Drop for Actor {
             hold.end(LossReason::Closed);
         }
     }
-}
-
-/// The error for an answer of another kind than its call has.
-pub(crate) fn mismatch(answer: &Answer) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("the engine gave the answer {answer:?}, which is a bug"))
 }

@@ -1,173 +1,116 @@
-//! Making a claim, and the caller's handle on it.
+//! The leases of one call, for as long as that has them.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, CallId, Detach, Passport, Release, Terms};
-use mongo_locked_core::error::{Error, LossReason, Result};
+use futures_util::FutureExt;
+use futures_util::future::{join_all, select_all};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::mark::Memory;
-use mongo_locked_core::rules::record::Name;
 
-use super::actor::{Command, Delivery};
-use super::hold::Hold;
-use super::{Engine, telemetry};
+use super::lease::Lease;
+use super::scope::Scope;
 
-/// Dropping a guard gives its claim up, whether that waits or holds.
-pub(crate) struct ClaimGuard {
-    claim: CallId,
-    name: Name,
-    engine: Engine,
-    is_spent: AtomicBool,
+/// How long a caller that already has an error to report waits for its release.
+const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// Dropping it starts the release of its leases.
+#[must_use]
+pub struct Guard {
+    /// One for each name, in the caller's order.
+    pub(super) leases: Vec<Lease>,
+    /// Whether the body is inside the bodies that its caller is inside.
+    pub(super) inherits: bool,
 }
 
-/// The end of a call that asks for a lock, unless that is an error.
-pub(crate) enum Acquired {
-    Lease(ClaimGuard, Arc<Hold>),
-    /// A fixed lease, which stands by itself.
-    Fixed,
-    Marked(i64),
+/// Notices a body that is dropped at an `await`, which one that returns or panics is not.
+struct Running<'a> {
+    leases: &'a [Lease],
+    is_suspended: bool,
 }
 
-impl Engine {
-    /// Starts at the call. Dropping the future leaves the queue, or releases a grant that was on its way.
-    pub fn acquire(&self, name: Name, terms: Terms) -> impl Future<Output = Result<Acquired>> + use<> {
-        self.claim(name, terms, None)
+impl Guard {
+    /// The first lease.
+    #[must_use]
+    pub fn lease(&self) -> &Lease {
+        &self.leases[0]
     }
 
-    /// As `acquire`, for a detached lease. Dropping the future leaves that detached.
-    pub fn resume(
-        &self,
-        name: Name,
-        passport: Passport,
-        terms: Terms,
-    ) -> impl Future<Output = Result<Acquired>> + use<> {
-        self.claim(name, terms, Some(Box::new(passport)))
+    #[must_use]
+    pub fn leases(&self) -> &[Lease] {
+        &self.leases
     }
 
-    fn claim(
-        &self,
-        name: Name,
-        terms: Terms,
-        passport: Option<Box<Passport>>,
-    ) -> impl Future<Output = Result<Acquired>> + use<> {
-        let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
-        let terms = Terms { origin: telemetry::origin(), ..terms };
-        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
-        async move {
-            let acquired = match delivery.await {
-                Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
-                Ok(Delivery::Answer(Answer::Marked(token))) => Ok(Acquired::Marked(token)),
-                other => other.map(|_| Acquired::Fixed),
-            };
-            guard.spend();
-            acquired
+    /// Says that the user's code is getting the leases.
+    pub fn start(&self) {
+        self.leases.iter().for_each(|lease| lease.set_used(true));
+    }
+
+    /// Runs `body` where taking one of these locks again is noticed. This does not release.
+    pub(crate) async fn around<T>(&self, body: impl Future<Output = T>) -> T {
+        self.start();
+        let mut body = pin!(Scope::new(self.leases.clone(), self.inherits).around(body));
+        let mut running = Running { leases: &self.leases, is_suspended: false };
+        poll_fn(|context| {
+            running.is_suspended = false;
+            let poll = body.as_mut().poll(context);
+            running.is_suspended = poll.is_pending();
+            poll
+        })
+        .await
+    }
+
+    /// As [`around`](Self::around), for a closure.
+    pub(crate) fn around_blocking<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.start();
+        Scope::new(self.leases.clone(), self.inherits).around_blocking(body)
+    }
+
+    /// Waits until one of the leases is really lost, which the client's closing is not.
+    pub async fn lost(&self) -> Error {
+        let (_, index, _) = select_all(self.leases.iter().map(|lease| Box::pin(lease.ended(false)))).await;
+        match self.leases[index].verdict() {
+            Err(error) => error,
+            // The body released early.
+            Ok(()) => std::future::pending().await,
         }
     }
-}
 
-impl ClaimGuard {
-    fn new(engine: Engine, claim: CallId, name: Name) -> Self {
-        Self { claim, name, engine, is_spent: AtomicBool::new(false) }
+    /// An error if one of the leases was lost.
+    pub(crate) fn verdict(&self) -> Result<()> {
+        self.leases.iter().try_for_each(|lease| lease.verdict())
     }
 
-    /// Starts the release at the call. The future waits for it at most `patience`, or the client's timeout;
-    /// after that the release is retried in the background.
-    pub fn release(
+    /// Starts every release at the call, with a mark if there is something to `remember`. The future gives a loss if there
+    /// is one, and otherwise any other error.
+    pub(crate) fn release(
         &self,
-        hold: &Arc<Hold>,
+        succeeded: bool,
         remember: Option<Memory>,
-        patience: Duration,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        self.spend();
-        let awaited = Some((self.engine.new_call(), patience));
-        let release = Release { awaited, ..let_go(hold, remember) };
-        let delivery =
-            self.engine.ask(|reply| Command::Release(self.claim, self.name.clone(), release, Some(reply)));
-        let hold = hold.clone();
-        async move {
-            let answer = delivery.await.and_then(Delivery::into_answer);
-            if let Ok(Answer::Released(Some(reason))) = answer {
-                hold.found_lost(reason);
-            }
-            hold.verdict().and(answer.map(drop))
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        if succeeded && self.lease().is_first() {
+            self.lease().set_succeeded();
         }
-    }
-
-    /// As `release`, with nobody to wait for it.
-    pub fn release_in_background(&self, hold: &Hold, remember: Option<Memory>) {
-        self.give_up(let_go(hold, remember));
-    }
-
-    /// Starts at the call. A lease that is not held by then is released instead.
-    pub fn detach(
-        &self,
-        hold: &Arc<Hold>,
-        owner: Arc<str>,
-        ttl: Option<Duration>,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let release = let_go(hold, None);
-        let loss = release.loss.or(self.spend().then_some(LossReason::Released));
-        let delivery = if let Some(reason) = loss {
-            self.engine.send(Command::Release(self.claim, self.name.clone(), release, None));
-            Err(Error::lost(&self.name, reason))
-        } else {
-            let detach = Detach { call: self.engine.new_call(), owner, ttl };
-            Ok(self.engine.ask(|reply| Command::Detach(self.claim, self.name.clone(), detach, reply)))
-        };
-        let hold = hold.clone();
-        async move {
-            let answer = delivery?.await;
-            answer.as_ref().err().and_then(Error::reason).inspect(|reason| hold.found_lost(*reason));
-            answer.map(drop)
-        }
-    }
-
-    /// For a grant that its caller never got to use.
-    pub fn cancel(&self, hold: &Hold) {
-        self.give_up(Release { is_cancellation: true, ..let_go(hold, None) });
-    }
-
-    /// Stops renewing without releasing, so the lease stays until it expires.
-    pub fn abandon(&self) {
-        self.spend();
-        self.engine.send(Command::Abandon(self.claim, self.name.clone()));
-    }
-
-    /// Starts a `max_hold` that was deferred.
-    pub fn start_max_hold(&self, hold: &Hold, max_hold: Duration) {
-        if let Some(end) = hold.start_max_hold(max_hold) {
-            self.engine.send(Command::EndHoldAt(self.claim, self.name.clone(), end));
-        }
-    }
-
-    /// Leaves nothing for the drop to give up. Returns whether that was so already.
-    pub(super) fn spend(&self) -> bool {
-        self.is_spent.swap(true, Ordering::Relaxed)
-    }
-
-    fn give_up(&self, release: Release) {
-        if !self.spend() {
-            self.engine.send(Command::Release(self.claim, self.name.clone(), release, None));
-        }
+        let patience = if succeeded { Duration::MAX } else { PATIENCE_AFTER_FAILURE };
+        let releases: Vec<_> = self.leases.iter().map(|lease| lease.end(remember, patience)).collect();
+        join_all(releases).map(|results| {
+            let errors = results.into_iter().filter_map(Result::err);
+            errors.min_by_key(|error| error.kind() != ErrorKind::Lost).map_or(Ok(()), Err)
+        })
     }
 }
 
-impl Drop for ClaimGuard {
+impl Drop for Guard {
     fn drop(&mut self) {
-        self.give_up(Release { is_cancellation: true, ..Release::default() });
+        self.leases.iter().for_each(Lease::give_up);
     }
 }
 
-/// The holder must stop believing before the server lets anyone else in.
-fn let_go(hold: &Hold, remember: Option<Memory>) -> Release {
-    let loss = Some(hold.end(LossReason::Released)).filter(|ending| *ending != LossReason::Released);
-    Release {
-        loss,
-        remember,
-        unrecorded: hold.unrecorded(),
-        is_unused: !hold.is_used(),
-        is_interrupted: hold.is_interrupted(),
-        ..Release::default()
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if self.is_suspended {
+            self.leases.iter().for_each(Lease::body_dropped);
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use mongo_locked_core::rules::record::Name;
 use tokio::sync::Notify;
 
-use super::Engine;
-use super::actor::Command;
+use super::client::Engine;
+use super::command::Command;
 
 /// Says when the holders of a lock may have changed. Hints that come while nobody waits count as one.
 pub(crate) struct Hints {

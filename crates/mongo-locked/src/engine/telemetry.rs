@@ -40,6 +40,8 @@ enum Chore {
 }
 
 impl Pending {
+    pub const NONE: Self = Self(None);
+
     pub fn new(report: Option<Traced>, observer: Option<&Observer>) -> Self {
         Self(report.map(|report| (report, observer.cloned())))
     }

@@ -1,17 +1,14 @@
-//! Ways to use claims. The core knows one claim on one lock; whatever is built from several steps lives here.
+//! What is built from the [engine](crate::engine)'s leases, reads and side documents. A recipe uses only what the engine
+//! exports, and knows nothing of the faces.
 
-pub(crate) mod attempt;
+pub(crate) mod begin;
 pub(crate) mod elect;
-pub(crate) mod forget;
+pub mod fixed;
 pub(crate) mod history;
-pub(crate) mod once;
-pub(crate) mod recorder;
-pub(crate) mod roster;
-pub(crate) mod run_error;
-mod runner;
-pub(crate) mod schedule;
-pub(crate) mod several;
-pub(crate) mod status;
-pub(crate) mod tick;
-pub(crate) mod value;
+pub(crate) mod jobs;
+pub mod operate;
+mod retry;
+pub(crate) mod runner;
+pub(crate) mod section;
+pub mod travel;
 pub(crate) mod watch;

@@ -43,9 +43,20 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    /// That of the calling task, which must be one of the engine's.
+    /// That of the calling task, for the simulation.
+    #[cfg(test)]
     pub fn current(clock: Clock) -> Self {
         Self { executor: Executor::current(), clock, lockstep: None }
+    }
+
+    /// That of the engine's own thread, which this starts if need be.
+    pub fn shared(clock: Clock, lockstep: Option<Arc<Lockstep>>) -> Result<Self> {
+        Ok(Self { executor: Executor::shared()?, clock, lockstep })
+    }
+
+    /// To be called after anything that wakes one of the engine's tasks. It does nothing except in a Rust test.
+    pub fn settle(&self) {
+        self.lockstep.iter().for_each(|lockstep| lockstep.settle());
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {

@@ -152,7 +152,7 @@ impl World {
         let grant = (lease.name().to_owned(), lease.token());
         let result = self.pass_around(lease, limit, locks, others).await;
         // A client that closes releases what it has resumed. A revoked lease is merely gone, too, once the lock has moved on.
-        let may_be_gone = locks.0.engine.is_closed() || self.revoked.locked().contains(&grant);
+        let may_be_gone = locks.0.is_closed() || self.revoked.locked().contains(&grant);
         let is_gone = result.as_ref().is_err_and(|error| error.reason() == Some(LossReason::Removed));
         if is_gone && may_be_gone { Ok(()) } else { result }
     }

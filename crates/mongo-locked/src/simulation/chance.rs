@@ -87,7 +87,7 @@ impl World {
             let is_meant_to_stay = |lease: &LeaseRecord| {
                 lease.is_detached() || lease.revoked.as_ref().is_some_and(|revoked| revoked.is_cancellation)
             };
-            let left = leases.find(|lease| lease.holder == locks.0.holder && !is_meant_to_stay(lease));
+            let left = leases.find(|lease| lease.holder == *locks.0.holder() && !is_meant_to_stay(lease));
             self.check(left.is_none() || self.has_faults(), || format!("closing left {left:?}"));
         };
         tokio::join!(calls, close);

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use super::pods::{Ledger, Pod, Stop, Work};
 use super::{SECOND, World, simulate, tell};
 use crate::sync::Locking;
-use crate::{Job, LockRequest, Locks, RunOutcome};
+use crate::{LockRequest, Locks, Recorded, RunOutcome};
 
 const MILLI: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_mins(1);
@@ -18,7 +18,7 @@ fn first_tick() -> SystemTime {
     SystemTime::UNIX_EPOCH + HOUR * 500_001
 }
 
-fn daily(locks: &Locks) -> LockRequest<Job> {
+fn daily(locks: &Locks) -> LockRequest<String, Recorded> {
     locks.lock("x").cron("0 9 * * *").time_zone("UTC")
 }
 

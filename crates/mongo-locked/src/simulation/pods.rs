@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::link::Link;
 use super::{SECOND, World};
 use crate::sync::Locking;
-use crate::{Close, Error, Job, Lease, LockRequest, Locks, RunError, RunOutcome};
+use crate::{Close, Error, Lease, LockRequest, Locks, Recorded, RunError, RunOutcome};
 
 /// How a body behaves.
 #[derive(Debug, Clone, Copy)]
@@ -64,14 +64,14 @@ impl Ledger {
     pub fn start(
         &self,
         (locks, link): (Locks, Arc<Link>),
-        job: impl FnOnce(&Locks) -> LockRequest<Job>,
+        job: impl FnOnce(&Locks) -> LockRequest<String, Recorded>,
         work: impl Fn() -> Work + Send + Sync + 'static,
     ) -> Pod {
         let (ears, ledger) = (self.clone(), self.clone());
         let schedule =
             job(&locks).schedule().unwrap().on_error(move |error| ears.0.locked().told.push(error));
         let task = tokio::spawn(async move { schedule.run(|lease| ledger.work(lease, work())).await });
-        Pod { name: locks.0.holder.to_string(), locks, link, task, ledger: self.clone() }
+        Pod { name: locks.0.holder().to_string(), locks, link, task, ledger: self.clone() }
     }
 
     pub fn bodies(&self) -> Vec<Body> {

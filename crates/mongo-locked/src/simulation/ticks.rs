@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::{SECOND, World, simulate, tell};
 use crate::sync::Locking;
-use crate::{Error, Job, Lease, LockRequest, Locks, Once, Run, RunOutcome};
+use crate::{Error, Lease, LockRequest, Locks, Once, Recorded, Run, RunOutcome};
 
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -33,7 +33,7 @@ impl Runs {
         std::mem::take(&mut self.0.locked())
     }
 
-    async fn once(&self, job: LockRequest<Job>, succeeds: bool) -> Result<Once<()>, Error> {
+    async fn once(&self, job: LockRequest<String, Recorded>, succeeds: bool) -> Result<Once<()>, Error> {
         let body = |lease| async move {
             self.add(&lease);
             if succeeds { Ok(()) } else { Err(Error::invalid("no paper")) }
@@ -42,7 +42,11 @@ impl Runs {
     }
 
     /// Runs a schedule until the task is aborted.
-    fn schedule<F>(&self, job: LockRequest<Job>, work: impl Fn(Lease) -> F + Send + 'static) -> JoinHandle<()>
+    fn schedule<F>(
+        &self,
+        job: LockRequest<String, Recorded>,
+        work: impl Fn(Lease) -> F + Send + 'static,
+    ) -> JoinHandle<()>
     where
         F: Future<Output = Result<(), Error>> + Send,
     {
@@ -65,7 +69,7 @@ async fn until(world: &World, time: Duration) {
     sleep(then.duration_since(world.server.now().into()).unwrap()).await;
 }
 
-fn nightly(locks: &Locks) -> LockRequest<Job> {
+fn nightly(locks: &Locks) -> LockRequest<String, Recorded> {
     locks.lock("x").cron("0 2 * * *")
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use mongo_locked_core::Config;
 use mongo_locked_core::rules::time::Moment;
 use tokio::time::sleep;
@@ -10,8 +11,8 @@ use tokio::time::sleep;
 use super::SECOND;
 use super::link::Link;
 use super::server::Server;
-use crate::api::locks::Client;
-use crate::engine::Engine;
+use crate::engine::telemetry::Pending;
+use crate::engine::{Connected, Engine, Settings};
 use crate::runtime::Runtime;
 use crate::runtime::clock::{self, Clock};
 use crate::sync::Locking;
@@ -69,21 +70,13 @@ impl World {
             random: || 0,
             pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,
         };
-        let engine = Engine::start(link.clone(), config, Runtime::current(Clock::Real), None);
-        let (place, database, collection, prefix, defaults, schedules) = Default::default();
-        (
-            Locks(Arc::new(Client {
-                engine,
-                holder: id.into(),
-                place,
-                database,
-                collection,
-                prefix,
-                defaults,
-                schedules,
-            })),
-            link,
-        )
+        let (settings, transport) = (Settings { holder: Some(id), ..Settings::default() }, link.clone());
+        let connector = Box::new(move |config| {
+            let connected =
+                Connected { transport: transport.clone(), config, place: None, warning: Pending::NONE };
+            std::future::ready(Ok(connected)).boxed()
+        });
+        (Locks(Engine::start(&settings, config, Runtime::current(Clock::Real), connector)), link)
     }
 
     pub fn log(&self, line: &str) {
@@ -140,14 +133,8 @@ impl World {
     fn tenant(&self, lease: &Lease, limit: u32) -> Tenant {
         self.check(lease.is_held(), || format!("a body started without {lease:?}"));
         self.check_deadline(lease);
-        let (name, token, lease) = (lease.name().to_owned(), lease.token(), lease.view());
-        Tenant {
-            name,
-            token,
-            limit,
-            weight: lease.hold().weight,
-            is_inside: Box::new(move || lease.is_held()),
-        }
+        let (name, token, lease) = (lease.name().to_owned(), lease.token(), lease.inner.clone());
+        Tenant { name, token, limit, weight: lease.weight, is_inside: Box::new(move || lease.is_held()) }
     }
 
     /// A job of some length, which sometimes fails.
@@ -185,7 +172,7 @@ impl World {
         let stored =
             self.server.record(lease.name()).leases.into_iter().find(|stored| stored.token == lease.token());
         let left = stored.map_or(Duration::ZERO, |stored| stored.expires_at - self.server.store.now());
-        self.check(!lease.is_held() || lease.time_to_stop() <= left, || {
+        self.check(!lease.is_held() || lease.inner.time_to_stop() <= left, || {
             format!("{lease:?} has only {left:?} left")
         });
     }

@@ -10,9 +10,9 @@ use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::BoxStream;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::{Failure, Notice, Reply, Request};
-use mongo_locked_spec::limits;
 use mongo_locked_core::rules::record::{Name, TOKENS_PER_MILLI};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
+use mongo_locked_spec::limits;
 
 use super::Transport;
 use super::memory::MemoryStore;
@@ -20,7 +20,7 @@ use crate::random::random_id;
 use crate::runtime::clock::Clock;
 use crate::runtime::lockstep::Lockstep;
 use crate::runtime::timers::Timers;
-use crate::runtime::{self, idle};
+use crate::runtime::{self, Runtime, idle};
 use crate::sync::Locking;
 
 /// Tokens count microseconds and must stay below 2⁵³, which they would pass in the year 2255.
@@ -147,11 +147,12 @@ impl ManualStore {
         has_to_move
     }
 
-    pub(crate) fn lockstep(&self) -> Option<Arc<Lockstep>> {
-        self.0.lockstep.clone()
+    /// For the clients of this store.
+    pub(crate) fn runtime(&self) -> Result<Runtime> {
+        Runtime::shared(self.clock(), self.0.lockstep.clone())
     }
 
-    pub(crate) fn clock(&self) -> Clock {
+    fn clock(&self) -> Clock {
         Clock::Manual(self.0.timers.clone())
     }
 

@@ -10,7 +10,7 @@ use crate::runtime::process::{PerProcess, Process};
 use crate::sync::Locking;
 
 tokio::task_local! {
-    pub(crate) static SCOPED: Locks;
+    static SCOPED: Locks;
 }
 
 struct DefaultClient {
@@ -35,27 +35,63 @@ impl DefaultClient {
     }
 }
 
-#[track_caller]
-#[expect(clippy::panic, reason = "a program that went on would lock in the wrong place")]
-pub(crate) fn set_default(locks: &Locks) {
-    let mut default = DEFAULT.locked();
-    let is_used = default.used_in.is_some_and(Process::is_current);
-    match default.client().filter(|current| is_used && !current.0.engine.is_closed()) {
-        Some(current) if current.place() != locks.place() => {
-            let origin = if default.set.is_some() { "an earlier default" } else { "MONGO_LOCKED_URI" };
-            drop(default);
-            panic!(
-                "set_default names {}, but locked functions have used {}, from {origin}. Locks in the two places \
+impl Locks {
+    /// Makes this the client of every [`#[mongo_locked]`](macro@crate::mongo_locked) function that names
+    /// no other and is in no [`scope`](Self::scope). Without a default, the first such call connects to `MONGO_LOCKED_URI`.
+    ///
+    /// Call this before any such function runs, and do not let one run if connecting has failed.
+    ///
+    /// # Panics
+    ///
+    /// If such a function has used a default client in another place, and that client is still open. Locks in the two
+    /// places would not exclude each other. The message names both, and the default stays as it was.
+    #[track_caller]
+    #[expect(clippy::panic, reason = "a program that went on would lock in the wrong place")]
+    pub fn set_default(&self) {
+        let mut default = DEFAULT.locked();
+        let is_used = default.used_in.is_some_and(Process::is_current);
+        match default.client().filter(|current| is_used && !current.0.is_closed()) {
+            Some(current) if current.0.place() != self.0.place() => {
+                let origin = if default.set.is_some() { "an earlier default" } else { "MONGO_LOCKED_URI" };
+                drop(default);
+                panic!(
+                    "set_default names {}, but locked functions have used {}, from {origin}. Locks in the two places \
                  would not exclude each other. Call set_default before any locked function runs, or give those that \
                  need another place a scope or the key locks",
-                locks.place(),
-                current.place()
-            );
+                    self.0.place(),
+                    current.0.place()
+                );
+            }
+            Some(_) => {}
+            None => default.used_in = None,
         }
-        Some(_) => {}
-        None => default.used_in = None,
+        default.set = Some(self.clone());
     }
-    default.set = Some(locks.clone());
+
+    /// Makes this the client of the [`#[mongo_locked]`](macro@crate::mongo_locked) functions that `future` calls, sync and
+    /// async, unless they name another. Tests that run in parallel can so have a client each.
+    ///
+    /// A task or a thread that the future spawns is outside the scope. Give it one of its own.
+    ///
+    /// ```
+    /// # use mongo_locked::{Error, Locks, mongo_locked};
+    /// #[mongo_locked("report")]
+    /// async fn report() -> Result<(), Error> {
+    ///     Ok(())
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Error> {
+    /// Locks::connect("memory://").await?.scope(report()).await
+    /// # }
+    /// ```
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPED.scope(self.clone(), future)
+    }
+
+    /// The blocking form of [`scope`](Self::scope).
+    pub fn scope_blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        SCOPED.sync_scope(self.clone(), work)
+    }
 }
 
 /// That of the innermost scope, or else the default, which is connected from the environment if there is none.

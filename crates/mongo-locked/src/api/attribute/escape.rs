@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::marker::PhantomData;
 
-use super::Stream;
+use futures_util::Stream;
+
 use super::probes::ReturnedFuture;
 
 /// The types that are still to be examined: `T`, and then the `Rest`.

@@ -8,7 +8,7 @@ use std::convert::{Infallible, identity};
 use std::fmt::Display;
 use std::marker::PhantomData;
 
-use crate::Error;
+use mongo_locked_core::error::Error;
 
 /// Stands for the return type `T`. The expansion lets inference find it, since `impl Trait` has no name.
 pub struct Returns<T>(PhantomData<fn(T) -> T>);

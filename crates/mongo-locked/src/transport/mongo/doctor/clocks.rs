@@ -11,10 +11,10 @@ use crate::runtime::clock;
 use crate::transport::mongo::rust_driver::Options;
 use crate::transport::mongo::{Mongo, Route, Settings};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
-use mongo_locked_spec::limits::DEFAULT_TTL;
 use mongo_locked_core::rules::time::{Moment, millis};
 use mongo_locked_core::rules::timeline::{margin, waiting_term};
 use mongo_locked_core::wire::Topology;
+use mongo_locked_spec::limits::DEFAULT_TTL;
 
 const CHECK: Check = Check("clocks");
 const FIX: &str = "synchronise the servers' clocks with NTP";

@@ -1,0 +1,106 @@
+//! A job that runs on every tick, in whichever process gets there first. The core's [`Planner`] says when.
+
+use futures_util::future::{BoxFuture, FutureExt};
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::mark::Tick;
+use mongo_locked_core::rules::schedule::{Abandoned, Hindrance, Plan, Planner, after_busy};
+use mongo_locked_core::rules::time::Moment;
+use mongo_locked_spec::cron::Timetable;
+
+use super::marks::Marks;
+use super::roster::Roster;
+use super::tick::{count_attempt, policy, tick_at};
+use crate::engine::Call;
+use crate::recipes::history::attempt::{failed_tick, instant, missed_ticks};
+use crate::recipes::history::reading::Reading;
+use crate::recipes::runner::error::RunError;
+use crate::recipes::runner::{Cycle, Runner, Step};
+
+struct Ticks {
+    call: Call,
+    timetable: Timetable,
+    planner: Planner,
+    has_slept: bool,
+}
+
+/// Fails if the client has a schedule with this name and other ticks.
+pub fn schedule(mut call: Call) -> Result<Runner> {
+    let timetable = *call.timetable.take().ok_or_else(|| Error::invalid("schedule needs cron"))?;
+    let entry = call.engine.state::<Roster>().enter(call.name(), &timetable)?;
+    let planner = Planner::new(policy(&call.spec));
+    Ok(Runner::new(call, entry, |call| Ticks { call, timetable, planner, has_slept: false }))
+}
+
+impl Cycle for Ticks {
+    fn advance<'a>(&'a mut self, runner: &'a Runner) -> BoxFuture<'a, Result<(Step, Moment)>> {
+        self.look(runner).boxed()
+    }
+}
+
+impl Ticks {
+    /// Reads the lock and its history, and makes an attempt if those call for one.
+    async fn look(&mut self, runner: &Runner) -> Result<(Step, Moment)> {
+        let Self { call, timetable, planner, has_slept } = self;
+        let mut reading = runner.unless_stopped(Reading::take(&call.engine, call.name())).await??;
+        let tick = tick_at(timetable, reading.now())?;
+        if let Some(abandoned) = planner.abandoned(reading.situation(tick)) {
+            return Ok((Step::Report(report(call.name(), abandoned)), Moment::ORIGIN));
+        }
+        let held_back = if *has_slept { held_back(call, &reading) } else { 0 };
+        if let Plan::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
+            // So that the tick is caught up, should every process be down when it comes. A process that has just
+            // started writes in any case, and so takes the head start from one that it may be replacing.
+            let expect = reading.edit(|history, reading| {
+                let is_new = !std::mem::replace(has_slept, true);
+                (history.expect_next(tick, reading.now()) || is_new).then_some(())
+            });
+            runner.unless_stopped(expect).await??;
+            return Ok((note(hindrance, tick), reading.clock.surely_past(time)));
+        }
+        call.restart();
+        let section = match runner.unless_stopped(Marks::new(&call.spec, Some(tick)).enter(call)).await? {
+            Ok(Ok(section)) => section,
+            Err(error) if error.kind() != ErrorKind::Busy => return Err(error),
+            Ok(Err(_)) | Err(_) => {
+                return Ok((
+                    note(Hindrance::Busy, tick),
+                    reading.clock.surely_past(after_busy(tick, reading.now())),
+                ));
+            }
+        };
+        // From here on a stop does not interrupt, since it could waste an attempt that has been counted.
+        let is_due = |reading: &Reading| reading.now() < tick.next && planner.is_due(reading.situation(tick));
+        let section = count_attempt(section, call, tick, policy(&call.spec), &mut reading, is_due).await?;
+        let started = section.inspect(|section| planner.on_start(section.lease().token()));
+        Ok((started.map_or(Step::Again, Step::Run), Moment::ORIGIN))
+    }
+}
+
+/// The process that last wrote a history has a head start at its next tick. This gives how many other schedules a process
+/// without it has, which says how long it holds back.
+fn held_back(call: &Call, reading: &Reading) -> u32 {
+    let has_head_start =
+        reading.history.revision.as_ref().is_some_and(|revision| call.engine.has_made(revision));
+    let others = call.engine.state::<Roster>().names().saturating_sub(1);
+    if has_head_start { 0 } else { others.try_into().unwrap_or(u32::MAX) }
+}
+
+/// For a tick that has ended without a success, of which nobody may have been told.
+fn report(name: &str, abandoned: Abandoned) -> RunError {
+    let (error, tick, attempt) = match abandoned {
+        Abandoned::After(tick, run) => (failed_tick(name, tick, Some(&run)), tick, Some(run.attempt)),
+        Abandoned::Missed { first, last } => (missed_ticks(name, first, last), last, None),
+    };
+    RunError { tick: Some(tick.into()), attempt, is_final: true, ..RunError::new(name, error.into()) }
+}
+
+fn note(hindrance: Hindrance, tick: Tick) -> Step {
+    let state = match hindrance {
+        Hindrance::Done => "is done",
+        Hindrance::Failed => "has had all its attempts",
+        Hindrance::Passed => "came before this schedule began, or is too old to catch up",
+        Hindrance::Busy => "waits for another process that has the lock",
+        Hindrance::RetryDelay => "is tried again after the retry delay",
+    };
+    Step::Note(format!("the tick {} {state}; the next is {}", instant(tick.at), instant(tick.next)))
+}

@@ -1,0 +1,92 @@
+//! The operator's calls: look at locks, and revoke a lease. Each is described at its method of [`Locks`](crate::Locks).
+
+use std::ops::Bound;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use mongo_locked_core::call::{Operation, Query};
+use mongo_locked_core::error::Result;
+use mongo_locked_core::rules::change;
+use mongo_locked_spec::limits;
+
+use super::jobs::forget::reopen_tick;
+use crate::engine::{Engine, LockInfo, end_of_prefix};
+
+const PAGE: u32 = 500;
+
+pub async fn inspect(engine: &Engine, name: &str) -> Result<LockInfo> {
+    LockInfo::new(engine.read(Query::Inspect(engine.checked_name(name)?), None).await?, engine)
+}
+
+pub async fn ping(engine: &Engine) -> Result<()> {
+    let nothing = (Bound::Included(String::new()), Bound::Included(String::new()));
+    engine.scan(nothing, 1).await.map(drop)
+}
+
+#[must_use]
+pub fn list(engine: &Engine, prefix: &str) -> BoxStream<'static, Result<LockInfo>> {
+    if !prefix.is_empty()
+        && let Err(invalid) = limits::check_text("prefix", prefix)
+    {
+        return stream::iter([Err(invalid.into())]).boxed();
+    }
+    let (engine, end) = (engine.clone(), end_of_prefix(prefix));
+    let pages = stream::unfold(Some(Bound::Included(prefix.to_owned())), move |start| {
+        let (engine, end) = (engine.clone(), end.clone());
+        async move {
+            Some(match engine.scan((start?, end), PAGE).await {
+                Ok(page) => {
+                    let next = page.get(PAGE as usize - 1).map(|last| Bound::Excluded(last.name.to_string()));
+                    let locks = page.into_iter().map(|snapshot| LockInfo::new(snapshot, &engine));
+                    (locks.filter(|lock| lock.as_ref().map_or(true, is_in_use)).collect(), next)
+                }
+                Err(error) => (vec![Err(error)], None),
+            })
+        }
+    });
+    pages.flat_map(stream::iter).fuse().boxed()
+}
+
+fn is_in_use(lock: &LockInfo) -> bool {
+    lock.queued > 0 || lock.holders.iter().chain(&lock.waiters).any(|lease| !lease.expired)
+}
+
+pub async fn revoke(engine: &Engine, name: &str, Revoke { token, now, note }: Revoke) -> Result<bool> {
+    note.iter().try_for_each(|note| limits::check_text("note", note))?;
+    let revoke = change::Revoke { token, now, by: engine.holder().clone(), note: note.map(Into::into) };
+    let name = engine.checked_name(name)?;
+    let was_there = engine.operate(&name, Operation::Revoke(revoke)).await?;
+    if was_there && let Err(error) = reopen_tick(engine, &name, token).await {
+        engine.warn(format!("if the token was that of a tick's success, that tick is still done: {error}"));
+    }
+    engine.outwait_passing_on().await;
+    Ok(was_there)
+}
+
+/// Which lease to [`revoke`](crate::Locks::revoke), and how.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Revoke {
+    token: i64,
+    now: bool,
+    note: Option<String>,
+}
+
+impl Revoke {
+    /// The lease with this token. Naming it keeps a slow operator from hitting its successor.
+    pub fn token(token: i64) -> Self {
+        Self { token, now: false, note: None }
+    }
+
+    /// Frees the lock at once. The old holder's code may then run beside the next holder's, until its next
+    /// renewal tells it.
+    pub fn now(mut self) -> Self {
+        self.now = true;
+        self
+    }
+
+    /// Why, for the next holder and the next operator. At most 512 bytes.
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.note = Some(note.into());
+        self
+    }
+}

@@ -1,0 +1,142 @@
+//! Runs bodies again and again until it is stopped, and lets no error end that.
+//!
+//! A recipe gives the runner a [`Cycle`], which knows when the next body is due. A face asks the runner for one [`Step`]
+//! after another, and calls the body in its own language.
+
+pub(crate) mod error;
+
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::record::Name;
+use mongo_locked_core::rules::time::Moment;
+use tokio::sync::watch;
+
+use self::error::RunError;
+use super::retry::Retry;
+use super::section::Section;
+use crate::engine::{Call, Engine, Phase};
+use crate::sync::Locking;
+
+/// What a face is to do next.
+pub enum Step {
+    /// Run the body, and finish the section.
+    Run(Section),
+    /// Give this to `on_error`.
+    Report(RunError),
+    /// Show this to a user who wants to know why nothing runs.
+    Note(String),
+    /// Nothing but ask again.
+    Again,
+    /// The runner has stopped, or its client has closed.
+    End,
+}
+
+/// The part of a runner that is a recipe's own.
+pub(super) trait Cycle: Send {
+    /// Gives the next step, and the earliest time at which to be asked again. After an error the runner decides that.
+    fn advance<'a>(&'a mut self, runner: &'a Runner) -> BoxFuture<'a, Result<(Step, Moment)>>;
+}
+
+/// Clones are the same runner.
+#[derive(Clone)]
+pub struct Runner(Arc<Shared>);
+
+struct Shared {
+    engine: Engine,
+    name: Name,
+    is_stopped: watch::Sender<bool>,
+    until_stopped: Mutex<Option<Box<dyn Send>>>,
+    state: tokio::sync::Mutex<State>,
+}
+
+struct State {
+    cycle: Box<dyn Cycle>,
+    advance_at: Moment,
+    retry: Retry,
+}
+
+impl Runner {
+    /// It drops `until_stopped` at the call of [`stop`](Self::stop).
+    pub(super) fn new<C: Cycle + 'static>(
+        mut call: Call,
+        until_stopped: impl Send + 'static,
+        cycle: impl FnOnce(Call) -> C,
+    ) -> Self {
+        call.restart();
+        Self(Arc::new(Shared {
+            engine: call.engine.clone(),
+            name: call.name().clone(),
+            is_stopped: watch::Sender::default(),
+            until_stopped: Mutex::new(Some(Box::new(until_stopped))),
+            state: State {
+                cycle: Box::new(cycle(call)),
+                advance_at: Moment::ORIGIN,
+                retry: Retry::default(),
+            }
+            .into(),
+        }))
+    }
+
+    /// Either sleeps or acts. Call it until it gives [`Step::End`].
+    ///
+    /// The two are apart so that a lock is only taken when the face asks. A process whose event loop is stuck would
+    /// otherwise hold the lock, and never start the body.
+    pub async fn step(&self) -> Step {
+        let (engine, state) = (self.engine(), &mut *self.0.state.lock().await);
+        if engine.now() < state.advance_at {
+            return self
+                .unless_stopped(engine.sleep_until(state.advance_at))
+                .await
+                .map_or(Step::End, |()| Step::Again);
+        }
+        let error = match state.cycle.advance(self).await {
+            Ok((step, advance_at)) => {
+                state.advance_at = advance_at;
+                state.retry = Retry::default();
+                return step;
+            }
+            Err(error) if self.is_ended_by(&error) => return Step::End,
+            // The application may open its own client again, so that one's closing is an outage.
+            Err(error) if error.kind() == ErrorKind::Closed => Error::unavailable(error),
+            Err(error) => error,
+        };
+        let is_news;
+        (state.advance_at, is_news) = state.retry.note(&error, engine.now());
+        if is_news { Step::Report(RunError::new(self.name(), error.into())) } else { Step::Again }
+    }
+
+    /// Stops at the call. A step that is under way has to end by itself, since it may be counting an attempt or leaving the queue.
+    pub fn stop(&self) {
+        self.0.until_stopped.locked().take();
+        self.0.is_stopped.send_replace(true);
+        self.engine().settle();
+    }
+
+    #[must_use]
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    #[must_use]
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Gives `Closed` once the runner is stopped or its client starts to close.
+    pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut is_stopped = self.0.is_stopped.subscribe();
+        tokio::select! {
+            biased;
+            _ = is_stopped.wait_for(|is_stopped| *is_stopped) => Err(Error::closed()),
+            () = self.engine().reaches(Phase::Draining) => Err(Error::closed()),
+            result = work => Ok(result),
+        }
+    }
+
+    pub(super) fn is_ended_by(&self, error: &Error) -> bool {
+        (error.kind() == ErrorKind::Closed && *self.0.is_stopped.borrow())
+            || self.engine().is_own_closing(error)
+    }
+}

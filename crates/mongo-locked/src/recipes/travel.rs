@@ -1,0 +1,67 @@
+//! What another process can do with the handle of a lease that was detached.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use mongo_locked_core::call::Operation;
+use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_spec::limits;
+
+use super::section::Section;
+use super::watch::watch;
+use crate::engine::{Call, Engine, Lease};
+
+/// Takes the lease over. The call has the handle in place of a name.
+pub(super) async fn resume(mut call: Call) -> Result<Section> {
+    let (name, passport) = call.engine.read_handle(call.name()).await?;
+    call.rename(name);
+    let is_same = |lease: &Lease| lease.blocks(&call.engine, call.name()) && lease.token() == passport.token;
+    if call.enclosing(is_same).is_some() {
+        let message = "the caller is inside the body that has this lease, or has inherited that body's \
+            context. If this call is no part of that body's work, make it through outside";
+        return Err(Error::new(ErrorKind::Reentered, message).about(call.name()));
+    }
+    let _under_way = call.admit()?;
+    loop {
+        match call.take_detached(&passport).await {
+            Err(error) if error.kind() == ErrorKind::Busy && call.engine.now() < call.wait_ends() => {
+                await_detachment(&call, passport.token).await?;
+            }
+            taken => return Section::new(&call, taken?).await,
+        }
+    }
+}
+
+/// Makes a detached lease last at least `ttl` from now, or releases it if there is no `ttl`.
+pub async fn amend(engine: &Engine, handle: &str, ttl: Option<Duration>) -> Result<()> {
+    let (name, passport) = engine.read_handle(handle).await?;
+    ttl.into_iter().try_for_each(limits::check_ttl)?;
+    let operation = match ttl {
+        Some(ttl) => Operation::Extend { owner: passport.owner.clone(), ttl },
+        None => Operation::Release { owner: passport.owner.clone() },
+    };
+    if engine.operate(&name, operation).await? {
+        return Ok(());
+    }
+    let record = engine.sweep(&name).await?;
+    let lease = record.good_lease(&name, passport.token)?;
+    lease.ensure_detached(&name, &passport.owner)?;
+    Err(Error::busy(&name, Some(&lease.holder)).noting("it was resumed there a moment ago"))
+}
+
+/// Returns when the lease is no longer resumed, or the call's wait has run out.
+async fn await_detachment(call: &Call, token: i64) -> Result<()> {
+    let mut states = watch(&call.engine, call.name());
+    let watching = async {
+        while let Some(lock) = states.next().await.transpose()?
+            && lock.holders.iter().chain(&lock.waiters).any(|lease| lease.token == token && !lease.detached)
+        {
+        }
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        result = watching => result,
+        () = call.engine.sleep_until(call.wait_ends()) => Ok(()),
+    }
+}
