@@ -80,11 +80,33 @@ pub enum Form {
     /// Renewals, if any, and nothing else.
     Renewal,
     /// One join to a lock that is thought to have no leases.
-    Join,
+    Join(NameMix),
     /// Any change, in a request of its own, so that its outcome is exact and never a miss.
     Single,
     /// Any change.
     General,
+}
+
+/// What the names in a request of joins are thought to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NameMix {
+    /// None has a record, so a join may miss a name that has one.
+    New,
+    /// Each has a record, so a join may miss a name that has none.
+    Old,
+    Mixed,
+}
+
+/// What a request of joins has found, from which the client guesses the next [`NameMix`]. A store that does all joins
+/// alike gives the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct JoinStats {
+    /// How many names had no record.
+    pub new_names: usize,
+    /// How many had a record, which was free to join.
+    pub old_names: usize,
+    /// The names were thought to be new, but the server's clock was not known well enough for an insert.
+    pub could_not_insert: bool,
 }
 
 pub type NameRange = (Bound<String>, Bound<String>);
@@ -94,7 +116,7 @@ pub type Reply = Result<Response, Failure>;
 #[derive(Debug, Clone)]
 pub enum Response {
     /// One outcome for each write, in their order.
-    Written(Vec<Outcome>),
+    Written(Vec<Outcome>, JoinStats),
     /// Missing and unreadable records are left out.
     Read(Vec<(Name, LockRecord)>),
     Snapshots(Vec<Snapshot>),

@@ -9,7 +9,7 @@ use crate::call::{
     Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms, Traced,
 };
 use crate::error::Error;
-use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Written};
+use crate::request::{Failure, JoinStats, Outcome, Reply, Request, Response, Seq, Write, Written};
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::{Moment, ServerTime};
@@ -216,7 +216,8 @@ impl Rig {
     pub fn land(&self, sent: &Sent) -> Response {
         match &sent.request {
             Request::Write(_, writes) => {
-                Response::Written(writes.iter().map(|write| self.apply(&write.name, &write.change)).collect())
+                let outcomes = writes.iter().map(|write| self.apply(&write.name, &write.change));
+                Response::Written(outcomes.collect(), JoinStats::default())
             }
             Request::Read(names) => {
                 let locks = &self.server.borrow().locks;

@@ -75,7 +75,7 @@ impl Server {
         let empty = LockRecord::default();
         let record = self.latest().as_deref().unwrap_or(&empty);
         match (form, &record.leases[..]) {
-            (Form::Join, leases) => {
+            (Form::Join(_), leases) => {
                 leases.is_empty() && change.joins.iter().all(|join| !record.bars(&join.id))
             }
             (Form::Leave, _) => change

@@ -13,7 +13,7 @@ use crate::call::{CallId, Detach, Event, Operation, Passport, Query, Release, Sh
 use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
 use crate::flow::{Class, Flow, Job, Kind};
-use crate::lock::Lock;
+use crate::lock::{Forecast, Lock};
 use crate::request::{Notice, Request, Seq};
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
@@ -48,6 +48,7 @@ pub struct Client {
     idle: BTreeMap<u64, Name>,
     queries: Queries,
     flow: Flow,
+    forecast: Forecast,
     listener: Listener,
     actions: VecDeque<Action>,
     random: fastrand::Rng,
@@ -89,6 +90,7 @@ impl Client {
             idle: BTreeMap::new(),
             queries: Queries::default(),
             flow: Flow::new(&config),
+            forecast: Forecast::default(),
             listener: Listener::default(),
             actions: VecDeque::new(),
             random: fastrand::Rng::with_seed(config.seed),

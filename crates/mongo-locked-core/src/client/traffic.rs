@@ -8,7 +8,7 @@ use crate::claim::Attempt;
 use crate::context::Context;
 use crate::error::Error;
 use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
-use crate::lock::{Batch, Lock};
+use crate::lock::{Batch, Lock, form_of_request};
 use crate::request::{Failure, Outcome, Reply, Request, Response, Seq};
 use crate::rules::record::LockRecord;
 
@@ -24,9 +24,12 @@ impl Client {
         self.context.round_trip = self.flow.round_trip();
         let (attempt, jitter) = (Attempt { seq, sent }, self.random.f64());
         match (opening.class.kind, reply) {
-            (Kind::Write(_), reply) => {
+            (Kind::Write(form), reply) => {
                 let outcomes = match reply {
-                    Ok(Response::Written(outcomes)) if outcomes.len() == jobs.len() => outcomes,
+                    Ok(Response::Written(outcomes, joins)) if outcomes.len() == jobs.len() => {
+                        self.forecast.learn(form, &outcomes, joins);
+                        outcomes
+                    }
                     Ok(_) => vec![Outcome::Failed(Failure::doubtful(Error::unanswered())); jobs.len()],
                     Err(failure) => vec![Outcome::Failed(failure); jobs.len()],
                 };
@@ -160,7 +163,7 @@ impl Client {
                 for job in jobs {
                     self.update_job(job, |lock, context| writes.push(lock.take_write(seq, context)));
                 }
-                Request::Write(form, writes)
+                Request::Write(form_of_request(form, writes.len(), &self.forecast), writes)
             }
             Kind::Read => {
                 let mut names = Vec::with_capacity(jobs.len());

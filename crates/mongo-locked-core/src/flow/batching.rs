@@ -34,7 +34,7 @@ pub(crate) enum Kind {
 impl Class {
     /// Whether the allowance applies. These forms cost the server a statement for each lock.
     pub(super) fn is_rationed(self) -> bool {
-        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join | Form::General))
+        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join(_) | Form::General))
     }
 }
 
@@ -118,12 +118,12 @@ impl Traffic {
         let limits = |lone, batches, batch_size| Limits { lone, batches, batch_size };
         match kind {
             // These take the shard's clock first, so they cannot share a command. They get more requests instead.
-            Kind::Write(Form::Join | Form::Renewal | Form::General) if is_sharded => {
+            Kind::Write(Form::Join(_) | Form::Renewal | Form::General) if is_sharded => {
                 limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
             }
             // In a crowd, a second request would only make both batches smaller, until they are large.
-            Kind::Write(Form::Join | Form::Leave) => {
-                let batch_size = if kind == Kind::Write(Form::Join) { JOIN_BATCH } else { 1000 };
+            Kind::Write(form @ (Form::Join(_) | Form::Leave)) => {
+                let batch_size = if form == Form::Leave { 1000 } else { JOIN_BATCH };
                 let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < WORTH_A_CORE;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }

@@ -28,7 +28,7 @@ use self::batching::{GENERAL_BATCH, JOIN_BATCH, Traffic};
 use self::round_trip::RoundTrip;
 use crate::call::CallId;
 use crate::context::Config;
-use crate::request::{Form, Seq};
+use crate::request::{Form, NameMix, Seq};
 use crate::rules::attachment::Attachment;
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
@@ -252,7 +252,7 @@ impl Flow {
         let is_late_renewal =
             |flight: &Flight| flight.opening.class.is_urgent && matches!(flight.status, Status::Overtaken(_));
         let in_flight = |kind: Kind| self.traffic.get(&kind.into()).map_or(0, |traffic| traffic.jobs);
-        let joins = || in_flight(Kind::Write(Form::Join));
+        let joins = || in_flight(Kind::Write(Form::Join(NameMix::Mixed)));
         match class.kind {
             _ if !class.is_rationed() => usize::MAX,
             // The server is back from a stall, and a holder's renewal is in its backlog.

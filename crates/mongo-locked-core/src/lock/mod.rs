@@ -15,6 +15,7 @@
 //! 4. When the flow controller has room, it calls [`Lock::take_write`] and sends the result ([`plan`]).
 
 mod admission;
+mod forecast;
 mod local_queue;
 mod plan;
 mod poll;
@@ -25,8 +26,10 @@ mod tests;
 mod ticket;
 mod watch;
 
+pub(crate) use self::forecast::Forecast;
 use self::local_queue::LocalQueue;
 use self::plan::Guess;
+pub(crate) use self::plan::form_of_request;
 use self::poll::View;
 pub(crate) use self::reply::Batch;
 use self::reply::Trouble;

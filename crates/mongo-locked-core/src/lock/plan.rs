@@ -1,16 +1,21 @@
-//! When a lock writes, and what. This is the one place that decides the form of a write.
+//! When a lock writes, and what. This is the one place that decides the form of a write, which it does in two steps.
+//!
+//! A lock picks a form from its claims and its last reply ([`Lock::next_write`]), and waits with the other locks that
+//! want that form. When their request is sent, [`form_of_request`] adjusts the form to the client's latest replies.
 
 use super::Lock;
+use super::forecast::Forecast;
 use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
 use crate::context::Context;
 use crate::flow::{Class, Kind};
-use crate::request::{Form, Seq, Write};
+use crate::request::{Form, NameMix, Seq, Write};
 use crate::rules::change::Change;
 use crate::rules::mark::Yield;
 use crate::rules::record::{LockRecord, SHARED};
 use crate::rules::time::Moment;
 
+/// A write takes no more tries once the client has this many callers in the record, so that the record stays small.
 const TRIES_PER_WRITE: usize = 32;
 
 /// What the lock's record is thought to hold, going by the last reply. A wrong guess costs a round trip.
@@ -33,12 +38,23 @@ impl Guess {
         }
     }
 
-    /// Each miss leads to a form that supposes less, and the last of them cannot miss.
+    /// Each miss leads to a form that assumes less about the record. The last, [`Form::Single`], cannot miss.
     pub fn after_miss(self) -> Self {
         match self {
             Self::NoLease | Self::OneLease => Self::Contended,
             Self::Contended | Self::Irregular => Self::Irregular,
         }
+    }
+}
+
+/// The form in which to send `size` writes whose locks have planned this one. It is chosen as late as possible, since
+/// thousands of locks may have been queued before the first reply showed what their names are like.
+pub(crate) fn form_of_request(planned: Form, size: usize, forecast: &Forecast) -> Form {
+    match planned {
+        Form::Join(_) => Form::Join(forecast.names()),
+        // The shortcut misses a lock that has a waiter, whose grant would then take a second round trip.
+        Form::Leave if size == 1 && forecast.expects_waiter => Form::General,
+        other => other,
     }
 }
 
@@ -49,7 +65,8 @@ impl Lock {
             return None;
         }
         let entrants = self.entrants();
-        // Filling a place that has come free can ride on a later write, which keeps a busy lock at one write a grant.
+        // A caller that only fills a vacated place in the record waits for the next write that is sent anyway, so a busy
+        // lock costs one write for each grant.
         let is_entry_due = self.queue.trying().next().is_some()
             || (!entrants.is_empty()
                 && (self.queue.has_newcomer || self.is_called() || self.callers_in_record() == 0));
@@ -76,7 +93,7 @@ impl Lock {
         Write { name: self.name.clone(), change }
     }
 
-    /// By when a write that is sent `now` must be answered, or some claim suffers.
+    /// By when a write that is sent `now` must be answered, or a claim may lose its lease or its place.
     pub fn needs_reply_by(&self, now: Moment) -> Option<Moment> {
         self.states().filter_map(|state| state.needs_reply_by(now)).min()
     }
@@ -86,7 +103,7 @@ impl Lock {
         let is_plain = |terms: &Terms| terms.yields_to != Some(Yield::Any) && terms.weight == 1;
         match (entrants, &parts[..], self.guess) {
             (.., Guess::Irregular) => Form::Single,
-            ([(_, caller)], [], Guess::NoLease) if is_plain(&caller.terms) => Form::Join,
+            ([(_, caller)], [], Guess::NoLease) if is_plain(&caller.terms) => Form::Join(NameMix::Mixed),
             ([], [Part::PlainLeave], Guess::OneLease) => Form::Leave,
             ([], [_, ..], _) if parts.iter().all(|part| *part == Part::Renewal) => Form::Renewal,
             _ => Form::General,
@@ -100,7 +117,7 @@ impl Lock {
             (place < self.queue.places_to_fill(caller.terms.limit, taken) && self.may_join(caller))
                 .then_some((id, caller))
         });
-        // A try that this client's own holder keeps out need not join. That holder's renewal will refuse it.
+        // A try that this client's own holder keeps out need not join. The reply to that holder's renewal refuses it.
         let has_chance =
             |(_, caller): &(CallId, &Caller)| !self.states().any(|state| state.excludes(caller.terms.limit));
         let trying = self.queue.trying().take(TRIES_PER_WRITE.saturating_sub(taken)).filter(has_chance);

@@ -1,63 +1,53 @@
-//! The cheapest commands for each form of write. Every one of them can serve many locks at once.
+//! The commands for each [`Form`] of write, and what their replies prove. One command can serve many locks.
 //!
 //! The commands for joins, leaves and renewals are *shortcuts*: each changes a document only where it does what the
 //! general write would. A lock that a shortcut misses goes back to the client, which sends a general write for it.
 //! Only a batch of leaves with few misses sends those writes itself.
+//!
+//! The reply to an `update` has counts and errors, but no documents. So a read usually follows, and other clients may
+//! write between the two. Where the counts and the read together do not prove what became of a write, its outcome is
+//! [`Outcome::Unclear`].
 
 use std::collections::{HashMap, HashSet};
 
 use super::document::{self, FORMAT, SCHEMA_OF_THE_PAST};
-use super::single::ours;
+use super::single::{Modified, ours, without_tickets};
 use super::{Collection, Server, Topology, failure, locked, pipeline, strings};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Error;
-use crate::request::{Failure, Form, Outcome, Write, Written};
+use crate::request::{Failure, Form, JoinStats, NameMix, Outcome, Write, Written};
 use crate::rules::change::Change;
 use crate::rules::record::{LeaseId, LockRecord, Name};
 use crate::rules::time::{ClockSample, ServerTime};
 use crate::rules::timeline::insert_stamp;
 
+/// What a read has found. A name without a document is left out, and an unreadable document is `None`.
+type Records = HashMap<Name, Option<LockRecord>>;
 type Outcomes = Result<Vec<Outcome>, Failure>;
+type OutcomesAndStats = Result<(Vec<Outcome>, JoinStats), Failure>;
 
 /// A batch of leaves deals with this many misses itself. More go back to the client, which rations general writes.
 const FEW_MISSES: usize = 64;
 
 impl<S: Server> Collection<S> {
-    pub(super) async fn write(&self, form: Form, writes: &[Write]) -> Outcomes {
-        // The others take times from `$$NOW`, which behind a mongos is the wrong clock.
-        let is_direct = self.topology() != Topology::Sharded;
-        if form == Form::Join
-            && is_direct
-            && let Some(stamp) = self.stamp_for_insert().await
-        {
-            return self.insert(writes, stamp).await;
-        }
-        match (form, writes) {
-            (Form::Leave, [_]) if !locked(&self.forecast).expects_waiter => self.leave_last(writes).await,
-            (_, [write]) => self.write_lone(form, write).await,
-            (Form::Leave, _) => self.leave_last(writes).await,
-            (Form::Join, _) if is_direct => self.join_first(writes).await,
-            (Form::Renewal, _) if is_direct => self.renew_together(writes).await,
-            (Form::General, _) if is_direct => self.write_general(writes).await,
-            // The client batches none of these, unless the server has turned into a mongos since it connected.
-            _ => Ok(vec![Outcome::Unclear; writes.len()]),
-        }
+    pub(super) async fn write(&self, form: Form, writes: &[Write]) -> OutcomesAndStats {
+        let outcomes = match (form, writes) {
+            (Form::Join(names), _) => return self.join(names, writes).await,
+            (Form::Leave, _) => self.leave_last(writes).await?,
+            // For one lock, a `findAndModify` spares the read.
+            (_, [write]) => vec![self.write_single(write).await?.outcome],
+            (Form::Renewal, _) if self.can_batch() => self.renew_together(writes).await?,
+            (Form::General, _) if self.can_batch() => self.write_general(writes).await?,
+            _ => vec![Outcome::Unclear; writes.len()],
+        };
+        Ok((outcomes, JoinStats::default()))
     }
 
-    async fn write_lone(&self, form: Form, write: &Write) -> Outcomes {
-        let Some(modified) = self.write_single(write).await? else { return Ok(vec![Outcome::KeptOut]) };
-        let mut forecast = locked(&self.forecast);
-        match form {
-            Form::Join => {
-                let is_alone = modified.written.record().is_some_and(|r| r.leases.len() == 1);
-                forecast.count_joins(1, modified.is_new.into(), (is_alone && !modified.is_new).into());
-            }
-            Form::Leave => {
-                forecast.expects_waiter = modified.written.record().is_some_and(|r| !r.leases.is_empty());
-            }
-            Form::Renewal | Form::Single | Form::General => {}
-        }
-        Ok(vec![Outcome::Written(modified.written)])
+    /// Batches take the time from `$$NOW`, which behind a mongos is the router's clock, so only the leave's shortcut is safe
+    /// there. A client sends no other batch unless the server has become a mongos since it connected. Its writes are then
+    /// unclear, so that it repeats them singly.
+    fn can_batch(&self) -> bool {
+        self.topology() != Topology::Sharded
     }
 
     async fn write_general(&self, writes: &[Write]) -> Outcomes {
@@ -65,6 +55,7 @@ impl<S: Server> Collection<S> {
         let mut outcomes = self.read_back(writes, &reply).await?;
         let created = upserted(&reply);
         for (index, (Write { change, .. }, outcome)) in writes.iter().zip(&mut outcomes).enumerate() {
+            // There was no document, and so none of the expected leases. A join in the same change has landed even so.
             if change.expected_leases().next().is_some() && created.contains(&index) {
                 *outcome = if change.joins.is_empty() { Outcome::Missed } else { Outcome::Unclear };
             }
@@ -72,37 +63,51 @@ impl<S: Server> Collection<S> {
         Ok(outcomes)
     }
 
-    async fn join_first(&self, writes: &[Write]) -> Outcomes {
-        if locked(&self.forecast).expects_old_names() {
-            return self.join_together(writes).await;
+    async fn join(&self, names: NameMix, writes: &[Write]) -> OutcomesAndStats {
+        if names == NameMix::New
+            && let Some(stamp) = self.stamp_for_insert().await
+        {
+            return self.insert(writes, stamp).await;
         }
+        let (outcomes, stats) = match writes {
+            [write] => self.join_single(write).await?,
+            _ if !self.can_batch() => (vec![Outcome::Unclear; writes.len()], JoinStats::default()),
+            _ if names == NameMix::Old => self.join_together(writes).await?,
+            _ => self.join_each(writes).await?,
+        };
+        Ok((outcomes, JoinStats { could_not_insert: names == NameMix::New, ..stats }))
+    }
+
+    async fn join_single(&self, write: &Write) -> OutcomesAndStats {
+        let Modified { outcome, is_new } = self.write_single(write).await?;
+        let is_alone = record_in(&outcome).is_some_and(|record| record.leases.len() == 1);
+        Ok((vec![outcome], join_stats(is_new.into(), (is_alone && !is_new).into())))
+    }
+
+    /// An upsert for each lock, which suits new and old names alike.
+    async fn join_each(&self, writes: &[Write]) -> OutcomesAndStats {
         let statements = writes.iter().flat_map(|Write { name, change }| {
             change.joins.iter().map(|join| {
-                let mut filter = vacant((&**name).into(), vec![&join.id]);
-                if !join.passes_tickets() {
-                    filter.insert("tickets", doc! { "$exists": false });
-                }
+                let filter = vacant((&**name).into(), vec![&join.id]);
+                let filter = if join.passes_tickets() { filter } else { without_tickets(filter) };
                 doc! { "q": filter, "u": pipeline::of_first_join(join, change.seq), "upsert": true }
             })
         });
         let reply = self.update(statements.collect()).await?;
-        let modified = count(&reply, "nModified").unwrap_or(0);
-        locked(&self.forecast).count_joins(writes.len(), upserted(&reply).len(), modified);
-        self.read_back(writes, &reply).await
+        let stats = join_stats(upserted(&reply).len(), count(&reply, "nModified").unwrap_or(0));
+        Ok((self.read_back(writes, &reply).await?, stats))
     }
 
     /// The server plans each statement anew, so one for the whole batch is several times as fast. It cannot be an upsert,
     /// and so misses a name that has no document.
-    async fn join_together(&self, writes: &[Write]) -> Outcomes {
+    async fn join_together(&self, writes: &[Write]) -> OutcomesAndStats {
         let ids = strings(writes.iter().flat_map(|write| &write.change.joins).map(|join| &join.id));
-        let mut filter = vacant(any_name_in(writes), ids);
-        filter.insert("tickets", doc! { "$exists": false });
+        let filter = without_tickets(vacant(any_name_in(writes), ids));
         let reply = self.update_together(filter, pipeline::of_first_joins(writes), true).await?;
-        let read = self.read(writes.iter().map(|write| &write.name), Some(&reply)).await;
-        let records = read.map_err(|failure| Failure::doubtful(failure.error))?;
-        let (absent, modified) = (writes.len().saturating_sub(records.len()), count(&reply, "nModified"));
-        locked(&self.forecast).count_joins(writes.len(), absent, modified.unwrap_or(0));
-        Ok(find_joins(writes, records.into_iter().collect(), modified))
+        let records = self.read_after(writes.iter(), &reply).await?;
+        let modified = count(&reply, "nModified");
+        let stats = join_stats(writes.len().saturating_sub(records.len()), modified.unwrap_or(0));
+        Ok((find_joins(writes, records, modified), stats))
     }
 
     async fn renew_together(&self, writes: &[Write]) -> Outcomes {
@@ -113,6 +118,7 @@ impl<S: Server> Collection<S> {
         self.read_back(writes, &reply).await
     }
 
+    /// Takes out each lease that is alone in its record. Only if that was true of some and not all does a read follow.
     async fn leave_last(&self, writes: &[Write]) -> Outcomes {
         let ids = writes.iter().flat_map(|write| &write.change.leaves).map(|leave| &leave.id);
         let (filter, update) = (doc! { "_id": any_name_in(writes) }, pipeline::of_last_leave(strings(ids)));
@@ -122,7 +128,6 @@ impl<S: Server> Collection<S> {
             return Ok(vec![Outcome::Written(Written::Vacated); writes.len()]);
         }
         if modified == Some(0) {
-            locked(&self.forecast).expects_waiter = writes.len() == 1;
             return Ok(vec![Outcome::Missed; writes.len()]);
         }
         let mut outcomes = self.read_back(writes, &reply).await?;
@@ -132,7 +137,7 @@ impl<S: Server> Collection<S> {
             .zip(&mut outcomes)
             .filter(|(_, outcome)| matches!(outcome, Outcome::Missed))
             .unzip();
-        if (1..=FEW_MISSES).contains(&queued.len()) && self.topology() != Topology::Sharded {
+        if (1..=FEW_MISSES).contains(&queued.len()) && self.can_batch() {
             for (missed, outcome) in missed.into_iter().zip(self.leave_queues(&queued).await) {
                 *missed = outcome;
             }
@@ -140,8 +145,8 @@ impl<S: Server> Collection<S> {
         Ok(outcomes)
     }
 
-    /// The general write for leaves whose lease is not alone. It misses a lease that is revoked or gone, so no read
-    /// has to follow.
+    /// The general write for leaves whose lease is not alone. Each is an upsert that matches only while its lease is there
+    /// and not revoked, so the reply shows which of them missed and no read has to follow.
     async fn leave_queues(&self, writes: &[&Write]) -> Vec<Outcome> {
         let statement = |Write { name, change }: &Write| {
             let ids = strings(change.leaves.iter().map(|leave| &leave.id));
@@ -158,16 +163,16 @@ impl<S: Server> Collection<S> {
         };
         let (mut errors, created) = (failure::of_statements(&reply), upserted(&reply));
         let outcome = |index| match errors.remove(&index) {
-            None if !created.contains(&index) => Outcome::Written(Written::Vacated),
-            Some(failure) if !failure::is_duplicate_key(&failure) => Outcome::Failed(failure),
-            _ => Outcome::Missed,
+            Some(failure) => outcome_of_error(failure),
+            None if created.contains(&index) => Outcome::Missed,
+            None => Outcome::Written(Written::Vacated),
         };
         (0..writes.len()).map(outcome).collect()
     }
 
-    /// The cheapest join of all. That it succeeds proves that there was no record, so the client knows the
-    /// whole document. `docs/internals/protocol.md` argues why its time stamp and its token are safe.
-    async fn insert(&self, writes: &[Write], stamp: ServerTime) -> Outcomes {
+    /// The cheapest join of all. An insert succeeds only if there was no record, so the client knows the whole document
+    /// without a read. `docs/internals/protocol.md` argues why its time stamp and its token are safe.
+    async fn insert(&self, writes: &[Write], stamp: ServerTime) -> OutcomesAndStats {
         let make = |write: &Write| {
             let mut record = LockRecord::default();
             write.change.apply(&mut record, stamp);
@@ -187,35 +192,29 @@ impl<S: Server> Collection<S> {
         if count(&reply, "n") != Some(inserted) {
             return Err(Failure::doubtful(Error::unavailable("the insert was interrupted")));
         }
-        locked(&self.forecast).count_joins(writes.len(), inserted, 0);
         let outcome = |(index, record)| match errors.remove(&index) {
             None => Outcome::Written(Written::Exact(record)),
-            Some(failure) if failure::is_duplicate_key(&failure) => Outcome::Missed,
-            Some(failure) => Outcome::Failed(failure),
+            Some(failure) => outcome_of_error(failure),
         };
-        Ok(records.into_iter().enumerate().map(outcome).collect())
+        Ok((records.into_iter().enumerate().map(outcome).collect(), join_stats(inserted, 0)))
     }
 
+    /// An insert cannot read the server's clock, so the client has to. `None` if it cannot do so closely enough.
     async fn stamp_for_insert(&self) -> Option<ServerTime> {
-        let stamp = |sample: Option<ClockSample>| insert_stamp(sample?, self.server.now());
-        let sample = {
-            let forecast = locked(&self.forecast);
-            forecast.expects_new_names().then_some(forecast.clock)?
-        };
-        if let Some(stamp) = stamp(sample) {
+        if !self.can_batch() {
+            return None;
+        }
+        let stamp = || insert_stamp((*locked(&self.clock))?, self.server.now());
+        if let Some(stamp) = stamp() {
             return Some(stamp);
         }
         let sent = self.server.now();
-        let server = self.server_time().await.ok();
-        let mut forecast = locked(&self.forecast);
-        forecast.clock = server.map(|server| ClockSample { server, sent, received: self.server.now() });
-        stamp(forecast.clock).or_else(|| {
-            forecast.put_off_inserts();
-            None
-        })
+        let server = self.server_time().await.ok()?;
+        *locked(&self.clock) = Some(ClockSample { server, sent, received: self.server.now() });
+        stamp()
     }
 
-    /// One statement for each write.
+    /// Sends one statement for each write. The errors that are left in the reply are final, and about one write each.
     pub(super) async fn update(&self, statements: Vec<Document>) -> Result<Document, Failure> {
         let reply =
             self.durably(doc! { "update": &self.name, "updates": statements, "ordered": false }).await?;
@@ -226,7 +225,8 @@ impl<S: Server> Collection<S> {
         }
     }
 
-    /// One statement for all the writes.
+    /// Sends one statement for all the writes. An error stops it partway, so no write is certain to have failed unless it
+    /// was the only one.
     async fn update_together(
         &self,
         filter: Document,
@@ -242,26 +242,38 @@ impl<S: Server> Collection<S> {
         }
     }
 
-    /// An `update` reports only counts and errors, so a read has to show what it did. An upsert whose filter
-    /// matched nothing fails on `_id`, and has missed.
+    /// Reads what an `update` has done, for each write whose statement had no error.
     async fn read_back(&self, writes: &[Write], reply: &Document) -> Outcomes {
         let mut errors = failure::of_statements(reply);
-        let applied = writes.iter().enumerate().filter(|(index, _)| !errors.contains_key(index));
-        let mut records: HashMap<Name, Option<LockRecord>> = HashMap::new();
+        let mut records = Records::new();
         if errors.len() < writes.len() {
-            let read = self.read(applied.map(|(_, write)| &write.name), Some(reply)).await;
-            records.extend(read.map_err(|failure| Failure::doubtful(failure.error))?);
+            let applied = writes.iter().enumerate().filter(|(index, _)| !errors.contains_key(index));
+            records = self.read_after(applied.map(|(_, write)| write), reply).await?;
         }
         let outcome =
             |(index, write): (usize, &Write)| match (errors.remove(&index), records.remove(&write.name)) {
-                (Some(failure), _) if failure::is_duplicate_key(&failure) => Outcome::Missed,
-                (Some(failure), _) => Outcome::Failed(failure),
+                (Some(failure), _) => outcome_of_error(failure),
                 (None, Some(Some(record))) => Outcome::Written(Written::ReadBack(record)),
                 (None, None) if !write.change.creates() => Outcome::Written(Written::Missing),
                 (None, _) => Outcome::Unclear,
             };
         Ok(writes.iter().enumerate().map(outcome).collect())
     }
+
+    /// The writes may have landed, however certain the failure of this read is.
+    async fn read_after<'a>(
+        &self,
+        writes: impl Iterator<Item = &'a Write>,
+        reply: &Document,
+    ) -> Result<Records, Failure> {
+        let read = self.read(writes.map(|write| &write.name), Some(reply)).await;
+        Ok(read.map_err(|failure| Failure::doubtful(failure.error))?.into_iter().collect())
+    }
+}
+
+/// An insert fails on `_id` if there is a document, and so does an upsert if its filter does not match that document.
+fn outcome_of_error(failure: Failure) -> Outcome {
+    if failure::is_duplicate_key(&failure) { Outcome::Missed } else { Outcome::Failed(failure) }
 }
 
 /// A statement that expects leases is an upsert, since only then does the reply say which filters matched nothing.
@@ -284,11 +296,7 @@ fn vacant(names: Bson, lease_ids: Vec<&str>) -> Document {
 }
 
 /// Sorts out a batch of joins of which `modified` were applied, by the records as they were read afterwards.
-fn find_joins(
-    writes: &[Write],
-    mut records: HashMap<Name, Option<LockRecord>>,
-    modified: Option<usize>,
-) -> Vec<Outcome> {
+fn find_joins(writes: &[Write], mut records: Records, modified: Option<usize>) -> Vec<Outcome> {
     let joined = |Write { name, change }: &Write| {
         let (record, join) = records.remove(name)?.zip(change.joins.first())?;
         (record.lease(&join.id)?.seq >= change.seq).then_some(record)
@@ -308,8 +316,7 @@ fn find_joins(
 fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Option<usize>) {
     let (mut surely_applied, mut doubtful) = (0, Vec::new());
     for (Write { change, .. }, outcome) in writes.iter().zip(outcomes) {
-        let record = if let Outcome::Written(written) = &*outcome { written.record() } else { None };
-        match record.zip(change.leaves.first()) {
+        match record_in(outcome).zip(change.leaves.first()) {
             Some((record, leave)) if record.lease(&leave.id).is_some() => *outcome = Outcome::Missed,
             // Another client that takes a lease out also bars it.
             Some((record, leave)) if record.left.contains(&leave.id) && !record.bars(&leave.id) => {
@@ -326,6 +333,14 @@ fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Opti
             *outcome = verdict.clone();
         }
     }
+}
+
+fn record_in(outcome: &Outcome) -> Option<&LockRecord> {
+    if let Outcome::Written(written) = outcome { written.record() } else { None }
+}
+
+fn join_stats(new_names: usize, old_names: usize) -> JoinStats {
+    JoinStats { new_names, old_names, could_not_insert: false }
 }
 
 /// The indexes of the statements that made a document.

@@ -7,7 +7,6 @@ mod attachments;
 mod batch;
 pub mod document;
 pub mod failure;
-mod forecast;
 mod pipeline;
 mod read;
 mod single;
@@ -17,13 +16,12 @@ mod topology;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use self::forecast::Forecast;
 pub use self::topology::Topology;
 use crate::bson::{Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Reply, Request, Response};
 use crate::rules::record::Name;
-use crate::rules::time::{Moment, ServerTime, millis};
+use crate::rules::time::{ClockSample, Moment, ServerTime, millis};
 
 /// A way to the primary. It must not repeat a command by itself, since the client has to know of every copy.
 pub trait Server {
@@ -50,7 +48,8 @@ pub struct Collection<S> {
     deadline: Duration,
     /// As of the last `hello`.
     topology: Mutex<Topology>,
-    forecast: Mutex<Forecast>,
+    /// The last reading of the server's clock, for the times in an insert.
+    clock: Mutex<Option<ClockSample>>,
 }
 
 impl<S: Server> Collection<S> {
@@ -62,13 +61,16 @@ impl<S: Server> Collection<S> {
             name,
             deadline,
             topology: Mutex::new(Topology::ReplicaSet),
-            forecast: Mutex::default(),
+            clock: Mutex::default(),
         }
     }
 
     pub async fn execute(&self, request: &Request) -> Reply {
         Ok(match request {
-            Request::Write(form, writes) => Response::Written(self.write(*form, writes).await?),
+            Request::Write(form, writes) => {
+                let (outcomes, joins) = self.write(*form, writes).await?;
+                Response::Written(outcomes, joins)
+            }
             Request::Read(names) => {
                 let found = self.read(names.iter(), None).await?.into_iter();
                 Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())

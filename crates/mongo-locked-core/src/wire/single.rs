@@ -1,10 +1,11 @@
-//! Any change to one lock, in one `findAndModify`. Its reply is exact, and it finds out why a document is in the way.
+//! Any change to one lock, in one `findAndModify`. Its reply holds the record as the write left it. If a document
+//! is in the way, a read finds out why.
 
 use super::document::{self, FORMAT, SCHEMA};
 use super::{Collection, Server, Topology, failure, pipeline};
 use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::Error;
-use crate::request::{Failure, Write, Written};
+use crate::request::{Failure, Outcome, Write, Written};
 use crate::rules::change::{Change, Renew};
 use crate::rules::record::LockRecord;
 
@@ -13,7 +14,7 @@ const UPSERT_ATTEMPTS: usize = 4;
 
 /// What a `findAndModify` did.
 pub(super) struct Modified {
-    pub written: Written,
+    pub outcome: Outcome,
     /// There was no document before.
     pub is_new: bool,
 }
@@ -27,28 +28,29 @@ impl<S: Server> Collection<S> {
         self.modify(&write, target_of(&write), "$$NOW".into()).await.map(drop)
     }
 
-    /// As the general write would, if the server's clock showed `now`. For comparing it with the rules.
+    /// Runs the general write as if the server's clock showed `now`, so that a test can compare it with the rules.
     pub async fn write_at(&self, write: &Write, now: DateTime) -> Result<Written, Failure> {
-        Ok(self
-            .modify(write, ours(&*write.name), now.into())
-            .await?
-            .map_or(Written::Missing, |modified| modified.written))
+        match self.modify(write, ours(&*write.name), now.into()).await? {
+            Some(Modified { outcome: Outcome::Written(written), .. }) => Ok(written),
+            _ => Ok(Written::Missing),
+        }
     }
 
-    /// `None` if tickets keep the change out.
-    pub(super) async fn write_single(&self, write: &Write) -> Result<Option<Modified>, Failure> {
+    pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
+        let untouched = |outcome| Ok(Modified { outcome, is_new: false });
         for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
             match self.modify_now(write).await {
-                Ok(Some(modified)) => return Ok(Some(modified)),
+                Ok(Some(modified)) => return Ok(modified),
                 Ok(None) if self.find_record(&write.name).await?.is_none() => {
-                    return Ok(Some(Modified { written: Written::Missing, is_new: false }));
+                    return untouched(Outcome::Written(Written::Missing));
                 }
+                // Another client has made the document since the write found none.
                 Ok(None) => {}
                 Err(failure) if failure::is_duplicate_key(&failure) => {
                     let has_tickets =
                         self.find_record(&write.name).await?.is_some_and(|record| record.tickets.is_some());
                     if write.change.only_asks_for_places() && (has_tickets || attempts_left == 0) {
-                        return Ok(None);
+                        return untouched(Outcome::KeptOut);
                     } else if attempts_left == 0 {
                         return Err(failure);
                     }
@@ -82,7 +84,7 @@ impl<S: Server> Collection<S> {
         let written = Written::Exact(record_of(&write.name, document).map_err(Failure::doubtful)?);
         let is_new =
             reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"));
-        Ok(Some(Modified { written, is_new }))
+        Ok(Some(Modified { outcome: Outcome::Written(written), is_new }))
     }
 
     /// Behind a mongos `$$NOW` is the router's clock, and a fast router would evict live leases.
@@ -106,7 +108,7 @@ impl<S: Server> Collection<S> {
         Ok(reply.get_document("value").ok().and_then(|document| document.get("writtenAt")).cloned())
     }
 
-    /// After a write that matched nothing: fails with the reason if a document is in the way.
+    /// Reads the record after a write that matched nothing. If the document is damaged or not ours, the error says so.
     async fn find_record(&self, name: &str) -> Result<Option<LockRecord>, Failure> {
         let found =
             self.server.query(&self.database, doc! { "find": &self.name, "filter": { "_id": name } }).await;
@@ -115,13 +117,14 @@ impl<S: Server> Collection<S> {
     }
 }
 
-/// A crowd's joins must not all write the one document, where each conflict repeats the whole pipeline. So those that
-/// tickets keep out match nothing, and fail on `_id`.
+/// The filter for a write. Joins that tickets keep out match nothing and fail on `_id`. Otherwise every client in a crowd
+/// would write the one document, and the server runs the whole pipeline again after each write conflict.
 fn target_of(Write { name, change }: &Write) -> Document {
-    let mut filter = ours(&**name);
-    if change.only_asks_for_places() {
-        filter.insert("tickets", doc! { "$exists": false });
-    }
+    if change.only_asks_for_places() { without_tickets(ours(&**name)) } else { ours(&**name) }
+}
+
+pub(super) fn without_tickets(mut filter: Document) -> Document {
+    filter.insert("tickets", doc! { "$exists": false });
     filter
 }
 

@@ -121,7 +121,7 @@ impl Link {
             return pending().await;
         }
         // As `insert_stamp` gives it: never early, and at most 53 ms late.
-        let inserts = matches!(request, Request::Write(Form::Join, _)) && dice.below(4) == 0;
+        let inserts = matches!(request, Request::Write(Form::Join(_), _)) && dice.below(4) == 0;
         let stamp = inserts.then(|| server.now() + dice.millis(53));
         if server.duplicates && server.goes_wrong() {
             drop(self.deliver(&request, stamp, dice.millis(5000)));
@@ -132,7 +132,7 @@ impl Link {
         self.answer().await;
 
         let is_vacated = |outcome: &Outcome| matches!(outcome, Outcome::Written(Written::Vacated));
-        if let (Request::Write(_, writes), Response::Written(outcomes)) = (&request, &mut response)
+        if let (Request::Write(_, writes), Response::Written(outcomes, _)) = (&request, &mut response)
             && writes.len() > 1
             && !inserts
             && !outcomes.iter().all(is_vacated)

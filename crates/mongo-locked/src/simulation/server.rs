@@ -163,18 +163,17 @@ impl Server {
             stored.take_if(|record| record.purge_at <= self.now());
             let is_kept_out = stored.as_ref().is_some_and(|record| record.tickets.is_some())
                 && change.only_asks_for_places();
-            if is_kept_out && (!is_batch || form == Form::Join) {
+            if is_kept_out && (!is_batch || matches!(form, Form::Join(_))) {
                 return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
             }
-            let takes_shortcut = is_batch || self.dice.below(2) == 0;
             let misses = match (form, &*stored) {
-                (Form::Join, Some(_)) if stamp.is_some() => true,
+                (Form::Join(_), Some(_)) if stamp.is_some() => true,
                 // The client has expected old names, and its one statement makes no document.
-                (Form::Join, None) if is_batch && stamp.is_none() => self.goes_wrong(),
-                (Form::Join, Some(record)) if is_batch => {
+                (Form::Join(_), None) if is_batch && stamp.is_none() => self.goes_wrong(),
+                (Form::Join(_), Some(record)) if is_batch => {
                     !record.leases.is_empty() || record.bars(&change.joins[0].id)
                 }
-                (Form::Leave, record) if takes_shortcut => {
+                (Form::Leave, record) => {
                     let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
                     let own =
                         leases.iter().find(|own| own.id == change.leaves[0].id && own.revoked.is_none());
@@ -193,7 +192,7 @@ impl Server {
                 return Outcome::Written(Written::Missing);
             }
             let record = stored.get_or_insert_default();
-            let vacates = form == Form::Leave && takes_shortcut;
+            let vacates = form == Form::Leave;
             if vacates && record.leases.len() == 1 {
                 // That shortcut does not look at the expiry.
                 record.leases[0].expires_at = ServerTime(i64::MAX);

@@ -11,8 +11,8 @@ use crate::runtime::{self, clock::Clock};
 use crate::sync::Locking;
 use futures_util::future::BoxFuture;
 use mongo_locked_core::request::{
-    NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest, Write,
-    Written,
+    JoinStats, NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest,
+    Write, Written,
 };
 use mongo_locked_core::rules::attachment::{Attachment, Attachments, Save};
 use mongo_locked_core::rules::change::{Change, Revoke};
@@ -90,7 +90,9 @@ impl MemoryStore {
     /// Carries out a request, with `write` for each of its writes.
     pub fn execute(&self, request: &Request, write: impl FnMut(&Write) -> Outcome) -> Response {
         match request {
-            Request::Write(_, writes) => Response::Written(writes.iter().map(write).collect()),
+            Request::Write(_, writes) => {
+                Response::Written(writes.iter().map(write).collect(), JoinStats::default())
+            }
             Request::Read(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
             Request::InspectWith(attachment, names) => {

@@ -66,7 +66,7 @@ impl Prefixed {
             Response::Snapshots(snapshots) => {
                 self.take_off(snapshots.iter_mut().map(|snapshot| &mut snapshot.name));
             }
-            Response::Written(_) | Response::Saved(_) | Response::Probed | Response::Ticket(_) => {}
+            Response::Written(..) | Response::Saved(_) | Response::Probed | Response::Ticket(_) => {}
         }
         response
     }

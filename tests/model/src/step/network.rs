@@ -1,7 +1,9 @@
 //! Packets arrive: requests at the server, and replies and notices at the clients.
 
 use mongo_locked_core::error::Error;
-use mongo_locked_core::request::{Failure, Form, Notice, Outcome, Request, Response, Seq, Write, Written};
+use mongo_locked_core::request::{
+    Failure, Form, JoinStats, Notice, Outcome, Request, Response, Seq, Write, Written,
+};
 use mongo_locked_core::rules::record::LockRecord;
 use mongo_locked_core::rules::time::ServerTime;
 
@@ -63,7 +65,7 @@ impl Step<'_> {
             Request::Write(form, writes) => {
                 let now = if service == Service::Stalled { began } else { server.clock(self.world.now) };
                 match self.write(client, *form, &writes[0], now) {
-                    Some(outcome) => Response::Written(vec![outcome]),
+                    Some(outcome) => Response::Written(vec![outcome], JoinStats::default()),
                     None => return Content::ReadBack,
                 }
             }
@@ -131,7 +133,10 @@ impl Step<'_> {
             Content::Reply(response) => Response::clone(response),
             Content::ReadBack => {
                 let record = record_in(self.world.server.read(self.setup.topology));
-                Response::Written(vec![Outcome::Written(record.map_or(Written::Missing, Written::ReadBack))])
+                Response::Written(
+                    vec![Outcome::Written(record.map_or(Written::Missing, Written::ReadBack))],
+                    JoinStats::default(),
+                )
             }
             Content::Request(_) => unreachable!("requests go to the server"),
         };

@@ -54,7 +54,7 @@ impl Transport for Mongo {
                 }
             };
             // If the whole collection was dropped, its index went with it.
-            if let (Request::Write(_, writes), Ok(Response::Written(outcomes))) = (&request, &reply)
+            if let (Request::Write(_, writes), Ok(Response::Written(outcomes, _))) = (&request, &reply)
                 && writes.iter().zip(outcomes).any(|(write, outcome)| {
                     matches!(outcome, Outcome::Written(Written::Missing)) && !write.change.renewals.is_empty()
                 })

@@ -16,7 +16,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::runtime::Runtime;
 
 use mongo_locked_core::bson::{DateTime, doc};
-use mongo_locked_core::request::{Form, TicketReply, TicketRequest, Write};
+use mongo_locked_core::request::{Form, JoinStats, NameMix, TicketReply, TicketRequest, Write};
 use mongo_locked_core::rules::change::{Change, Join, Keeper, Leave, Renew, Revoke, Swap};
 use mongo_locked_core::rules::mark::{Memory, Tick};
 use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name, SHARED};
@@ -66,7 +66,7 @@ fn new_name() -> Name {
 async fn write(store: &Mongo, form: Form, names: &[Name], change: &Change) -> Vec<Outcome> {
     let writes = names.iter().map(|name| Write { name: name.clone(), change: change.clone() }).collect();
     match store.locks.execute(&Request::Write(form, writes)).await {
-        Ok(Response::Written(outcomes)) => outcomes,
+        Ok(Response::Written(outcomes, _)) => outcomes,
         other => panic!("{other:?}"),
     }
 }

@@ -98,9 +98,12 @@ fn a_join_that_tickets_keep_out_writes_nothing_alone_or_in_a_batch() {
         )
         .await;
         let before = stored(&store, &names[0]).await;
-        assert!(matches!(write(&store, Form::Join, &names[..1], &change).await[..], [Outcome::KeptOut]));
         assert!(matches!(
-            write(&store, Form::Join, &names, &change).await[..],
+            write(&store, Form::Join(NameMix::Mixed), &names[..1], &change).await[..],
+            [Outcome::KeptOut]
+        ));
+        assert!(matches!(
+            write(&store, Form::Join(NameMix::Mixed), &names, &change).await[..],
             [Outcome::Missed, Outcome::Written(_)]
         ));
         assert_eq!(stored(&store, &names[0]).await, before);

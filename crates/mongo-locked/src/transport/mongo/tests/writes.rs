@@ -31,28 +31,20 @@ fn the_general_write_agrees_with_the_rules() {
 /// Whatever the client has guessed of a lock, a write of any form does what the rules do, or misses and does nothing.
 #[test]
 fn every_form_of_write_agrees_with_the_rules() {
-    check_every_form(false);
+    check_every_form(NameMix::Mixed);
 }
 
 #[test]
 fn every_form_of_write_agrees_with_the_rules_where_old_names_are_expected() {
-    check_every_form(true);
+    check_every_form(NameMix::Old);
 }
 
-/// Has the store meet so many old names that its next batch of joins is one statement.
-async fn expect_old_names(store: &Mongo) {
-    let names = [(); 40].map(|()| new_name());
-    let change = first_join(some_join());
-    write(store, Form::General, &names, &Change { bars: vec!["old".into()], ..Change::default() }).await;
-    write(store, Form::Join, &names, &change).await;
-}
-
-fn check_every_form(expects_old_names: bool) {
+fn check_every_form(mix: NameMix) {
     let (runtime, store) = connect();
     let last_leave =
         |id| Change { leaves: vec![Leave { id, started: true, ..Leave::default() }], ..Change::default() };
     let change = prop_oneof![
-        3 => join().prop_map(|join| (Form::Join, first_join(join))),
+        3 => join().prop_map(move |join| (Form::Join(mix), first_join(join))),
         3 => id().prop_map(move |id| (Form::Leave, last_leave(id))),
         1 => renewals().prop_map(|renewals| (Form::Renewal, Change { renewals, ..Change::default() })),
         3 => change().prop_map(|change| (Form::General, change)),
@@ -63,9 +55,6 @@ fn check_every_form(expects_old_names: bool) {
         for (seq, ((form, change), first, count)) in (1..).zip(history) {
             let batch = first..(first + count).min(5);
             let mut change = Change { seq, ..aim(change, &models[first].clone().unwrap_or_default()) };
-            if expects_old_names && form == Form::Join {
-                runtime.block_on(expect_old_names(&store));
-            }
             // The shortcut for a leave is only for a lease that has not expired.
             change.joins.iter_mut().for_each(|join| join.term = Duration::from_hours(1));
             change.joins.iter_mut().for_each(|join| join.waiting_term = join.waiting_term.map(|_| join.term));
@@ -99,7 +88,7 @@ fn check_every_form(expects_old_names: bool) {
                         change.apply(model.insert(LockRecord::default()), stored.written_at);
                     }
                     (Outcome::Missed, _) => {
-                        prop_assert!(matches!(form, Form::Join | Form::Leave) || !meets_expectations);
+                        prop_assert!(matches!(form, Form::Join(_) | Form::Leave) || !meets_expectations);
                     }
                     (Outcome::Unclear, _) if is_moot => {}
                     (Outcome::Unclear | Outcome::Written(Written::Missing), None) => {
@@ -141,10 +130,9 @@ fn in_one_statement_each_old_name_gets_its_own_join_and_every_other_is_missed() 
         for name in ["$z", "a", "m"] {
             idle.insert(name, stored(&store, &name.into()).await.unwrap());
         }
-        expect_old_names(&store).await;
 
-        let reply = store.locks.execute(&Request::Write(Form::Join, writes.clone())).await;
-        let Ok(Response::Written(outcomes)) = reply else { panic!("{reply:?}") };
+        let reply = store.locks.execute(&Request::Write(Form::Join(NameMix::Old), writes.clone())).await;
+        let Ok(Response::Written(outcomes, _)) = reply else { panic!("{reply:?}") };
         for (Write { name, change }, outcome) in writes.iter().zip(outcomes) {
             match (&**name, outcome) {
                 (name, Outcome::Written(Written::ReadBack(record))) => {
@@ -159,7 +147,8 @@ fn in_one_statement_each_old_name_gets_its_own_join_and_every_other_is_missed() 
     });
 }
 
-/// A miss would put the new name in the queue for general writes, behind all the busy ones.
+/// If busy names counted as old ones, the next batch would miss a new name. That would put it in the queue for general
+/// writes, behind all the busy ones.
 #[test]
 fn a_new_name_that_follows_many_busy_ones_is_not_missed() {
     let (runtime, store) = connect();
@@ -167,8 +156,11 @@ fn a_new_name_that_follows_many_busy_ones_is_not_missed() {
     let busy: Vec<Name> = (0..40).map(|n| format!("busy{n}").into()).collect();
     runtime.block_on(async {
         write(&store, Form::General, &busy, &join_as("holder")).await;
-        write(&store, Form::Join, &busy, &join_as("first")).await;
-        write(&store, Form::Join, &[busy[0].clone(), "new".into()], &join_as("second")).await;
+        let form = Form::Join(NameMix::Mixed);
+        let writes = busy.iter().map(|name| Write { name: name.clone(), change: join_as("first") }).collect();
+        let reply = store.locks.execute(&Request::Write(form, writes)).await;
+        assert!(matches!(reply, Ok(Response::Written(_, joins)) if joins == JoinStats::default()));
+        write(&store, form, &[busy[0].clone(), "new".into()], &join_as("second")).await;
         assert!(stored(&store, &"new".into()).await.is_some_and(|record| record.leases.len() == 1));
     });
 }
@@ -184,10 +176,10 @@ fn an_insert_stores_what_the_rules_say_and_never_an_early_time() {
         document::as_integer(totals.unwrap().get_document("insert").unwrap().get("count").unwrap()).unwrap()
     };
     runtime.block_on(async {
-        // Inserts begin after a run of fresh names, once the machine is calm enough for a tight clock sample.
+        // Inserts begin once the machine is calm enough for a tight clock sample.
         for _ in 0..2000 {
             let (name, before) = (new_name(), store.locks.server_time().await.unwrap());
-            write(&store, Form::Join, std::slice::from_ref(&name), &change).await;
+            write(&store, Form::Join(NameMix::New), std::slice::from_ref(&name), &change).await;
             let (record, mut model) = (stored(&store, &name).await.unwrap(), LockRecord::default());
             change.apply(&mut model, record.written_at);
             assert_eq!(record, model);
