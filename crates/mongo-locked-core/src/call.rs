@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use crate::error::{Error, LossReason, Result};
 use crate::request::{NameRange, Snapshot};
-use crate::rules::attachment::{Attachment, Save};
 use crate::rules::change::Revoke;
 use crate::rules::mark::{Memory, Yield};
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
 use crate::rules::run::RunRecord;
+use crate::rules::side::{SideChange, SideKind};
 use crate::rules::time::ClockSample;
 use crate::rules::timeline::Deadline;
 
@@ -107,8 +107,9 @@ pub enum Operation {
 #[derive(Debug, Clone)]
 pub enum Query {
     Inspect(Name),
-    InspectWith(Attachment, Name),
-    Save(Name, Save),
+    /// The lock, its side document of this kind, and the server's clock, from one read.
+    GetSide(SideKind, Name),
+    ChangeSide(Name, SideChange),
     /// The first records in a range of names, up to a number.
     Scan(NameRange, u32),
 }
@@ -117,7 +118,7 @@ impl Query {
     /// The lock that it is about, if that is just one.
     pub fn name(&self) -> Option<&Name> {
         match self {
-            Self::Inspect(name) | Self::InspectWith(_, name) | Self::Save(name, _) => Some(name),
+            Self::Inspect(name) | Self::GetSide(_, name) | Self::ChangeSide(name, _) => Some(name),
             Self::Scan(..) => None,
         }
     }
@@ -150,7 +151,7 @@ pub enum Answer {
     Marked(i64),
     /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
     Released(Option<LossReason>),
-    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`Save`] has landed.
+    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`SideChange`] has landed.
     Done(bool),
     Swept(Box<LockRecord>),
     /// The record as it stands, expired leases and all.

@@ -26,6 +26,7 @@ mod flow;
 mod lock;
 pub mod request;
 pub mod rules;
+pub mod side_store;
 #[cfg(test)]
 mod testing;
 pub mod ticket_store;

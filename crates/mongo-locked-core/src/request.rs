@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::rules::attachment::{Attachment, Save, ValueRecord};
 use crate::rules::change::Change;
-use crate::rules::history::HistoryRecord;
 use crate::rules::record::{LockRecord, Name};
+use crate::rules::side::{SideChange, SideDocument, SideKind};
 use crate::rules::ticket::{Front, FrontEdit, Selection, TicketRecord};
 use crate::rules::time::ServerTime;
 
@@ -23,10 +22,10 @@ pub enum Request {
     Read(Vec<Name>),
     /// As `Read`, with the server's time. A missing record is an empty one.
     Inspect(Vec<Name>),
-    /// As `Inspect`, with each lock's attachment of this kind in place of its tickets.
-    InspectWith(Attachment, Vec<Name>),
-    /// Applies each save atomically and durably. A name may come more than once.
-    Save(Vec<(Name, Save)>),
+    /// As `Inspect`, with each lock's side document of this kind in place of its tickets.
+    GetSide(SideKind, Vec<Name>),
+    /// Applies each change to a side document atomically and durably. A name may come more than once.
+    ChangeSide(Vec<(Name, SideChange)>),
     /// Reads the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
     /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
@@ -120,8 +119,8 @@ pub enum Response {
     /// Missing and unreadable records are left out.
     Read(Vec<(Name, LockRecord)>),
     Snapshots(Vec<Snapshot>),
-    /// For each save, in their order, whether it has landed.
-    Saved(Vec<Result<bool>>),
+    /// For each change to a side document, in their order, whether it has landed.
+    SideChanged(Vec<Result<bool>>),
     Probed,
     Ticket(TicketReply),
 }
@@ -174,9 +173,8 @@ pub struct Snapshot {
     pub record: Result<LockRecord>,
     /// The live ones, in order.
     pub tickets: Vec<TicketRecord>,
-    /// Empty unless it was [asked for](Request::InspectWith), as is the value.
-    pub history: HistoryRecord,
-    pub value: Option<ValueRecord>,
+    /// The side document, if one was [asked for](Request::GetSide) and the lock has it.
+    pub side: Option<SideDocument>,
 }
 
 /// What a transport pushes to a client that has waiters or watchers.
@@ -194,7 +192,7 @@ pub enum Notice {
 impl Snapshot {
     /// A snapshot of the record alone.
     pub fn new(name: Name, now: ServerTime, record: Result<LockRecord>) -> Self {
-        Self { name, now, record, tickets: Vec::new(), history: HistoryRecord::default(), value: None }
+        Self { name, now, record, tickets: Vec::new(), side: None }
     }
 
     /// What to read for [`tickets`](Self::tickets), if the lock may have any.

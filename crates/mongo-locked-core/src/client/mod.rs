@@ -164,7 +164,7 @@ impl Client {
         self.start(call, name, |lock, context| lock.operate(call, operation, context));
     }
 
-    /// A client that is closing still serves attachments, since the bodies that it waits for have their ends to record.
+    /// A client that is closing still serves side documents, since the bodies that it waits for have their ends to record.
     /// A query that is a step of a call with a `wait` says how much of that is left.
     pub fn query(&mut self, call: CallId, query: Query, wait_left: Option<Duration>) {
         if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
@@ -198,9 +198,9 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether a release, a waiter's leaving its queue or a save has yet to land. This looks at every lock.
+    /// Whether a release, a waiter's leaving its queue or a change to a side document has yet to land. This looks at every lock.
     pub fn is_letting_go(&self) -> bool {
-        self.queries.has_saves()
+        self.queries.has_changes()
             || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
     }
 

@@ -35,8 +35,8 @@ impl Queries {
         self.pending.is_empty()
     }
 
-    pub fn has_saves(&self) -> bool {
-        self.pending.values().any(|pending| matches!(pending.query, Query::Save(..)))
+    pub fn has_changes(&self) -> bool {
+        self.pending.values().any(|pending| matches!(pending.query, Query::ChangeSide(..)))
     }
 
     /// `None` if the query has been answered.
@@ -46,17 +46,17 @@ impl Queries {
 
     /// The request for one scan, or for any number of other queries of this kind.
     pub fn request(&self, kind: Kind, jobs: &[Job]) -> Request {
-        let (mut names, mut saves) = (BTreeSet::new(), Vec::new());
+        let (mut names, mut changes) = (BTreeSet::new(), Vec::new());
         for pending in calls(jobs).filter_map(|call| self.pending.get(&call)) {
             match &pending.query {
                 Query::Scan(range, limit) => return Request::Scan(range.clone(), *limit),
-                Query::Inspect(name) | Query::InspectWith(_, name) => names.extend([name.clone()]),
-                Query::Save(name, save) => saves.push((name.clone(), save.clone())),
+                Query::Inspect(name) | Query::GetSide(_, name) => names.extend([name.clone()]),
+                Query::ChangeSide(name, change) => changes.push((name.clone(), change.clone())),
             }
         }
         match kind {
-            Kind::Save(_) => Request::Save(saves),
-            Kind::InspectWith(attachment) => Request::InspectWith(attachment, names.into_iter().collect()),
+            Kind::ChangeSide(_) => Request::ChangeSide(changes),
+            Kind::GetSide(side) => Request::GetSide(side, names.into_iter().collect()),
             _ => Request::Inspect(names.into_iter().collect()),
         }
     }
@@ -64,7 +64,7 @@ impl Queries {
     pub fn on_reply(&mut self, jobs: &[Job], reply: Reply, jitter: f64, context: &mut Context) {
         match reply {
             Ok(Response::Snapshots(snapshots)) => self.on_snapshots(jobs, &snapshots, context),
-            Ok(Response::Saved(outcomes)) if outcomes.len() == jobs.len() => {
+            Ok(Response::SideChanged(outcomes)) if outcomes.len() == jobs.len() => {
                 for (call, has_landed) in calls(jobs).zip(outcomes) {
                     self.answer(call, has_landed.map(Answer::Done), context);
                 }
@@ -140,8 +140,8 @@ impl Queries {
     fn enqueue(&self, call: CallId, flow: &mut Flow) {
         let kind = match self.pending.get(&call).map(|pending| &pending.query) {
             Some(Query::Inspect(_)) => Kind::Inspect,
-            Some(Query::InspectWith(attachment, _)) => Kind::InspectWith(*attachment),
-            Some(Query::Save(_, save)) => Kind::Save(save.attachment()),
+            Some(Query::GetSide(side, _)) => Kind::GetSide(*side),
+            Some(Query::ChangeSide(_, change)) => Kind::ChangeSide(change.kind()),
             Some(Query::Scan(..)) => Kind::Scan,
             None => return,
         };

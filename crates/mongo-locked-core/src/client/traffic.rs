@@ -68,7 +68,7 @@ impl Client {
                     });
                 }
             }
-            (Kind::Inspect | Kind::InspectWith(_) | Kind::Save(_) | Kind::Scan, reply) => {
+            (Kind::Inspect | Kind::GetSide(_) | Kind::ChangeSide(_) | Kind::Scan, reply) => {
                 self.queries.on_reply(&jobs, reply, jitter, &mut self.context);
             }
         }
@@ -179,7 +179,7 @@ impl Client {
                 }
                 request
             }
-            Kind::Inspect | Kind::InspectWith(_) | Kind::Save(_) | Kind::Scan => {
+            Kind::Inspect | Kind::GetSide(_) | Kind::ChangeSide(_) | Kind::Scan => {
                 self.queries.request(kind, jobs)
             }
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Job;
 use crate::request::Form;
-use crate::rules::attachment::Attachment;
+use crate::rules::side::SideKind;
 
 pub(super) const JOIN_BATCH: usize = 256;
 pub(super) const GENERAL_BATCH: usize = 64;
@@ -25,8 +25,8 @@ pub(crate) enum Kind {
     Write(Form),
     Read,
     Inspect,
-    InspectWith(Attachment),
-    Save(Attachment),
+    GetSide(SideKind),
+    ChangeSide(SideKind),
     Scan,
     Ticket,
 }
@@ -132,12 +132,9 @@ impl Traffic {
             Kind::Write(Form::General) => limits(8, 4, GENERAL_BATCH),
             Kind::Write(Form::Single) => limits(8, 0, 1),
             Kind::Read => limits(0, 2, 1000),
-            // At its largest a history is 35 KB and a value 1 MB, and a command has room for 16 MB.
-            Kind::Inspect | Kind::InspectWith(Attachment::History) | Kind::Save(Attachment::History) => {
-                limits(0, 4, 256)
-            }
-            Kind::Save(Attachment::Value) => limits(0, 4, 8),
-            Kind::InspectWith(Attachment::Value) => limits(0, 4, 64),
+            Kind::Inspect => limits(0, 4, 256),
+            Kind::GetSide(side) => limits(0, 4, side.batch_sizes().get),
+            Kind::ChangeSide(side) => limits(0, 4, side.batch_sizes().change),
             Kind::Scan | Kind::Ticket => limits(4, 0, 1),
         }
     }

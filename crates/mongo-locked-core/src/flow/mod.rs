@@ -29,8 +29,8 @@ use self::round_trip::RoundTrip;
 use crate::call::CallId;
 use crate::context::Config;
 use crate::request::{Form, NameMix, Seq};
-use crate::rules::attachment::Attachment;
 use crate::rules::record::Name;
+use crate::rules::side::SideKind;
 use crate::rules::time::Moment;
 
 /// The most requests in flight, besides one probe. Each needs a socket.
@@ -258,7 +258,7 @@ impl Flow {
             // The server is back from a stall, and a holder's renewal is in its backlog.
             _ if self.flights.values().any(is_late_renewal) => 0,
             // When many schedules fire together, the releases of the first runs would slow the starts of the rest.
-            Kind::Write(Form::General) if in_flight(Kind::Save(Attachment::History)) > GENERAL_BATCH => 2,
+            Kind::Write(Form::General) if in_flight(Kind::ChangeSide(SideKind::History)) > GENERAL_BATCH => 2,
             // Joins that found their lock busy come back as general writes, and would slow those of free locks.
             Kind::Write(Form::General) if joins() > JOIN_BATCH => self.allowance.locks().min(GENERAL_BATCH),
             _ => self.allowance.locks(),

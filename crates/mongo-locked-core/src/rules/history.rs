@@ -1,6 +1,6 @@
 //! A job's history: its last runs, and how far its latest tick has got.
 //!
-//! It is a document of its own. To change the progress of a tick, a client reads it together with the lock, changes its
+//! It is a side document. To change the progress of a tick, a client reads it together with the lock, changes its
 //! copy, and saves that only if nobody else has saved since. So these rules run in the client alone.
 
 use std::sync::Arc;
@@ -35,6 +35,16 @@ pub struct Progress {
     pub attempts: u32,
     /// The token of the run that succeeded.
     pub succeeded_by: Option<i64>,
+}
+
+/// Lands only on the revision that it `replaces`, on a copy of itself, or where there is no history.
+#[derive(Debug)]
+pub struct HistoryEdit {
+    pub replaces: Option<Arc<str>>,
+    /// The new history, with only those runs that are new or changed.
+    pub changed: HistoryRecord,
+    /// The tokens of the runs to take out.
+    pub dropped: Vec<i64>,
 }
 
 impl HistoryRecord {
@@ -133,13 +143,27 @@ impl HistoryRecord {
         self.trim();
     }
 
-    pub(super) fn insert(&mut self, run: RunRecord) {
+    /// Adds a run that has no tick, unless a later state of it is there already.
+    pub(super) fn with_run(mut self, run: &RunRecord, revision: Arc<str>) -> Self {
+        self.revision = Some(revision);
+        self.keep_until(run.kept_until());
+        let has_ended = run.finished_at.is_some();
+        if self.run(run.token).is_none_or(|old| has_ended && old.finished_at <= run.finished_at) {
+            self.insert(run.clone());
+        }
+        if has_ended {
+            self.trim();
+        }
+        self
+    }
+
+    fn insert(&mut self, run: RunRecord) {
         self.keep_until(run.kept_until());
         self.runs.retain(|other| other.token != run.token);
         self.runs.insert(self.runs.partition_point(|other| other.token < run.token), run);
     }
 
-    pub(super) fn trim(&mut self) {
+    fn trim(&mut self) {
         let last_success =
             self.runs.iter().rfind(|run| run.outcome == RunOutcome::Succeeded).map(|run| run.token);
         let old = ..self.runs.len().saturating_sub(RUNS_KEPT);
@@ -148,5 +172,29 @@ impl HistoryRecord {
 
     pub fn keep_until(&mut self, time: ServerTime) {
         self.purge_at = self.purge_at.max(time + LINGER);
+    }
+}
+
+impl HistoryEdit {
+    pub fn between(old: &HistoryRecord, new: &HistoryRecord) -> Self {
+        let runs = new.runs.iter().filter(|run| !old.runs.contains(run)).cloned().collect();
+        Self {
+            replaces: old.revision.clone(),
+            changed: HistoryRecord { runs, revision: new.revision.clone(), ..*new },
+            dropped: old.runs.iter().map(|run| run.token).filter(|token| new.run(*token).is_none()).collect(),
+        }
+    }
+
+    /// `None` if the edit does not land.
+    pub(super) fn apply(&self, stored: Option<HistoryRecord>) -> Option<HistoryRecord> {
+        let Self { replaces, changed, dropped } = self;
+        if stored.as_ref().is_some_and(|old| ![replaces, &changed.revision].contains(&&old.revision)) {
+            return None;
+        }
+        let is_kept = |run: &RunRecord| !dropped.contains(&run.token) && changed.run(run.token).is_none();
+        let mut history = changed.clone();
+        history.runs.extend(stored.unwrap_or_default().runs.into_iter().filter(is_kept));
+        history.runs.sort_by_key(|run| run.token);
+        Some(history)
     }
 }

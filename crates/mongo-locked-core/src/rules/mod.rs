@@ -1,6 +1,5 @@
 //! The rules of the lock as pure functions: no I/O, and time is always an argument.
 
-pub mod attachment;
 pub mod change;
 pub mod history;
 pub mod limits;
@@ -9,6 +8,7 @@ pub mod record;
 pub mod run;
 pub mod schedule;
 pub mod secrets;
+pub mod side;
 pub mod ticket;
 pub mod time;
 pub mod timeline;

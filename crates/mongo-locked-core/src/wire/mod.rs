@@ -3,12 +3,13 @@
 //! A [`Collection`] needs only a [`Server`], which sends one command. Its futures need no runtime, and they neither
 //! wait nor retry: the [`Client`](crate::Client) times out and repeats whole requests.
 
-mod attachments;
 mod batch;
 pub mod document;
 pub mod failure;
 mod pipeline;
 mod read;
+mod side;
+mod side_format;
 mod single;
 mod tickets;
 mod topology;
@@ -76,10 +77,8 @@ impl<S: Server> Collection<S> {
                 Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())
             }
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
-            Request::InspectWith(attachment, names) => {
-                Response::Snapshots(self.inspect_with(*attachment, names).await?)
-            }
-            Request::Save(saves) => Response::Saved(self.save(saves).await?),
+            Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names).await?),
+            Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes).await?),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
             Request::Probe(timeout) => {
                 // No lock has the empty name.

@@ -89,7 +89,7 @@ impl Engine {
         drop(self.0.phase.subscribe().wait_for(|phase| *phase >= wanted).await);
     }
 
-    /// For a call that starts with an attachment, which the core serves even while it closes.
+    /// For a call that starts with a side document, which the core serves even while it closes.
     pub fn ensure_open(&self, name: &str) -> Result<()> {
         if self.is_closed() { Err(Error::closed().about(name)) } else { Ok(()) }
     }

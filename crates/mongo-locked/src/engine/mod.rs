@@ -18,8 +18,8 @@ use mongo_locked_core::Config;
 use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Query};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Snapshot;
-use mongo_locked_core::rules::attachment::Save;
 use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
+use mongo_locked_core::rules::side::SideChange;
 use mongo_locked_core::rules::time::{ClockSample, Moment};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -106,8 +106,8 @@ impl Engine {
     }
 
     /// Returns whether it has landed.
-    pub async fn save(&self, name: &Name, save: Save) -> Result<bool> {
-        match self.query(Query::Save(name.clone(), save)).await? {
+    pub async fn save(&self, name: &Name, save: SideChange) -> Result<bool> {
+        match self.query(Query::ChangeSide(name.clone(), save)).await? {
             Answer::Done(has_landed) => Ok(has_landed),
             other => Err(mismatch(&other)),
         }

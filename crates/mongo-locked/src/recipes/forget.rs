@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use mongo_locked_core::call::Operation;
 use mongo_locked_core::error::Result;
-use mongo_locked_core::rules::attachment::{Save, ValueRecord};
 use mongo_locked_core::rules::history::Progress;
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
+use mongo_locked_core::rules::side::{SideChange, ValueRecord};
 
 use super::history::Reading;
 use crate::api::locks::Locks;
@@ -30,7 +30,7 @@ pub(crate) async fn forget(locks: &Locks, name: &Name, only: Option<i64>) -> Res
     }
     if let Some(mark) = mark {
         let value = ValueRecord { token: mark.token, json: None };
-        engine.save(name, Save::Value { value, keep: Memory::For(Duration::ZERO) }).await?;
+        engine.save(name, SideChange::Value { value, keep: Memory::For(Duration::ZERO) }).await?;
     }
     let progress =
         reading.history.progress.filter(|progress| only.is_none() || progress.succeeded_by == only);

@@ -6,11 +6,11 @@ use std::time::Duration;
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::Snapshot;
-use mongo_locked_core::rules::attachment::{Attachment, HistoryEdit, Save};
-use mongo_locked_core::rules::history::HistoryRecord;
+use mongo_locked_core::rules::history::{HistoryEdit, HistoryRecord};
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::record::{LockRecord, Name};
 use mongo_locked_core::rules::schedule::Situation;
+use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind};
 use mongo_locked_core::rules::time::{ClockSample, ServerTime};
 
 use crate::engine::Engine;
@@ -35,10 +35,11 @@ impl Reading {
     /// For a call that has this much of its `wait` left.
     pub async fn take_within(engine: &Engine, name: &Name, wait_left: Option<Duration>) -> Result<Self> {
         let sent = engine.now();
-        let Snapshot { now, record, mut history, .. } =
-            engine.inspect(Query::InspectWith(Attachment::History, name.clone()), wait_left).await?;
+        let Snapshot { now, record, side, .. } =
+            engine.inspect(Query::GetSide(SideKind::History, name.clone()), wait_left).await?;
         let (lock, clock) =
             (record?, engine.server_clock(ClockSample { server: now, sent, received: engine.now() }));
+        let mut history = side.and_then(SideDocument::into_history).unwrap_or_default();
         let stored = history.clone();
         history.settle(&lock, now);
         Ok(Self { lock, history, clock, stored, engine: engine.clone(), name: name.clone() })
@@ -73,7 +74,7 @@ impl Reading {
             let mut history = self.history.clone();
             let Some(result) = edit(&mut history, self) else { return Ok(None) };
             history.revision = Some(self.engine.unique_id());
-            let save = Save::History(Arc::new(HistoryEdit::between(&self.stored, &history)));
+            let save = SideChange::History(Arc::new(HistoryEdit::between(&self.stored, &history)));
             if self.engine.save(&self.name, save).await? {
                 (self.stored, self.history) = (history.clone(), history);
                 return Ok(Some(result));

@@ -11,8 +11,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use mongo_locked_core::call::Origin;
 use mongo_locked_core::error::{LossReason, Result};
-use mongo_locked_core::rules::attachment::Save;
 use mongo_locked_core::rules::run::{Remarks, RunOutcome, RunRecord};
+use mongo_locked_core::rules::side::SideChange;
 use tokio::sync::{mpsc, oneshot};
 
 use super::attempt::Attempt;
@@ -158,7 +158,7 @@ impl Writer {
     async fn write(&mut self, record: &RunRecord) -> Result<()> {
         let Run { engine, hold, .. } = &*self.run;
         let Some(reading) = &mut self.reading else {
-            let save = || Save::Run { run: Arc::new(record.clone()), revision: engine.unique_id() };
+            let save = || SideChange::Run { run: Arc::new(record.clone()), revision: engine.unique_id() };
             // The first two runs of a job may both try to make its history.
             if engine.save(&hold.name, save()).await? || engine.save(&hold.name, save()).await? {
                 return Ok(());

@@ -10,9 +10,9 @@ use std::time::Duration;
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::Snapshot;
-use mongo_locked_core::rules::attachment::{Attachment, Save, ValueRecord};
 use mongo_locked_core::rules::mark::Yield;
 use mongo_locked_core::rules::record::MarkRecord;
+use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind, ValueRecord};
 use mongo_locked_cron::Timetable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -195,8 +195,8 @@ pub(super) async fn begin_once(
     let (mut tick, mut told_of) = (None, None);
     loop {
         let wait_left = wait.map(|wait| wait.saturating_sub(request.options.waited(&request.locks)));
-        let Snapshot { now, record, value, .. } =
-            engine.inspect(Query::InspectWith(Attachment::Value, name.clone()), wait_left).await?;
+        let Snapshot { now, record, side, .. } =
+            engine.inspect(Query::GetSide(SideKind::Value, name.clone()), wait_left).await?;
         if let Some(timetable) = timetable.as_ref().filter(|_| tick.is_none()) {
             tick = Some(tick_of_call(timetable, now)?);
         }
@@ -204,6 +204,7 @@ pub(super) async fn begin_once(
         let stands =
             |mark: &MarkRecord| marks.yields_to.is_some_and(|yields_to| yields_to.is_met_by(mark, now));
         let mark = record?.last.filter(stands).map(|mark| mark.token).or(told_of);
+        let value = side.and_then(SideDocument::into_value);
         if let Some(ValueRecord { token, json: Some(json) }) = value.filter(|value| Some(value.token) == mark)
         {
             return Ok(Begun::Done(Some(SharedValue { token, json })));
@@ -246,7 +247,7 @@ impl Turn {
         // The result of a run that is lost or interrupted is for its own caller alone.
         let Some(keep) = self.memory() else { return self.finish(true).await };
         let value = ValueRecord { token: lease.token(), json: Some(json) };
-        let cause = match lease.engine().save(&lease.hold().name, Save::Value { value, keep }).await {
+        let cause = match lease.engine().save(&lease.hold().name, SideChange::Value { value, keep }).await {
             Ok(true) => return self.finish(true).await,
             Ok(false) => displaced(lease.name()),
             Err(error) => error,

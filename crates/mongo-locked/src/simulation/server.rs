@@ -102,7 +102,7 @@ impl Server {
         let (form, size) = match request {
             Request::Write(form, writes) => (*form, writes.len()),
             Request::Probe(_) => (Form::Single, 0),
-            Request::Save(saves) => (Form::Single, saves.len()),
+            Request::ChangeSide(changes) => (Form::Single, changes.len()),
             Request::Ticket(name, request) => return self.serve_ticket(name, request).await,
             _ => return self.read(request).await,
         };

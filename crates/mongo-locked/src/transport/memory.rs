@@ -14,10 +14,11 @@ use mongo_locked_core::request::{
     JoinStats, NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest,
     Write, Written,
 };
-use mongo_locked_core::rules::attachment::{Attachment, Attachments, Save};
 use mongo_locked_core::rules::change::{Change, Revoke};
 use mongo_locked_core::rules::record::{LockRecord, Name};
+use mongo_locked_core::rules::side::SideKind;
 use mongo_locked_core::rules::time::{Moment, ServerTime};
+use mongo_locked_core::side_store::SideStore;
 use mongo_locked_core::ticket_store::TicketStore;
 
 #[derive(Clone)]
@@ -31,9 +32,7 @@ pub(crate) struct MemoryStore {
 struct State {
     records: BTreeMap<Name, LockRecord>,
     tickets: TicketStore,
-    attachments: BTreeMap<Name, Attachments>,
-    /// As `purge_at_len`, for the attachments.
-    purge_attachments_at_len: usize,
+    side_documents: SideStore,
     /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
     token_floor: i64,
     highest_token: i64,
@@ -95,11 +94,12 @@ impl MemoryStore {
             }
             Request::Read(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
-            Request::InspectWith(attachment, names) => {
-                Response::Snapshots(self.inspect_with(*attachment, names))
-            }
-            Request::Save(saves) => {
-                Response::Saved(saves.iter().map(|(name, save)| Ok(self.save(name, save))).collect())
+            Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names)),
+            Request::ChangeSide(changes) => {
+                let (store, now) = (&mut self.state.locked().side_documents, self.now());
+                Response::SideChanged(
+                    changes.iter().map(|(name, change)| Ok(store.change(name, change, now))).collect(),
+                )
             }
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
             Request::Probe(_) => Response::Probed,
@@ -129,30 +129,13 @@ impl MemoryStore {
         names.iter().map(|name| state.snapshot(name, now)).collect()
     }
 
-    fn inspect_with(&self, attachment: Attachment, names: &[Name]) -> Vec<Snapshot> {
-        let (mut state, now) = (self.state.locked(), self.now());
-        let snapshot = |name: &Name| {
-            let record = state.records.get(name).cloned().unwrap_or_default();
-            let mut snapshot = Snapshot::new(name.clone(), now, Ok(record));
-            if let Some(stored) = state.attachments.get_mut(name) {
-                stored.purge(now);
-                match attachment {
-                    Attachment::History => snapshot.history = stored.history.clone().unwrap_or_default(),
-                    Attachment::Value => snapshot.value = stored.value.clone().map(|(value, _)| value),
-                }
-            }
-            snapshot
+    fn get_side(&self, kind: SideKind, names: &[Name]) -> Vec<Snapshot> {
+        let (state, now) = (self.state.locked(), self.now());
+        let snapshot = |name: &Name| Snapshot {
+            side: state.side_documents.get(kind, name, now),
+            ..Snapshot::new(name.clone(), now, Ok(state.records.get(name).cloned().unwrap_or_default()))
         };
         names.iter().map(snapshot).collect()
-    }
-
-    fn save(&self, name: &Name, save: &Save) -> bool {
-        let (mut state, now) = (self.state.locked(), self.now());
-        if state.attachments.len() >= state.purge_attachments_at_len {
-            state.attachments.retain(|_, stored| stored.purge(now));
-            state.purge_attachments_at_len = state.attachments.len() * 2;
-        }
-        save.apply(state.attachments.entry(name.clone()).or_default(), now)
     }
 
     pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {

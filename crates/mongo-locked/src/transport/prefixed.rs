@@ -38,10 +38,10 @@ impl Prefixed {
         let prefixed = |name: &String| [&*self.prefix, name].concat();
         match &mut request {
             Request::Write(_, writes) => self.put_on(writes.iter_mut().map(|write| &mut write.name)),
-            Request::Read(names) | Request::Inspect(names) | Request::InspectWith(_, names) => {
+            Request::Read(names) | Request::Inspect(names) | Request::GetSide(_, names) => {
                 self.put_on(names);
             }
-            Request::Save(saves) => self.put_on(saves.iter_mut().map(|(name, _)| name)),
+            Request::ChangeSide(changes) => self.put_on(changes.iter_mut().map(|(name, _)| name)),
             Request::Ticket(name, _) => self.put_on([name]),
             Request::Scan((start, end), _) => {
                 *start = match start.as_ref().map(prefixed) {
@@ -66,7 +66,7 @@ impl Prefixed {
             Response::Snapshots(snapshots) => {
                 self.take_off(snapshots.iter_mut().map(|snapshot| &mut snapshot.name));
             }
-            Response::Written(..) | Response::Saved(_) | Response::Probed | Response::Ticket(_) => {}
+            Response::Written(..) | Response::SideChanged(_) | Response::Probed | Response::Ticket(_) => {}
         }
         response
     }

@@ -1,7 +1,7 @@
 //! The pipelines must do exactly what the pure rules do.
 
-mod attachments;
 mod changes;
+mod side;
 mod tickets;
 mod writes;
 

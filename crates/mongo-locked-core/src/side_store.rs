@@ -1,0 +1,33 @@
+//! Side documents in a map. The memory store runs this, and MongoDB's commands are tested against it.
+
+use std::collections::BTreeMap;
+
+use crate::rules::record::Name;
+use crate::rules::side::{SideChange, SideDocument, SideKind};
+use crate::rules::time::ServerTime;
+
+#[derive(Default)]
+pub struct SideStore {
+    /// Each with the time at which the clean-up index would delete it.
+    documents: BTreeMap<(SideKind, Name), (SideDocument, ServerTime)>,
+    /// The number of documents at which to look for those past their time.
+    purge_at_len: usize,
+}
+
+impl SideStore {
+    pub fn get(&self, kind: SideKind, name: &Name, now: ServerTime) -> Option<SideDocument> {
+        let (document, purge_at) = self.documents.get(&(kind, name.clone()))?;
+        (*purge_at > now).then(|| document.clone())
+    }
+
+    /// Returns whether the change has landed.
+    pub fn change(&mut self, name: &Name, change: &SideChange, now: ServerTime) -> bool {
+        if self.documents.len() >= self.purge_at_len {
+            self.documents.retain(|_, (_, purge_at)| *purge_at > now);
+            self.purge_at_len = self.documents.len() * 2;
+        }
+        let Some(changed) = change.apply(self.get(change.kind(), name, now), now) else { return false };
+        self.documents.insert((change.kind(), name.clone()), changed);
+        true
+    }
+}

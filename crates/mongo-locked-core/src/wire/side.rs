@@ -1,0 +1,71 @@
+//! The commands for side documents, which are the same for every kind.
+
+use std::collections::HashMap;
+
+use super::{Collection, Server, document, failure, side_format};
+use crate::bson::{Bson, Document, doc};
+use crate::error::Result;
+use crate::request::{Failure, Snapshot};
+use crate::rules::record::{LockRecord, Name};
+use crate::rules::side::{SideChange, SideKind};
+
+impl<S: Server> Collection<S> {
+    /// One command reads the locks, their side documents and the server's clock. Tickets are left out.
+    pub(super) async fn get_side(&self, kind: SideKind, names: &[Name]) -> Result<Vec<Snapshot>, Failure> {
+        let ids: Vec<Bson> =
+            names.iter().flat_map(|name| [(&**name).into(), id(kind, name).into()]).collect();
+        let count = u32::try_from(ids.len()).unwrap_or(u32::MAX);
+        let found = self.read_with_time(doc! { "$in": ids }, count).await?;
+        let now = match found.first().and_then(|document| document::time(document, "readAt")) {
+            Some(now) => now,
+            None => self.server_time().await?,
+        };
+        let (mut locks, mut sides) = (HashMap::new(), HashMap::new());
+        for document in &found {
+            match document.get("_id") {
+                Some(Bson::String(name)) => locks.insert(name.as_str(), document),
+                Some(Bson::Document(id)) => {
+                    sides.insert(id.get_str(side_format::key(kind)).unwrap_or_default(), document)
+                }
+                _ => None,
+            };
+        }
+        let snapshot = |name: &Name| {
+            let record =
+                locks.get(&**name).map_or_else(|| Ok(LockRecord::default()), |lock| document::parse(lock));
+            match sides.get(&**name).map_or(Ok(None), |side| side_format::parse(kind, side)) {
+                Ok(side) => Snapshot { side, ..Snapshot::new(name.clone(), now, record) },
+                Err(error) => Snapshot::new(name.clone(), now, Err(error)),
+            }
+        };
+        Ok(names.iter().map(snapshot).collect())
+    }
+
+    /// Each statement is an upsert, so one that must not land fails on `_id`, and nothing has to be read back.
+    pub(super) async fn change_side(
+        &self,
+        changes: &[(Name, SideChange)],
+    ) -> Result<Vec<Result<bool>>, Failure> {
+        let reply =
+            self.update(changes.iter().map(|(name, change)| statement(name, change)).collect()).await?;
+        let mut errors = failure::of_statements(&reply);
+        let outcome = |index| match errors.remove(&index) {
+            None => Ok(true),
+            Some(failure) if failure::is_duplicate_key(&failure) => Ok(false),
+            Some(failure) => Err(failure.error),
+        };
+        Ok((0..changes.len()).map(outcome).collect())
+    }
+}
+
+/// An object, so that it can be no lock's name. The side documents of one kind sort together, by name.
+fn id(kind: SideKind, name: &str) -> Document {
+    doc! { side_format::key(kind): name }
+}
+
+fn statement(name: &str, change: &SideChange) -> Document {
+    let (condition, update) = side_format::update(change);
+    let mut filter = doc! { "_id": id(change.kind(), name), "v": document::FORMAT };
+    filter.extend(condition);
+    doc! { "q": filter, "u": update, "upsert": true }
+}
