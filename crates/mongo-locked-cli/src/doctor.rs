@@ -30,7 +30,7 @@ fn write(
 ) -> io::Result<()> {
     let place = printable(&format!("{database}.{collection} on {}", hosts.join(",")));
     writeln!(out, "{BOLD}{place}{BOLD:#}\n")?;
-    for Finding { check, verdict, detail, fix } in findings {
+    for Finding { check, verdict, detail, fix, .. } in findings {
         let (style, word) = match verdict {
             Verdict::Ok => (GOOD, "ok"),
             Verdict::Warn => (DOUBTFUL, "warn"),

@@ -1,11 +1,15 @@
 //! The one error type, and the reasons for which a lease can be lost.
 
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::{fmt, io};
 
 /// A `Result` whose error is [`Error`] unless you name another.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, and with which lock. No error shows a password.
+///
+/// If an error of the MongoDB driver or an I/O error is behind it, that is its [`source`](std::error::Error::source).
 ///
 /// ```
 /// # use mongo_locked_core::error::{Error, ErrorKind};
@@ -17,9 +21,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///     }
 /// }
 /// ```
-#[derive(Clone, thiserror::Error)]
-#[error("{}", .0.message)]
+#[derive(Clone)]
 pub struct Error(Box<Details>);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0.source.as_deref()?.0)
+    }
+}
 
 // By hand, because this is what `main` and `unwrap` show to people.
 impl fmt::Debug for Error {
@@ -38,6 +53,8 @@ struct Details {
     is_done: bool,
     is_lasting: bool,
     follows_body: bool,
+    /// Nothing changes a source, so a panic cannot leave it half changed.
+    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
 
 /// The class of an [`Error`].
@@ -67,7 +84,7 @@ pub enum ErrorKind {
 }
 
 /// Why a lease is no longer held.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum LossReason {
@@ -133,6 +150,7 @@ impl Error {
             is_done: false,
             is_lasting: false,
             follows_body: false,
+            source: None,
         }))
     }
 
@@ -195,6 +213,20 @@ impl Error {
             self.0.message = format!("lock {lock:?}: {}", self.0.message);
             self.0.lock = Some(lock.to_owned());
         }
+        self
+    }
+
+    /// Sets the source, which must show no secret in its `Display` or its `Debug`.
+    #[doc(hidden)]
+    pub fn caused_by(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.0.source = Some(Arc::new(AssertUnwindSafe(Box::new(source))));
+        self
+    }
+
+    /// For an error that says in other words what the `original` said.
+    #[doc(hidden)]
+    pub fn with_source_of(mut self, original: &Self) -> Self {
+        self.0.source.clone_from(&original.0.source);
         self
     }
 

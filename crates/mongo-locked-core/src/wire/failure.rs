@@ -46,8 +46,9 @@ fn kind_of(code: i32, message: &str) -> ErrorKind {
     }
 }
 
-/// A refusal for want of a privilege ends with the whole command, pipeline and all. This keeps its name.
-fn without_echo(message: &str) -> String {
+/// A refusal for want of a privilege ends with the whole command, pipeline and all. That may hold a handle's secret or a
+/// shared value, so this keeps only the command's name.
+pub fn without_echo(message: &str) -> String {
     match message.split_once(" to execute command { ") {
         Some((refusal, command)) => {
             format!("{refusal} to execute {}", command.split_once(',').map_or(command, |(first, _)| first))

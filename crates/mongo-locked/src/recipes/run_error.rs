@@ -62,11 +62,11 @@ impl fmt::Display for RunError {
     }
 }
 
-/// The error, and then what caused it.
+/// The error, and then what caused it. The message of a lock error already says what its source does, so the list ends there.
 pub(super) fn causes<'a>(
     error: &'a (dyn Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
+    std::iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<crate::Error>()))
 }
 
 pub(super) fn with_causes(error: &(dyn Error + 'static)) -> String {

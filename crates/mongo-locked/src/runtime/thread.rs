@@ -28,6 +28,7 @@ impl Executor {
 
         RUNNING.get_or_try_init(start).map(Self).map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("cannot start the engine's thread: {error}"))
+                .caused_by(error)
         })
     }
 

@@ -89,10 +89,12 @@ pub(crate) fn for_node(uri: &str) -> Result<String> {
 /// A driver may quote the part of the URI that it could not read.
 pub(crate) fn without_secrets(error: &Error, uri: &str) -> Error {
     let message = secrets(uri).fold(error.to_string(), |message, secret| message.replace(secret, "***"));
-    match message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
+    let masked = match message.char_indices().nth(MAX_MESSAGE_CHARACTERS) {
         Some((end, _)) => Error::new(error.kind(), format!("{}...", &message[..end])),
         None => Error::new(error.kind(), message),
-    }
+    };
+    // The source cannot be masked, so it stays only if the URI has nothing that could be a secret.
+    if uri.contains('@') || secrets(uri).next().is_some() { masked } else { masked.with_source_of(error) }
 }
 
 /// Such as `db1:27017,db2:27017`. Show it only once the URI has been parsed, or part of a password may pass for a host.

@@ -19,9 +19,10 @@ pub(crate) struct Admitted {
 /// The checks that can only warn are left out. So is the right to write, since a client may only want to read.
 pub(crate) async fn admit(mongo: &Mongo, settings: &Settings) -> Result<Admitted> {
     let refuse = |finding: Finding| match finding {
-        Finding { verdict: Verdict::Fail(kind), detail, fix, .. } => {
+        Finding { verdict: Verdict::Fail(kind), detail, fix, cause, .. } => {
             let message = format!("cannot lock in {}.{}: {detail}", settings.database, settings.collection);
-            Err(fix.into_iter().fold(Error::new(kind, message), Error::noting))
+            let error = cause.iter().fold(Error::new(kind, message), Error::with_source_of);
+            Err(fix.into_iter().fold(error, Error::noting))
         }
         _ => Ok(()),
     };

@@ -14,6 +14,9 @@ pub struct Finding {
     pub verdict: Verdict,
     pub detail: String,
     pub fix: Option<String>,
+    /// The error that kept the check from being made.
+    #[serde(skip)]
+    pub cause: Option<Error>,
 }
 
 /// How much a finding matters.
@@ -40,7 +43,7 @@ pub(super) struct Check(pub &'static str);
 
 impl Check {
     pub fn ok(self, detail: impl Display) -> Finding {
-        Finding { check: self.0, verdict: Verdict::Ok, detail: detail.to_string(), fix: None }
+        Finding { check: self.0, verdict: Verdict::Ok, detail: detail.to_string(), fix: None, cause: None }
     }
 
     pub fn warn(self, detail: impl Display, fix: impl Display) -> Finding {
@@ -58,7 +61,10 @@ impl Check {
                 format_args!("not checked, since the user lacks {action}"),
                 format_args!("run doctor as a user who has {action}"),
             ),
-            kind => self.fail(kind, error, "deal with that cause, and try again"),
+            kind => Finding {
+                cause: Some(error.clone()),
+                ..self.fail(kind, error, "deal with that cause, and try again")
+            },
         }
     }
 }

@@ -1,17 +1,31 @@
 //! Sorts what the driver reports into our error kinds.
 
 use mongo_locked_core::request::Failure;
-use mongo_locked_core::wire::failure::of_server;
+use mongo_locked_core::wire::failure::{of_server, without_echo};
 use mongodb::error::ErrorKind as Driver;
 
 use super::tls;
 use mongo_locked_core::error::{Error, ErrorKind};
 
 pub(super) fn of_driver(error: &mongodb::error::Error) -> Failure {
+    let failure = classify(error);
+    Failure { error: failure.error.caused_by(fit_to_show(error)), ..failure }
+}
+
+/// The driver's error prints the server's whole response, which may quote the command. This copy has only its kind.
+fn fit_to_show(error: &mongodb::error::Error) -> mongodb::error::Error {
+    let mut kind = (*error.kind).clone();
+    if let Driver::Command(command) = &mut kind {
+        command.message = without_echo(&command.message);
+    }
+    kind.into()
+}
+
+fn classify(error: &mongodb::error::Error) -> Failure {
     let certain = |kind, message| Failure::certain(Error::new(kind, message));
     match &*error.kind {
         Driver::Command(command) => of_server(command.code, &command.message),
-        Driver::Authentication { message, .. } => match cause_of(error).map(of_driver) {
+        Driver::Authentication { message, .. } => match cause_of(error).map(classify) {
             // A server that steps down, stops or is overloaded in the middle of a login has said nothing about the password.
             Some(cause) if cause.code.is_some() && cause.error.is_transient() => {
                 Failure::certain(cause.error)

@@ -19,6 +19,7 @@ pub(super) fn with_system_roots(mut options: ClientOptions) -> Result<ClientOpti
             Error::invalid(format!(
                 "cannot collect the root certificates, so give tlsCAFile in the URI: {error}"
             ))
+            .caused_by(error)
         })?;
         tls.ca_file_path = Some(path);
     }

@@ -46,6 +46,7 @@ pub(super) fn check_files(options: &mut ClientOptions) -> Result<()> {
                 "{option} {} cannot be read: {error}; give the path of a PEM file that this user may read",
                 quoted(path)
             ))
+            .caused_by(error)
         })?;
     }
     Ok(())
@@ -62,7 +63,7 @@ pub(super) fn blame_key_file(error: Error, key_file: Option<&Path>) -> Error {
         "tlsCertificateKeyFile {} cannot be used: it needs a version 3 certificate and its private key, as PEM. \
          An encrypted key must be PKCS#8, and needs tlsCertificateKeyFilePassword. The driver says that {error}",
         quoted(path)
-    ))
+    )).with_source_of(&error)
 }
 
 fn enabled(options: &ClientOptions) -> Option<&TlsOptions> {
