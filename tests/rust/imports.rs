@@ -37,6 +37,44 @@ fn the_library_has_no_circle_below_its_api() {
     assert_no_circle(imports("mongo-locked").into_iter().map(|(from, to)| (merged(from), merged(to))));
 }
 
+#[test]
+fn the_runtime_and_the_simulation_have_no_circle() {
+    for folder in ["runtime", "simulation"] {
+        let is_inside = |module: &Names| module.first().is_some_and(|first| first == folder);
+        assert_no_circle(
+            imports("mongo-locked").into_iter().filter(|(from, to)| is_inside(from) && is_inside(to)),
+        );
+    }
+}
+
+#[test]
+fn the_core_has_no_circle() {
+    assert_no_circle(imports("mongo-locked-core").into_iter().filter(|(from, _)| !is_unit_test(from)));
+}
+
+#[test]
+fn wire_knows_nothing_of_the_client_and_alone_knows_mongodb() {
+    for (file, module) in files(&root().join("crates/mongo-locked-core/src"), &[]) {
+        // The crate's root only says where `bson` comes from.
+        let Some(folder) = module.first().filter(|_| !is_unit_test(&module)) else { continue };
+        let mut paths = Paths::default();
+        paths.visit_file(&syn::parse_file(&std::fs::read_to_string(&file).unwrap()).unwrap());
+        for path in paths.0 {
+            let is_allowed = if folder == "wire" {
+                ["wire", "request", "rules", "error", "bson"].contains(&&*absolute(&module, path.clone())[0])
+            } else {
+                !path.iter().any(|segment| segment == "bson" || segment == "mongodb")
+            };
+            assert!(is_allowed, "{} names {}", file.display(), path.join("::"));
+        }
+    }
+}
+
+/// Whether the module is a file of unit tests, which drive the crate as a whole.
+fn is_unit_test(module: &Names) -> bool {
+    module.iter().any(|segment| segment == "tests")
+}
+
 fn assert_no_circle(imports: impl IntoIterator<Item = (Names, Names)>) {
     let between_siblings = |(from, to): (Names, Names)| {
         let depth = from.iter().zip(&to).take_while(|(from, to)| from == to).count() + 1;

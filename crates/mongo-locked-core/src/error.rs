@@ -285,14 +285,6 @@ impl From<Error> for io::Error {
     }
 }
 
-/// The driver's error has the kind `Io`, around the same [`io::Error`]. As `Custom` it would show no message.
-#[cfg(feature = "mongodb")]
-impl From<Error> for mongodb::error::Error {
-    fn from(error: Error) -> Self {
-        io::Error::from(error).into()
-    }
-}
-
 impl ErrorKind {
     /// The code by which Node and the command line know this kind, such as `BUSY`.
     #[must_use]

@@ -37,6 +37,7 @@ pub use bson;
 #[cfg(feature = "mongodb")]
 pub use mongodb::bson;
 
-pub use self::client::{Action, Client};
+pub use self::client::Client;
 pub use self::context::Config;
 pub use self::flow::backoff::Backoff;
+pub use self::request::Action;

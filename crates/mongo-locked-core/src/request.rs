@@ -14,6 +14,19 @@ use crate::rules::time::ServerTime;
 /// The number of a request. A client counts up, and stamps the number on the leases that the request writes.
 pub type Seq = i64;
 
+/// What a client needs from its transport.
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Send this, and give its reply to [`handle_reply`](crate::Client::handle_reply).
+    Send(Seq, Request),
+    /// Give up on this request and free its socket. It needs no reply.
+    Cancel(Seq),
+    /// Start passing on the notices for leases whose ids start with the client's, and for these watched locks. This takes
+    /// the place of any earlier stream.
+    Listen(Vec<Name>),
+    StopListening,
+}
+
 #[derive(Debug, Clone)]
 pub enum Request {
     /// Applies each write atomically and durably. The names differ.

@@ -1,43 +1,17 @@
 //! The way to a grant: `Joining` the lock's queue, and `Waiting` in it.
 
-use super::fixed::Standing;
-use super::hold::Holding;
-use super::leave::Leaving;
-use super::step::{Copies, OwnLease};
-use super::{Attempt, Caller, Image, Outlook, State, Step};
+use super::input::{Attempt, Image};
+use super::lease::{Copies, OwnLease};
+use super::outlook::Outlook;
+use super::state::{Holding, Joining, Leaving, Standing, Start, State, Waiting};
+use super::step::Step;
 use crate::call::{Answer, LeaseKind};
 use crate::context::Context;
 use crate::rules::change::{Change, Join, Renew};
 use crate::rules::mark::Yield;
-use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
+use crate::rules::record::{LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, Term};
-
-#[derive(Debug, Clone)]
-pub(crate) struct Joining {
-    pub(super) caller: Caller,
-    pub(super) joins: Copies,
-    id: LeaseId,
-    /// A join that is not confirmed by then is undone, and the caller joins again under a new id.
-    confirm_by: Moment,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Waiting {
-    pub(super) caller: Caller,
-    pub(super) lease: OwnLease,
-    pub(super) renew_at: Moment,
-    term: Term,
-    start: Start,
-}
-
-/// A fixed lease is never renewed, so it needs its whole term before its caller hears of the grant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Start {
-    NotAsked,
-    Asked,
-    Confirmed,
-}
 
 impl State {
     /// Whether the caller is using its turn, and has not heard what came of that.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Outlook, State, Step};
+use super::outlook::Outlook;
+use super::state::{Caller, Patience, State};
+use super::step::Step;
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
@@ -13,25 +15,6 @@ use crate::rules::timeline;
 
 /// A write that was sent this shortly before a wait ran out still counts as that caller's last try.
 const LAST_TRY_LEAD: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Clone)]
-pub(crate) struct Caller {
-    pub terms: Terms,
-    pub arrived: Moment,
-    /// It may pass the tickets: its client's has been called, or it has had a place in the record and lost that.
-    pub has_turn: bool,
-    patience: Patience,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Patience {
-    /// It waits for its turn. It gives up on the server only if it has not reached it by `give_up_at`; once it
-    /// has, it rides out an outage.
-    Waits { until: Moment, give_up_at: Option<Moment> },
-    /// It takes the lock only if that is free. A caller whose wait has run out ends with one such try, since only
-    /// the server can say that the lock is busy: by a write that was sent `since` then.
-    Tries { since: Moment, give_up_at: Moment },
-}
 
 impl Caller {
     pub fn new(terms: Terms, context: &Context) -> Self {

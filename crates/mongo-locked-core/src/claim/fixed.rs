@@ -7,56 +7,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::leave::Leaving;
-use super::operation::{Amending, Finding};
-use super::step::OwnLease;
-use super::{Attempt, Caller, Image, State, Step};
+use super::input::{Attempt, Image};
+use super::lease::OwnLease;
+use super::state::{Amending, Caller, Finding, FixedRelease, Leaving, Overrun, Standing, State};
+use super::step::Step;
 use crate::call::{Answer, Operation, Report};
 use crate::error::LossReason;
 use crate::request::Written;
 use crate::rules::change::Leave;
 use crate::rules::record::{LeaseRecord, LockRecord};
-use crate::rules::time::{Moment, ServerTime};
+use crate::rules::time::Moment;
 use crate::rules::timeline::Term;
 
 /// How long an overrun is remembered after a release has been refused for it. Until then a second release, from a
 /// `finally` or a retry, is refused too. After that the client may act for the owner like any other.
 const OVERRUN_MEMORY: Duration = Duration::from_mins(20);
-
-#[derive(Debug, Clone)]
-pub(crate) struct Standing {
-    pub(super) owner: Arc<str>,
-    pub(super) lease: OwnLease,
-    told_of: Option<i64>,
-    granted_at: Moment,
-    expires_at: ServerTime,
-    /// By the local clock, the lease expires no earlier than this.
-    stands_until: Moment,
-    margin: Duration,
-    /// When to read the record, just before the expiry. If the lease is gone by then, it has not been overrun.
-    check_at: Option<Moment>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Overrun {
-    pub(super) owner: Arc<str>,
-    pub(super) forget_at: Option<Moment>,
-}
-
-/// The release of a fixed lease, while it is `Leaving`.
-#[derive(Debug, Clone)]
-pub(super) struct FixedRelease {
-    owner: Arc<str>,
-    pub token: i64,
-    pub time_left: Duration,
-    /// A copy of its join may still be on its way. Only the client that joined can rule that out.
-    pub needs_bar: bool,
-    /// Nobody has looked whether the lease is still there, so the leave itself has to tell.
-    pub is_unchecked: bool,
-    held: Duration,
-    /// Set if this client took the lease.
-    own: Option<Standing>,
-}
 
 impl State {
     pub fn is_memory_of(&self, wanted: &str) -> bool {

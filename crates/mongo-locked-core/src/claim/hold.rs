@@ -1,46 +1,15 @@
 //! A claim whose caller has the lock: `Holding`, or `Lost` and not yet let go.
 
-use std::time::Duration;
-
-use super::leave::Leaving;
-use super::step::OwnLease;
-use super::travel::{Detaching, Origin};
-use super::{Caller, Image, State, Step};
+use super::input::Image;
+use super::lease::OwnLease;
+use super::state::{Caller, Detaching, Holding, Leaving, Lost, State, Tenure};
+use super::step::Step;
 use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report, Shutdown};
 use crate::error::{Error, LossReason};
 use crate::rules::change::{Change, Renew};
 use crate::rules::record::{LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{self, Deadline, FIRST_RENEWAL_DELAY, Term};
-
-#[derive(Debug, Clone)]
-pub(crate) struct Holding {
-    pub(super) lease: OwnLease,
-    pub(super) tenure: Tenure,
-    pub(super) deadline: Deadline,
-    pub(super) renew_at: Moment,
-    max_hold: Duration,
-    limit: u32,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Lost {
-    pub(super) lease: OwnLease,
-    pub(super) tenure: Tenure,
-    pub(super) reason: LossReason,
-}
-
-/// What stays the same from a grant to its release.
-#[derive(Debug, Clone)]
-pub(super) struct Tenure {
-    pub ttl: Duration,
-    pub granted_at: Moment,
-    /// The token of the `previous` that the holder was told of.
-    pub told_of: Option<i64>,
-    pub has_body: bool,
-    /// Set if the lease was resumed.
-    pub origin: Option<Box<Origin>>,
-}
 
 impl State {
     pub fn held_since(&self) -> Option<Moment> {
@@ -108,7 +77,7 @@ impl Holding {
             granted_at: now,
             told_of: record.previous.as_ref().map(|previous| previous.token),
             has_body: terms.kind == LeaseKind::Body,
-            origin: None,
+            resumed_from: None,
         };
         Self { lease, tenure, deadline, renew_at: now, max_hold: terms.max_hold, limit }
             .schedule_renewal(stored, step)
@@ -149,12 +118,12 @@ impl Holding {
     pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
         match (
             release.loss,
-            self.tenure.origin.take_if(|_| release.is_cancellation && release.loss.is_none()),
+            self.tenure.resumed_from.take_if(|_| release.is_cancellation && release.loss.is_none()),
         ) {
             (Some(reason), _) => self.lose(reason, step).release(release, step),
-            (None, Some(origin)) => {
+            (None, Some(detached)) => {
                 self.report_release(step);
-                Detaching::put_back(self.lease.id, *origin, step)
+                Detaching::put_back(self.lease.id, *detached, step)
             }
             (None, None) => Leaving::release(self.lease, &self.tenure, release, step),
         }
@@ -206,10 +175,12 @@ impl Lost {
     }
 
     pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
-        if let Some(origin) =
-            self.tenure.origin.take_if(|_| release.is_cancellation && self.reason != LossReason::Revoked)
+        if let Some(detached) = self
+            .tenure
+            .resumed_from
+            .take_if(|_| release.is_cancellation && self.reason != LossReason::Revoked)
         {
-            return Detaching::put_back(self.lease.id, *origin, step);
+            return Detaching::put_back(self.lease.id, *detached, step);
         }
         let release = Release { loss: Some(self.reason), remember: None, ..release };
         Leaving::release(self.lease, &self.tenure, release, step)

@@ -2,65 +2,31 @@
 
 use std::time::Duration;
 
-use super::fixed::FixedRelease;
-use super::hold::Tenure;
-use super::step::{Copies, OwnLease};
-use super::{Image, Part, State, Step};
+use super::input::{Image, Part};
+use super::lease::{Copies, OwnLease};
+use super::state::{FixedRelease, LeaveCause, Leaving, State, Tenure};
+use super::step::Step;
 use crate::call::{Answer, CallId, Event, Release, Report};
 use crate::error::{Error, LossReason, Result};
 use crate::request::{Seq, Written};
 use crate::rules::change::{Cancel, Change, Leave};
 use crate::rules::record::LeaseId;
-use crate::rules::run::RunRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, margin};
-
-#[derive(Debug, Clone)]
-pub(crate) struct Leaving {
-    pub(super) leave: Leave,
-    /// Set if the lease is cancelled in place of the leave, and stays for this long.
-    pub(super) margin: Option<Duration>,
-    unrecorded: Option<Box<RunRecord>>,
-    /// The copies of its join that may still land, and so must be barred.
-    pub(super) joins: Copies,
-    /// Until when closing waits for it.
-    pub(super) awaited_until: Moment,
-    leaves: Copies,
-    /// A write has carried a bar on its id.
-    has_barred: bool,
-    /// By when the lease has expired anyway.
-    forget_at: Moment,
-    /// The calls that wait for it to land, and until when.
-    callers: Vec<(CallId, Moment)>,
-    cause: Cause,
-}
-
-#[derive(Debug, Clone)]
-enum Cause {
-    /// Its caller never started. `is_stored` says that the lease has been seen in the record.
-    Withdrawal {
-        is_stored: bool,
-    },
-    /// Its holder let go, after a `loss` if that is known already.
-    Release {
-        token: i64,
-        held: Duration,
-        loss: Option<LossReason>,
-    },
-    Fixed(Box<FixedRelease>),
-}
 
 impl State {
     /// Adds a call that waits for this claim's release. Returns false if there is no release to wait for.
     pub fn await_release(&mut self, call: CallId, until: Moment) -> bool {
-        let Self::Leaving(Leaving { callers, cause: Cause::Release { .. }, .. }) = self else { return false };
+        let Self::Leaving(Leaving { callers, cause: LeaveCause::Release { .. }, .. }) = self else {
+            return false;
+        };
         callers.push((call, until));
         true
     }
 }
 
 impl Leaving {
-    fn new(leave: Leave, joins: Copies, cause: Cause, ttl: Duration, step: &Step) -> Self {
+    fn new(leave: Leave, joins: Copies, cause: LeaveCause, ttl: Duration, step: &Step) -> Self {
         let awaited_until = step.context.give_up_at();
         let forget_at = awaited_until + ttl + JOIN_WINDOW;
         Self {
@@ -85,7 +51,7 @@ impl Leaving {
         ttl: Duration,
         step: &Step,
     ) -> State {
-        Self::new(Leave { id, ..Leave::default() }, joins, Cause::Withdrawal { is_stored }, ttl, step)
+        Self::new(Leave { id, ..Leave::default() }, joins, LeaveCause::Withdrawal { is_stored }, ttl, step)
             .unless_moot()
     }
 
@@ -97,8 +63,11 @@ impl Leaving {
             remember: release.remember,
             ..Leave::default()
         };
-        let cause =
-            Cause::Release { token: lease.token, held: step.now() - tenure.granted_at, loss: release.loss };
+        let cause = LeaveCause::Release {
+            token: lease.token,
+            held: step.now() - tenure.granted_at,
+            loss: release.loss,
+        };
         // After a success the job is done, and only a leave can mark that.
         let margin = (release.is_interrupted && release.remember.is_none()).then(|| margin(tenure.ttl));
         let unrecorded = release.unrecorded;
@@ -108,7 +77,7 @@ impl Leaving {
     /// For the call of this claim, which waits until `give_up_at`.
     pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, step: &Step) -> State {
         let ttl = release.time_left;
-        Self::new(leave, Copies::default(), Cause::Fixed(Box::new(release)), ttl, step)
+        Self::new(leave, Copies::default(), LeaveCause::Fixed(Box::new(release)), ttl, step)
             .awaited(give_up_at, step)
     }
 
@@ -126,14 +95,14 @@ impl Leaving {
     /// The release of a fixed lease, if its call has given up.
     pub(super) fn unawaited_release(&self) -> Option<&FixedRelease> {
         match &self.cause {
-            Cause::Fixed(release) if self.callers.is_empty() => Some(release),
+            LeaveCause::Fixed(release) if self.callers.is_empty() => Some(release),
             _ => None,
         }
     }
 
     /// Whether it held to the end and leaves no mark, so that its successor has nothing to learn of it.
     pub(super) fn has_nothing_to_tell(&self) -> bool {
-        matches!(self.cause, Cause::Release { loss: None, .. })
+        matches!(self.cause, LeaveCause::Release { loss: None, .. })
             && self.leave.remember.is_none()
             && self.margin.is_none()
             && self.unrecorded.is_none()
@@ -141,7 +110,7 @@ impl Leaving {
 
     pub(super) fn part(&self) -> Part {
         let is_good = match &self.cause {
-            Cause::Fixed(release) => release.is_unchecked,
+            LeaveCause::Fixed(release) => release.is_unchecked,
             _ => self.has_nothing_to_tell(),
         };
         let is_plain = is_good && self.leave.told_of.is_none() && !self.needs_bar() && self.leaves.is_empty();
@@ -149,7 +118,8 @@ impl Leaving {
     }
 
     pub(super) fn add_to(&mut self, change: &mut Change) {
-        let is_thought_held = matches!(self.cause, Cause::Release { loss: None, .. } | Cause::Fixed(_));
+        let is_thought_held =
+            matches!(self.cause, LeaveCause::Release { loss: None, .. } | LeaveCause::Fixed(_));
         let expects_lease = is_thought_held && self.leaves.is_empty();
         match self.margin {
             Some(margin) => change.cancels.push(Cancel { id: self.leave.id.clone(), margin }),
@@ -165,19 +135,19 @@ impl Leaving {
 
     pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
         if !self.leaves.settle(image.attempt.seq) {
-            if let Cause::Withdrawal { is_stored } = &mut self.cause {
+            if let LeaveCause::Withdrawal { is_stored } = &mut self.cause {
                 *is_stored |= image.record.lease(&self.leave.id).is_some();
             }
             return self.unless_moot();
         }
         let lock = step.lock.clone();
         match self.cause {
-            Cause::Withdrawal { .. } => State::Ended,
-            Cause::Release { loss: loss @ Some(_), .. } => {
+            LeaveCause::Withdrawal { .. } => State::Ended,
+            LeaveCause::Release { loss: loss @ Some(_), .. } => {
                 answer_all(self.callers, || Ok(Answer::Released(loss)), None, step);
                 State::Ended
             }
-            Cause::Release { token, held, loss: None } => {
+            LeaveCause::Release { token, held, loss: None } => {
                 let loss = self.loss_shown_by(image, token);
                 let report = match loss {
                     Some(reason) => Report::Lost { lock, token, held, reason },
@@ -186,9 +156,9 @@ impl Leaving {
                 answer_all(self.callers, || Ok(Answer::Released(loss)), Some(report), step);
                 State::Ended
             }
-            Cause::Fixed(ref release) => {
+            LeaveCause::Fixed(ref release) => {
                 let loss = self.loss_shown_by(image, release.token);
-                let Cause::Fixed(release) = self.cause else { return State::Ended };
+                let LeaveCause::Fixed(release) = self.cause else { return State::Ended };
                 release.finish(loss, self.callers.first().map(|(_, until)| *until), image, step)
             }
         }
@@ -236,19 +206,19 @@ impl Leaving {
     }
 
     fn needs_bar(&self) -> bool {
-        !self.joins.is_empty() || matches!(&self.cause, Cause::Fixed(release) if release.needs_bar)
+        !self.joins.is_empty() || matches!(&self.cause, LeaveCause::Fixed(release) if release.needs_bar)
     }
 
     /// There is nothing to undo once every copy of the join is known to have failed.
     fn unless_moot(self) -> State {
         match self.cause {
-            Cause::Withdrawal { is_stored: false } if self.joins.is_empty() => State::Ended,
+            LeaveCause::Withdrawal { is_stored: false } if self.joins.is_empty() => State::Ended,
             _ => State::Leaving(self),
         }
     }
 }
 
-impl Cause {
+impl LeaveCause {
     fn give_up(self) -> State {
         match self {
             Self::Fixed(release) => release.give_up(),

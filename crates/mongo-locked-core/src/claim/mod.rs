@@ -9,72 +9,37 @@
 //!
 //! A holder that hands its lease on is `Detaching`, and the caller that takes it over is `Resuming` and then `Holding`.
 //!
-//! Each input below takes a state and gives the next one. `docs/architecture.md` has the diagram.
+//! [`state`] has the data of each state. Each input below takes a state and gives the next one, by handing it to the file
+//! for that state. `docs/architecture.md` has the diagram.
 
 mod acquire;
 mod caller;
 mod fixed;
 mod hold;
 mod input;
+mod lease;
 mod leave;
 mod operation;
+mod outlook;
+mod state;
 mod step;
 #[cfg(test)]
 mod tests;
 mod travel;
 
-use self::acquire::{Joining, Waiting};
-pub(crate) use self::caller::Caller;
-use self::fixed::{Overrun, Standing};
-use self::hold::{Holding, Lost};
-pub(crate) use self::input::{Attempt, Image, Outlook, Part};
-use self::leave::Leaving;
-use self::operation::{Amending, Finding};
+pub(crate) use self::input::{Attempt, Image, Part};
+use self::lease::Copies;
+pub(crate) use self::outlook::Outlook;
+use self::state::{Amending, Finding, Holding, Joining, Leaving, Lost, Waiting};
+pub(crate) use self::state::{Caller, Claim, State};
 pub(crate) use self::step::{Health, Step};
-use self::travel::{Detaching, Resuming};
-use crate::call::{CallId, Operation, Origin, Release, Shutdown};
+use crate::call::{Operation, Release, Shutdown};
 use crate::context::Context;
 use crate::error::Error;
 use crate::request::Seq;
 use crate::rules::change::Change;
 use crate::rules::record::{LeaseId, LockRecord};
 use crate::rules::time::Moment;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Claim {
-    pub id: CallId,
-    pub state: State,
-    pub origin: Option<Origin>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum State {
-    /// In the client's memory, with no lease.
-    Queued(Caller),
-    /// Its join has been sent, and may have landed.
-    Joining(Joining),
-    /// Its lease is in the lock's record, and its caller has not started.
-    Waiting(Waiting),
-    /// Its caller has the lock, and its lease is being renewed.
-    Holding(Holding),
-    /// Its caller has been told to stop. The lease stays until the caller lets go, since work may still be running.
-    Lost(Lost),
-    /// Its lease is on its way out of the record.
-    Leaving(Leaving),
-    /// A fixed lease that this client took, which stands without renewal.
-    Standing(Standing),
-    /// A fixed lease that this client took, and that ended without a release.
-    Overrun(Overrun),
-    /// It needs a fresh record to find the lease that its call is about.
-    Finding(Finding),
-    /// It is extending, revoking or barring a lease.
-    Amending(Amending),
-    /// Its holder has let go, and its lease is being left to stand for a handle.
-    Detaching(Box<Detaching>),
-    /// It is taking over a detached lease.
-    Resuming(Box<Resuming>),
-    Ended,
-}
 
 /// The inputs.
 impl State {
@@ -228,7 +193,7 @@ impl State {
         self.release(Release::default(), step)
     }
 
-    fn unanswered_joins(&mut self) -> Option<&mut step::Copies> {
+    fn unanswered_joins(&mut self) -> Option<&mut Copies> {
         match self {
             Self::Joining(Joining { joins, .. }) | Self::Leaving(Leaving { joins, .. }) => Some(joins),
             Self::Waiting(Waiting { lease, .. })

@@ -5,45 +5,15 @@
 
 use std::sync::Arc;
 
-use super::fixed::FixedRelease;
-use super::step::Copies;
-use super::{Claim, Image, State, Step};
+use super::input::Image;
+use super::lease::Copies;
+use super::state::{Amending, Amendment, Claim, Finding, FixedRelease, State};
+use super::step::Step;
 use crate::call::{Answer, Operation};
 use crate::context::Context;
-use crate::request::Seq;
 use crate::rules::change::{Change, Leave, Renew, Revoke};
 use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Finding {
-    pub(super) give_up_at: Moment,
-    operation: Operation,
-    /// The last request that was sent before the call. Only a later one shows a record that is fresh enough.
-    called_after: Seq,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Amending {
-    pub(super) give_up_at: Moment,
-    amendment: Amendment,
-    copies: Copies,
-}
-
-#[derive(Debug, Clone)]
-enum Amendment {
-    Extend {
-        renewal: Renew,
-        token: i64,
-    },
-    /// `evicted` is the lease that a revocation with `now` takes out.
-    Revoke {
-        revoke: Revoke,
-        evicted: Option<LeaseId>,
-    },
-    Forget(i64),
-    Bar(LeaseId),
-}
 
 impl State {
     pub fn is_answerable_by(&self, image: Image) -> bool {

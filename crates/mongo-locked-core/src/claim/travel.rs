@@ -5,60 +5,23 @@
 
 use std::time::Duration;
 
-use super::hold::Holding;
-use super::leave::Leaving;
-use super::step::{Copies, OwnLease};
-use super::{Caller, Image, State, Step};
+use super::input::Image;
+use super::lease::{Copies, OwnLease};
+use super::state::{Caller, DetachCause, DetachedLease, Detaching, Holding, Leaving, Resuming, State};
+use super::step::Step;
 use crate::call::{Answer, Detach, Passport, Release, Terms};
 use crate::context::Context;
 use crate::error::Error;
-use crate::request::Seq;
 use crate::rules::change::{Change, Keeper, Renew, Swap};
 use crate::rules::record::{LeaseId, LeaseRecord};
-use crate::rules::time::Moment;
 use crate::rules::timeline::Term;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Detaching {
-    pub(super) give_up_at: Moment,
-    swap: Swap,
-    copies: Copies,
-    cause: Cause,
-}
-
-#[derive(Debug, Clone)]
-enum Cause {
-    /// Its holder has asked. These copies of its join may still be on their way.
-    Call { joins: Copies },
-    /// A resumption is undone, whose swap may still be on its way.
-    PutBack,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Resuming {
-    pub(super) give_up_at: Moment,
-    caller: Caller,
-    origin: Origin,
-    /// The id of the detached lease, once a record has shown it.
-    from: Option<LeaseId>,
-    id: LeaseId,
-    /// A reply to this request or an earlier one is old news.
-    known_after: Seq,
-}
-
-/// How a resumed lease stood before.
-#[derive(Debug, Clone)]
-pub(super) struct Origin {
-    passport: Passport,
-    ends_at: Moment,
-}
 
 impl State {
     pub fn resume(passport: Passport, terms: Terms, context: &mut Context) -> Self {
         Self::Resuming(Box::new(Resuming {
             give_up_at: context.give_up_after(terms.wait_left()),
             caller: Caller::new(terms, context),
-            origin: Origin { passport, ends_at: context.now },
+            detached: DetachedLease { passport, ends_at: context.now },
             from: None,
             id: context.new_lease_id(),
             known_after: context.last_seq,
@@ -72,7 +35,7 @@ impl State {
                 holding.report_release(step);
                 let (lease, term) = (holding.lease, ttl.unwrap_or(holding.tenure.ttl));
                 let swap = to_handle(lease.id, Passport { token: lease.token, owner }, term, step);
-                Detaching::start(swap, Cause::Call { joins: lease.joins }, step)
+                Detaching::start(swap, DetachCause::Call { joins: lease.joins }, step)
             }
             Self::Lost(lost) => {
                 step.fail(Error::lost(step.lock, lost.reason));
@@ -85,20 +48,24 @@ impl State {
 
 impl Detaching {
     /// Undoes a resumption whose caller has gone, so that the handle stays good.
-    pub(super) fn put_back(id: LeaseId, Origin { passport, ends_at }: Origin, step: &mut Step) -> State {
+    pub(super) fn put_back(
+        id: LeaseId,
+        DetachedLease { passport, ends_at }: DetachedLease,
+        step: &mut Step,
+    ) -> State {
         let swap = to_handle(id, passport, ends_at - step.now(), step);
-        step.spawn(Self::start(swap, Cause::PutBack, step));
+        step.spawn(Self::start(swap, DetachCause::PutBack, step));
         State::Ended
     }
 
-    fn start(swap: Swap, cause: Cause, step: &Step) -> State {
+    fn start(swap: Swap, cause: DetachCause, step: &Step) -> State {
         let give_up_at = step.context.give_up_at();
         State::Detaching(Box::new(Self { give_up_at, swap, copies: Copies::default(), cause }))
     }
 
     pub(super) fn add_to(&mut self, change: &mut Change) {
         change.swaps.push(self.swap.clone());
-        let needs_bar = !matches!(&self.cause, Cause::Call { joins } if joins.is_empty());
+        let needs_bar = !matches!(&self.cause, DetachCause::Call { joins } if joins.is_empty());
         change.bars.extend(needs_bar.then(|| self.swap.from.clone()));
         self.copies.add(change.seq);
     }
@@ -121,7 +88,7 @@ impl Detaching {
     pub(super) fn fail(self, error: Error, step: &mut Step) -> State {
         let Swap { from, to, term, .. } = self.swap;
         // Whoever has the handle of a lease that is put back may be counting on it.
-        if let Cause::Call { joins } = self.cause {
+        if let DetachCause::Call { joins } = self.cause {
             step.spawn(Leaving::withdrawal(from, joins, true, term, step));
             step.spawn(Leaving::withdrawal(to, self.copies, true, term, step));
         }
@@ -141,7 +108,7 @@ impl Resuming {
             let keeper = Keeper::Process { holder, host, pid: context.config.pid };
             change.swaps.push(Swap {
                 from,
-                token: self.origin.passport.token,
+                token: self.detached.passport.token,
                 to: self.id.clone(),
                 term,
                 keeper,
@@ -154,7 +121,7 @@ impl Resuming {
             return State::Resuming(self);
         }
         self.known_after = image.attempt.seq;
-        let Passport { token, owner } = &self.origin.passport;
+        let Passport { token, owner } = &self.detached.passport;
         let stored = match image.record.good_lease(step.lock, *token) {
             Ok(stored) if stored.id == self.id => return self.confirm(stored, image, step),
             Ok(stored) => stored,
@@ -177,13 +144,13 @@ impl Resuming {
             return State::Ended;
         }
         self.from = Some(stored.id.clone());
-        self.origin.ends_at = step.now() + (stored.expires_at - image.record.written_at);
+        self.detached.ends_at = step.now() + (stored.expires_at - image.record.written_at);
         State::Resuming(self)
     }
 
     /// The caller gives up, or is given an error.
     pub(super) fn withdraw(self, step: &mut Step) -> State {
-        if self.from.is_some() { Detaching::put_back(self.id, self.origin, step) } else { State::Ended }
+        if self.from.is_some() { Detaching::put_back(self.id, self.detached, step) } else { State::Ended }
     }
 
     fn confirm(self: Box<Self>, stored: &LeaseRecord, image: Image, step: &mut Step) -> State {
@@ -195,7 +162,7 @@ impl Resuming {
         let (known_after, joins) = (step.context.last_seq, Copies::default());
         let lease = OwnLease { id: self.id, token: stored.token, known_after, joins };
         let mut holding = Holding::start(&self.caller, lease, term, stored, image.record, step);
-        holding.tenure.origin = Some(Box::new(self.origin));
+        holding.tenure.resumed_from = Some(Box::new(self.detached));
         State::Holding(holding)
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Action;
 use crate::context::Context;
 use crate::flow::backoff::Backoff;
+use crate::request::Action;
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 

@@ -14,7 +14,7 @@ use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
 use crate::flow::{Class, Flow, Job, Kind};
 use crate::lock::{Forecast, Lock};
-use crate::request::{Notice, Request, Seq};
+use crate::request::{Action, Notice};
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -53,19 +53,6 @@ pub struct Client {
     actions: VecDeque<Action>,
     random: fastrand::Rng,
     is_closing: bool,
-}
-
-/// What a client needs from its transport.
-#[derive(Debug, Clone)]
-pub enum Action {
-    /// Send this, and give its reply to [`Client::handle_reply`].
-    Send(Seq, Request),
-    /// Give up on this request and free its socket. It needs no reply.
-    Cancel(Seq),
-    /// Start passing on the notices for leases whose ids start with the client's, and for these watched locks. This takes
-    /// the place of any earlier stream.
-    Listen(Vec<Name>),
-    StopListening,
 }
 
 /// A lock, and where the client has it filed.

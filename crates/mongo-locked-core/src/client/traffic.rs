@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Client};
+use super::Client;
 use crate::call::Event;
 use crate::claim::Attempt;
 use crate::context::Context;
 use crate::error::Error;
 use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
 use crate::lock::{Batch, Lock, form_of_request};
-use crate::request::{Failure, Outcome, Reply, Request, Response, Seq};
+use crate::request::{Action, Failure, Outcome, Reply, Request, Response, Seq};
 use crate::rules::record::LockRecord;
 
 impl Client {

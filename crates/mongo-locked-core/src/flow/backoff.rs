@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::round_trip::SHORTEST_TIMEOUT;
 use crate::context::Context;
 use crate::rules::time::Moment;
 
@@ -47,7 +48,7 @@ impl Retry {
     pub fn after_failure(&mut self, needed_by: Option<Moment>, jitter: f64, context: &Context) {
         let mut backoff = Backoff::for_requests(context.round_trip);
         if let Some(needed_by) = needed_by {
-            backoff.longest = ((needed_by - context.now) / 4).clamp(super::SHORTEST_TIMEOUT, backoff.longest);
+            backoff.longest = ((needed_by - context.now) / 4).clamp(SHORTEST_TIMEOUT, backoff.longest);
         }
         self.at = Some(context.now + backoff.delay(self.failures, jitter));
         self.failures = self.failures.saturating_add(1);

@@ -2,15 +2,26 @@
 
 use std::collections::VecDeque;
 
-use super::Job;
+use crate::call::CallId;
 use crate::request::Form;
+use crate::rules::record::Name;
 use crate::rules::side::SideKind;
+
+/// The most requests in flight, besides one probe. Each needs a socket.
+pub(super) const WINDOW: usize = 44;
 
 pub(super) const JOIN_BATCH: usize = 256;
 pub(super) const GENERAL_BATCH: usize = 64;
 
 /// The server runs a request on one core. This many joins or leaves are worth a request beside one that is under way.
 const WORTH_A_CORE: usize = 64;
+
+/// What takes a place in a request.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Job {
+    Lock(Name),
+    Query(CallId),
+}
 
 /// Only jobs of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,7 +130,7 @@ impl Traffic {
         match kind {
             // These take the shard's clock first, so they cannot share a command. They get more requests instead.
             Kind::Write(Form::Join(_) | Form::Renewal | Form::General) if is_sharded => {
-                limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
+                limits(if is_urgent { WINDOW } else { 16 }, 0, 1)
             }
             // In a crowd, a second request would only make both batches smaller, until they are large.
             Kind::Write(form @ (Form::Join(_) | Form::Leave)) => {

@@ -23,30 +23,16 @@ use std::time::Duration;
 
 use self::allowance::Allowance;
 pub(crate) use self::backoff::Retry;
-pub(crate) use self::batching::{Class, Kind, Opening};
-use self::batching::{GENERAL_BATCH, JOIN_BATCH, Traffic};
+pub(crate) use self::batching::{Class, Job, Kind, Opening};
+use self::batching::{GENERAL_BATCH, JOIN_BATCH, Traffic, WINDOW};
 use self::round_trip::RoundTrip;
-use crate::call::CallId;
 use crate::context::Config;
 use crate::request::{Form, NameMix, Seq};
-use crate::rules::record::Name;
 use crate::rules::side::SideKind;
 use crate::rules::time::Moment;
 
-/// The most requests in flight, besides one probe. Each needs a socket.
-const WINDOW: usize = 44;
-
 /// How much of the window requests without an urgent renewal may fill.
 const ORDINARY_WINDOW: usize = 28;
-
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
-
-/// What takes a place in a request.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Job {
-    Lock(Name),
-    Query(CallId),
-}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Flow {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::SHORTEST_TIMEOUT;
+pub(super) const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// With time to spare, a request gets at least this long, so that a busy server is not taken for a silent one.
 pub(super) const USUAL_TIMEOUT: Duration = Duration::from_secs(1);

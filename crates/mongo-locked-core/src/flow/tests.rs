@@ -1,6 +1,6 @@
 use super::*;
 use crate::Backoff;
-use crate::call::{Operation, Terms};
+use crate::call::{CallId, Operation, Terms};
 use crate::error::Error;
 use crate::request::{Failure, Form, Request};
 use crate::testing::*;

@@ -1,7 +1,7 @@
 //! Whether a lock's waiting callers may join its record, and the [`Ticket`] that they hold while they may not.
 
-use super::Lock;
 use super::local_queue::places_for;
+use super::state::Lock;
 use super::ticket::Ticket;
 use crate::claim::{Attempt, Caller, Image, State};
 use crate::context::Context;

@@ -2,7 +2,7 @@
 //!
 //! A lock has one write in flight at a time, which carries all that its claims have to say. So a leave and the next
 //! caller's join share a write, and a busy lock costs about one write a grant. Only a few callers wait in the lock's
-//! record. The rest wait in the [`LocalQueue`], and join in order of arrival as places come free. That is fair
+//! record. The rest wait in the [`local_queue`], and join in order of arrival as places come free. That is fair
 //! within the client, and the record's order makes it fair between clients. When the record has no place for the
 //! client, its callers wait behind one [`Ticket`] ([`admission`]).
 //!
@@ -21,72 +21,23 @@ mod plan;
 mod poll;
 mod reply;
 mod sight;
+mod state;
 #[cfg(test)]
 mod tests;
 mod ticket;
 mod watch;
 
 pub(crate) use self::forecast::Forecast;
-use self::local_queue::LocalQueue;
-use self::plan::Guess;
 pub(crate) use self::plan::form_of_request;
-use self::poll::View;
 pub(crate) use self::reply::Batch;
-use self::reply::Trouble;
+pub(crate) use self::state::Lock;
 use self::ticket::Ticket;
-use self::watch::Watch;
 use crate::call::{Answer, CallId, Detach, Event, Operation, Passport, Release, Shutdown, Terms};
-use crate::claim::{Caller, Claim, Health, State, Step};
+use crate::claim::{Caller, Claim, State};
 use crate::context::Context;
-use crate::request::Seq;
-use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
-/// How many ended fixed leases a lock remembers. Each may have had another owner.
-const MEMORIES: usize = 64;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Lock {
-    name: Name,
-    /// The claims that are `Queued`. There may be thousands.
-    queue: LocalQueue,
-    /// The claims in every other state. There are about as many as the client has leases in the record.
-    claims: Vec<Claim>,
-    /// The newest record, kept only while some caller waits.
-    view: Option<Box<View>>,
-    guess: Guess,
-    /// The write that must be answered, or found lost, before another is sent.
-    in_flight: Option<Seq>,
-    /// A notice came while that write was in flight, so its record may be too old.
-    was_woken_in_flight: bool,
-    trouble: Option<Box<Trouble>>,
-    ticket: Option<Box<Ticket>>,
-    /// The ticket's request that is in flight.
-    ticket_request: Option<Seq>,
-    /// A write has met tickets, and the lock has not drawn one of its own since.
-    was_kept_out: bool,
-    watch: Option<Box<Watch>>,
-}
-
 impl Lock {
-    pub fn new(name: Name) -> Self {
-        let (queue, claims) = (LocalQueue::default(), Vec::new());
-        Self {
-            name,
-            queue,
-            claims,
-            view: None,
-            guess: Guess::NoLease,
-            in_flight: None,
-            was_woken_in_flight: false,
-            trouble: None,
-            ticket: None,
-            ticket_request: None,
-            was_kept_out: false,
-            watch: None,
-        }
-    }
-
     pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
         self.forget_old_trouble();
         self.file(Claim {
@@ -168,11 +119,6 @@ impl Lock {
         of_claims.chain(own).chain(of_ticket).flatten().filter(|at| *at > now).min()
     }
 
-    /// Whether a lease of this client waits in the record, where a notice could name it.
-    pub fn has_waiter(&self) -> bool {
-        self.states().any(|state| state.waiting_lease().is_some())
-    }
-
     pub fn delays_closing(&self, now: Moment) -> bool {
         self.ticket.is_some() || self.states().any(|state| state.delays_closing(now))
     }
@@ -200,95 +146,5 @@ impl Lock {
         if !self.has_calls() {
             self.trouble = None;
         }
-    }
-
-    fn states(&self) -> impl Iterator<Item = &State> + Clone {
-        self.claims.iter().map(|claim| &claim.state)
-    }
-
-    /// The number of callers that have a lease in the record, or have asked for one, and have not started.
-    fn callers_in_record(&self) -> usize {
-        self.states().filter_map(State::caller).count()
-    }
-
-    fn has_callers(&self) -> bool {
-        !self.queue.is_empty() || self.callers_in_record() > 0
-    }
-}
-
-/// Taking claims through transitions.
-impl Lock {
-    pub fn step_one(
-        &mut self,
-        id: CallId,
-        context: &mut Context,
-        transition: impl Fn(State, &mut Step) -> State,
-    ) {
-        let index = self.claims.iter().position(|claim| claim.id == id);
-        let claim = index.map(|index| self.claims.remove(index)).or_else(|| self.queue.remove(id));
-        self.step(Vec::from_iter(claim), context, transition);
-    }
-
-    /// Every claim but those in the local queue.
-    fn step_all(&mut self, context: &mut Context, transition: impl Fn(State, &mut Step) -> State) {
-        let claims = std::mem::take(&mut self.claims);
-        self.step(claims, context, transition);
-    }
-
-    fn step_queued_too(&mut self, context: &mut Context, transition: impl Fn(State, &mut Step) -> State) {
-        let mut claims = std::mem::take(&mut self.claims);
-        claims.extend(self.queue.take_all());
-        self.step(claims, context, transition);
-    }
-
-    /// Applies a transition to claims that have been taken out of the lock, and files them by their new states.
-    fn step(
-        &mut self,
-        mut claims: Vec<Claim>,
-        context: &mut Context,
-        mut transition: impl FnMut(State, &mut Step) -> State,
-    ) {
-        if claims.is_empty() {
-            return;
-        }
-        let health = Health {
-            trouble: self.trouble.as_ref().map(|trouble| &trouble.error),
-            seen_after: self.view.as_ref().map(|view| view.seen_by.sent),
-            has_place: self.has_waiter() || self.ticket.is_some(),
-        };
-        let mut step = Step {
-            context,
-            lock: &self.name,
-            health,
-            claim: Claim::NOBODY,
-            origin: None,
-            spawned: Vec::new(),
-        };
-        for claim in &mut claims {
-            step.apply(claim, &mut transition);
-        }
-        let spawned = step.spawned;
-        claims.into_iter().chain(spawned).for_each(|claim| self.file(claim));
-    }
-
-    fn file(&mut self, claim: Claim) {
-        match &claim.state {
-            State::Ended => return,
-            State::Queued(_) => return self.queue.insert(claim, self.callers_in_record()),
-            // An owner's new lease takes the place of its overrun one, whichever of them is filed first.
-            State::Standing(_) | State::Overrun(_) => {
-                if self.states().any(|other| other.supersedes(&claim.state)) {
-                    return;
-                }
-                self.claims.retain(|other| !claim.state.supersedes(&other.state));
-                if self.states().filter(|state| state.is_memory()).count() >= MEMORIES {
-                    self.claims.extract_if(.., |other| matches!(other.state, State::Overrun(_))).next();
-                }
-            }
-            _ => {}
-        }
-        // Most locks have one claim for as long as they are held, so room for four would double their size.
-        self.claims.reserve_exact(usize::from(self.claims.is_empty()));
-        self.claims.push(claim);
     }
 }

@@ -3,8 +3,8 @@
 //! A lock picks a form from its claims and its last reply ([`Lock::next_write`]), and waits with the other locks that
 //! want that form. When their request is sent, [`form_of_request`] adjusts the form to the client's latest replies.
 
-use super::Lock;
 use super::forecast::Forecast;
+use super::state::{Guess, Lock};
 use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
 use crate::context::Context;
@@ -17,16 +17,6 @@ use crate::rules::time::Moment;
 
 /// A write takes no more tries once the client has this many callers in the record, so that the record stays small.
 const TRIES_PER_WRITE: usize = 32;
-
-/// What the lock's record is thought to hold, going by the last reply. A wrong guess costs a round trip.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Guess {
-    NoLease,
-    OneLease,
-    Contended,
-    /// A batch could not tell what is there. The document may be missing, damaged or a stranger's.
-    Irregular,
-}
 
 impl Guess {
     /// The only holder of a semaphore seldom stays alone, since others can join it without waiting.

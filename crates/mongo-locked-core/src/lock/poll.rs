@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Lock;
 use super::sight::pace;
+use super::state::{Lock, View};
 use crate::claim::{Attempt, State};
 use crate::context::Context;
 use crate::rules::record::{LeaseRecord, LockRecord, Name, token_time};
@@ -14,20 +14,6 @@ const SLOWEST_POLL: Duration = Duration::from_millis(256);
 
 /// How many waiters count as near the head of a crowd.
 const NEAR_HEAD: u32 = 3;
-
-/// The newest record that the lock has seen.
-#[derive(Debug, Clone)]
-pub(super) struct View {
-    pub record: LockRecord,
-    pub seen_by: Attempt,
-    /// From the last write, since a read does not tell the time.
-    pub clock: ClockSample,
-    /// Whether a caller of this client could join it without a ticket.
-    pub is_open: bool,
-    /// When the lock last changed hands.
-    moved_at: Moment,
-    poll_at: Option<Moment>,
-}
 
 impl Lock {
     /// Whether the lock is worth a stream of notices. Each stream costs the server something for every write, and a crowd

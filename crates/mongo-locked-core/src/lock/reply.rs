@@ -1,7 +1,6 @@
 //! What the fate of a write means for a lock. Replies may come late and in any order.
 
-use super::Lock;
-use super::plan::Guess;
+use super::state::{Guess, Lock, Trouble};
 use crate::claim::{Attempt, Image, Outlook, State};
 use crate::context::Context;
 use crate::error::Error;
@@ -9,13 +8,6 @@ use crate::flow::Retry;
 use crate::request::{Failure, Outcome, Seq, Written};
 use crate::rules::record::LockRecord;
 use crate::rules::time::{ClockSample, Moment};
-
-/// Since the last write that landed, others have failed or gone unanswered.
-#[derive(Debug, Clone)]
-pub(super) struct Trouble {
-    pub error: Error,
-    retry: Retry,
-}
 
 /// What the writes of one request have in common.
 #[derive(Clone, Copy)]

@@ -5,33 +5,14 @@
 
 use std::time::Duration;
 
-use super::Lock;
+use super::state::{Holders, Lock, Watch};
 use crate::call::Event;
 use crate::claim::Attempt;
 use crate::context::Context;
-use crate::request::Seq;
-use crate::rules::record::{LeaseId, LockRecord};
-use crate::rules::time::Moment;
+use crate::rules::record::LockRecord;
 
 const POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone)]
-pub(super) struct Watch {
-    pub poll_at: Option<Moment>,
-    /// The last request that was sent before the notices began.
-    unsure_until: Seq,
-    seen: Option<Holders>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Holders {
-    /// Each with whether it is revoked.
-    leases: Vec<(LeaseId, bool)>,
-    /// Unless the holder is exclusive, another may come and go between two polls, and a watcher may have seen it. Only the
-    /// token shows that.
-    last_token: Option<i64>,
-}
 
 impl Lock {
     pub fn set_watched(&mut self, is_watched: bool, context: &Context) {

@@ -16,7 +16,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record::LINGER;
 use super::time::ServerTime;
 
 /// How many clients may wait in a record.
@@ -35,6 +34,9 @@ pub const SHORT_TERM: Duration = Duration::from_secs(5);
 
 /// How long after its own last renewal a ticket can be vouched for.
 pub const LONG_TERM: Duration = Duration::from_mins(1);
+
+/// How long a ticket stays stored after the last moment at which it can be live.
+const TICKET_LINGER: Duration = Duration::from_mins(1);
 
 /// How long a lock's counter stays after a draw. A new one starts from the time, as tokens do, and so above any old ticket.
 pub const COUNTER_LINGER: Duration = Duration::from_hours(24);
@@ -153,7 +155,7 @@ impl Selection {
 
 /// When the clean-up index may delete a ticket that is renewed at about `now`.
 pub fn purge_time(now: ServerTime) -> ServerTime {
-    now + LONG_TERM + LINGER
+    now + LONG_TERM + TICKET_LINGER
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Sorts the server's errors into our kinds.
+//! Sorts the server's errors into our kinds, and converts ours into the driver's.
 
 use std::collections::BTreeMap;
 
@@ -87,6 +87,14 @@ pub(super) fn of_write_concern(error: &Document) -> Failure {
 
 pub fn unexpected(command: &str) -> Failure {
     Failure::doubtful(Error::incompatible(format!("the server's reply to {command} is not MongoDB's")))
+}
+
+/// The driver's error has the kind `Io`, around the same [`std::io::Error`]. As `Custom` it would show no message.
+#[cfg(feature = "mongodb")]
+impl From<Error> for mongodb::error::Error {
+    fn from(error: Error) -> Self {
+        std::io::Error::from(error).into()
+    }
 }
 
 #[cfg(test)]

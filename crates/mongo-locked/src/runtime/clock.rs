@@ -25,5 +25,5 @@ impl Clock {
 
 /// By the real clock. Whatever belongs to a client asks that client's [`Clock`] instead.
 pub(crate) fn now() -> Moment {
-    Moment::ORIGIN + super::uptime()
+    Moment::ORIGIN + super::platform::uptime()
 }

@@ -13,7 +13,6 @@ use mongo_locked_core::rules::time::Moment;
 use tokio::sync::{Notify, oneshot};
 use wasm_bindgen::prelude::wasm_bindgen;
 
-use super::clock;
 use super::timers::{Timer, Timers};
 use crate::sync::Locking;
 
@@ -65,7 +64,7 @@ impl Executor {
     }
 
     pub fn sleep(&self, duration: Duration) -> Timer {
-        TIMERS.sleep_until(clock::now() + duration)
+        TIMERS.sleep_until(now() + duration)
     }
 }
 
@@ -73,7 +72,7 @@ impl Executor {
 pub fn run_ready_tasks() -> Option<Duration> {
     let next = || READY.locked().pop_front().or_else(|| FROM_JAVASCRIPT.locked().pop_front());
     let next_due = || {
-        TIMERS.move_to(clock::now());
+        TIMERS.move_to(now());
         next()
     };
     let next_once_idle = || {
@@ -85,7 +84,7 @@ pub fn run_ready_tasks() -> Option<Duration> {
         task.run();
     }
     IS_RUNNING.store(false, Ordering::Relaxed);
-    TIMERS.next().map(|at| at - clock::now())
+    TIMERS.next().map(|at| at - now())
 }
 
 pub(crate) fn is_among_engine_tasks() -> bool {
@@ -104,6 +103,10 @@ pub fn wait_for<T: Send + 'static>(work: impl Future<Output = T> + Send + 'stati
     Executor.spawn(work.map(|result| drop(sender.send(result))));
     run_ready_tasks();
     result.try_recv().map_err(|_| Error::new(ErrorKind::Unavailable, "a task would block, which is a bug"))
+}
+
+fn now() -> Moment {
+    Moment::ORIGIN + uptime()
 }
 
 pub(crate) fn since_1970() -> Duration {

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Wake, Waker};
 
-use super::{idle, is_among_engine_tasks, wait_for};
+use super::platform::{idle, is_among_engine_tasks, wait_for};
 use crate::sync::Locking;
 
 #[derive(Default)]

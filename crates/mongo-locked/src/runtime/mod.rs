@@ -6,6 +6,7 @@ pub(crate) mod clock;
 mod event_loop;
 pub(crate) mod exit;
 pub(crate) mod lockstep;
+mod platform;
 pub(crate) mod process;
 #[cfg(not(target_family = "wasm"))]
 mod thread;
@@ -19,19 +20,14 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 
 use self::clock::Clock;
-#[cfg(target_family = "wasm")]
-pub(crate) use self::event_loop::{
-    Executor, host_name, idle, is_among_engine_tasks, pid, since_1970, uptime,
-};
-#[cfg(target_family = "wasm")]
-pub use self::event_loop::{run_ready_tasks, wait_for};
 use self::lockstep::Lockstep;
 #[cfg(test)]
-pub(crate) use self::thread::VIRTUAL_START;
-#[cfg(not(target_family = "wasm"))]
-pub use self::thread::wait_for;
-#[cfg(not(target_family = "wasm"))]
-pub(crate) use self::thread::{Executor, host_name, idle, is_among_engine_tasks, pid, since_1970, uptime};
+pub(crate) use self::platform::VIRTUAL_START;
+#[cfg(target_family = "wasm")]
+pub use self::platform::run_ready_tasks;
+pub use self::platform::wait_for;
+pub(crate) use self::platform::{Executor, host_name, idle, is_among_engine_tasks, since_1970};
+pub(crate) use self::process::pid;
 
 /// Where one client's tasks run, and the clock that they go by.
 #[derive(Clone)]

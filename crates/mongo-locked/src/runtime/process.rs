@@ -1,8 +1,12 @@
 //! A forked process inherits its parent's memory and none of its threads, so what rests on a thread must know
 //! which process it belongs to.
 
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use std::process::id as pid;
 use std::sync::Mutex;
 
+#[cfg(target_family = "wasm")]
+pub(crate) use super::event_loop::pid;
 use crate::sync::Locking;
 
 /// The process in which something was made.
@@ -11,7 +15,7 @@ pub(crate) struct Process(u32);
 
 impl Process {
     pub fn current() -> Self {
-        Self(super::pid())
+        Self(pid())
     }
 
     pub fn is_current(self) -> bool {

@@ -4,12 +4,11 @@
 //! be blocked, short-lived or absent.
 
 use std::cell::Cell;
-pub(crate) use std::process::id as pid;
 use std::time::{Duration, SystemTime};
 
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::process::PerProcess;
 
@@ -74,7 +73,10 @@ pub(crate) async fn idle() {
 /// Runs `work` among the engine's tasks, and blocks until it ends.
 #[expect(clippy::missing_errors_doc, reason = "for the Node addon only")]
 pub fn wait_for<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
-    crate::sync::block_on(super::run(async { Ok(work.await) }))
+    let (sender, result) = oneshot::channel();
+    Executor::shared()?.spawn(async { drop(sender.send(work.await)) });
+    crate::sync::block_on(result)
+        .map_err(|_| Error::new(ErrorKind::Unavailable, "the engine failed, which is a bug"))
 }
 
 pub(crate) fn host_name() -> String {

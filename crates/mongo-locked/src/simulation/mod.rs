@@ -8,6 +8,7 @@
 mod calls;
 mod chance;
 mod deploys;
+mod dice;
 mod fleet;
 mod link;
 mod load;
@@ -18,31 +19,10 @@ mod ticks;
 mod world;
 mod year;
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
+use self::dice::Dice;
 use self::server::Server;
-use self::world::World;
+use self::world::{SECOND, World};
 use crate::sync::Locking;
-
-const SECOND: Duration = Duration::from_secs(1);
-
-#[derive(Clone)]
-struct Dice(Arc<Mutex<fastrand::Rng>>);
-
-impl Dice {
-    fn below(&self, bound: u64) -> u64 {
-        self.0.locked().u64(..bound)
-    }
-
-    fn millis(&self, most: u64) -> Duration {
-        Duration::from_millis(self.below(most + 1))
-    }
-
-    fn pick<T: Copy>(&self, choices: &[T]) -> T {
-        choices[self.0.locked().usize(..choices.len())]
-    }
-}
 
 /// Returns the trace and the violations.
 fn simulate(seed: u64, story: impl AsyncFnOnce(&World)) -> (Vec<String>, Vec<String>) {
@@ -50,7 +30,7 @@ fn simulate(seed: u64, story: impl AsyncFnOnce(&World)) -> (Vec<String>, Vec<Str
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         crate::runtime::VIRTUAL_START.set(Some(tokio::time::Instant::now()));
-        let world = World::new(Server::new(Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))))));
+        let world = World::new(Server::new(Dice::new(seed)));
         story(&world).await;
         world.finish()
     })

@@ -10,7 +10,7 @@ use mongo_locked_core::rules::time::{Moment, ServerTime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::Dice;
+use super::dice::Dice;
 use crate::runtime::clock;
 use crate::sync::Locking;
 use crate::transport::memory::MemoryStore;

@@ -7,7 +7,6 @@ use mongo_locked_core::Config;
 use mongo_locked_core::rules::time::Moment;
 use tokio::time::sleep;
 
-use super::SECOND;
 use super::link::Link;
 use super::server::Server;
 use crate::api::locks::Client;
@@ -16,6 +15,8 @@ use crate::runtime::Runtime;
 use crate::runtime::clock::{self, Clock};
 use crate::sync::Locking;
 use crate::{Error, Lease, LockRequest, Locks};
+
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 
 /// The window and one probe.
 const MOST_IN_FLIGHT: usize = 45;

@@ -1,0 +1,43 @@
+//! The record by which a lock answers its waiting callers.
+
+use std::borrow::Cow;
+
+use super::state::{Leaving, State};
+use crate::rules::record::LockRecord;
+use crate::rules::time::{ClockSample, Moment};
+
+/// A record as it will be once this client's own leaves have landed.
+pub(crate) struct Outlook<'a> {
+    /// Without the leases that their holders have released in good order. A grant in it is safe already: those
+    /// holders have let go, and whoever is behind the waiter stays behind it whether or not the leaves land.
+    pub after_releases: Cow<'a, LockRecord>,
+    /// Without any lease that is leaving, so that a caller is never busy against one that it has given up.
+    pub after_leaves: Cow<'a, LockRecord>,
+    pub clock: ClockSample,
+    /// When the write that gave this record was sent. Without one, the record may still have expired leases,
+    /// and so cannot show that the lock is busy.
+    pub swept_after: Option<Moment>,
+}
+
+impl<'a> Outlook<'a> {
+    /// A record that is not recent may lack a revocation, so no release counts as being in good order by it.
+    pub fn new<'s>(
+        record: &'a LockRecord,
+        states: impl Iterator<Item = &'s State>,
+        clock: ClockSample,
+        swept_after: Option<Moment>,
+        is_recent: bool,
+    ) -> Self {
+        let (mut after_releases, mut after_leaves) = (Cow::Borrowed(record), Cow::Borrowed(record));
+        for state in states {
+            let State::Leaving(leaving @ Leaving { margin: None, .. }) = state else { continue };
+            after_leaves.to_mut().leases.retain(|lease| lease.id != leaving.leave.id);
+            if is_recent && leaving.has_nothing_to_tell() {
+                let record = after_releases.to_mut();
+                record.leases.retain(|lease| lease.id != leaving.leave.id || lease.revoked.is_some());
+                record.previous.take_if(|previous| Some(previous.token) == leaving.leave.told_of);
+            }
+        }
+        Self { after_releases, after_leaves, clock, swept_after }
+    }
+}
