@@ -22,8 +22,8 @@ export const BUGS = {
   },
   'deadline-from-reply': {
     file: `${CORE}/claim/hold.rs`,
-    replace: 'Term::confirmed(stored, image.attempt.sent,',
-    with: 'Term::confirmed(stored, step.now(),',
+    replace: 'Term::confirmed(stored, image.dispatch.sent,',
+    with: 'Term::confirmed(stored, cx.now(),',
     faults: ['last-reply'],
     calm: '3s',
   },

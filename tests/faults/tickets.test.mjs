@@ -78,7 +78,7 @@ describe('tickets', { concurrency: 2, timeout: 120_000 }, () => {
     'a front that is text': (documents) => documents.updateOne({ _id: 'x' }, { $set: { tickets: 'many' } }),
     'a front past every ticket': (documents) =>
       documents.updateOne({ _id: 'x' }, { $set: { 'tickets.first': Long.MAX_VALUE } }),
-    'a vouch in the future': (documents) =>
+    'a keep-alive in the future': (documents) =>
       documents.updateOne(
         { _id: 'x' },
         { $set: { 'tickets.vouchedAt': FAR_OFF, 'tickets.cutoff': FAR_OFF } },

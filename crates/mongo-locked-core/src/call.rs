@@ -60,9 +60,9 @@ pub enum LeaseKind {
     Fixed { owner: Arc<str>, has_end_date: bool },
 }
 
-/// What a handle says of a detached lease.
+/// The part of a handle that identifies a detached lease, and proves the right to resume it.
 #[derive(Debug, Clone)]
-pub struct Passport {
+pub struct Credential {
     pub token: i64,
     pub owner: Arc<str>,
 }
@@ -137,8 +137,9 @@ pub struct Release {
     pub awaited: Option<(CallId, Duration)>,
     /// No work has started under the grant, so the next holder has to hear of the `previous` that came with it.
     pub is_unused: bool,
-    /// The caller has not even accepted any grant that it had, so a lease that it has resumed is also detached again.
-    pub is_cancellation: bool,
+    /// The caller gave up before it had accepted a grant. That implies `is_unused`, and a lease that it has resumed is
+    /// detached again.
+    pub is_unaccepted: bool,
     /// A body was dropped in mid-run, so the lease is [cancelled](crate::rules::change::Cancel) and does not leave.
     pub is_interrupted: bool,
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::call::{
-    Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms, Traced,
+    Answer, CallId, Credential, Detach, Event, LeaseKind, Operation, Release, Report, Shutdown, Terms, Traced,
 };
 use crate::error::Error;
 use crate::request::{Failure, JoinStats, Outcome, Reply, Request, Response, Seq, Write, Written};
@@ -158,7 +158,7 @@ impl Rig {
 
     pub fn resume(&mut self, token: i64) -> CallId {
         let call = self.new_call();
-        self.client.resume(call, &LOCK.into(), Passport { token, owner: HANDLE.into() }, trying());
+        self.client.resume(call, &LOCK.into(), Credential { token, owner: HANDLE.into() }, trying());
         call
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mongo_locked_core::Client;
-use mongo_locked_core::call::{CallId, Detach, LeaseKind, Operation, Passport, Release, Terms};
+use mongo_locked_core::call::{CallId, Credential, Detach, LeaseKind, Operation, Release, Terms};
 use mongo_locked_core::rules::change::Revoke;
 use mongo_locked_core::rules::mark::{Memory, Yield};
 use mongo_locked_core::rules::record::Name;
@@ -91,7 +91,7 @@ impl Role {
         let (call, name) = (CallId(caller as u64), &lock_name());
         match self {
             Self::Resume | Self::Relay => {
-                client.resume(call, name, Passport { token, owner: HANDLE.into() }, self.terms(ttl));
+                client.resume(call, name, Credential { token, owner: HANDLE.into() }, self.terms(ttl));
             }
             Self::Revoke => {
                 let revoke = Revoke { token, now: false, by: "operator".into(), note: None };
@@ -120,7 +120,7 @@ impl Role {
         client.release(
             CallId(caller as u64),
             &lock_name(),
-            Release { is_cancellation: true, ..Release::default() },
+            Release { is_unaccepted: true, ..Release::default() },
         );
     }
 

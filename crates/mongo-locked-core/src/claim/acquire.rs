@@ -1,10 +1,10 @@
 //! The way to a grant: `Joining` the lock's queue, and `Waiting` in it.
 
-use super::input::{Attempt, Image};
+use super::context::ClaimContext;
+use super::input::{Dispatch, Image};
 use super::lease::{Copies, OwnLease};
-use super::outlook::Outlook;
+use super::preview::Preview;
 use super::state::{Holding, Joining, Leaving, Standing, Start, State, Waiting};
-use super::step::Step;
 use crate::call::{Answer, LeaseKind};
 use crate::context::Context;
 use crate::rules::change::{Change, Join, Renew};
@@ -24,10 +24,10 @@ impl State {
     }
 
     /// The next write has room for this queued caller. `is_called` says that the client's ticket is.
-    pub fn join(self, is_called: bool, step: &mut Step) -> Self {
+    pub fn join(self, is_called: bool, cx: &mut ClaimContext) -> Self {
         let Self::Queued(mut caller) = self else { return self };
         caller.has_turn |= is_called;
-        let (id, confirm_by) = (step.context.new_lease_id(), step.now() + JOIN_WINDOW);
+        let (id, confirm_by) = (cx.client.new_lease_id(), cx.now() + JOIN_WINDOW);
         Self::Joining(Joining { caller, joins: Copies::default(), id, confirm_by })
     }
 }
@@ -55,40 +55,40 @@ impl Joining {
         });
     }
 
-    pub(super) fn on_written(mut self, image: Image, had_join: bool, step: &mut Step) -> State {
-        let seq = image.attempt.seq;
+    pub(super) fn on_written(mut self, image: Image, had_join: bool, cx: &mut ClaimContext) -> State {
+        let seq = image.dispatch.seq;
         match image.record.lease(&self.id) {
             _ if !had_join => State::Joining(self),
-            Some(stored) if stored.seq == seq && step.now() < self.confirm_by => {
-                self.confirm(stored, image, step)
+            Some(stored) if stored.seq == seq && cx.now() < self.confirm_by => {
+                self.confirm(stored, image, cx)
             }
             // A later copy has reached the lease, and its own reply will confirm it.
             Some(stored) if stored.seq > seq && !self.joins.is_empty() => State::Joining(self),
             // The join was refused, or is confirmed too late, or has been revoked already.
             stored => {
                 self.caller.has_turn = stored.is_some();
-                self.requeue(stored.is_some(), step)
+                self.requeue(stored.is_some(), cx)
             }
         }
     }
 
-    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
-        let Some(token) = self.caller.mark_in(outlook) else { return State::Joining(self) };
-        step.answer(Answer::Marked(token), None);
-        self.withdraw(step)
+    pub(super) fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> State {
+        let Some(token) = self.caller.mark_in(preview) else { return State::Joining(self) };
+        cx.answer(Answer::Marked(token), None);
+        self.withdraw(cx)
     }
 
     pub(super) fn on_not_applied(self) -> State {
         if self.joins.is_empty() { State::Queued(self.caller) } else { State::Joining(self) }
     }
 
-    pub(super) fn on_time(self, step: &mut Step) -> State {
+    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
         let Self { caller, joins, id, confirm_by } = self;
         let ttl = caller.terms.ttl;
-        match caller.on_time(step) {
-            Some(caller) if step.now() < confirm_by => State::Joining(Self { caller, joins, id, confirm_by }),
-            Some(caller) => Self { caller, joins, id, confirm_by }.requeue(false, step),
-            None => Leaving::withdrawal(id, joins, false, ttl, step),
+        match caller.on_time(cx) {
+            Some(caller) if cx.now() < confirm_by => State::Joining(Self { caller, joins, id, confirm_by }),
+            Some(caller) => Self { caller, joins, id, confirm_by }.requeue(false, cx),
+            None => Leaving::withdrawal(id, joins, false, ttl, cx),
         }
     }
 
@@ -96,17 +96,17 @@ impl Joining {
         self.caller.next_timer().into_iter().fold(self.confirm_by, Moment::min)
     }
 
-    pub(super) fn withdraw(self, step: &Step) -> State {
-        Leaving::withdrawal(self.id, self.joins, false, self.caller.terms.ttl, step)
+    pub(super) fn withdraw(self, cx: &ClaimContext) -> State {
+        Leaving::withdrawal(self.id, self.joins, false, self.caller.terms.ttl, cx)
     }
 
-    fn confirm(self, stored: &LeaseRecord, image: Image, step: &Step) -> State {
+    fn confirm(self, stored: &LeaseRecord, image: Image, cx: &ClaimContext) -> State {
         let Self { mut caller, joins, id, .. } = self;
         caller.reach_server();
         caller.has_turn = true;
-        let term = Term::confirmed(stored, image.attempt.sent, caller.terms.ttl);
-        let renew_at = term.waiter_renews_at(image.record.leases.len(), step.context.grid);
-        let lease = OwnLease { id, token: stored.token, known_after: step.context.last_seq, joins };
+        let term = Term::confirmed(stored, image.dispatch.sent, caller.terms.ttl);
+        let renew_at = term.waiter_renews_at(image.record.leases.len(), cx.client.grid);
+        let lease = OwnLease { id, token: stored.token, known_after: cx.client.last_seq, joins };
         // If an earlier copy of the join was granted, part of the term has passed. That is right only for an end date.
         let has_end_date = matches!(caller.terms.kind, LeaseKind::Fixed { has_end_date: true, .. });
         let is_whole = stored.locked_at.is_some_and(|at| at == stored.renewed_at || has_end_date);
@@ -115,8 +115,8 @@ impl Joining {
     }
 
     /// Gives up this id, and lets the caller join again under a new one.
-    fn requeue(self, is_stored: bool, step: &mut Step) -> State {
-        step.spawn(Leaving::withdrawal(self.id, self.joins, is_stored, self.caller.terms.ttl, step));
+    fn requeue(self, is_stored: bool, cx: &mut ClaimContext) -> State {
+        cx.spawn(Leaving::withdrawal(self.id, self.joins, is_stored, self.caller.terms.ttl, cx));
         State::Queued(self.caller)
     }
 }
@@ -130,17 +130,17 @@ impl Waiting {
         change.renew(Renew { id: self.lease.id.clone(), term, holding });
     }
 
-    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
+    pub(super) fn on_written(mut self, image: Image, cx: &mut ClaimContext) -> State {
         if self.lease.is_gone_from(image) {
             // It expired in an outage, most likely. The leave takes out any late copy of its join.
             let Self { caller, lease, .. } = self;
-            step.spawn(Leaving::withdrawal(lease.id, lease.joins, true, caller.terms.ttl, step));
+            cx.spawn(Leaving::withdrawal(lease.id, lease.joins, true, caller.terms.ttl, cx));
             return State::Queued(caller);
         }
         if let Some(stored) = self.lease.renewed_by(image) {
             self.term =
-                self.term.or_later(Term::confirmed(stored, image.attempt.sent, self.caller.terms.ttl));
-            self.renew_at = self.term.waiter_renews_at(image.record.leases.len(), step.context.grid);
+                self.term.or_later(Term::confirmed(stored, image.dispatch.sent, self.caller.terms.ttl));
+            self.renew_at = self.term.waiter_renews_at(image.record.leases.len(), cx.client.grid);
             if stored.locked_at.is_some() {
                 self.start = Start::Confirmed;
             }
@@ -148,29 +148,29 @@ impl Waiting {
         State::Waiting(self)
     }
 
-    pub(super) fn on_read(self, attempt: Attempt, record: &LockRecord) -> State {
-        let seems_gone = attempt.seq > self.lease.known_after && self.lease.find_in(record).is_none();
+    pub(super) fn on_read(self, dispatch: Dispatch, record: &LockRecord) -> State {
+        let seems_gone = dispatch.seq > self.lease.known_after && self.lease.find_in(record).is_none();
         if seems_gone { self.write_now() } else { State::Waiting(self) }
     }
 
-    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
-        let record = &*outlook.after_releases;
-        if let Some(token) = self.caller.mark_in(outlook) {
-            step.answer(Answer::Marked(token), None);
-            return self.withdraw(step);
+    pub(super) fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> State {
+        let record = &*preview.after_releases;
+        if let Some(token) = self.caller.mark_in(preview) {
+            cx.answer(Answer::Marked(token), None);
+            return self.withdraw(cx);
         }
         let Some(stored) = self.lease.find_in(record) else { return State::Waiting(self) };
-        let is_blocked = !outlook.after_leaves.is_granted(&stored.id);
-        if stored.revoked.is_some() || (is_blocked && self.caller.can_be_refused_by(outlook)) {
-            self.caller.answer_busy(&outlook.after_leaves, step);
-            return self.withdraw(step);
+        let is_blocked = !preview.after_leaves.is_granted(&stored.id);
+        if stored.revoked.is_some() || (is_blocked && self.caller.can_be_refused_by(preview)) {
+            self.caller.answer_busy(&preview.after_leaves, cx);
+            return self.withdraw(cx);
         }
         if !record.is_granted(&stored.id) {
             // A try is still owed a write that can answer it.
             return if self.caller.is_try() { self.write_now() } else { State::Waiting(self) };
         }
         // A grant that comes this late is no grant until a renewal has confirmed it.
-        if !self.term.is_usable(step.now(), step.context.round_trip) {
+        if !self.term.is_usable(cx.now(), cx.client.round_trip) {
             return self.write_now();
         }
         match &self.caller.terms.kind {
@@ -178,26 +178,26 @@ impl Waiting {
                 Self { start: Start::Asked, ..self }.write_now()
             }
             LeaseKind::Fixed { owner, .. } => {
-                Standing::start(owner.clone(), &self.caller, self.lease, self.term, stored, record, step)
+                Standing::start(owner.clone(), &self.caller, self.lease, self.term, stored, record, cx)
             }
             LeaseKind::Body | LeaseKind::Bare => {
-                State::Holding(Holding::start(&self.caller, self.lease, self.term, stored, record, step))
+                State::Holding(Holding::start(&self.caller, self.lease, self.term, stored, record, cx))
             }
         }
     }
 
-    pub(super) fn on_time(self, step: &mut Step) -> State {
+    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
         let Self { caller, lease, renew_at, term, start } = self;
         let ttl = caller.terms.ttl;
-        match caller.on_time(step) {
+        match caller.on_time(cx) {
             Some(caller) if caller.is_try() => Self { caller, lease, renew_at, term, start }.write_now(),
             Some(caller) => State::Waiting(Self { caller, lease, renew_at, term, start }),
-            None => Leaving::withdrawal(lease.id, lease.joins, true, ttl, step),
+            None => Leaving::withdrawal(lease.id, lease.joins, true, ttl, cx),
         }
     }
 
-    pub(super) fn withdraw(self, step: &Step) -> State {
-        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.caller.terms.ttl, step)
+    pub(super) fn withdraw(self, cx: &ClaimContext) -> State {
+        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.caller.terms.ttl, cx)
     }
 
     fn write_now(self) -> State {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::outlook::Outlook;
+use super::context::ClaimContext;
+use super::preview::Preview;
 use super::state::{Caller, Patience, State};
-use super::step::Step;
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
@@ -54,22 +54,22 @@ impl Caller {
     }
 
     /// Gives the caller back, unless it has now been told that the server is unavailable.
-    pub(super) fn on_time(mut self, step: &mut Step) -> Option<Self> {
-        let (now, health) = (step.now(), step.health);
-        if health.seen_after >= Some(self.arrived) || (health.has_place && health.trouble.is_none()) {
+    pub(super) fn on_time(mut self, cx: &mut ClaimContext) -> Option<Self> {
+        let (now, health) = (cx.now(), cx.health);
+        if health.seen_after >= Some(self.arrived) || (health.has_place && health.last_error.is_none()) {
             self.reach_server();
         }
         if let Patience::Waits { until, give_up_at } = self.patience
             && now >= until
         {
-            let overdue_at = step.context.give_up_after(Some(Duration::ZERO));
+            let overdue_at = cx.client.give_up_after(Some(Duration::ZERO));
             self.patience = Patience::Tries {
                 since: until.earlier_by(LAST_TRY_LEAD).max(self.arrived),
                 give_up_at: give_up_at.into_iter().fold(overdue_at, Moment::min),
             };
         }
         if self.next_timer().is_some_and(|at| now >= at) {
-            step.fail(step.unavailable());
+            cx.fail(cx.unavailable());
             return None;
         }
         Some(self)
@@ -82,43 +82,43 @@ impl Caller {
     }
 
     /// For a caller that has no lease.
-    pub fn has_answer_in(&self, outlook: &Outlook) -> bool {
+    pub fn has_answer_in(&self, preview: &Preview) -> bool {
         let Terms { limit, weight, .. } = self.terms;
-        let is_busy = self.can_be_refused_by(outlook) && !outlook.after_leaves.would_grant(limit, weight);
-        is_busy || self.mark_in(outlook).is_some()
+        let is_busy = self.can_be_refused_by(preview) && !preview.after_leaves.would_grant(limit, weight);
+        is_busy || self.mark_in(preview).is_some()
     }
 
-    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
-        if !self.has_answer_in(outlook) {
+    pub(super) fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> State {
+        if !self.has_answer_in(preview) {
             return State::Queued(self);
         }
-        if let Some(token) = self.mark_in(outlook) {
-            step.answer(Answer::Marked(token), None);
+        if let Some(token) = self.mark_in(preview) {
+            cx.answer(Answer::Marked(token), None);
         } else {
-            self.answer_busy(&outlook.after_leaves, step);
+            self.answer_busy(&preview.after_leaves, cx);
         }
         State::Ended
     }
 
     /// The token of the lock's mark, if the caller yields to that.
-    pub fn mark_in(&self, outlook: &Outlook) -> Option<i64> {
-        let (marks, mark) = self.terms.yields_to.zip(outlook.after_releases.last.as_ref())?;
-        marks.is_met_by(mark, outlook.clock.latest_at(self.arrived)).then_some(mark.token)
+    pub fn mark_in(&self, preview: &Preview) -> Option<i64> {
+        let (marks, mark) = self.terms.yields_to.zip(preview.after_releases.last.as_ref())?;
+        marks.is_met_by(mark, preview.clock.latest_at(self.arrived)).then_some(mark.token)
     }
 
-    pub(super) fn can_be_refused_by(&self, outlook: &Outlook) -> bool {
-        matches!(self.patience, Patience::Tries { since, .. } if outlook.swept_after >= Some(since))
+    pub(super) fn can_be_refused_by(&self, preview: &Preview) -> bool {
+        matches!(self.patience, Patience::Tries { since, .. } if preview.swept_after >= Some(since))
     }
 
-    pub(super) fn answer_busy(&self, record: &LockRecord, step: &mut Step) {
-        let busy = Error::busy(step.lock, record.holders().first().map(|lease| &*lease.holder));
-        self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), step);
+    pub(super) fn answer_busy(&self, record: &LockRecord, cx: &mut ClaimContext) {
+        let busy = Error::busy(cx.lock, record.holders().first().map(|lease| &*lease.holder));
+        self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), cx);
     }
 
-    pub(super) fn refuse(&self, error: Error, step: &mut Step) {
-        let (holder, waited) = (error.holder().map(Into::into), step.now() - self.arrived);
+    pub(super) fn refuse(&self, error: Error, cx: &mut ClaimContext) {
+        let (holder, waited) = (error.holder().map(Into::into), cx.now() - self.arrived);
         let report = (error.kind() == ErrorKind::Busy)
-            .then(|| step.traced(Report::Busy { lock: step.lock.clone(), holder, waited }));
-        step.emit(Event::Answer { call: step.claim, answer: Err(error), report });
+            .then(|| cx.traced(Report::Busy { lock: cx.lock.clone(), holder, waited }));
+        cx.emit(Event::Answer { call: cx.claim, answer: Err(error), report });
     }
 }

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::input::{Attempt, Image};
+use super::context::ClaimContext;
+use super::input::{Dispatch, Image};
 use super::lease::OwnLease;
-use super::state::{Amending, Caller, Finding, FixedRelease, Leaving, Overrun, Standing, State};
-use super::step::Step;
+use super::state::{Amending, Caller, FixedRelease, Leaving, Lookup, Overrun, Standing, State};
 use crate::call::{Answer, Operation, Report};
 use crate::error::LossReason;
 use crate::request::Written;
@@ -45,10 +45,10 @@ impl State {
         }
     }
 
-    pub fn release_known_lease(self, step: &mut Step) -> Self {
+    pub fn release_known_lease(self, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Standing(standing) => standing.release(false, step.context.give_up_at(), step),
-            Self::Leaving(leaving) => leaving.awaited(step.context.give_up_at(), step),
+            Self::Standing(standing) => standing.release(false, cx.client.give_up_at(), cx),
+            Self::Leaving(leaving) => leaving.awaited(cx.client.give_up_at(), cx),
             other => other,
         }
     }
@@ -74,14 +74,14 @@ impl Standing {
         term: Term,
         stored: &LeaseRecord,
         record: &LockRecord,
-        step: &mut Step,
+        cx: &mut ClaimContext,
     ) -> State {
-        let (now, token) = (step.now(), lease.token);
-        let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
-        step.answer(Answer::Done(true), Some(report));
+        let (now, token) = (cx.now(), lease.token);
+        let report = Report::Acquired { lock: cx.lock.clone(), token, waited: now - caller.arrived };
+        cx.answer(Answer::Done(true), Some(report));
         if !lease.joins.is_empty() {
             // If this lease just expires, no leave will keep a late copy of its join from bringing it back.
-            step.spawn(Amending::bar(lease.id.clone(), step));
+            cx.spawn(Amending::bar(lease.id.clone(), cx));
         }
         let standing = Self {
             owner,
@@ -93,62 +93,62 @@ impl Standing {
             margin: term.margin(),
             check_at: None,
         };
-        standing.schedule_check(step)
+        standing.schedule_check(cx)
     }
 
-    pub(super) fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> State {
+    pub(super) fn on_read(self, dispatch: Dispatch, record: &LockRecord, cx: &mut ClaimContext) -> State {
         if record.token >= self.lease.token {
-            return self.on_record(attempt, record, step);
+            return self.on_record(dispatch, record, cx);
         }
         // Either the lease was released and its document purged, or a deposed primary has never had it. A write can tell.
-        if attempt.seq > self.lease.known_after {
-            step.spawn(State::start(Operation::Sweep, step.context));
+        if dispatch.seq > self.lease.known_after {
+            cx.spawn(State::start(Operation::Sweep, cx.client));
         }
         State::Standing(self)
     }
 
-    pub(super) fn on_record(self, attempt: Attempt, record: &LockRecord, step: &Step) -> State {
+    pub(super) fn on_record(self, dispatch: Dispatch, record: &LockRecord, cx: &ClaimContext) -> State {
         match self.lease.find_in(record) {
             Some(stored) if stored.expires_at > self.expires_at => {
                 let stands_until = self.stands_until + (stored.expires_at - self.expires_at);
-                Self { expires_at: stored.expires_at, stands_until, ..self }.schedule_check(step)
+                Self { expires_at: stored.expires_at, stands_until, ..self }.schedule_check(cx)
             }
-            None if attempt.seq > self.lease.known_after => self.end(record, step),
+            None if dispatch.seq > self.lease.known_after => self.end(record, cx),
             _ => State::Standing(self),
         }
     }
 
     /// Releases the lease for the call of this claim, which `has_checked` if it has just found it in the record.
-    pub(super) fn release(self, has_checked: bool, give_up_at: Moment, step: &Step) -> State {
+    pub(super) fn release(self, has_checked: bool, give_up_at: Moment, cx: &ClaimContext) -> State {
         let leave =
             Leave { id: self.lease.id.clone(), started: true, told_of: self.told_of, ..Leave::default() };
         let release = FixedRelease {
             owner: self.owner.clone(),
             token: self.lease.token,
-            time_left: self.stands_until - step.now(),
+            time_left: self.stands_until - cx.now(),
             needs_bar: !self.lease.joins.is_empty(),
             is_unchecked: !has_checked,
-            held: step.now() - self.granted_at,
+            held: cx.now() - self.granted_at,
             own: Some(self),
         };
-        Leaving::fixed(leave, release, give_up_at, step)
+        Leaving::fixed(leave, release, give_up_at, cx)
     }
 
     /// The caller went away before it could hear of the grant.
-    pub(super) fn undo(self, step: &Step) -> State {
-        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.stands_until - step.now(), step)
+    pub(super) fn undo(self, cx: &ClaimContext) -> State {
+        Leaving::withdrawal(self.lease.id, self.lease.joins, true, self.stands_until - cx.now(), cx)
     }
 
-    fn schedule_check(self, step: &Step) -> State {
-        let check_at = step.context.grid.align(self.stands_until.earlier_by(self.margin), self.margin / 2);
+    fn schedule_check(self, cx: &ClaimContext) -> State {
+        let check_at = cx.client.grid.align(self.stands_until.earlier_by(self.margin), self.margin / 2);
         State::Standing(Self { check_at: Some(check_at), ..self })
     }
 
     /// The lease is gone from `record`. It was overrun unless there is evidence of a release.
-    fn end(self, record: &LockRecord, step: &Step) -> State {
+    fn end(self, record: &LockRecord, cx: &ClaimContext) -> State {
         // Another client's release bars the id. The bar is no evidence if this client has set one itself.
         let was_barred_by_another = self.lease.joins.is_empty() && record.bars(&self.lease.id);
-        let was_released = step.now() < self.stands_until || was_barred_by_another;
+        let was_released = cx.now() < self.stands_until || was_barred_by_another;
         if was_released && record.fate_of(self.lease.token).is_none() {
             return State::Ended;
         }
@@ -161,8 +161,8 @@ impl Overrun {
         self.forget_at.get_or_insert(now + OVERRUN_MEMORY);
     }
 
-    pub(super) fn on_time(self, step: &Step) -> State {
-        if self.forget_at.is_some_and(|at| at <= step.now()) { State::Ended } else { State::Overrun(self) }
+    pub(super) fn on_time(self, cx: &ClaimContext) -> State {
+        if self.forget_at.is_some_and(|at| at <= cx.now()) { State::Ended } else { State::Overrun(self) }
     }
 }
 
@@ -173,7 +173,7 @@ impl FixedRelease {
         stored: &LeaseRecord,
         record: &LockRecord,
         give_up_at: Moment,
-        step: &Step,
+        cx: &ClaimContext,
     ) -> State {
         let told_of = record.previous.as_ref().map(|previous| previous.token);
         let leave = Leave { id: stored.id.clone(), started: true, told_of, ..Leave::default() };
@@ -186,7 +186,7 @@ impl FixedRelease {
             held: record.written_at - stored.locked_at.unwrap_or(record.written_at),
             own: None,
         };
-        Leaving::fixed(leave, release, give_up_at, step)
+        Leaving::fixed(leave, release, give_up_at, cx)
     }
 
     /// The leave has landed. `awaited_until` is set while the call still waits for its answer.
@@ -195,25 +195,25 @@ impl FixedRelease {
         loss: Option<LossReason>,
         awaited_until: Option<Moment>,
         image: Image,
-        step: &mut Step,
+        cx: &mut ClaimContext,
     ) -> State {
         let is_taken_out = |own: &Standing| {
             matches!(image.written, Written::Vacated) || image.record.left.contains(&own.lease.id)
         };
         let mut memory =
-            self.own.filter(|own| !is_taken_out(own)).map_or(State::Ended, |own| own.end(image.record, step));
+            self.own.filter(|own| !is_taken_out(own)).map_or(State::Ended, |own| own.end(image.record, cx));
         if let State::Overrun(overrun) = &mut memory {
-            overrun.on_release_refused(step.now());
+            overrun.on_release_refused(cx.now());
         }
-        let released = Report::Released { lock: step.lock.clone(), token: self.token, held: self.held };
+        let released = Report::Released { lock: cx.lock.clone(), token: self.token, held: self.held };
         let report = loss.is_none().then_some(released);
         match (awaited_until, &memory) {
-            (None, _) => report.into_iter().for_each(|report| step.report(report)),
+            (None, _) => report.into_iter().for_each(|report| cx.report(report)),
             // Somebody else had released it, and the owner may have taken the lock again since.
             (Some(until), State::Ended) if loss.is_some() && self.is_unchecked => {
-                return Finding::release_in(image, self.owner, until);
+                return Lookup::release_in(image, self.owner, until);
             }
-            (Some(_), _) => step.answer(Answer::Done(loss.is_none()), report),
+            (Some(_), _) => cx.answer(Answer::Done(loss.is_none()), report),
         }
         memory
     }

@@ -1,9 +1,9 @@
 //! A claim whose caller has the lock: `Holding`, or `Lost` and not yet let go.
 
+use super::context::ClaimContext;
 use super::input::Image;
 use super::lease::OwnLease;
 use super::state::{Caller, Detaching, Holding, Leaving, Lost, State, Tenure};
-use super::step::Step;
 use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report, Shutdown};
 use crate::error::{Error, LossReason};
 use crate::rules::change::{Change, Renew};
@@ -26,8 +26,8 @@ impl State {
     }
 
     /// The holder has found by its own clock that its deadline has passed.
-    pub fn lose(self, reason: LossReason, step: &mut Step) -> Self {
-        if let Self::Holding(holding) = self { holding.lose(reason, step) } else { self }
+    pub fn lose(self, reason: LossReason, cx: &mut ClaimContext) -> Self {
+        if let Self::Holding(holding) = self { holding.lose(reason, cx) } else { self }
     }
 
     /// Whether this claim holds the lock in a way that keeps out a lease with this limit.
@@ -40,12 +40,12 @@ impl State {
     }
 
     /// A write has failed or is overdue. That is worth a report if a holder was counting on it.
-    pub fn on_delay(self, error: &Error, step: &mut Step) -> Self {
+    pub fn on_delay(self, error: &Error, cx: &mut ClaimContext) -> Self {
         if let Self::Holding(Holding { lease, .. }) = &self
-            && self.is_renewal_due(step.now())
+            && self.is_renewal_due(cx.now())
         {
-            step.report(Report::RenewalFailed {
-                lock: step.lock.clone(),
+            cx.report(Report::RenewalFailed {
+                lock: cx.lock.clone(),
                 token: lease.token,
                 error: error.clone(),
             });
@@ -62,15 +62,15 @@ impl Holding {
         term: Term,
         stored: &LeaseRecord,
         record: &LockRecord,
-        step: &mut Step,
+        cx: &mut ClaimContext,
     ) -> Self {
         let LeaseRecord { limit, weight, .. } = *stored;
-        let (now, terms, token) = (step.now(), &caller.terms, lease.token);
+        let (now, terms, token) = (cx.now(), &caller.terms, lease.token);
         let deadline = Deadline { term, hold_ends: (!terms.defers_max_hold).then(|| now + terms.max_hold) };
         let (previous, margin) = (record.previous.clone().map(Box::new), timeline::margin(terms.ttl));
         let grant = Grant { token, limit, weight, previous, deadline, margin, clock: term.clock(stored) };
-        let report = Report::Acquired { lock: step.lock.clone(), token, waited: now - caller.arrived };
-        step.answer(Answer::Granted(grant), Some(report));
+        let report = Report::Acquired { lock: cx.lock.clone(), token, waited: now - caller.arrived };
+        cx.answer(Answer::Granted(grant), Some(report));
 
         let tenure = Tenure {
             ttl: terms.ttl,
@@ -80,7 +80,7 @@ impl Holding {
             resumed_from: None,
         };
         Self { lease, tenure, deadline, renew_at: now, max_hold: terms.max_hold, limit }
-            .schedule_renewal(stored, step)
+            .schedule_renewal(stored, cx)
     }
 
     pub(super) fn add_to(&self, change: &mut Change, now: Moment) {
@@ -89,83 +89,83 @@ impl Holding {
         change.renew(Renew { id: self.lease.id.clone(), term, holding: true });
     }
 
-    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
+    pub(super) fn on_written(mut self, image: Image, cx: &mut ClaimContext) -> State {
         // First, because a renewal that is confirmed after the deadline revives nothing.
-        if let Some(reason) = self.deadline.loss(step.now()) {
-            return self.lose(reason, step);
+        if let Some(reason) = self.deadline.loss(cx.now()) {
+            return self.lose(reason, cx);
         }
         if self.lease.is_gone_from(image) {
             let reason = image.record.fate_of(self.lease.token).unwrap_or(LossReason::Removed);
-            return self.lose(reason, step);
+            return self.lose(reason, cx);
         }
         if self.lease.find_in(image.record).is_some_and(|stored| stored.revoked.is_some()) {
-            return self.lose(LossReason::Revoked, step);
+            return self.lose(LossReason::Revoked, cx);
         }
         let Some(stored) = self.lease.renewed_by(image) else { return State::Holding(self) };
-        let confirmed = Term::confirmed(stored, image.attempt.sent, self.tenure.ttl);
+        let confirmed = Term::confirmed(stored, image.dispatch.sent, self.tenure.ttl);
         self.deadline.term = self.deadline.term.or_later(confirmed);
-        step.emit(Event::Renewed(step.claim, self.deadline));
-        State::Holding(self.schedule_renewal(stored, step))
+        cx.emit(Event::Renewed(cx.claim, self.deadline));
+        State::Holding(self.schedule_renewal(stored, cx))
     }
 
-    pub(super) fn on_time(self, step: &mut Step) -> State {
-        match self.deadline.loss(step.now()) {
-            Some(reason) => self.lose(reason, step),
+    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
+        match self.deadline.loss(cx.now()) {
+            Some(reason) => self.lose(reason, cx),
             None => State::Holding(self),
         }
     }
 
-    pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
+    pub(super) fn release(mut self, release: Release, cx: &mut ClaimContext) -> State {
         match (
             release.loss,
-            self.tenure.resumed_from.take_if(|_| release.is_cancellation && release.loss.is_none()),
+            self.tenure.resumed_from.take_if(|_| release.is_unaccepted && release.loss.is_none()),
         ) {
-            (Some(reason), _) => self.lose(reason, step).release(release, step),
+            (Some(reason), _) => self.lose(reason, cx).release(release, cx),
             (None, Some(detached)) => {
-                self.report_release(step);
-                Detaching::put_back(self.lease.id, *detached, step)
+                self.report_release(cx);
+                Detaching::put_back(self.lease.id, *detached, cx)
             }
-            (None, None) => Leaving::release(self.lease, &self.tenure, release, step),
+            (None, None) => Leaving::release(self.lease, &self.tenure, release, cx),
         }
     }
 
-    pub(super) fn close(self, shutdown: Shutdown, step: &mut Step) -> State {
+    pub(super) fn close(self, shutdown: Shutdown, cx: &mut ClaimContext) -> State {
         match shutdown {
             Shutdown::Orderly { .. } if self.tenure.has_body => {
-                step.emit(Event::Closing(step.claim));
+                cx.emit(Event::Closing(cx.claim));
                 State::Holding(self)
             }
-            _ => self.lose(LossReason::Closed, step).close(shutdown, step),
+            _ => self.lose(LossReason::Closed, cx).close(shutdown, cx),
         }
     }
 
     /// For a lease that this client stops holding without a leave.
-    pub(super) fn report_release(&self, step: &mut Step) {
-        let held = step.now() - self.tenure.granted_at;
-        step.report(Report::Released { lock: step.lock.clone(), token: self.lease.token, held });
+    pub(super) fn report_release(&self, cx: &mut ClaimContext) {
+        let held = cx.now() - self.tenure.granted_at;
+        cx.report(Report::Released { lock: cx.lock.clone(), token: self.lease.token, held });
     }
 
-    fn schedule_renewal(self, stored: &LeaseRecord, step: &Step) -> Self {
-        let usual = self.deadline.term.holder_renews_at(step.context.round_trip, step.context.grid);
+    fn schedule_renewal(self, stored: &LeaseRecord, cx: &ClaimContext) -> Self {
+        let usual = self.deadline.term.holder_renews_at(cx.client.round_trip, cx.client.grid);
         // A lease that has waited still has a waiter's short term, and the record does not know that it has started.
         let first = stored.locked_at.is_none().then(|| self.tenure.granted_at + FIRST_RENEWAL_DELAY);
         Self { renew_at: first.into_iter().fold(usual, Moment::min), ..self }
     }
 
-    fn lose(self, reason: LossReason, step: &mut Step) -> State {
+    fn lose(self, reason: LossReason, cx: &mut ClaimContext) -> State {
         let Self { lease, tenure, .. } = self;
-        let held = step.now() - tenure.granted_at;
-        step.report(Report::Lost { lock: step.lock.clone(), token: lease.token, held, reason });
-        step.emit(Event::Lost(step.claim, reason));
+        let held = cx.now() - tenure.granted_at;
+        cx.report(Report::Lost { lock: cx.lock.clone(), token: lease.token, held, reason });
+        cx.emit(Event::Lost(cx.claim, reason));
         State::Lost(Lost { lease, tenure, reason })
     }
 }
 
 impl Lost {
-    pub(super) fn close(mut self, shutdown: Shutdown, step: &mut Step) -> State {
+    pub(super) fn close(mut self, shutdown: Shutdown, cx: &mut ClaimContext) -> State {
         match shutdown {
             Shutdown::Orderly { releases: true } if !self.tenure.has_body => {
-                return self.release(Release::default(), step);
+                return self.release(Release::default(), cx);
             }
             Shutdown::Orderly { .. } => {}
             // Closing waits for the body no longer.
@@ -174,15 +174,13 @@ impl Lost {
         State::Lost(self)
     }
 
-    pub(super) fn release(mut self, release: Release, step: &mut Step) -> State {
-        if let Some(detached) = self
-            .tenure
-            .resumed_from
-            .take_if(|_| release.is_cancellation && self.reason != LossReason::Revoked)
+    pub(super) fn release(mut self, release: Release, cx: &mut ClaimContext) -> State {
+        if let Some(detached) =
+            self.tenure.resumed_from.take_if(|_| release.is_unaccepted && self.reason != LossReason::Revoked)
         {
-            return Detaching::put_back(self.lease.id, *detached, step);
+            return Detaching::put_back(self.lease.id, *detached, cx);
         }
         let release = Release { loss: Some(self.reason), remember: None, ..release };
-        Leaving::release(self.lease, &self.tenure, release, step)
+        Leaving::release(self.lease, &self.tenure, release, cx)
     }
 }

@@ -6,7 +6,7 @@ use crate::rules::time::Moment;
 
 /// One request, as the claims in it remember it.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Attempt {
+pub(crate) struct Dispatch {
     pub seq: Seq,
     pub sent: Moment,
 }
@@ -14,7 +14,7 @@ pub(crate) struct Attempt {
 /// The reply to a write that has landed. Replies may come late and in any order.
 #[derive(Clone, Copy)]
 pub(crate) struct Image<'a> {
-    pub attempt: Attempt,
+    pub dispatch: Dispatch,
     pub written: &'a Written,
     /// Empty if the reply has none.
     pub record: &'a LockRecord,

@@ -48,12 +48,12 @@ impl OwnLease {
     }
 
     pub fn is_gone_from(&self, image: Image) -> bool {
-        image.attempt.seq > self.known_after && self.find_in(image.record).is_none()
+        image.dispatch.seq > self.known_after && self.find_in(image.record).is_none()
     }
 
     /// The stored lease, if this very write has renewed it. A higher `seq` comes from a later write, which a read
     /// can show before it is on disk.
     pub fn renewed_by<'a>(&self, image: Image<'a>) -> Option<&'a LeaseRecord> {
-        self.find_in(image.record).filter(|stored| stored.seq == image.attempt.seq)
+        self.find_in(image.record).filter(|stored| stored.seq == image.dispatch.seq)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::context::ClaimContext;
 use super::input::{Image, Part};
 use super::lease::{Copies, OwnLease};
 use super::state::{FixedRelease, LeaveCause, Leaving, State, Tenure};
-use super::step::Step;
 use crate::call::{Answer, CallId, Event, Release, Report};
 use crate::error::{Error, LossReason, Result};
 use crate::request::{Seq, Written};
@@ -26,8 +26,8 @@ impl State {
 }
 
 impl Leaving {
-    fn new(leave: Leave, joins: Copies, cause: LeaveCause, ttl: Duration, step: &Step) -> Self {
-        let awaited_until = step.context.give_up_at();
+    fn new(leave: Leave, joins: Copies, cause: LeaveCause, ttl: Duration, cx: &ClaimContext) -> Self {
+        let awaited_until = cx.client.give_up_at();
         let forget_at = awaited_until + ttl + JOIN_WINDOW;
         Self {
             leave,
@@ -49,42 +49,42 @@ impl Leaving {
         joins: Copies,
         is_stored: bool,
         ttl: Duration,
-        step: &Step,
+        cx: &ClaimContext,
     ) -> State {
-        Self::new(Leave { id, ..Leave::default() }, joins, LeaveCause::Withdrawal { is_stored }, ttl, step)
+        Self::new(Leave { id, ..Leave::default() }, joins, LeaveCause::Withdrawal { is_stored }, ttl, cx)
             .unless_moot()
     }
 
-    pub(super) fn release(lease: OwnLease, tenure: &Tenure, release: Release, step: &Step) -> State {
+    pub(super) fn release(lease: OwnLease, tenure: &Tenure, release: Release, cx: &ClaimContext) -> State {
         let leave = Leave {
             id: lease.id,
             started: true,
-            told_of: tenure.told_of.filter(|_| !release.is_unused && !release.is_cancellation),
+            told_of: tenure.told_of.filter(|_| !release.is_unused && !release.is_unaccepted),
             remember: release.remember,
             ..Leave::default()
         };
         let cause = LeaveCause::Release {
             token: lease.token,
-            held: step.now() - tenure.granted_at,
+            held: cx.now() - tenure.granted_at,
             loss: release.loss,
         };
         // After a success the job is done, and only a leave can mark that.
         let margin = (release.is_interrupted && release.remember.is_none()).then(|| margin(tenure.ttl));
         let unrecorded = release.unrecorded;
-        State::Leaving(Self { margin, unrecorded, ..Self::new(leave, lease.joins, cause, tenure.ttl, step) })
+        State::Leaving(Self { margin, unrecorded, ..Self::new(leave, lease.joins, cause, tenure.ttl, cx) })
     }
 
     /// For the call of this claim, which waits until `give_up_at`.
-    pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, step: &Step) -> State {
+    pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, cx: &ClaimContext) -> State {
         let ttl = release.time_left;
-        Self::new(leave, Copies::default(), LeaveCause::Fixed(Box::new(release)), ttl, step)
-            .awaited(give_up_at, step)
+        Self::new(leave, Copies::default(), LeaveCause::Fixed(Box::new(release)), ttl, cx)
+            .awaited(give_up_at, cx)
     }
 
     /// Has the call of this claim wait for the leave.
-    pub(super) fn awaited(self, until: Moment, step: &Step) -> State {
+    pub(super) fn awaited(self, until: Moment, cx: &ClaimContext) -> State {
         let (awaited_until, forget_at) = (self.awaited_until.max(until), self.forget_at.max(until));
-        State::Leaving(Self { callers: vec![(step.claim, until)], awaited_until, forget_at, ..self })
+        State::Leaving(Self { callers: vec![(cx.claim, until)], awaited_until, forget_at, ..self })
     }
 
     /// Its callers wait for it only until `now`.
@@ -133,18 +133,18 @@ impl Leaving {
         }
     }
 
-    pub(super) fn on_written(mut self, image: Image, step: &mut Step) -> State {
-        if !self.leaves.settle(image.attempt.seq) {
+    pub(super) fn on_written(mut self, image: Image, cx: &mut ClaimContext) -> State {
+        if !self.leaves.settle(image.dispatch.seq) {
             if let LeaveCause::Withdrawal { is_stored } = &mut self.cause {
                 *is_stored |= image.record.lease(&self.leave.id).is_some();
             }
             return self.unless_moot();
         }
-        let lock = step.lock.clone();
+        let lock = cx.lock.clone();
         match self.cause {
             LeaveCause::Withdrawal { .. } => State::Ended,
             LeaveCause::Release { loss: loss @ Some(_), .. } => {
-                answer_all(self.callers, || Ok(Answer::Released(loss)), None, step);
+                answer_all(self.callers, || Ok(Answer::Released(loss)), None, cx);
                 State::Ended
             }
             LeaveCause::Release { token, held, loss: None } => {
@@ -153,13 +153,13 @@ impl Leaving {
                     Some(reason) => Report::Lost { lock, token, held, reason },
                     None => Report::Released { lock, token, held },
                 };
-                answer_all(self.callers, || Ok(Answer::Released(loss)), Some(report), step);
+                answer_all(self.callers, || Ok(Answer::Released(loss)), Some(report), cx);
                 State::Ended
             }
             LeaveCause::Fixed(ref release) => {
                 let loss = self.loss_shown_by(image, release.token);
                 let LeaveCause::Fixed(release) = self.cause else { return State::Ended };
-                release.finish(loss, self.callers.first().map(|(_, until)| *until), image, step)
+                release.finish(loss, self.callers.first().map(|(_, until)| *until), image, cx)
             }
         }
     }
@@ -170,17 +170,17 @@ impl Leaving {
     }
 
     /// The server will not take this lock's writes, so the lease is left to expire.
-    pub(super) fn on_refused(self, error: &Error, step: &mut Step) -> State {
-        let error = error.clone().about(step.lock);
-        answer_all(self.callers, || Err(error.clone()), None, step);
+    pub(super) fn on_refused(self, error: &Error, cx: &mut ClaimContext) -> State {
+        let error = error.clone().about(cx.lock);
+        answer_all(self.callers, || Err(error.clone()), None, cx);
         self.cause.give_up()
     }
 
-    pub(super) fn on_time(mut self, step: &mut Step) -> State {
-        let (now, error) = (step.now(), step.unavailable());
+    pub(super) fn on_time(mut self, cx: &mut ClaimContext) -> State {
+        let (now, error) = (cx.now(), cx.unavailable());
         let impatient = self.callers.extract_if(.., |(_, until)| *until <= now).collect();
-        answer_all(impatient, || Err(error.clone()), None, step);
-        if now < self.forget_at { State::Leaving(self) } else { self.on_refused(&error, step) }
+        answer_all(impatient, || Err(error.clone()), None, cx);
+        if now < self.forget_at { State::Leaving(self) } else { self.on_refused(&error, cx) }
     }
 
     pub(super) fn next_timer(&self, now: Moment) -> Moment {
@@ -232,11 +232,11 @@ fn answer_all(
     callers: Vec<(CallId, Moment)>,
     answer: impl Fn() -> Result<Answer>,
     report: Option<Report>,
-    step: &mut Step,
+    cx: &mut ClaimContext,
 ) {
-    let mut report = report.map(|report| step.traced(report));
+    let mut report = report.map(|report| cx.traced(report));
     for (call, _) in callers {
-        step.emit(Event::Answer { call, answer: answer(), report: report.take() });
+        cx.emit(Event::Answer { call, answer: answer(), report: report.take() });
     }
-    step.context.events.extend(report.map(Event::Report));
+    cx.client.events.extend(report.map(Event::Report));
 }

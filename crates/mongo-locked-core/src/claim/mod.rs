@@ -14,25 +14,25 @@
 
 mod acquire;
 mod caller;
+mod context;
 mod fixed;
 mod hold;
 mod input;
 mod lease;
 mod leave;
 mod operation;
-mod outlook;
+mod preview;
 mod state;
-mod step;
 #[cfg(test)]
 mod tests;
 mod travel;
 
-pub(crate) use self::input::{Attempt, Image, Part};
+pub(crate) use self::context::{ClaimContext, Health};
+pub(crate) use self::input::{Dispatch, Image, Part};
 use self::lease::Copies;
-pub(crate) use self::outlook::Outlook;
-use self::state::{Amending, Finding, Holding, Joining, Leaving, Lost, Waiting};
+pub(crate) use self::preview::Preview;
+use self::state::{Amending, Holding, Joining, Leaving, Lookup, Lost, Waiting};
 pub(crate) use self::state::{Caller, Claim, State};
-pub(crate) use self::step::{Health, Step};
 use crate::call::{Operation, Release, Shutdown};
 use crate::context::Context;
 use crate::error::Error;
@@ -44,7 +44,7 @@ use crate::rules::time::Moment;
 /// The inputs.
 impl State {
     pub fn start(operation: Operation, context: &Context) -> Self {
-        Self::Finding(Finding::new(operation, context))
+        Self::Finding(Lookup::new(operation, context))
     }
 
     /// Adds the claim's part to the write that is about to be sent.
@@ -62,36 +62,36 @@ impl State {
     }
 
     /// A write has landed. This settles what became of the claim's own lease.
-    pub fn on_written(mut self, image: Image, step: &mut Step) -> Self {
-        let had_join = self.unanswered_joins().is_some_and(|joins| joins.settle(image.attempt.seq));
+    pub fn on_written(mut self, image: Image, cx: &mut ClaimContext) -> Self {
+        let had_join = self.unanswered_joins().is_some_and(|joins| joins.settle(image.dispatch.seq));
         match self {
-            Self::Joining(joining) => joining.on_written(image, had_join, step),
-            Self::Waiting(waiting) => waiting.on_written(image, step),
-            Self::Holding(holding) => holding.on_written(image, step),
-            Self::Leaving(leaving) => leaving.on_written(image, step),
-            Self::Standing(standing) => standing.on_record(image.attempt, image.record, step),
-            Self::Amending(amending) => amending.on_written(image, step),
-            Self::Detaching(detaching) => detaching.on_written(image, step),
-            Self::Resuming(resuming) => resuming.on_written(image, step),
+            Self::Joining(joining) => joining.on_written(image, had_join, cx),
+            Self::Waiting(waiting) => waiting.on_written(image, cx),
+            Self::Holding(holding) => holding.on_written(image, cx),
+            Self::Leaving(leaving) => leaving.on_written(image, cx),
+            Self::Standing(standing) => standing.on_record(image.dispatch, image.record, cx),
+            Self::Amending(amending) => amending.on_written(image, cx),
+            Self::Detaching(detaching) => detaching.on_written(image, cx),
+            Self::Resuming(resuming) => resuming.on_written(image, cx),
             other => other,
         }
     }
 
     /// A read has shown the record. It confirms no term and ends no holder's lease, since the primary may be stale.
-    pub fn on_read(self, attempt: Attempt, record: &LockRecord, step: &mut Step) -> Self {
+    pub fn on_read(self, dispatch: Dispatch, record: &LockRecord, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Waiting(waiting) => waiting.on_read(attempt, record),
-            Self::Standing(standing) => standing.on_read(attempt, record, step),
+            Self::Waiting(waiting) => waiting.on_read(dispatch, record),
+            Self::Standing(standing) => standing.on_read(dispatch, record, cx),
             other => other,
         }
     }
 
     /// Answers a caller that the record has an answer for: marked, granted or busy.
-    pub fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> Self {
+    pub fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Queued(caller) => caller.on_outlook(outlook, step),
-            Self::Joining(joining) => joining.on_outlook(outlook, step),
-            Self::Waiting(waiting) => waiting.on_outlook(outlook, step),
+            Self::Queued(caller) => caller.on_preview(preview, cx),
+            Self::Joining(joining) => joining.on_preview(preview, cx),
+            Self::Waiting(waiting) => waiting.on_preview(preview, cx),
             other => other,
         }
     }
@@ -107,45 +107,43 @@ impl State {
     }
 
     /// A write has failed, and repeating it may not help. A holder keeps trying all the same, until its deadline.
-    pub fn on_error(self, error: &Error, step: &mut Step) -> Self {
+    pub fn on_error(self, error: &Error, cx: &mut ClaimContext) -> Self {
         let is_final = !error.is_transient();
         match self {
-            Self::Leaving(leaving) if is_final => leaving.on_refused(error, step),
-            Self::Finding(_) | Self::Amending(_) if is_final || error.is_lasting() => {
-                step.fail(error.clone())
-            }
-            Self::Detaching(detaching) if is_final => detaching.fail(error.clone(), step),
-            other if is_final => other.refuse_caller(error, step),
+            Self::Leaving(leaving) if is_final => leaving.on_refused(error, cx),
+            Self::Finding(_) | Self::Amending(_) if is_final || error.is_lasting() => cx.fail(error.clone()),
+            Self::Detaching(detaching) if is_final => detaching.fail(error.clone(), cx),
+            other if is_final => other.refuse_caller(error, cx),
             other => other,
         }
     }
 
     /// The time of [`next_timer`](Self::next_timer) has come.
-    pub fn on_time(self, step: &mut Step) -> Self {
+    pub fn on_time(self, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Queued(caller) => caller.on_time(step).map_or(Self::Ended, Self::Queued),
-            Self::Joining(joining) => joining.on_time(step),
-            Self::Waiting(waiting) => waiting.on_time(step),
-            Self::Holding(holding) => holding.on_time(step),
-            Self::Leaving(leaving) => leaving.on_time(step),
-            Self::Overrun(overrun) => overrun.on_time(step),
-            Self::Finding(finding) => finding.on_time(step),
-            Self::Amending(amending) => amending.on_time(step),
-            Self::Detaching(detaching) => detaching.fail(step.unavailable(), step),
-            Self::Resuming(_) => self.refuse_caller(&step.unavailable(), step),
+            Self::Queued(caller) => caller.on_time(cx).map_or(Self::Ended, Self::Queued),
+            Self::Joining(joining) => joining.on_time(cx),
+            Self::Waiting(waiting) => waiting.on_time(cx),
+            Self::Holding(holding) => holding.on_time(cx),
+            Self::Leaving(leaving) => leaving.on_time(cx),
+            Self::Overrun(overrun) => overrun.on_time(cx),
+            Self::Finding(finding) => finding.on_time(cx),
+            Self::Amending(amending) => amending.on_time(cx),
+            Self::Detaching(detaching) => detaching.fail(cx.unavailable(), cx),
+            Self::Resuming(_) => self.refuse_caller(&cx.unavailable(), cx),
             other => other,
         }
     }
 
     /// The caller lets go, or stops waiting. A holder has stopped believing in its lease by now.
-    pub fn release(self, release: Release, step: &mut Step) -> Self {
+    pub fn release(self, release: Release, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Holding(holding) => holding.release(release, step),
-            Self::Lost(lost) => lost.release(release, step),
-            Self::Joining(joining) => joining.withdraw(step),
-            Self::Waiting(waiting) => waiting.withdraw(step),
-            Self::Standing(standing) => standing.undo(step),
-            Self::Resuming(resuming) => resuming.withdraw(step),
+            Self::Holding(holding) => holding.release(release, cx),
+            Self::Lost(lost) => lost.release(release, cx),
+            Self::Joining(joining) => joining.withdraw(cx),
+            Self::Waiting(waiting) => waiting.withdraw(cx),
+            Self::Standing(standing) => standing.undo(cx),
+            Self::Resuming(resuming) => resuming.withdraw(cx),
             Self::Queued(_) => Self::Ended,
             other => other,
         }
@@ -160,37 +158,35 @@ impl State {
     }
 
     /// The client has started to close.
-    pub fn close(self, shutdown: Shutdown, step: &mut Step) -> Self {
+    pub fn close(self, shutdown: Shutdown, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Holding(holding) => holding.close(shutdown, step),
-            Self::Lost(lost) => lost.close(shutdown, step),
-            other if shutdown == Shutdown::Abrupt => {
-                other.refuse_caller(&Error::closed(), step).time_out(step)
-            }
-            other => other.refuse_caller(&Error::closed(), step),
+            Self::Holding(holding) => holding.close(shutdown, cx),
+            Self::Lost(lost) => lost.close(shutdown, cx),
+            other if shutdown == Shutdown::Abrupt => other.refuse_caller(&Error::closed(), cx).time_out(cx),
+            other => other.refuse_caller(&Error::closed(), cx),
         }
     }
 
     /// A call that waits for the server has no more time for that. Clean-up goes on.
-    fn time_out(mut self, step: &Step) -> Self {
+    fn time_out(mut self, cx: &ClaimContext) -> Self {
         match &mut self {
-            Self::Leaving(leaving) => leaving.time_out(step.now()),
-            _ if step.claim == Claim::NOBODY => {}
-            Self::Finding(Finding { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
-                *give_up_at = step.now();
+            Self::Leaving(leaving) => leaving.time_out(cx.now()),
+            _ if cx.claim == Claim::NOBODY => {}
+            Self::Finding(Lookup { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
+                *give_up_at = cx.now();
             }
-            Self::Detaching(detaching) => detaching.give_up_at = step.now(),
+            Self::Detaching(detaching) => detaching.give_up_at = cx.now(),
             _ => {}
         }
         self
     }
 
-    fn refuse_caller(self, error: &Error, step: &mut Step) -> Self {
+    fn refuse_caller(self, error: &Error, cx: &mut ClaimContext) -> Self {
         if self.caller().is_none() && !matches!(self, Self::Resuming(_)) {
             return self;
         }
-        step.fail(error.clone());
-        self.release(Release::default(), step)
+        cx.fail(error.clone());
+        self.release(Release::default(), cx)
     }
 
     fn unanswered_joins(&mut self) -> Option<&mut Copies> {
@@ -244,7 +240,7 @@ impl State {
             Self::Holding(holding) => Some(holding.deadline.at()),
             Self::Leaving(leaving) => Some(leaving.next_timer(now)),
             Self::Overrun(overrun) => overrun.forget_at,
-            Self::Finding(Finding { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
+            Self::Finding(Lookup { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
                 Some(*give_up_at)
             }
             Self::Detaching(detaching) => Some(detaching.give_up_at),

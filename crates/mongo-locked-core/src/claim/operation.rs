@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
+use super::context::ClaimContext;
 use super::input::Image;
 use super::lease::Copies;
-use super::state::{Amending, Amendment, Claim, Finding, FixedRelease, State};
-use super::step::Step;
+use super::state::{Amending, Amendment, Claim, FixedRelease, Lookup, State};
 use crate::call::{Answer, Operation};
 use crate::context::Context;
 use crate::rules::change::{Change, Leave, Renew, Revoke};
@@ -17,17 +17,17 @@ use crate::rules::time::Moment;
 
 impl State {
     pub fn is_answerable_by(&self, image: Image) -> bool {
-        matches!(self, Self::Finding(finding) if image.attempt.seq > finding.called_after)
+        matches!(self, Self::Finding(finding) if image.dispatch.seq > finding.called_after)
     }
 
     /// Looks for the call's lease in a fresh record. `others` are the client's other claims on the lock.
-    pub fn find(self, record: &LockRecord, others: &mut [Claim], step: &mut Step) -> Self {
-        let Self::Finding(Finding { operation, give_up_at, .. }) = self else { return self };
+    pub fn find(self, record: &LockRecord, others: &mut [Claim], cx: &mut ClaimContext) -> Self {
+        let Self::Finding(Lookup { operation, give_up_at, .. }) = self else { return self };
         let amending =
             |amendment| Self::Amending(Amending { give_up_at, amendment, copies: Copies::default() });
         let next = match operation {
             Operation::Sweep => {
-                step.answer(Answer::Swept(Box::new(record.clone())), None);
+                cx.answer(Answer::Swept(Box::new(record.clone())), None);
                 return Self::Ended;
             }
             Operation::Revoke(revoke) => revocation(revoke, record).map(amending),
@@ -36,34 +36,34 @@ impl State {
                 let renewal = Renew { id: stored.id.clone(), term: ttl, holding: true };
                 amending(Amendment::Extend { renewal, token: stored.token })
             }),
-            Operation::Release { owner } => release(&owner, record, others, give_up_at, step),
+            Operation::Release { owner } => release(&owner, record, others, give_up_at, cx),
         };
         next.unwrap_or_else(|| {
-            step.answer(Answer::Done(false), None);
+            cx.answer(Answer::Done(false), None);
             Self::Ended
         })
     }
 }
 
-impl Finding {
+impl Lookup {
     pub(super) fn new(operation: Operation, context: &Context) -> Self {
         Self { give_up_at: context.give_up_at(), operation, called_after: context.last_seq }
     }
 
     /// A release that looks for the owner's lease in an image that has just come.
     pub(super) fn release_in(image: Image, owner: Arc<str>, give_up_at: Moment) -> State {
-        let called_after = image.attempt.seq - 1;
+        let called_after = image.dispatch.seq - 1;
         State::Finding(Self { give_up_at, operation: Operation::Release { owner }, called_after })
     }
 
-    pub(super) fn on_time(self, step: &mut Step) -> State {
-        if step.now() < self.give_up_at { State::Finding(self) } else { step.fail(step.unavailable()) }
+    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
+        if cx.now() < self.give_up_at { State::Finding(self) } else { cx.fail(cx.unavailable()) }
     }
 }
 
 impl Amending {
-    pub(super) fn bar(id: LeaseId, step: &Step) -> State {
-        let give_up_at = step.context.give_up_at();
+    pub(super) fn bar(id: LeaseId, cx: &ClaimContext) -> State {
+        let give_up_at = cx.client.give_up_at();
         State::Amending(Self { give_up_at, amendment: Amendment::Bar(id), copies: Copies::default() })
     }
 
@@ -84,8 +84,8 @@ impl Amending {
         self.copies.add(change.seq);
     }
 
-    pub(super) fn on_written(self, image: Image, step: &mut Step) -> State {
-        if !self.copies.contains(image.attempt.seq) {
+    pub(super) fn on_written(self, image: Image, cx: &mut ClaimContext) -> State {
+        if !self.copies.contains(image.dispatch.seq) {
             return State::Amending(self);
         }
         let is_done = match self.amendment {
@@ -95,12 +95,12 @@ impl Amending {
                 .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
             Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::Bar(_) => true,
         };
-        step.answer(Answer::Done(is_done), None);
+        cx.answer(Answer::Done(is_done), None);
         State::Ended
     }
 
-    pub(super) fn on_time(self, step: &mut Step) -> State {
-        if step.now() < self.give_up_at { State::Amending(self) } else { step.fail(step.unavailable()) }
+    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
+        if cx.now() < self.give_up_at { State::Amending(self) } else { cx.fail(cx.unavailable()) }
     }
 }
 
@@ -137,20 +137,20 @@ fn release(
     record: &LockRecord,
     others: &mut [Claim],
     give_up_at: Moment,
-    step: &Step,
+    cx: &ClaimContext,
 ) -> Option<State> {
     let stored = lease_of(owner, record, others);
     let Some(memory) =
         others.iter_mut().map(|claim| &mut claim.state).find(|state| state.is_memory_of(owner))
     else {
-        return stored.map(|stored| FixedRelease::of_another(owner, stored, record, give_up_at, step));
+        return stored.map(|stored| FixedRelease::of_another(owner, stored, record, give_up_at, cx));
     };
     if let State::Overrun(overrun) = memory {
-        overrun.on_release_refused(step.now());
+        overrun.on_release_refused(cx.now());
     }
     // The release takes the memory over, and gives it back if it fails.
     match stored.map(|_| std::mem::replace(memory, State::Ended)) {
-        Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, step)),
+        Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, cx)),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lease::{Copies, OwnLease};
-use crate::call::{CallId, Operation, Origin, Passport, Terms};
+use crate::call::{CallId, Credential, Operation, Origin, Terms};
 use crate::error::LossReason;
 use crate::request::Seq;
 use crate::rules::change::{Leave, Renew, Revoke, Swap};
@@ -44,7 +44,7 @@ pub(crate) enum State {
     /// A fixed lease that this client took, and that ended without a release.
     Overrun(Overrun),
     /// It needs a fresh record to find the lease that its call is about.
-    Finding(Finding),
+    Finding(Lookup),
     /// It is extending, revoking or barring a lease.
     Amending(Amending),
     /// Its holder has let go, and its lease is being left to stand for a handle.
@@ -199,7 +199,7 @@ pub(super) struct FixedRelease {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Finding {
+pub(crate) struct Lookup {
     pub(super) give_up_at: Moment,
     pub(super) operation: Operation,
     /// The last request that was sent before the call. Only a later one shows a record that is fresh enough.
@@ -259,6 +259,6 @@ pub(crate) struct Resuming {
 /// How a resumed lease stood before.
 #[derive(Debug, Clone)]
 pub(super) struct DetachedLease {
-    pub passport: Passport,
+    pub credential: Credential,
     pub ends_at: Moment,
 }

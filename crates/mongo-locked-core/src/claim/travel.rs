@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
+use super::context::ClaimContext;
 use super::input::Image;
 use super::lease::{Copies, OwnLease};
 use super::state::{Caller, DetachCause, DetachedLease, Detaching, Holding, Leaving, Resuming, State};
-use super::step::Step;
-use crate::call::{Answer, Detach, Passport, Release, Terms};
+use crate::call::{Answer, Credential, Detach, Release, Terms};
 use crate::context::Context;
 use crate::error::Error;
 use crate::rules::change::{Change, Keeper, Renew, Swap};
@@ -17,11 +17,11 @@ use crate::rules::record::{LeaseId, LeaseRecord};
 use crate::rules::timeline::Term;
 
 impl State {
-    pub fn resume(passport: Passport, terms: Terms, context: &mut Context) -> Self {
+    pub fn resume(credential: Credential, terms: Terms, context: &mut Context) -> Self {
         Self::Resuming(Box::new(Resuming {
             give_up_at: context.give_up_after(terms.wait_left()),
             caller: Caller::new(terms, context),
-            detached: DetachedLease { passport, ends_at: context.now },
+            detached: DetachedLease { credential, ends_at: context.now },
             from: None,
             id: context.new_lease_id(),
             known_after: context.last_seq,
@@ -29,19 +29,19 @@ impl State {
     }
 
     /// The holder has stopped believing in its lease by now. The claim has taken the id of the call that detaches.
-    pub fn detach(self, Detach { owner, ttl, .. }: Detach, step: &mut Step) -> Self {
+    pub fn detach(self, Detach { owner, ttl, .. }: Detach, cx: &mut ClaimContext) -> Self {
         match self {
             Self::Holding(holding) => {
-                holding.report_release(step);
+                holding.report_release(cx);
                 let (lease, term) = (holding.lease, ttl.unwrap_or(holding.tenure.ttl));
-                let swap = to_handle(lease.id, Passport { token: lease.token, owner }, term, step);
-                Detaching::start(swap, DetachCause::Call { joins: lease.joins }, step)
+                let swap = to_handle(lease.id, Credential { token: lease.token, owner }, term, cx);
+                Detaching::start(swap, DetachCause::Call { joins: lease.joins }, cx)
             }
             Self::Lost(lost) => {
-                step.fail(Error::lost(step.lock, lost.reason));
-                Self::Lost(lost).release(Release::default(), step)
+                cx.fail(Error::lost(cx.lock, lost.reason));
+                Self::Lost(lost).release(Release::default(), cx)
             }
-            _ => step.fail(Error::closed()),
+            _ => cx.fail(Error::closed()),
         }
     }
 }
@@ -50,16 +50,16 @@ impl Detaching {
     /// Undoes a resumption whose caller has gone, so that the handle stays good.
     pub(super) fn put_back(
         id: LeaseId,
-        DetachedLease { passport, ends_at }: DetachedLease,
-        step: &mut Step,
+        DetachedLease { credential, ends_at }: DetachedLease,
+        cx: &mut ClaimContext,
     ) -> State {
-        let swap = to_handle(id, passport, ends_at - step.now(), step);
-        step.spawn(Self::start(swap, DetachCause::PutBack, step));
+        let swap = to_handle(id, credential, ends_at - cx.now(), cx);
+        cx.spawn(Self::start(swap, DetachCause::PutBack, cx));
         State::Ended
     }
 
-    fn start(swap: Swap, cause: DetachCause, step: &Step) -> State {
-        let give_up_at = step.context.give_up_at();
+    fn start(swap: Swap, cause: DetachCause, cx: &ClaimContext) -> State {
+        let give_up_at = cx.client.give_up_at();
         State::Detaching(Box::new(Self { give_up_at, swap, copies: Copies::default(), cause }))
     }
 
@@ -70,29 +70,29 @@ impl Detaching {
         self.copies.add(change.seq);
     }
 
-    pub(super) fn on_written(self: Box<Self>, image: Image, step: &mut Step) -> State {
-        if !self.copies.contains(image.attempt.seq) {
+    pub(super) fn on_written(self: Box<Self>, image: Image, cx: &mut ClaimContext) -> State {
+        if !self.copies.contains(image.dispatch.seq) {
             return State::Detaching(self);
         }
         // By its token, since somebody who has the handle from an earlier time may have resumed it already.
-        match image.record.good_lease(step.lock, self.swap.token) {
+        match image.record.good_lease(cx.lock, self.swap.token) {
             Ok(_) => {
-                step.answer(Answer::Done(true), None);
+                cx.answer(Answer::Done(true), None);
                 State::Ended
             }
-            Err(lost) => self.fail(lost, step),
+            Err(lost) => self.fail(lost, cx),
         }
     }
 
     /// A caller without a handle could never free the lease, so it leaves under whichever id it has.
-    pub(super) fn fail(self, error: Error, step: &mut Step) -> State {
+    pub(super) fn fail(self, error: Error, cx: &mut ClaimContext) -> State {
         let Swap { from, to, term, .. } = self.swap;
         // Whoever has the handle of a lease that is put back may be counting on it.
         if let DetachCause::Call { joins } = self.cause {
-            step.spawn(Leaving::withdrawal(from, joins, true, term, step));
-            step.spawn(Leaving::withdrawal(to, self.copies, true, term, step));
+            cx.spawn(Leaving::withdrawal(from, joins, true, term, cx));
+            cx.spawn(Leaving::withdrawal(to, self.copies, true, term, cx));
         }
-        step.fail(error)
+        cx.fail(error)
     }
 }
 
@@ -108,7 +108,7 @@ impl Resuming {
             let keeper = Keeper::Process { holder, host, pid: context.config.pid };
             change.swaps.push(Swap {
                 from,
-                token: self.detached.passport.token,
+                token: self.detached.credential.token,
                 to: self.id.clone(),
                 term,
                 keeper,
@@ -116,57 +116,62 @@ impl Resuming {
         }
     }
 
-    pub(super) fn on_written(mut self: Box<Self>, image: Image, step: &mut Step) -> State {
-        if image.attempt.seq <= self.known_after {
+    pub(super) fn on_written(mut self: Box<Self>, image: Image, cx: &mut ClaimContext) -> State {
+        if image.dispatch.seq <= self.known_after {
             return State::Resuming(self);
         }
-        self.known_after = image.attempt.seq;
-        let Passport { token, owner } = &self.detached.passport;
-        let stored = match image.record.good_lease(step.lock, *token) {
-            Ok(stored) if stored.id == self.id => return self.confirm(stored, image, step),
+        self.known_after = image.dispatch.seq;
+        let Credential { token, owner } = &self.detached.credential;
+        let stored = match image.record.good_lease(cx.lock, *token) {
+            Ok(stored) if stored.id == self.id => return self.confirm(stored, image, cx),
             Ok(stored) => stored,
             Err(lost) => {
                 // It may have been revoked just after the swap.
                 let is_stored = image.record.lease(&self.id).is_some();
-                step.spawn(Leaving::withdrawal(
+                cx.spawn(Leaving::withdrawal(
                     self.id,
                     Copies::default(),
                     is_stored,
                     self.caller.terms.ttl,
-                    step,
+                    cx,
                 ));
-                return step.fail(lost);
+                return cx.fail(lost);
             }
         };
-        if let Err(refusal) = stored.ensure_detached(step.lock, owner) {
+        if let Err(refusal) = stored.ensure_detached(cx.lock, owner) {
             // No copy of the swap can land any more, since the id that it swaps has gone.
-            self.caller.refuse(refusal, step);
+            self.caller.refuse(refusal, cx);
             return State::Ended;
         }
         self.from = Some(stored.id.clone());
-        self.detached.ends_at = step.now() + (stored.expires_at - image.record.written_at);
+        self.detached.ends_at = cx.now() + (stored.expires_at - image.record.written_at);
         State::Resuming(self)
     }
 
     /// The caller gives up, or is given an error.
-    pub(super) fn withdraw(self, step: &mut Step) -> State {
-        if self.from.is_some() { Detaching::put_back(self.id, self.detached, step) } else { State::Ended }
+    pub(super) fn withdraw(self, cx: &mut ClaimContext) -> State {
+        if self.from.is_some() { Detaching::put_back(self.id, self.detached, cx) } else { State::Ended }
     }
 
-    fn confirm(self: Box<Self>, stored: &LeaseRecord, image: Image, step: &mut Step) -> State {
-        let term = Term::confirmed(stored, image.attempt.sent, self.caller.terms.ttl);
-        if stored.seq != image.attempt.seq || !term.is_usable(step.now(), step.context.round_trip) {
+    fn confirm(self: Box<Self>, stored: &LeaseRecord, image: Image, cx: &mut ClaimContext) -> State {
+        let term = Term::confirmed(stored, image.dispatch.sent, self.caller.terms.ttl);
+        if stored.seq != image.dispatch.seq || !term.is_usable(cx.now(), cx.client.round_trip) {
             return State::Resuming(self);
         }
         // A late copy of the swap is harmless, so the leave has nothing to bar.
-        let (known_after, joins) = (step.context.last_seq, Copies::default());
+        let (known_after, joins) = (cx.client.last_seq, Copies::default());
         let lease = OwnLease { id: self.id, token: stored.token, known_after, joins };
-        let mut holding = Holding::start(&self.caller, lease, term, stored, image.record, step);
+        let mut holding = Holding::start(&self.caller, lease, term, stored, image.record, cx);
         holding.tenure.resumed_from = Some(Box::new(self.detached));
         State::Holding(holding)
     }
 }
 
-fn to_handle(from: LeaseId, Passport { token, owner }: Passport, term: Duration, step: &mut Step) -> Swap {
-    Swap { from, token, to: step.context.new_lease_id(), term, keeper: Keeper::Handle { owner } }
+fn to_handle(
+    from: LeaseId,
+    Credential { token, owner }: Credential,
+    term: Duration,
+    cx: &mut ClaimContext,
+) -> Swap {
+    Swap { from, token, to: cx.client.new_lease_id(), term, keeper: Keeper::Handle { owner } }
 }

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use self::listener::Listener;
 use self::query::Queries;
-use crate::call::{CallId, Detach, Event, Operation, Passport, Query, Release, Shutdown, Terms};
+use crate::call::{CallId, Credential, Detach, Event, Operation, Query, Release, Shutdown, Terms};
 use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
-use crate::flow::{Class, Flow, Job, Kind};
+use crate::flow::{BatchItem, Class, Flow, Kind};
 use crate::lock::{Forecast, Lock};
 use crate::request::{Action, Notice};
 use crate::rules::record::Name;
@@ -38,7 +38,7 @@ const IDLE_LOCKS: usize = 10_000;
 #[derive(Debug, Clone)]
 pub struct Client {
     context: Context,
-    locks: HashMap<Name, Box<Entry>>,
+    locks: HashMap<Name, Box<FiledLock>>,
     timers: BTreeSet<(Moment, Name)>,
     /// The locks that have a waiter in the record.
     waiting: BTreeSet<Name>,
@@ -57,7 +57,7 @@ pub struct Client {
 
 /// A lock, and where the client has it filed.
 #[derive(Debug, Clone)]
-struct Entry {
+struct FiledLock {
     lock: Lock,
     timer: Option<Moment>,
     write: Option<Class>,
@@ -106,8 +106,8 @@ impl Client {
     }
 
     /// Makes a claim on a detached lease, whose limit and weight stay. The answer is a grant or an error.
-    pub fn resume(&mut self, call: CallId, name: &Name, passport: Passport, terms: Terms) {
-        self.start(call, name, |lock, context| lock.resume(call, passport, terms, context));
+    pub fn resume(&mut self, call: CallId, name: &Name, credential: Credential, terms: Terms) {
+        self.start(call, name, |lock, context| lock.resume(call, credential, terms, context));
     }
 
     pub fn detach(&mut self, claim: CallId, name: &Name, detach: &Detach) {
@@ -138,7 +138,7 @@ impl Client {
     /// The holder has found by its own clock that its deadline has passed, so no renewal can revive its lease.
     pub fn lose(&mut self, claim: CallId, name: &Name, reason: LossReason) {
         self.update(name, |lock, context| {
-            lock.step_one(claim, context, |state, step| state.lose(reason, step));
+            lock.step_one(claim, context, |state, cx| state.lose(reason, cx));
         });
     }
 
@@ -260,7 +260,7 @@ impl Client {
 
     fn entry(&mut self, name: &Name) {
         self.locks.entry(name.clone()).or_insert_with(|| {
-            Box::new(Entry {
+            Box::new(FiledLock {
                 lock: Lock::new(name.clone()),
                 timer: None,
                 write: None,
@@ -287,16 +287,16 @@ impl Client {
         // A lock whose class changes stays in the old queue too, and is skipped there.
         let write = lock.next_write(now);
         if let Some(class) = write.filter(|_| write != entry.write) {
-            self.flow.queue(class).push_back(Job::Lock(name.clone()));
+            self.flow.queue(class).push_back(BatchItem::Lock(name.clone()));
         }
         entry.write = write;
         if !entry.awaits_read && lock.read_at().is_some_and(|at| at <= now) {
             entry.awaits_read = true;
-            self.flow.queue(Kind::Read.into()).push_back(Job::Lock(name.clone()));
+            self.flow.queue(Kind::Read.into()).push_back(BatchItem::Lock(name.clone()));
         }
         let is_ticket_due = lock.ticket_request_at().is_some_and(|at| at <= now);
         if is_ticket_due && !entry.awaits_ticket_request {
-            self.flow.queue(Kind::Ticket.into()).push_back(Job::Lock(name.clone()));
+            self.flow.queue(Kind::Ticket.into()).push_back(BatchItem::Lock(name.clone()));
         }
         entry.awaits_ticket_request = is_ticket_due;
         for (set, belongs) in

@@ -5,19 +5,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::call::{Answer, CallId, Event, Query};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::flow::{Flow, Job, Kind, Retry};
+use crate::flow::{BatchItem, Flow, Kind, Retry};
 use crate::request::{Failure, Reply, Request, Response, Snapshot};
 use crate::rules::time::Moment;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Queries {
-    pending: BTreeMap<CallId, Pending>,
+    pending: BTreeMap<CallId, PendingQuery>,
     /// When each query that has failed is to be sent again.
     retries: BTreeSet<(Moment, CallId)>,
 }
 
 #[derive(Debug, Clone)]
-struct Pending {
+struct PendingQuery {
     query: Query,
     give_up_at: Moment,
     retry: Retry,
@@ -27,7 +27,7 @@ struct Pending {
 
 impl Queries {
     pub fn start(&mut self, call: CallId, query: Query, give_up_at: Moment, flow: &mut Flow) {
-        self.pending.insert(call, Pending { query, give_up_at, retry: Retry::default(), cause: None });
+        self.pending.insert(call, PendingQuery { query, give_up_at, retry: Retry::default(), cause: None });
         self.enqueue(call, flow);
     }
 
@@ -45,9 +45,9 @@ impl Queries {
     }
 
     /// The request for one scan, or for any number of other queries of this kind.
-    pub fn request(&self, kind: Kind, jobs: &[Job]) -> Request {
+    pub fn request(&self, kind: Kind, items: &[BatchItem]) -> Request {
         let (mut names, mut changes) = (BTreeSet::new(), Vec::new());
-        for pending in calls(jobs).filter_map(|call| self.pending.get(&call)) {
+        for pending in calls(items).filter_map(|call| self.pending.get(&call)) {
             match &pending.query {
                 Query::Scan(range, limit) => return Request::Scan(range.clone(), *limit),
                 Query::Inspect(name) | Query::GetSide(_, name) => names.extend([name.clone()]),
@@ -61,21 +61,21 @@ impl Queries {
         }
     }
 
-    pub fn on_reply(&mut self, jobs: &[Job], reply: Reply, jitter: f64, context: &mut Context) {
+    pub fn on_reply(&mut self, items: &[BatchItem], reply: Reply, jitter: f64, context: &mut Context) {
         match reply {
-            Ok(Response::Snapshots(snapshots)) => self.on_snapshots(jobs, &snapshots, context),
-            Ok(Response::SideChanged(outcomes)) if outcomes.len() == jobs.len() => {
-                for (call, has_landed) in calls(jobs).zip(outcomes) {
+            Ok(Response::Snapshots(snapshots)) => self.on_snapshots(items, &snapshots, context),
+            Ok(Response::SideChanged(outcomes)) if outcomes.len() == items.len() => {
+                for (call, has_landed) in calls(items).zip(outcomes) {
                     self.answer(call, has_landed.map(Answer::Done), context);
                 }
             }
-            Ok(_) => self.on_failure(jobs, &Failure::doubtful(Error::unanswered()), jitter, context),
-            Err(failure) => self.on_failure(jobs, &failure, jitter, context),
+            Ok(_) => self.on_failure(items, &Failure::doubtful(Error::unanswered()), jitter, context),
+            Err(failure) => self.on_failure(items, &failure, jitter, context),
         }
     }
 
-    pub fn on_lost(&mut self, job: &Job, batch_size: usize, flow: &mut Flow) {
-        for call in calls(std::slice::from_ref(job)) {
+    pub fn on_lost(&mut self, item: &BatchItem, batch_size: usize, flow: &mut Flow) {
+        for call in calls(std::slice::from_ref(item)) {
             self.pending.entry(call).and_modify(|pending| pending.retry.after_loss(batch_size));
             self.enqueue(call, flow);
         }
@@ -106,10 +106,10 @@ impl Queries {
         self.retries.first().map(|(at, _)| *at).into_iter().chain(give_up_at).min()
     }
 
-    fn on_snapshots(&mut self, jobs: &[Job], snapshots: &[Snapshot], context: &mut Context) {
+    fn on_snapshots(&mut self, items: &[BatchItem], snapshots: &[Snapshot], context: &mut Context) {
         let by_name: HashMap<_, &Snapshot> =
             snapshots.iter().map(|snapshot| (&snapshot.name, snapshot)).collect();
-        for call in calls(jobs) {
+        for call in calls(items) {
             let Some(pending) = self.pending.get(&call) else { continue };
             let answer = match pending.query.name().map(|name| by_name.get(name)) {
                 Some(Some(Snapshot { record: Err(error), .. })) => Err(error.clone()),
@@ -121,16 +121,16 @@ impl Queries {
         }
     }
 
-    fn on_failure(&mut self, jobs: &[Job], failure: &Failure, jitter: f64, context: &mut Context) {
+    fn on_failure(&mut self, items: &[BatchItem], failure: &Failure, jitter: f64, context: &mut Context) {
         let error = &failure.error;
-        for call in calls(jobs) {
+        for call in calls(items) {
             if !error.is_transient() || error.is_lasting() {
                 self.answer(call, Err(error.clone()), context);
             } else if let Some(pending) = self.pending.get_mut(&call) {
                 pending.cause = Some(error.clone());
                 pending.retry.after_failure(None, jitter, context);
                 if failure.may_be_one_document {
-                    pending.retry.split(jobs.len());
+                    pending.retry.split(items.len());
                 }
                 self.retries.extend(pending.retry.at.map(|at| (at, call)));
             }
@@ -145,17 +145,17 @@ impl Queries {
             Some(Query::Scan(..)) => Kind::Scan,
             None => return,
         };
-        flow.queue(kind.into()).push_back(Job::Query(call));
+        flow.queue(kind.into()).push_back(BatchItem::Query(call));
     }
 
     fn answer(&mut self, call: CallId, answer: Result<Answer>, context: &mut Context) {
-        let Some(Pending { query, .. }) = self.pending.remove(&call) else { return };
+        let Some(PendingQuery { query, .. }) = self.pending.remove(&call) else { return };
         let answer =
             answer.map_err(|error| query.name().into_iter().fold(error, |error, name| error.about(name)));
         context.events.push_back(Event::Answer { call, answer, report: None });
     }
 }
 
-fn calls(jobs: &[Job]) -> impl Iterator<Item = CallId> {
-    jobs.iter().filter_map(|job| if let Job::Query(call) = job { Some(*call) } else { None })
+fn calls(items: &[BatchItem]) -> impl Iterator<Item = CallId> {
+    items.iter().filter_map(|item| if let BatchItem::Query(call) = item { Some(*call) } else { None })
 }

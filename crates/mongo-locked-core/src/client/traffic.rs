@@ -1,13 +1,13 @@
-//! Between the locks and the transport: filling requests with jobs, and handing each job its part of the reply.
+//! Between the locks and the transport: filling requests with items, and handing each item its part of the reply.
 
 use std::collections::HashMap;
 
 use super::Client;
 use crate::call::Event;
-use crate::claim::Attempt;
+use crate::claim::Dispatch;
 use crate::context::Context;
 use crate::error::Error;
-use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
+use crate::flow::{BatchItem, Flight, Kind, Opening, Retry, Timeout};
 use crate::lock::{Batch, Lock, form_of_request};
 use crate::request::{Action, Failure, Outcome, Reply, Request, Response, Seq};
 use crate::rules::record::LockRecord;
@@ -17,40 +17,43 @@ impl Client {
     pub fn handle_reply(&mut self, seq: Seq, reply: Reply) {
         // A refusal is an answer too, as when a user who may only read sends a probe.
         let is_answered = reply.as_ref().err().is_none_or(|failure| !failure.error.is_transient());
-        let Some(Flight { opening, jobs, sent, .. }) = self.flow.on_reply(seq, is_answered, self.context.now)
+        let Some(Flight { opening, items, sent, .. }) =
+            self.flow.on_reply(seq, is_answered, self.context.now)
         else {
             return;
         };
         self.context.round_trip = self.flow.round_trip();
-        let (attempt, jitter) = (Attempt { seq, sent }, self.random.f64());
+        let (dispatch, jitter) = (Dispatch { seq, sent }, self.random.f64());
         match (opening.class.kind, reply) {
             (Kind::Write(form), reply) => {
                 let outcomes = match reply {
-                    Ok(Response::Written(outcomes, joins)) if outcomes.len() == jobs.len() => {
+                    Ok(Response::Written(outcomes, joins)) if outcomes.len() == items.len() => {
                         self.forecast.learn(form, &outcomes, joins);
                         outcomes
                     }
-                    Ok(_) => vec![Outcome::Failed(Failure::doubtful(Error::unanswered())); jobs.len()],
-                    Err(failure) => vec![Outcome::Failed(failure); jobs.len()],
+                    Ok(_) => vec![Outcome::Failed(Failure::doubtful(Error::unanswered())); items.len()],
+                    Err(failure) => vec![Outcome::Failed(failure); items.len()],
                 };
-                let batch = Batch { size: jobs.len(), jitter };
-                for (job, outcome) in jobs.iter().zip(outcomes) {
-                    self.update_job(job, |lock, context| lock.on_outcome(attempt, outcome, batch, context));
+                let batch = Batch { size: items.len(), jitter };
+                for (item, outcome) in items.iter().zip(outcomes) {
+                    self.update_item(item, |lock, context| {
+                        lock.on_outcome(dispatch, outcome, batch, context)
+                    });
                 }
             }
             (Kind::Read, Ok(Response::Read(records))) => {
                 let mut records: HashMap<_, LockRecord> = records.into_iter().collect();
-                for job in jobs {
-                    let Job::Lock(name) = job else { continue };
+                for item in items {
+                    let BatchItem::Lock(name) = item else { continue };
                     let record = records.remove(&name).unwrap_or_default();
-                    self.update(&name, |lock, context| lock.on_read(attempt, record, context));
+                    self.update(&name, |lock, context| lock.on_read(dispatch, record, context));
                 }
             }
             // A watcher has no renewals, and would wait for ever. It finds the refusal when it looks for itself.
             (Kind::Read, Err(failure)) if !failure.error.is_transient() => {
-                let names = jobs
+                let names = items
                     .into_iter()
-                    .filter_map(|job| if let Job::Lock(name) = job { Some(name) } else { None });
+                    .filter_map(|item| if let BatchItem::Lock(name) = item { Some(name) } else { None });
                 let watched = names.filter(|name| self.listener.watched.contains(name));
                 self.context.events.extend(watched.map(Event::Changed));
             }
@@ -62,33 +65,33 @@ impl Client {
                     Ok(_) => Err(Failure::doubtful(Error::unanswered())),
                     Err(failure) => Err(failure),
                 };
-                if let Some(job) = jobs.first() {
-                    self.update_job(job, |lock, context| {
-                        lock.on_ticket_reply(attempt, reply, jitter, context);
+                if let Some(item) = items.first() {
+                    self.update_item(item, |lock, context| {
+                        lock.on_ticket_reply(dispatch, reply, jitter, context);
                     });
                 }
             }
             (Kind::Inspect | Kind::GetSide(_) | Kind::ChangeSide(_) | Kind::Scan, reply) => {
-                self.queries.on_reply(&jobs, reply, jitter, &mut self.context);
+                self.queries.on_reply(&items, reply, jitter, &mut self.context);
             }
         }
     }
 
     pub(super) fn send_requests(&mut self) {
         while let Some(opening) = self.flow.next_opening() {
-            let (jobs, failures) = self.take_jobs(opening);
-            if jobs.is_empty() {
+            let (items, failures) = self.take_items(opening);
+            if items.is_empty() {
                 continue;
             }
             self.context.last_seq += 1;
             let (seq, now) = (self.context.last_seq, self.context.now);
-            let request = self.request(seq, opening.class.kind, &jobs);
-            let of_locks = jobs.iter().filter_map(|job| match (job, opening.class.kind) {
-                (Job::Lock(name), Kind::Write(_)) => self.locks.get(name)?.lock.needs_reply_by(now),
+            let request = self.request(seq, opening.class.kind, &items);
+            let of_locks = items.iter().filter_map(|item| match (item, opening.class.kind) {
+                (BatchItem::Lock(name), Kind::Write(_)) => self.locks.get(name)?.lock.needs_reply_by(now),
                 _ => None,
             });
             let needed_by = of_locks.fold(self.context.give_up_at(), Ord::min);
-            self.flow.on_sent(seq, opening, jobs, failures, needed_by, now);
+            self.flow.on_sent(seq, opening, items, failures, needed_by, now);
             self.actions.push_back(Action::Send(seq, request));
         }
     }
@@ -97,15 +100,15 @@ impl Client {
         while let Some(timeout) = self.flow.poll_timeout(self.context.now) {
             match timeout {
                 Timeout::Overdue(seq) => {
-                    for job in self.flow.jobs(seq) {
-                        self.update_job(&job, |lock, context| lock.on_overdue(seq, context));
+                    for item in self.flow.items(seq) {
+                        self.update_item(&item, |lock, context| lock.on_overdue(seq, context));
                     }
                 }
                 Timeout::Lost(seq) => {
-                    let jobs = self.flow.jobs(seq);
-                    for job in &jobs {
-                        self.update_job(job, |lock, _| lock.on_lost(seq, jobs.len()));
-                        self.queries.on_lost(job, jobs.len(), &mut self.flow);
+                    let items = self.flow.items(seq);
+                    for item in &items {
+                        self.update_item(item, |lock, _| lock.on_lost(seq, items.len()));
+                        self.queries.on_lost(item, items.len(), &mut self.flow);
                     }
                 }
                 Timeout::Expired(seq) => {
@@ -123,13 +126,13 @@ impl Client {
         }
     }
 
-    /// Takes as many jobs from the head of a queue as may share a request. Also gives the most failures among them.
-    fn take_jobs(&mut self, Opening { class, mut size }: Opening) -> (Vec<Job>, u32) {
-        let (mut jobs, mut failures) = (Vec::new(), 0);
-        while let Some(job) = self.flow.queue(class).pop_front() {
-            let entry = if let Job::Lock(name) = &job { self.locks.get_mut(name) } else { None };
-            let retry = match (&job, &entry) {
-                (Job::Query(call), _) => self.queries.retry(*call),
+    /// Takes as many items from the head of a queue as may share a request. Also gives the most failures among them.
+    fn take_items(&mut self, Opening { class, mut size }: Opening) -> (Vec<BatchItem>, u32) {
+        let (mut items, mut failures) = (Vec::new(), 0);
+        while let Some(item) = self.flow.queue(class).pop_front() {
+            let entry = if let BatchItem::Lock(name) = &item { self.locks.get_mut(name) } else { None };
+            let retry = match (&item, &entry) {
+                (BatchItem::Query(call), _) => self.queries.retry(*call),
                 (_, Some(entry)) if class.kind == Kind::Read => entry.awaits_read.then(Retry::default),
                 (_, Some(entry)) if class.kind == Kind::Ticket => {
                     entry.awaits_ticket_request.then(Retry::default)
@@ -137,11 +140,11 @@ impl Client {
                 (_, Some(entry)) => (entry.write == Some(class)).then(|| entry.lock.retry()),
                 (_, None) => None,
             };
-            // The job has ended or moved to another queue since it was put in this one.
+            // The item has ended or moved to another queue since it was put in this one.
             let Some(retry) = retry else { continue };
             size = size.min(retry.batch_limit);
-            if jobs.len() >= size {
-                self.flow.queue(class).push_front(job);
+            if items.len() >= size {
+                self.flow.queue(class).push_front(item);
                 break;
             }
             match entry {
@@ -151,42 +154,42 @@ impl Client {
                 None => {}
             }
             failures = failures.max(retry.failures);
-            jobs.push(job);
+            items.push(item);
         }
-        (jobs, failures)
+        (items, failures)
     }
 
-    fn request(&mut self, seq: Seq, kind: Kind, jobs: &[Job]) -> Request {
+    fn request(&mut self, seq: Seq, kind: Kind, items: &[BatchItem]) -> Request {
         match kind {
             Kind::Write(form) => {
-                let mut writes = Vec::with_capacity(jobs.len());
-                for job in jobs {
-                    self.update_job(job, |lock, context| writes.push(lock.take_write(seq, context)));
+                let mut writes = Vec::with_capacity(items.len());
+                for item in items {
+                    self.update_item(item, |lock, context| writes.push(lock.take_write(seq, context)));
                 }
                 Request::Write(form_of_request(form, writes.len(), &self.forecast), writes)
             }
             Kind::Read => {
-                let mut names = Vec::with_capacity(jobs.len());
-                for job in jobs {
-                    self.update_job(job, |lock, context| names.push(lock.take_read(context)));
+                let mut names = Vec::with_capacity(items.len());
+                for item in items {
+                    self.update_item(item, |lock, context| names.push(lock.take_read(context)));
                 }
                 Request::Read(names)
             }
             Kind::Ticket => {
                 let mut request = Request::Read(Vec::new());
-                for job in jobs {
-                    self.update_job(job, |lock, context| request = lock.take_ticket_request(seq, context));
+                for item in items {
+                    self.update_item(item, |lock, context| request = lock.take_ticket_request(seq, context));
                 }
                 request
             }
             Kind::Inspect | Kind::GetSide(_) | Kind::ChangeSide(_) | Kind::Scan => {
-                self.queries.request(kind, jobs)
+                self.queries.request(kind, items)
             }
         }
     }
 
-    fn update_job(&mut self, job: &Job, input: impl FnOnce(&mut Lock, &mut Context)) {
-        if let Job::Lock(name) = job {
+    fn update_item(&mut self, item: &BatchItem, input: impl FnOnce(&mut Lock, &mut Context)) {
+        if let BatchItem::Lock(name) = item {
             self.update(name, input);
         }
     }

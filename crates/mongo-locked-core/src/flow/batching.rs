@@ -18,12 +18,12 @@ const WORTH_A_CORE: usize = 64;
 
 /// What takes a place in a request.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Job {
+pub(crate) enum BatchItem {
     Lock(Name),
     Query(CallId),
 }
 
-/// Only jobs of one class share a request. Classes do not queue behind each other.
+/// Only items of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Class {
     pub kind: Kind,
@@ -59,7 +59,7 @@ impl From<Kind> for Class {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Opening {
     pub class: Class,
-    /// How many jobs it may take.
+    /// How many items it may take.
     pub size: usize,
 }
 
@@ -69,20 +69,20 @@ impl Opening {
     }
 }
 
-/// The jobs of one class that wait to be sent, and the requests that are awaited.
+/// The items of one class that wait to be sent, and the requests that are awaited.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Traffic {
-    pub queue: VecDeque<Job>,
-    /// Requests that were for one job by choice.
+    pub queue: VecDeque<BatchItem>,
+    /// Requests that were for one item by choice.
     lone: usize,
     batches: usize,
-    /// The jobs in all of those.
-    pub jobs: usize,
+    /// The items in all of those.
+    pub items: usize,
     /// The size of the largest recent batch, fading with each later one.
     recent_batch: usize,
 }
 
-/// How many requests of each sort a class may await, and how many jobs fit into a batch.
+/// How many requests of each sort a class may await, and how many items fit into a batch.
 struct Limits {
     lone: usize,
     batches: usize,
@@ -94,10 +94,10 @@ impl Traffic {
         self.lone + self.batches
     }
 
-    /// The class may have `most_jobs` in flight.
-    pub fn opening(&self, class: Class, is_sharded: bool, most_jobs: usize) -> Option<Opening> {
+    /// The class may have `most_items` in flight.
+    pub fn opening(&self, class: Class, is_sharded: bool, most_items: usize) -> Option<Opening> {
         let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
-        let room = most_jobs.saturating_sub(self.jobs);
+        let room = most_items.saturating_sub(self.items);
         // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
         let wanting = if batches == 0 { 1 } else { self.queue.len() };
         let size = match () {
@@ -110,15 +110,15 @@ impl Traffic {
         Some(Opening { class, size })
     }
 
-    pub fn enter(&mut self, opening: Opening, jobs: usize) {
+    pub fn enter(&mut self, opening: Opening, items: usize) {
         *self.count(opening) += 1;
-        self.jobs += jobs;
-        self.recent_batch = jobs.max(self.recent_batch * 7 / 8);
+        self.items += items;
+        self.recent_batch = items.max(self.recent_batch * 7 / 8);
     }
 
-    pub fn exit(&mut self, opening: Opening, jobs: usize) {
+    pub fn exit(&mut self, opening: Opening, items: usize) {
         *self.count(opening) -= 1;
-        self.jobs -= jobs;
+        self.items -= items;
     }
 
     fn count(&mut self, opening: Opening) -> &mut usize {

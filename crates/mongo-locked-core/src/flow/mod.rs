@@ -3,7 +3,7 @@
 //! A request that is unanswered after its timeout is *overdue*. That alone does not repeat it, because a slow or
 //! stalled server would then get ever more work. Instead the client sends a *probe*, a write that changes nothing,
 //! one at a time. Only when the server has answered a later write is the request *lost*: its socket is dead, or one
-//! of its documents is blocked. Its jobs are then sent again. Without that evidence a request is repeated only
+//! of its documents is blocked. Its items are then sent again. Without that evidence a request is repeated only
 //! after its *deadline*, the client's `timeout`, at which the server gives it up too.
 //!
 //! Every request counts against the *window* until it is answered or cancelled, overdue and lost ones too. Part of
@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use self::allowance::Allowance;
 pub(crate) use self::backoff::Retry;
-pub(crate) use self::batching::{Class, Job, Kind, Opening};
+pub(crate) use self::batching::{BatchItem, Class, Kind, Opening};
 use self::batching::{GENERAL_BATCH, JOIN_BATCH, Traffic, WINDOW};
 use self::round_trip::RoundTrip;
 use crate::context::Config;
@@ -55,10 +55,10 @@ pub(crate) struct Flow {
 #[derive(Debug, Clone)]
 pub(crate) struct Flight {
     pub opening: Opening,
-    pub jobs: Vec<Job>,
+    pub items: Vec<BatchItem>,
     pub sent: Moment,
     timeout: Duration,
-    /// The earliest time at which one of its jobs suffers for want of a reply.
+    /// The earliest time at which one of its items suffers for want of a reply.
     needed_by: Moment,
     status: Status,
 }
@@ -112,7 +112,7 @@ impl Flow {
         self.flights.is_empty()
     }
 
-    pub fn queue(&mut self, class: Class) -> &mut std::collections::VecDeque<Job> {
+    pub fn queue(&mut self, class: Class) -> &mut std::collections::VecDeque<BatchItem> {
         &mut self.traffic.entry(class).or_default().queue
     }
 
@@ -121,35 +121,35 @@ impl Flow {
         let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };
         let with_room = self.traffic.iter().filter(|(class, _)| fits(**class));
         let openings = with_room.filter_map(|(class, traffic)| {
-            Some((traffic.opening(*class, self.is_sharded, self.most_jobs(*class))?, traffic))
+            Some((traffic.opening(*class, self.is_sharded, self.most_items(*class))?, traffic))
         });
         openings
             .min_by_key(|(opening, traffic)| (!opening.class.is_urgent, traffic.awaited()))
             .map(|(opening, _)| opening)
     }
 
-    /// `failures` is the most that any of the jobs has had.
+    /// `failures` is the most that any of the items has had.
     pub fn on_sent(
         &mut self,
         seq: Seq,
         opening: Opening,
-        jobs: Vec<Job>,
+        items: Vec<BatchItem>,
         failures: u32,
         needed_by: Moment,
         now: Moment,
     ) {
-        self.traffic.entry(opening.class).or_default().enter(opening, jobs.len());
+        self.traffic.entry(opening.class).or_default().enter(opening, items.len());
         let timeout = match opening.class.kind {
             // A ticket's request is never overdue. A thousand clients that all sent probes would bury a stalled server.
             Kind::Ticket => self.deadline,
-            _ => self.round_trip.timeout(jobs.len(), failures, needed_by - now),
+            _ => self.round_trip.timeout(items.len(), failures, needed_by - now),
         };
         self.flights
-            .insert(seq, Flight { opening, jobs, sent: now, timeout, needed_by, status: Status::Awaited });
+            .insert(seq, Flight { opening, items, sent: now, timeout, needed_by, status: Status::Awaited });
     }
 
-    pub fn jobs(&self, seq: Seq) -> Vec<Job> {
-        self.flights.get(&seq).map(|flight| flight.jobs.clone()).unwrap_or_default()
+    pub fn items(&self, seq: Seq) -> Vec<BatchItem> {
+        self.flights.get(&seq).map(|flight| flight.items.clone()).unwrap_or_default()
     }
 
     /// Ends a request, and gives it unless it was a probe. `is_answered` is false if the server was not reached.
@@ -159,11 +159,11 @@ impl Flow {
         }
         let flight = self.flights.remove(&seq)?;
         if flight.status != Status::Lost {
-            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening, flight.jobs.len());
+            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening, flight.items.len());
         }
         if is_answered && flight.opening.class.kind != Kind::Ticket {
             if flight.opening.class.is_rationed() {
-                self.allowance.on_answer(flight.jobs.len(), now - flight.sent, flight.timeout);
+                self.allowance.on_answer(flight.items.len(), now - flight.sent, flight.timeout);
             }
             // Capped, so that one stall does not make the client slow to notice the next.
             self.round_trip.add_sample((now - flight.sent).min(flight.timeout * 2));
@@ -197,7 +197,7 @@ impl Flow {
                     self.traffic
                         .entry(flight.opening.class)
                         .or_default()
-                        .exit(flight.opening, flight.jobs.len());
+                        .exit(flight.opening, flight.items.len());
                     return Some(Timeout::Lost(*seq));
                 }
                 _ => {}
@@ -233,11 +233,11 @@ impl Flow {
         timers.chain(self.probe.map(|(_, probe)| probe.expires)).min()
     }
 
-    /// How many jobs a class may have in flight. They all share the server's processor, so some must give way.
-    fn most_jobs(&self, class: Class) -> usize {
+    /// How many items a class may have in flight. They all share the server's processor, so some must give way.
+    fn most_items(&self, class: Class) -> usize {
         let is_late_renewal =
             |flight: &Flight| flight.opening.class.is_urgent && matches!(flight.status, Status::Overtaken(_));
-        let in_flight = |kind: Kind| self.traffic.get(&kind.into()).map_or(0, |traffic| traffic.jobs);
+        let in_flight = |kind: Kind| self.traffic.get(&kind.into()).map_or(0, |traffic| traffic.items);
         let joins = || in_flight(Kind::Write(Form::Join(NameMix::Mixed)));
         match class.kind {
             _ if !class.is_rationed() => usize::MAX,

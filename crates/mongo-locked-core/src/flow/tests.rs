@@ -133,7 +133,7 @@ fn a_renewal_that_a_stall_has_dropped_is_repeated_in_time_and_joins_go_on() {
 
 #[test]
 fn general_writes_give_way_while_joins_pile_up() {
-    let general_jobs_beside = |joins| {
+    let general_items_beside = |joins| {
         let mut rig = Rig::new();
         join_many(&mut rig, joins);
         rig.poll();
@@ -147,7 +147,7 @@ fn general_writes_give_way_while_joins_pile_up() {
         rig.poll();
         sizes(&rig.sent).iter().sum::<usize>()
     };
-    assert_eq!([JOIN_BATCH, JOIN_BATCH + 1].map(general_jobs_beside), [200, GENERAL_BATCH]);
+    assert_eq!([JOIN_BATCH, JOIN_BATCH + 1].map(general_items_beside), [200, GENERAL_BATCH]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::local_queue::places_for;
 use super::state::Lock;
 use super::ticket::Ticket;
-use crate::claim::{Attempt, Caller, Image, State};
+use crate::claim::{Caller, Dispatch, Image, State};
 use crate::context::Context;
 use crate::error::ErrorKind;
 use crate::request::{Failure, Request, Seq, TicketReply, TicketRequest};
@@ -23,23 +23,23 @@ impl Lock {
 
     pub fn on_ticket_reply(
         &mut self,
-        attempt: Attempt,
+        dispatch: Dispatch,
         reply: Result<TicketReply, Failure>,
         jitter: f64,
         context: &mut Context,
     ) {
-        let is_awaited = self.ticket_request.take_if(|seq| *seq == attempt.seq).is_some();
+        let is_awaited = self.ticket_request.take_if(|seq| *seq == dispatch.seq).is_some();
         match &reply {
             // A mark in the record may be all that the callers wait for.
-            Ok(TicketReply::Record(record)) => self.on_read(attempt, (**record).clone(), context),
+            Ok(TicketReply::Record(record)) => self.on_read(dispatch, (**record).clone(), context),
             Err(Failure { error, .. }) if error.kind() == ErrorKind::Unauthorized => {
-                self.step_queued_too(context, |state, step| state.on_error(error, step));
+                self.step_queued_too(context, |state, cx| state.on_error(error, cx));
             }
             _ => {}
         }
         let Some(ticket) = self.ticket.as_mut().filter(|_| is_awaited) else { return };
         match reply {
-            Ok(reply) => ticket.on_reply(attempt, reply, jitter, context),
+            Ok(reply) => ticket.on_reply(dispatch, reply, jitter, context),
             Err(failure) => ticket.on_failure(!failure.error.is_transient(), jitter, context),
         }
     }
@@ -64,7 +64,7 @@ impl Lock {
         let has_entered = self.states().any(|state| state.has_entered(image.record));
         match &mut self.ticket {
             Some(ticket) if has_entered && ticket.is_called() => ticket.end(true, context),
-            Some(ticket) => ticket.on_written(image.attempt, image.record, context),
+            Some(ticket) => ticket.on_written(image.dispatch, image.record, context),
             None => {}
         }
     }

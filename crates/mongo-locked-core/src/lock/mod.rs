@@ -17,10 +17,10 @@
 mod admission;
 mod forecast;
 mod local_queue;
+mod observation;
 mod plan;
 mod poll;
 mod reply;
-mod sight;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -32,14 +32,14 @@ pub(crate) use self::plan::form_of_request;
 pub(crate) use self::reply::Batch;
 pub(crate) use self::state::Lock;
 use self::ticket::Ticket;
-use crate::call::{Answer, CallId, Detach, Event, Operation, Passport, Release, Shutdown, Terms};
+use crate::call::{Answer, CallId, Credential, Detach, Event, Operation, Release, Shutdown, Terms};
 use crate::claim::{Caller, Claim, State};
 use crate::context::Context;
 use crate::rules::time::Moment;
 
 impl Lock {
     pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
-        self.forget_old_trouble();
+        self.forget_old_failures();
         self.file(Claim {
             id,
             origin: terms.origin.take(),
@@ -47,20 +47,24 @@ impl Lock {
         });
     }
 
-    pub fn resume(&mut self, id: CallId, passport: Passport, mut terms: Terms, context: &mut Context) {
-        self.forget_old_trouble();
-        self.file(Claim { id, origin: terms.origin.take(), state: State::resume(passport, terms, context) });
+    pub fn resume(&mut self, id: CallId, credential: Credential, mut terms: Terms, context: &mut Context) {
+        self.forget_old_failures();
+        self.file(Claim {
+            id,
+            origin: terms.origin.take(),
+            state: State::resume(credential, terms, context),
+        });
     }
 
     pub fn detach(&mut self, id: CallId, detach: &Detach, context: &mut Context) {
         let claim = self.claims.extract_if(.., |claim| claim.id == id).next();
         let (state, origin) = claim.map_or((State::Ended, None), |claim| (claim.state, claim.origin));
         let claim = Claim { id: detach.call, state, origin };
-        self.step(vec![claim], context, |state, step| state.detach(detach.clone(), step));
+        self.step(vec![claim], context, |state, cx| state.detach(detach.clone(), cx));
     }
 
     pub fn operate(&mut self, id: CallId, operation: Operation, context: &mut Context) {
-        self.forget_old_trouble();
+        self.forget_old_failures();
         let known = match &operation {
             Operation::Release { owner } => {
                 self.states().position(|state| state.knows_lease_of(owner, context.now))
@@ -80,7 +84,7 @@ impl Lock {
             self.queue.count_turn(context.now - since);
         }
         let awaited = release.awaited;
-        self.step_one(id, context, move |state, step| state.release(release.clone(), step));
+        self.step_one(id, context, move |state, cx| state.release(release.clone(), cx));
         if let Some((call, patience)) = awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
             if !claims.any(|claim| {
@@ -97,7 +101,7 @@ impl Lock {
     }
 
     pub fn close(&mut self, shutdown: Shutdown, context: &mut Context) {
-        self.step_queued_too(context, |state, step| state.close(shutdown, step));
+        self.step_queued_too(context, |state, cx| state.close(shutdown, cx));
         self.watch = None;
         self.claims.retain(|claim| !claim.state.is_memory());
     }
@@ -142,9 +146,9 @@ impl Lock {
     }
 
     /// A lock without calls writes nothing, so its last error may be hours old.
-    fn forget_old_trouble(&mut self) {
+    fn forget_old_failures(&mut self) {
         if !self.has_calls() {
-            self.trouble = None;
+            self.failures = None;
         }
     }
 }

@@ -72,7 +72,7 @@ impl Lock {
         let entrants = self.queue.take(self.entrants().into_iter().map(|(id, _)| id).collect());
         self.queue.has_newcomer = false;
         let is_called = self.is_called();
-        self.step(entrants, context, |state, step| state.join(is_called, step));
+        self.step(entrants, context, |state, cx| state.join(is_called, cx));
 
         let mut change = Change { seq, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);

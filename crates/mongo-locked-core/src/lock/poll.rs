@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::sight::pace;
+use super::observation::pace;
 use super::state::{Lock, View};
-use crate::claim::{Attempt, State};
+use crate::claim::{Dispatch, State};
 use crate::context::Context;
 use crate::rules::record::{LeaseRecord, LockRecord, Name, token_time};
 use crate::rules::time::{ClockSample, Moment};
@@ -49,13 +49,13 @@ impl Lock {
         self.name.clone()
     }
 
-    pub fn on_read(&mut self, attempt: Attempt, record: LockRecord, context: &mut Context) {
-        self.step_all(context, |state, step| state.on_read(attempt, &record, step));
-        self.show_read_to_watch(attempt, &record, context);
+    pub fn on_read(&mut self, dispatch: Dispatch, record: LockRecord, context: &mut Context) {
+        self.step_all(context, |state, cx| state.on_read(dispatch, &record, cx));
+        self.show_read_to_watch(dispatch, &record, context);
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
-            self.answer_callers(&record, attempt.sent, clock, None, context);
-            self.replace_view(attempt, record, clock, context);
+            self.answer_callers(&record, dispatch.sent, clock, None, context);
+            self.replace_view(dispatch, record, clock, context);
             self.adjust_poll(context);
         }
     }
@@ -87,28 +87,34 @@ impl Lock {
     /// Takes in the record from a write.
     pub(super) fn keep_view(
         &mut self,
-        attempt: Attempt,
+        dispatch: Dispatch,
         record: LockRecord,
         clock: ClockSample,
         context: &Context,
     ) {
-        self.replace_view(attempt, record, clock, context);
+        self.replace_view(dispatch, record, clock, context);
         self.schedule_poll(context);
         if let (true, Some(view)) = (std::mem::take(&mut self.was_woken_in_flight), &mut self.view) {
             view.poll_at = Some(context.now);
         }
     }
 
-    fn replace_view(&mut self, attempt: Attempt, record: LockRecord, clock: ClockSample, context: &Context) {
+    fn replace_view(
+        &mut self,
+        dispatch: Dispatch,
+        record: LockRecord,
+        clock: ClockSample,
+        context: &Context,
+    ) {
         let head = |record: &LockRecord| record.leases.first().map(|lease| lease.token);
         let (moved_at, poll_at) = match &self.view {
             _ if !self.has_callers() => return self.view = None,
-            Some(view) if view.seen_by.seq > attempt.seq && view.clock.sent >= clock.sent => return,
+            Some(view) if view.seen_by.seq > dispatch.seq && view.clock.sent >= clock.sent => return,
             Some(view) if head(&view.record) == head(&record) => (view.moved_at, view.poll_at),
             view => (context.now, view.as_ref().and_then(|view| view.poll_at)),
         };
         let is_open = record.tickets.is_none() && record.has_place_for(&context.config.id);
-        self.view = Some(Box::new(View { record, seen_by: attempt, clock, is_open, moved_at, poll_at }));
+        self.view = Some(Box::new(View { record, seen_by: dispatch, clock, is_open, moved_at, poll_at }));
     }
 
     /// The next poll was timed when a read was sent, and its reply may show that the waiter has moved up. Only in a crowd is

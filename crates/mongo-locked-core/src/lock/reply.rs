@@ -1,7 +1,7 @@
 //! What the fate of a write means for a lock. Replies may come late and in any order.
 
-use super::state::{Guess, Lock, Trouble};
-use crate::claim::{Attempt, Image, Outlook, State};
+use super::state::{FailureStreak, Guess, Lock};
+use crate::claim::{Dispatch, Image, Preview, State};
 use crate::context::Context;
 use crate::error::Error;
 use crate::flow::Retry;
@@ -18,32 +18,32 @@ pub(crate) struct Batch {
 }
 
 impl Lock {
-    pub fn on_outcome(&mut self, attempt: Attempt, outcome: Outcome, batch: Batch, context: &mut Context) {
-        let was_awaited = self.in_flight.take_if(|seq| *seq == attempt.seq).is_some();
+    pub fn on_outcome(&mut self, dispatch: Dispatch, outcome: Outcome, batch: Batch, context: &mut Context) {
+        let was_awaited = self.in_flight.take_if(|seq| *seq == dispatch.seq).is_some();
         match outcome {
-            Outcome::Written(written) => self.on_written(attempt, written, context),
+            Outcome::Written(written) => self.on_written(dispatch, written, context),
             Outcome::Missed => {
                 self.guess = self.guess.after_miss();
-                self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+                self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
             }
             Outcome::KeptOut => {
-                (self.trouble, self.was_kept_out) = (None, true);
-                self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+                (self.failures, self.was_kept_out) = (None, true);
+                self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
             }
             Outcome::Unclear => self.guess = Guess::Irregular,
             Outcome::Failed(Failure { error, may_land, may_be_one_document, .. }) => {
                 if !may_land {
-                    self.step_all(context, |state, _| state.on_not_applied(attempt.seq));
+                    self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
                 }
                 if was_awaited {
                     self.on_failed(&error, batch.jitter, context);
                     if may_be_one_document {
-                        self.trouble().retry.split(batch.size);
+                        self.failures().retry.split(batch.size);
                     }
                 }
                 // Unless a later write has landed since, this is the latest news of the server.
-                if let Some(trouble) = &mut self.trouble {
-                    trouble.error = error;
+                if let Some(streak) = &mut self.failures {
+                    streak.error = error;
                 }
             }
         }
@@ -52,20 +52,20 @@ impl Lock {
     /// The write is taking too long. It is not repeated yet, since the server may only be slow.
     pub fn on_overdue(&mut self, seq: Seq, context: &mut Context) {
         if self.in_flight == Some(seq) {
-            self.step_all(context, |state, step| state.on_delay(&Error::unanswered(), step));
-            self.trouble();
+            self.step_all(context, |state, cx| state.on_delay(&Error::unanswered(), cx));
+            self.failures();
         }
     }
 
     /// Later writes have got through, so this one is repeated. Its own reply still counts, if it comes.
     pub fn on_lost(&mut self, seq: Seq, batch_size: usize) {
         if self.in_flight.take_if(|awaited| *awaited == seq).is_some() {
-            self.trouble().retry.after_loss(batch_size);
+            self.failures().retry.after_loss(batch_size);
         }
     }
 
     pub fn retry(&self) -> Retry {
-        self.trouble.as_ref().map(|trouble| trouble.retry).unwrap_or_default()
+        self.failures.as_ref().map(|streak| streak.retry).unwrap_or_default()
     }
 
     pub(super) fn retry_at(&self) -> Option<Moment> {
@@ -74,7 +74,7 @@ impl Lock {
 
     /// After a release, starts those of this client's waiters who are next, without waiting for the leave.
     pub(super) fn pass_on(&mut self, context: &mut Context) {
-        let is_well = self.trouble.is_none() && self.has_waiter();
+        let is_well = self.failures.is_none() && self.has_waiter();
         if let Some(view) = self.view.take_if(|view| is_well && context.is_recent(view.seen_by.sent)) {
             self.answer_callers(&view.record, view.seen_by.sent, view.clock, None, context);
             self.view = Some(view);
@@ -93,30 +93,30 @@ impl Lock {
         if !self.has_callers() {
             return;
         }
-        let outlook = Outlook::new(record, self.states(), clock, swept_after, context.is_recent(seen_after));
+        let preview = Preview::new(record, self.states(), clock, swept_after, context.is_recent(seen_after));
         // Looking through the whole local queue pays only when a mark covers one of the first callers.
         let first = self.queue.waiting().next().map(|(_, caller)| caller);
         let any_covered = self
             .states()
             .filter_map(State::caller)
             .chain(first)
-            .any(|caller| caller.mark_in(&outlook).is_some());
+            .any(|caller| caller.mark_in(&preview).is_some());
         let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying());
         let answered =
-            queued.filter(|(_, caller)| caller.has_answer_in(&outlook)).map(|(id, _)| id).collect();
+            queued.filter(|(_, caller)| caller.has_answer_in(&preview)).map(|(id, _)| id).collect();
 
         let mut claims = std::mem::take(&mut self.claims);
         claims.extend(self.queue.take(answered));
-        self.step(claims, context, |state, step| state.on_outlook(&outlook, step));
+        self.step(claims, context, |state, cx| state.on_preview(&preview, cx));
     }
 
-    fn on_written(&mut self, attempt: Attempt, written: Written, context: &mut Context) {
+    fn on_written(&mut self, dispatch: Dispatch, written: Written, context: &mut Context) {
         let empty = LockRecord::default();
-        let image = Image { attempt, written: &written, record: written.record().unwrap_or(&empty) };
-        self.trouble = None;
+        let image = Image { dispatch, written: &written, record: written.record().unwrap_or(&empty) };
+        self.failures = None;
         self.guess = Guess::of(image.record);
         self.show_write_to_ticket(image, context);
-        self.step_all(context, |state, step| state.on_written(image, step));
+        self.step_all(context, |state, cx| state.on_written(image, cx));
         self.find_leases(image, context);
 
         // A record that was read back may have been written last by another client's stalled write.
@@ -125,9 +125,9 @@ impl Lock {
             Written::ReadBack(record) => (record.latest_time(), record),
             Written::Vacated | Written::Missing => return self.view = None,
         };
-        let clock = ClockSample { server, sent: attempt.sent, received: context.now };
-        self.answer_callers(&record, attempt.sent, clock, Some(attempt.sent), context);
-        self.keep_view(attempt, record, clock, context);
+        let clock = ClockSample { server, sent: dispatch.sent, received: context.now };
+        self.answer_callers(&record, dispatch.sent, clock, Some(dispatch.sent), context);
+        self.keep_view(dispatch, record, clock, context);
     }
 
     /// One call at a time, since what one finds depends on what the others have found.
@@ -135,23 +135,24 @@ impl Lock {
         while let Some(index) = self.claims.iter().position(|claim| claim.state.is_answerable_by(image)) {
             let claim = self.claims.remove(index);
             let mut others = std::mem::take(&mut self.claims);
-            self.step(vec![claim], context, |state, step| state.find(image.record, &mut others, step));
+            self.step(vec![claim], context, |state, cx| state.find(image.record, &mut others, cx));
             others.retain(|claim| !matches!(claim.state, State::Ended));
             self.claims.splice(..0, others);
         }
     }
 
     fn on_failed(&mut self, error: &Error, jitter: f64, context: &mut Context) {
-        self.step_all(context, |state, step| state.on_delay(error, step).on_error(error, step));
+        self.step_all(context, |state, cx| state.on_delay(error, cx).on_error(error, cx));
         if !error.is_transient() {
-            self.step_queued_too(context, |state, step| state.on_error(error, step));
+            self.step_queued_too(context, |state, cx| state.on_error(error, cx));
         }
         let needed_by = self.needs_reply_by(context.now);
-        self.trouble().retry.after_failure(needed_by, jitter, context);
+        self.failures().retry.after_failure(needed_by, jitter, context);
     }
 
-    fn trouble(&mut self) -> &mut Trouble {
-        self.trouble
-            .get_or_insert_with(|| Box::new(Trouble { error: Error::unanswered(), retry: Retry::default() }))
+    fn failures(&mut self) -> &mut FailureStreak {
+        self.failures.get_or_insert_with(|| {
+            Box::new(FailureStreak { error: Error::unanswered(), retry: Retry::default() })
+        })
     }
 }

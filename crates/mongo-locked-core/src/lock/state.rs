@@ -3,7 +3,7 @@
 use super::local_queue::LocalQueue;
 use super::ticket::Ticket;
 use crate::call::CallId;
-use crate::claim::{Attempt, Claim, Health, State, Step};
+use crate::claim::{Claim, ClaimContext, Dispatch, Health, State};
 use crate::context::Context;
 use crate::error::Error;
 use crate::flow::Retry;
@@ -28,20 +28,20 @@ pub(crate) struct Lock {
     pub(super) in_flight: Option<Seq>,
     /// A notice came while that write was in flight, so its record may be too old.
     pub(super) was_woken_in_flight: bool,
-    pub(super) trouble: Option<Box<Trouble>>,
+    pub(super) failures: Option<Box<FailureStreak>>,
     pub(super) ticket: Option<Box<Ticket>>,
     /// The ticket's request that is in flight.
     pub(super) ticket_request: Option<Seq>,
     /// A write has met tickets, and the lock has not drawn one of its own since.
     pub(super) was_kept_out: bool,
-    pub(super) watch: Option<Box<Watch>>,
+    pub(super) watch: Option<Box<WatchState>>,
 }
 
 /// The newest record that the lock has seen.
 #[derive(Debug, Clone)]
 pub(super) struct View {
     pub record: LockRecord,
-    pub seen_by: Attempt,
+    pub seen_by: Dispatch,
     /// From the last write, since a read does not tell the time.
     pub clock: ClockSample,
     /// Whether a caller of this client could join it without a ticket.
@@ -63,13 +63,13 @@ pub(super) enum Guess {
 
 /// Since the last write that landed, others have failed or gone unanswered.
 #[derive(Debug, Clone)]
-pub(super) struct Trouble {
+pub(super) struct FailureStreak {
     pub error: Error,
     pub retry: Retry,
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Watch {
+pub(super) struct WatchState {
     pub poll_at: Option<Moment>,
     /// The last request that was sent before the notices began.
     pub unsure_until: Seq,
@@ -96,7 +96,7 @@ impl Lock {
             guess: Guess::NoLease,
             in_flight: None,
             was_woken_in_flight: false,
-            trouble: None,
+            failures: None,
             ticket: None,
             ticket_request: None,
             was_kept_out: false,
@@ -129,7 +129,7 @@ impl Lock {
         &mut self,
         id: CallId,
         context: &mut Context,
-        transition: impl Fn(State, &mut Step) -> State,
+        transition: impl Fn(State, &mut ClaimContext) -> State,
     ) {
         let index = self.claims.iter().position(|claim| claim.id == id);
         let claim = index.map(|index| self.claims.remove(index)).or_else(|| self.queue.remove(id));
@@ -137,7 +137,11 @@ impl Lock {
     }
 
     /// Every claim but those in the local queue.
-    pub(super) fn step_all(&mut self, context: &mut Context, transition: impl Fn(State, &mut Step) -> State) {
+    pub(super) fn step_all(
+        &mut self,
+        context: &mut Context,
+        transition: impl Fn(State, &mut ClaimContext) -> State,
+    ) {
         let claims = std::mem::take(&mut self.claims);
         self.step(claims, context, transition);
     }
@@ -145,7 +149,7 @@ impl Lock {
     pub(super) fn step_queued_too(
         &mut self,
         context: &mut Context,
-        transition: impl Fn(State, &mut Step) -> State,
+        transition: impl Fn(State, &mut ClaimContext) -> State,
     ) {
         let mut claims = std::mem::take(&mut self.claims);
         claims.extend(self.queue.take_all());
@@ -157,18 +161,18 @@ impl Lock {
         &mut self,
         mut claims: Vec<Claim>,
         context: &mut Context,
-        mut transition: impl FnMut(State, &mut Step) -> State,
+        mut transition: impl FnMut(State, &mut ClaimContext) -> State,
     ) {
         if claims.is_empty() {
             return;
         }
         let health = Health {
-            trouble: self.trouble.as_ref().map(|trouble| &trouble.error),
+            last_error: self.failures.as_ref().map(|streak| &streak.error),
             seen_after: self.view.as_ref().map(|view| view.seen_by.sent),
             has_place: self.has_waiter() || self.ticket.is_some(),
         };
-        let mut step = Step {
-            context,
+        let mut cx = ClaimContext {
+            client: context,
             lock: &self.name,
             health,
             claim: Claim::NOBODY,
@@ -176,9 +180,9 @@ impl Lock {
             spawned: Vec::new(),
         };
         for claim in &mut claims {
-            step.apply(claim, &mut transition);
+            cx.apply(claim, &mut transition);
         }
-        let spawned = step.spawned;
+        let spawned = cx.spawned;
         claims.into_iter().chain(spawned).for_each(|claim| self.file(claim));
     }
 

@@ -1,10 +1,10 @@
 //! A client's ticket for one lock, from the draw until it has been returned. [`crate::rules::ticket`] has the idea.
 //!
 //! A ticket sends one request at a time. It is *drawn* and stored, and then goes in rounds. A round starts with a *look* at the
-//! lock's record, and does whichever of these the [`Sight`] of it calls for:
+//! lock's record, and does whichever of these the [`Observation`] of it calls for:
 //!
-//! 1. *Cover*: put the front right if it has passed this ticket over, or renew the vouch if the record is full.
-//! 2. *Renew* the ticket, unless the vouch does that.
+//! 1. *Cover*: put the front right if it has passed this ticket over, or renew the keep-alive if the record is full.
+//! 2. *Renew* the ticket, unless the keep-alive does that.
 //! 3. *Count* the live tickets ahead, if the record has room.
 //!
 //! The ticket is then *called*, and its callers join, or it sleeps until the next round. Once they have joined or given up,
@@ -12,13 +12,13 @@
 
 use std::time::Duration;
 
-use super::sight::{Ahead, Sight};
-use crate::claim::Attempt;
+use super::observation::{Ahead, Observation};
+use crate::claim::Dispatch;
 use crate::context::Context;
 use crate::flow::backoff::Backoff;
 use crate::request::{Seq, TicketReply, TicketRequest};
 use crate::rules::record::LockRecord;
-use crate::rules::ticket::{self, FrontEdit, LONG_TERM, SHORT_TERM, Vouch};
+use crate::rules::ticket::{self, FrontEdit, KeepAlive, LONG_TERM, SHORT_TERM};
 use crate::rules::time::{ClockSample, Moment, ServerTime};
 
 /// A thousand tickets that fail together must not come back faster than they would have looked.
@@ -42,20 +42,20 @@ pub(super) struct Ticket {
     limit: u32,
     /// `None` until it has been stored.
     renewed_at: Option<ServerTime>,
-    /// When the ticket is renewed even if it is vouched for.
+    /// When the ticket is renewed even if a keep-alive covers it.
     renew_by: ServerTime,
     /// From the last write that told the time.
     clock: ClockSample,
-    sight: Sight,
+    observation: Observation,
     /// Set once no caller needs the ticket.
-    ending: Option<Ending>,
+    departure: Option<Departure>,
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Stage {
     Draw,
     Look,
-    Cover(Vouch),
+    Cover(KeepAlive),
     Renew,
     Count,
     /// The writes after this request carry the callers' joins.
@@ -67,7 +67,7 @@ enum Stage {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Ending {
+struct Departure {
     has_entered: bool,
     /// By then the ticket can hold nobody up, returned or not.
     give_up_at: Moment,
@@ -85,8 +85,8 @@ impl Ticket {
             renewed_at: None,
             renew_by: ServerTime::default(),
             clock: ClockSample { server: ServerTime::default(), sent: now, received: now },
-            sight: Sight::default(),
-            ending: None,
+            observation: Observation::default(),
+            departure: None,
         }
     }
 
@@ -100,11 +100,12 @@ impl Ticket {
     }
 
     pub fn is_ending(&self) -> bool {
-        self.ending.is_some()
+        self.departure.is_some()
     }
 
     pub fn is_done(&self, now: Moment) -> bool {
-        matches!(self.stage, Stage::Done) || self.ending.is_some_and(|ending| now >= ending.give_up_at)
+        matches!(self.stage, Stage::Done)
+            || self.departure.is_some_and(|departure| now >= departure.give_up_at)
     }
 
     /// When the ticket wants its next request to be sent.
@@ -113,16 +114,16 @@ impl Ticket {
     }
 
     pub fn give_up_at(&self) -> Option<Moment> {
-        self.ending.map(|ending| ending.give_up_at)
+        self.departure.map(|departure| departure.give_up_at)
     }
 
     pub fn take_request(&mut self, context: &Context) -> TicketRequest {
-        let (number, now, front) = (self.number, self.server_time(context), self.sight.front);
+        let (number, now, front) = (self.number, self.server_time(context), self.observation.front);
         self.due_at = None;
         match self.stage {
             Stage::Draw => TicketRequest::Draw,
             Stage::Look | Stage::Called(_) | Stage::Done => TicketRequest::Look,
-            Stage::Cover(vouch) => TicketRequest::Edit(FrontEdit::Cover { number, vouch }),
+            Stage::Cover(keep_alive) => TicketRequest::Edit(FrontEdit::Cover { number, keep_alive }),
             Stage::Renew => {
                 let (host, pid) = (context.config.host.clone(), context.config.pid);
                 TicketRequest::Renew { number, host, pid, purge_at: ticket::purge_time(now) }
@@ -132,14 +133,15 @@ impl Ticket {
             Stage::FindFirst => TicketRequest::List(front.live_tickets(i64::MAX, now, 1)),
             Stage::AdvanceTo(to) => {
                 // An entry shows that no dead ticket is in the way.
-                let vouch = if self.has_entered() { front.vouch.renewed(now) } else { Vouch::default() };
-                TicketRequest::Edit(FrontEdit::Advance { from: front.first, to, vouch })
+                let keep_alive =
+                    if self.has_entered() { front.keep_alive.renewed(now) } else { KeepAlive::default() };
+                TicketRequest::Edit(FrontEdit::Advance { from: front.first, to, keep_alive })
             }
         }
     }
 
-    pub fn on_reply(&mut self, attempt: Attempt, reply: TicketReply, jitter: f64, context: &Context) {
-        let sample = |server| ClockSample { server, sent: attempt.sent, received: context.now };
+    pub fn on_reply(&mut self, dispatch: Dispatch, reply: TicketReply, jitter: f64, context: &Context) {
+        let sample = |server| ClockSample { server, sent: dispatch.sent, received: context.now };
         let (was_stored, mut ahead) = (self.renewed_at.is_some(), None);
         match reply {
             TicketReply::Drawn(number, at) => (self.number, self.clock) = (number, sample(at)),
@@ -149,7 +151,7 @@ impl Ticket {
                 self.renew_by = at + LONG_TERM.mul_f64(0.5 + jitter * 0.4);
             }
             TicketReply::Record(record) => self.see(&record, context),
-            TicketReply::Front(front) => self.sight.front = front.unwrap_or_default(),
+            TicketReply::Front(front) => self.observation.front = front.unwrap_or_default(),
             TicketReply::Tickets(live) => ahead = Some(Ahead::new(&live)),
             TicketReply::Returned => {}
         }
@@ -179,8 +181,8 @@ impl Ticket {
     }
 
     /// A write has landed, and has not taken the ticket's callers into the record.
-    pub fn on_written(&mut self, attempt: Attempt, record: &LockRecord, context: &Context) {
-        if !matches!(self.stage, Stage::Called(after) if attempt.seq > after) {
+    pub fn on_written(&mut self, dispatch: Dispatch, record: &LockRecord, context: &Context) {
+        if !matches!(self.stage, Stage::Called(after) if dispatch.seq > after) {
             return;
         }
         if self.time_left(context) > Duration::ZERO {
@@ -197,7 +199,7 @@ impl Ticket {
             return;
         }
         let give_up_at = context.give_up_at().min(context.now + SHORT_TERM);
-        self.ending = Some(Ending { has_entered, give_up_at });
+        self.departure = Some(Departure { has_entered, give_up_at });
         if self.due_at.is_some() {
             self.enter(self.next_ending_stage(None, context), context.now);
         }
@@ -213,29 +215,29 @@ impl Ticket {
 
     /// What is left to do in this round, now that the request of this stage has been answered.
     fn next_stage(&self, ahead: Option<Ahead>, context: &Context) -> Option<Stage> {
-        let (sight, now) = (&self.sight, self.server_time(context));
-        let cover = || sight.cover(self.number, now).map(Stage::Cover);
+        let (observation, now) = (&self.observation, self.server_time(context));
+        let cover = || observation.cover(self.number, now).map(Stage::Cover);
         let is_stale = self.time_left(context) < RENEWAL_LEAD || now >= self.renew_by;
         let renew = || is_stale.then_some(Stage::Renew);
-        let count = || sight.is_worth_counting(self.number, now).then_some(Stage::Count);
+        let count = || observation.is_worth_counting(self.number, now).then_some(Stage::Count);
         match self.stage {
             Stage::Look => cover().or_else(renew).or_else(count),
             Stage::Cover(_) => renew().or_else(count),
             Stage::Renew => count(),
-            _ => sight.calls(self.number, ahead?).then_some(Stage::Called(context.last_seq)),
+            _ => observation.calls(self.number, ahead?).then_some(Stage::Called(context.last_seq)),
         }
     }
 
     fn next_ending_stage(&self, live: Option<Ahead>, context: &Context) -> Stage {
-        let (sight, first) = (&self.sight, live.and_then(|live| live.first));
+        let (observation, first) = (&self.observation, live.and_then(|live| live.first));
         // A ticket that leaves from the middle of a queue that is backed up would not move the front.
-        let may_move_front = sight.is_near_front(self.number) || sight.free_places > 0;
+        let may_move_front = observation.is_near_front(self.number) || observation.free_places > 0;
         // The front is written only now and then, since each write is in the way of a hand-off.
-        let is_worth_a_write = first.is_none_or(|first| first - sight.front.first >= FRONT_STEP)
-            || (self.has_entered() && sight.is_vouch_due(self.server_time(context)));
+        let is_worth_a_write = first.is_none_or(|first| first - observation.front.first >= FRONT_STEP)
+            || (self.has_entered() && observation.is_keep_alive_due(self.server_time(context)));
         match self.stage {
             _ if self.number == 0 => Stage::Done,
-            Stage::Return if may_move_front && sight.front.is_set() => Stage::FindFirst,
+            Stage::Return if may_move_front && observation.front.is_set() => Stage::FindFirst,
             Stage::FindFirst if is_worth_a_write => Stage::AdvanceTo(first),
             Stage::Return | Stage::FindFirst | Stage::AdvanceTo(_) => Stage::Done,
             _ => Stage::Return,
@@ -243,7 +245,8 @@ impl Ticket {
     }
 
     fn see(&mut self, record: &LockRecord, context: &Context) {
-        self.sight = Sight::new(record, &context.config.id, self.limit, self.server_time(context));
+        self.observation =
+            Observation::new(record, &context.config.id, self.limit, self.server_time(context));
     }
 
     fn sleep(&mut self, ahead: Option<Ahead>, jitter: f64, context: &Context) {
@@ -251,8 +254,8 @@ impl Ticket {
         // The next round needs time for a look and a renewal before the ticket drops out.
         let slack = (Duration::from_millis(750) + context.round_trip * 2).min(SHORT_TERM / 2);
         let longest = self.time_left(context).saturating_sub(slack).max(BACKOFF.first);
-        let usual = self.sight.pause(self.number, ahead).min(longest).mul_f64(1.0 - jitter / 10.0);
-        let pause = self.sight.next_expiry(ahead, now).map_or(usual, |at| usual.min(at - now));
+        let usual = self.observation.pause(self.number, ahead).min(longest).mul_f64(1.0 - jitter / 10.0);
+        let pause = self.observation.next_expiry(ahead, now).map_or(usual, |at| usual.min(at - now));
         self.enter(Stage::Look, context.now + pause);
         self.failures = 0;
     }
@@ -267,13 +270,13 @@ impl Ticket {
     }
 
     fn has_entered(&self) -> bool {
-        self.ending.is_some_and(|ending| ending.has_entered)
+        self.departure.is_some_and(|departure| departure.has_entered)
     }
 
-    /// How long the ticket lives without a renewal or a new vouch.
+    /// How long the ticket lives without a renewal or a new keep-alive.
     fn time_left(&self, context: &Context) -> Duration {
         let now = self.server_time(context);
-        self.renewed_at.map_or(Duration::ZERO, |at| self.sight.front.vouch.end_of(at, now) - now)
+        self.renewed_at.map_or(Duration::ZERO, |at| self.observation.front.keep_alive.end_of(at, now) - now)
     }
 
     fn server_time(&self, context: &Context) -> ServerTime {

@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use super::state::{Holders, Lock, Watch};
+use super::state::{Holders, Lock, WatchState};
 use crate::call::Event;
-use crate::claim::Attempt;
+use crate::claim::Dispatch;
 use crate::context::Context;
 use crate::rules::record::LockRecord;
 
@@ -16,8 +16,8 @@ const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
 impl Lock {
     pub fn set_watched(&mut self, is_watched: bool, context: &Context) {
-        self.watch =
-            is_watched.then(|| Box::new(Watch { poll_at: None, unsure_until: context.last_seq, seen: None }));
+        self.watch = is_watched
+            .then(|| Box::new(WatchState { poll_at: None, unsure_until: context.last_seq, seen: None }));
         self.schedule_watch(context);
     }
 
@@ -50,13 +50,14 @@ impl Lock {
 
     pub(super) fn show_read_to_watch(
         &mut self,
-        attempt: Attempt,
+        dispatch: Dispatch,
         record: &LockRecord,
         context: &mut Context,
     ) {
         let Some(watch) = &mut self.watch else { return };
         // Notices take over from polling once a read that was sent after they began has been answered.
-        if context.is_listening && attempt.seq > watch.unsure_until && context.followed.contains(&self.name) {
+        if context.is_listening && dispatch.seq > watch.unsure_until && context.followed.contains(&self.name)
+        {
             watch.poll_at = None;
         }
         let leases = record.holders();

@@ -49,7 +49,7 @@ pub struct Situation<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Plan {
+pub enum Decision {
     Attempt,
     LookAt(ServerTime, Hindrance),
 }
@@ -109,7 +109,7 @@ impl Planner {
     }
 
     /// `held_back` is the number of this process's other schedules, or zero if it has the head start for this one.
-    pub fn plan(&mut self, situation: Situation, held_back: u32) -> Plan {
+    pub fn plan(&mut self, situation: Situation, held_back: u32) -> Decision {
         let Situation { tick, now, lock, .. } = situation;
         let lag = (HEAD_START_EACH * held_back).min(LONGEST_HEAD_START).min(tick.gap() / 4);
         let is_busy = !self.policy.waits && lock.leases.iter().any(|lease| lease.expires_at > now);
@@ -117,12 +117,12 @@ impl Planner {
             // The more schedules a process has, the less often each looks at another's run.
             Some((look_at, Hindrance::Busy)) => (look_at.max(now + lag), Hindrance::Busy),
             Some(pause) => pause,
-            None if now < tick.at + lag => return Plan::LookAt(tick.at + lag, Hindrance::Busy),
+            None if now < tick.at + lag => return Decision::LookAt(tick.at + lag, Hindrance::Busy),
             None if is_busy => (after_busy(tick, now), Hindrance::Busy),
-            None => return Plan::Attempt,
+            None => return Decision::Attempt,
         };
         self.awaited_tick = Some(tick.next);
-        Plan::LookAt(if look_at < tick.next { look_at } else { tick.next + lag }, hindrance)
+        Decision::LookAt(if look_at < tick.next { look_at } else { tick.next + lag }, hindrance)
     }
 
     /// Asked again under the lock, since another process may have had its turn in between.

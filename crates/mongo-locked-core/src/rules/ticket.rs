@@ -9,8 +9,8 @@
 //!
 //! A dead client's ticket must not keep a free lock idle, so a ticket lasts only for the [`SHORT_TERM`] from its last
 //! renewal. A thousand renewals at that pace would be a load in themselves. But a dead ticket is in nobody's way while
-//! the record is full or clients keep entering it, and for that long one [`Vouch`] in the record renews all the tickets
-//! at once. When the queue stalls the vouch runs out, the living renew their own tickets, and the dead drop out together.
+//! the record is full or clients keep entering it, and for that long one [`KeepAlive`] in the record renews all the tickets
+//! at once. When the queue stalls the keep-alive runs out, the living renew their own tickets, and the dead drop out together.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -29,10 +29,10 @@ pub const RUSH_TIME: Duration = Duration::from_secs(1);
 /// How far a client's number may be above the lowest live one when it enters. That bounds how many can pass a client.
 pub const MAX_LEAD: i64 = 32;
 
-/// How long a renewal or a vouch keeps a ticket alive.
+/// How long a renewal or a keep-alive keeps a ticket alive.
 pub const SHORT_TERM: Duration = Duration::from_secs(5);
 
-/// How long after its own last renewal a ticket can be vouched for.
+/// How long after its own last renewal a ticket can be covered by a keep-alive.
 pub const LONG_TERM: Duration = Duration::from_mins(1);
 
 /// How long a ticket stays stored after the last moment at which it can be live.
@@ -47,12 +47,12 @@ pub const COUNTER_LINGER: Duration = Duration::from_hours(24);
 pub struct Front {
     /// No live ticket is thought to have a lower number.
     pub first: i64,
-    pub vouch: Vouch,
+    pub keep_alive: KeepAlive,
 }
 
 /// Stands for a renewal `at` this time of every ticket whose own last renewal is after `cutoff`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Vouch {
+pub struct KeepAlive {
     pub at: ServerTime,
     pub cutoff: ServerTime,
 }
@@ -69,10 +69,10 @@ pub struct TicketRecord {
 #[derive(Debug, Clone, Copy)]
 pub enum FrontEdit {
     /// Moves the front back to a live ticket if it has passed that over.
-    Cover { number: i64, vouch: Vouch },
+    Cover { number: i64, keep_alive: KeepAlive },
     /// Moves the front up `to` the first live ticket, or removes it if there is none. It stays if it has been moved back
     /// below `from` since the tickets were read.
-    Advance { from: i64, to: Option<i64>, vouch: Vouch },
+    Advance { from: i64, to: Option<i64>, keep_alive: KeepAlive },
 }
 
 /// Which of a lock's tickets to read, in the order of their numbers.
@@ -99,31 +99,31 @@ impl Front {
         Selection {
             // A ticket is stored a moment after its number is drawn, and the front may have passed it in between.
             numbers: self.first - MAX_LEAD..=last,
-            renewed_after: self.vouch.cutoff_at(now),
+            renewed_after: self.keep_alive.cutoff_at(now),
             renewed_by: now + SHORT_TERM,
             limit,
         }
     }
 }
 
-impl Vouch {
+impl KeepAlive {
     /// A ticket is live at `now` if its last renewal is after this time.
     pub fn cutoff_at(self, now: ServerTime) -> ServerTime {
-        let unvouched = now.earlier_by(SHORT_TERM);
-        let stands = unvouched < self.at && self.at <= now + SHORT_TERM;
-        if stands { self.cutoff.clamp(now.earlier_by(LONG_TERM), unvouched) } else { unvouched }
+        let own_cutoff = now.earlier_by(SHORT_TERM);
+        let stands = own_cutoff < self.at && self.at <= now + SHORT_TERM;
+        if stands { self.cutoff.clamp(now.earlier_by(LONG_TERM), own_cutoff) } else { own_cutoff }
     }
 
-    /// The vouch for the tickets that are live at `at`. It does not bring back those that have dropped out.
+    /// The keep-alive for the tickets that are live at `at`. It does not bring back those that have dropped out.
     pub fn renewed(self, at: ServerTime) -> Self {
         self.or_later(Self { at, cutoff: self.cutoff_at(at) })
     }
 
-    /// When a ticket with this last renewal drops out, unless it or the vouch is renewed.
+    /// When a ticket with this last renewal drops out, unless it or the keep-alive is renewed.
     pub fn end_of(self, renewed_at: ServerTime, now: ServerTime) -> ServerTime {
-        let is_vouched = renewed_at > self.cutoff && self.at <= now + SHORT_TERM;
-        let vouched = is_vouched.then(|| (self.at + SHORT_TERM).min(renewed_at + LONG_TERM));
-        vouched.unwrap_or_default().max(renewed_at + SHORT_TERM)
+        let is_kept_alive = renewed_at > self.cutoff && self.at <= now + SHORT_TERM;
+        let kept_until = is_kept_alive.then(|| (self.at + SHORT_TERM).min(renewed_at + LONG_TERM));
+        kept_until.unwrap_or_default().max(renewed_at + SHORT_TERM)
     }
 
     fn or_later(self, other: Self) -> Self {
@@ -134,14 +134,21 @@ impl Vouch {
 impl FrontEdit {
     pub fn apply(self, stored: &mut Option<Front>) {
         let front = stored.filter(|front| front.is_set());
-        let (first, vouch) = match (self, front.map(|front| front.first)) {
-            (Self::Cover { number, vouch }, first) => {
-                (Some(first.map_or(number, |first| first.min(number))), vouch)
+        let (first, keep_alive) = match (self, front.map(|front| front.first)) {
+            (Self::Cover { number, keep_alive }, first) => {
+                (Some(first.map_or(number, |first| first.min(number))), keep_alive)
             }
-            (Self::Advance { from, vouch, .. }, Some(first)) if first < from => (Some(first), vouch),
-            (Self::Advance { to, vouch, .. }, first) => (to.map(|to| to.max(first.unwrap_or(to))), vouch),
+            (Self::Advance { from, keep_alive, .. }, Some(first)) if first < from => {
+                (Some(first), keep_alive)
+            }
+            (Self::Advance { to, keep_alive, .. }, first) => {
+                (to.map(|to| to.max(first.unwrap_or(to))), keep_alive)
+            }
         };
-        *stored = first.map(|first| Front { first, vouch: front.unwrap_or_default().vouch.or_later(vouch) });
+        *stored = first.map(|first| Front {
+            first,
+            keep_alive: front.unwrap_or_default().keep_alive.or_later(keep_alive),
+        });
     }
 }
 

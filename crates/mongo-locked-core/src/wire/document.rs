@@ -9,7 +9,7 @@ use crate::rules::record::{
     Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
 };
 use crate::rules::run::{RunOutcome, RunRecord};
-use crate::rules::ticket::{Front, TicketRecord, Vouch};
+use crate::rules::ticket::{Front, KeepAlive, TicketRecord};
 use crate::rules::time::ServerTime;
 
 pub const FORMAT: i32 = 1;
@@ -98,8 +98,8 @@ pub(super) fn parse_as<T>(what: &str, document: &Document, parse: fn(Fields) -> 
 /// The front of the tickets in a lock's document. Damage to it does not make the document unreadable.
 pub fn front(lock: &Document) -> Option<Front> {
     let parse = |fields: &Document| {
-        let vouch = Vouch { at: time(fields, "vouchedAt")?, cutoff: time(fields, "cutoff")? };
-        Some(Front { first: fields.get_i64("first").ok()?, vouch }).filter(|front| front.is_set())
+        let keep_alive = KeepAlive { at: time(fields, "vouchedAt")?, cutoff: time(fields, "cutoff")? };
+        Some(Front { first: fields.get_i64("first").ok()?, keep_alive }).filter(|front| front.is_set())
     };
     Some(lock.get("tickets")?.as_document().and_then(parse).unwrap_or_default())
 }

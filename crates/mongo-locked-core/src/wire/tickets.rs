@@ -112,18 +112,18 @@ fn of_edit(edit: FrontEdit) -> Vec<Document> {
     let types = ["first", "vouchedAt", "cutoff"].map(|field| bson!({ "$type": format!("$tickets.{field}") }));
     let is_set = bson!({ "$and": [{ "$eq": [types.to_vec(), ["long", "date", "date"]] }, { "$lt": [0, "$tickets.first"] }] });
     // `$min` and `$max` pass over the fields of a front that is not set.
-    let (first, vouch) = match edit {
-        FrontEdit::Cover { number, vouch } => (bson!({ "$min": ["$$front.first", number] }), vouch),
-        FrontEdit::Advance { from, to, vouch } => {
+    let (first, keep_alive) = match edit {
+        FrontEdit::Cover { number, keep_alive } => (bson!({ "$min": ["$$front.first", number] }), keep_alive),
+        FrontEdit::Advance { from, to, keep_alive } => {
             let was_moved_back = bson!({ "$and": ["$$front", { "$lt": ["$$front.first", from] }] });
             let advanced = to.map(|to| bson!({ "$max": ["$$front.first", to] }));
-            (bson!({ "$cond": [was_moved_back, "$$front.first", advanced] }), vouch)
+            (bson!({ "$cond": [was_moved_back, "$$front.first", advanced] }), keep_alive)
         }
     };
     let edited = bson!({ "$mergeObjects": ["$$front", {
         "first": &first,
-        "vouchedAt": { "$max": ["$$front.vouchedAt", date(vouch.at)] },
-        "cutoff": { "$max": ["$$front.cutoff", date(vouch.cutoff)] },
+        "vouchedAt": { "$max": ["$$front.vouchedAt", date(keep_alive.at)] },
+        "cutoff": { "$max": ["$$front.cutoff", date(keep_alive.cutoff)] },
     }] });
     let vars = doc! { "front": { "$cond": [is_set, "$tickets", null] } };
     vec![

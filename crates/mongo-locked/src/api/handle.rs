@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use mongo_locked_core::call::Passport;
+use mongo_locked_core::call::Credential;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::{HANDLE_OWNER, Name};
 
@@ -24,7 +24,7 @@ pub(super) fn new_owner() -> Arc<str> {
     format!("{HANDLE_OWNER}{}", random_id()).into()
 }
 
-pub(super) fn write(locks: &Locks, name: &str, Passport { token, owner }: &Passport) -> String {
+pub(super) fn write(locks: &Locks, name: &str, Credential { token, owner }: &Credential) -> String {
     let secret = owner.trim_start_matches(HANDLE_OWNER);
     // The name is last, since only it may contain a NUL.
     let mut bytes =
@@ -36,7 +36,7 @@ pub(super) fn write(locks: &Locks, name: &str, Passport { token, owner }: &Passp
 }
 
 /// No message quotes the handle, which is a credential.
-pub(super) fn read(locks: &Locks, handle: &str) -> Result<(Name, Passport)> {
+pub(super) fn read(locks: &Locks, handle: &str) -> Result<(Name, Credential)> {
     let handle = handle.trim();
     let encoded = match handle.strip_prefix(PREFIX) {
         Some(encoded) if handle.len() <= MAX_BYTES => encoded,
@@ -64,7 +64,7 @@ pub(super) fn read(locks: &Locks, handle: &str) -> Result<(Name, Passport)> {
         Error::invalid(format!("handle is for a lock outside this client's prefix {:?}", locks.0.prefix))
     })?;
     let (token, owner) = (token.parse().map_err(|_| damaged())?, format!("{HANDLE_OWNER}{secret}").into());
-    Ok((locks.checked_name(name)?, Passport { token, owner }))
+    Ok((locks.checked_name(name)?, Credential { token, owner }))
 }
 
 fn decode(encoded: &str) -> Option<String> {

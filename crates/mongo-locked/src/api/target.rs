@@ -11,8 +11,8 @@ use crate::runtime;
 use crate::transport::manual::ManualStore;
 use crate::transport::mongo::connection::{HostDriver, Opened};
 #[cfg(not(target_family = "wasm"))]
-use crate::transport::mongo::rust_driver::Options;
-use crate::transport::mongo::{Route, Settings, retrying, uri};
+use crate::transport::mongo::rust_driver::DriverOptions;
+use crate::transport::mongo::{MongoSettings, Route, retrying, uri};
 
 const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
 const MEMORY: &str = "memory://";
@@ -28,7 +28,7 @@ pub(super) enum Source {
 
 pub(super) enum Target {
     Memory { name: String, database: String },
-    Mongo { settings: Box<Settings>, hosts: String },
+    Mongo { settings: Box<MongoSettings>, hosts: String },
 }
 
 impl Builder {
@@ -39,7 +39,7 @@ impl Builder {
             (Some(Source::Uri(uri)), _) => uri.trim(),
             #[cfg(not(target_family = "wasm"))]
             (Some(Source::Options(client)), _) => {
-                let options = Options((**client).clone());
+                let options = DriverOptions((**client).clone());
                 return self.through_rust(options, None);
             }
             (None, Some(driver)) => return self.through_host(driver, None).await,
@@ -58,7 +58,7 @@ impl Builder {
             }
             #[cfg(not(target_family = "wasm"))]
             None => {
-                let parsed = runtime::timeout(self.timeout, Box::pin(Options::parse(uri))).await;
+                let parsed = runtime::timeout(self.timeout, Box::pin(DriverOptions::parse(uri))).await;
                 let options =
                     parsed.ok_or_else(|| Error::unavailable("no answer in time to the DNS look-up"))??;
                 self.through_rust(options, Some(uri))
@@ -109,7 +109,7 @@ impl Builder {
     }
 
     #[cfg(not(target_family = "wasm"))]
-    fn through_rust(&self, options: Options, uri: Option<&str>) -> Result<Target> {
+    fn through_rust(&self, options: DriverOptions, uri: Option<&str>) -> Result<Target> {
         let hosts = uri.map_or_else(|| options.hosts().join(","), |uri| uri::hosts(uri).to_owned());
         let database = options.0.default_database.clone();
         self.mongo(Route::Rust(Box::new(options)), Opened { hosts, database, uri: None }, uri)
@@ -122,7 +122,7 @@ impl Builder {
     }
 
     fn mongo(&self, route: Route, opened: Opened, uri: Option<&str>) -> Result<Target> {
-        let settings = Box::new(Settings {
+        let settings = Box::new(MongoSettings {
             route,
             database: self.database_for(opened.database.as_deref(), uri.or(opened.uri.as_deref()))?,
             collection: self.collection.clone(),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, Operation, Passport, Terms};
+use mongo_locked_core::call::{Answer, Credential, Operation, Terms};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits;
 use mongo_locked_core::rules::record::Name;
@@ -60,8 +60,11 @@ impl Lease {
     ) -> impl Future<Output = Result<String>> + Send + use<Ttl> {
         let (ttl, grant) = (ttl.into(), &self.share().grant);
         let owner = grant.owner.get_or_init(handle::new_owner).clone();
-        let handle =
-            handle::write(&grant.locks, self.name(), &Passport { token: self.token(), owner: owner.clone() });
+        let handle = handle::write(
+            &grant.locks,
+            self.name(),
+            &Credential { token: self.token(), owner: owner.clone() },
+        );
         let checked = ttl.into_iter().try_for_each(limits::check_ttl);
         let detached =
             checked.and_then(|()| self.share().hand_over(|| grant.guard.detach(&grant.hold, owner, ttl)));
@@ -94,7 +97,7 @@ impl Locks {
     /// Makes a detached lease last at least `ttl` from now, or releases it if there is no `ttl`.
     #[doc(hidden)]
     pub async fn amend_detached(&self, handle: &str, ttl: Option<Duration>) -> Result<()> {
-        let (name, Passport { token, owner }) = handle::read(self, handle)?;
+        let (name, Credential { token, owner }) = handle::read(self, handle)?;
         ttl.into_iter().try_for_each(limits::check_ttl)?;
         let operation = match ttl {
             Some(ttl) => Operation::Extend { owner: owner.clone(), ttl },
@@ -162,13 +165,13 @@ impl LockRequest<Handle> {
 
     async fn take(self, ending: Ending) -> Result<Lease> {
         let Self { locks, names: Handle(handle), mut options } = self;
-        let (name, passport) = handle::read(&locks, &handle)?;
+        let (name, credential) = handle::read(&locks, &handle)?;
         if options.has_mode() {
             return Err(Error::invalid(
                 "a resumed lease is shared as it was, so it takes no shared, limit, weight or reentrant",
             ));
         }
-        let is_same = |lease: &Lease| lease.blocks(&locks, &name) && lease.token() == passport.token;
+        let is_same = |lease: &Lease| lease.blocks(&locks, &name) && lease.token() == credential.token;
         if enclosing(&options, is_same).is_some() {
             let message = "the caller is inside the body that has this lease, or has inherited that body's \
                 context. If this call is no part of that body's work, make it through outside";
@@ -180,17 +183,17 @@ impl LockRequest<Handle> {
         options.start_waiting(&locks);
         loop {
             let terms = Terms { waited: options.waited(&locks), ..terms.clone() };
-            match locks.0.engine.resume(name.clone(), passport.clone(), terms).await {
+            match locks.0.engine.resume(name.clone(), credential.clone(), terms).await {
                 Ok(Acquired::Lease(guard, hold)) => {
                     let share = Share::first(locks.clone(), guard, hold, Role::Keeper);
-                    share.grant.owner.get_or_init(|| passport.owner);
+                    share.grant.owner.get_or_init(|| credential.owner);
                     return Ok(Lease::new(share));
                 }
                 Ok(Acquired::Fixed | Acquired::Marked(_)) => return Err(mismatch(&Answer::Done(true))),
                 Err(error) if error.kind() != ErrorKind::Busy || locks.0.engine.now() >= wait_until => {
                     return Err(error);
                 }
-                Err(_) => await_detachment(&locks, &name, passport.token, wait_until).await?,
+                Err(_) => await_detachment(&locks, &name, credential.token, wait_until).await?,
             }
         }
     }

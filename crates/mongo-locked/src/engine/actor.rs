@@ -9,7 +9,7 @@ use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture, abor
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use mongo_locked_core::call::{
-    Answer, CallId, Detach, Event, Operation, Origin, Passport, Query, Release, Report, Shutdown, Terms,
+    Answer, CallId, Credential, Detach, Event, Operation, Origin, Query, Release, Report, Shutdown, Terms,
     Traced,
 };
 use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
@@ -33,8 +33,8 @@ const COMMANDS_PER_TURN: usize = 1024;
 
 /// Most of these are the method of [`Client`] with the same name.
 pub(super) enum Command {
-    /// With a passport, it resumes.
-    Acquire(CallId, Name, Terms, Option<Box<Passport>>, Reply),
+    /// With a credential, it resumes.
+    Acquire(CallId, Name, Terms, Option<Box<Credential>>, Reply),
     Detach(CallId, Name, Detach, Reply),
     Release(CallId, Name, Release, Option<Reply>),
     Abandon(CallId, Name),
@@ -166,9 +166,9 @@ impl Actor {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Acquire(call, name, terms, passport, reply) => {
-                match passport {
-                    Some(passport) => self.client.resume(call, &name, *passport, terms),
+            Command::Acquire(call, name, terms, credential, reply) => {
+                match credential {
+                    Some(credential) => self.client.resume(call, &name, *credential, terms),
                     None => self.client.acquire(call, &name, terms),
                 }
                 self.callers.insert(call, (reply, Some(name)));
@@ -238,7 +238,7 @@ impl Actor {
     fn withdraw_waiters(&mut self) {
         for (claim, (reply, name)) in self.callers.extract_if(|_, (_, name)| name.is_some()) {
             let name = name.unwrap_or_default();
-            self.client.release(claim, &name, Release { is_cancellation: true, ..Release::default() });
+            self.client.release(claim, &name, Release { is_unaccepted: true, ..Release::default() });
             let error = Error::closed().noting("the process is exiting").about(&name);
             let refuse = move |()| drop(reply.send(Box::new((Err(error), Pending::new(None, None)))));
             self.runtime.spawn(self.runtime.sleep(exit::LONGEST_WAIT * 2).map(refuse));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use mongo_locked_core::call::{Answer, CallId, Detach, Passport, Release, Terms};
+use mongo_locked_core::call::{Answer, CallId, Credential, Detach, Release, Terms};
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
@@ -39,21 +39,21 @@ impl Engine {
     pub fn resume(
         &self,
         name: Name,
-        passport: Passport,
+        credential: Credential,
         terms: Terms,
     ) -> impl Future<Output = Result<Acquired>> + use<> {
-        self.claim(name, terms, Some(Box::new(passport)))
+        self.claim(name, terms, Some(Box::new(credential)))
     }
 
     fn claim(
         &self,
         name: Name,
         terms: Terms,
-        passport: Option<Box<Passport>>,
+        credential: Option<Box<Credential>>,
     ) -> impl Future<Output = Result<Acquired>> + use<> {
         let guard = ClaimGuard::new(self.clone(), self.new_call(), name.clone());
         let terms = Terms { origin: telemetry::origin(), ..terms };
-        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, passport, reply));
+        let delivery = self.ask(|reply| Command::Acquire(guard.claim, name, terms, credential, reply));
         async move {
             let acquired = match delivery.await {
                 Ok(Delivery::Lease(hold)) => return Ok(Acquired::Lease(guard, hold)),
@@ -125,7 +125,7 @@ impl ClaimGuard {
 
     /// For a grant that its caller never got to use.
     pub fn cancel(&self, hold: &Hold) {
-        self.give_up(Release { is_cancellation: true, ..let_go(hold, None) });
+        self.give_up(Release { is_unaccepted: true, ..let_go(hold, None) });
     }
 
     /// Stops renewing without releasing, so the lease stays until it expires.
@@ -155,7 +155,7 @@ impl ClaimGuard {
 
 impl Drop for ClaimGuard {
     fn drop(&mut self) {
-        self.give_up(Release { is_cancellation: true, ..Release::default() });
+        self.give_up(Release { is_unaccepted: true, ..Release::default() });
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::rules::schedule::{Abandoned, Hindrance, Plan, Planner, Policy, after_busy};
+use mongo_locked_core::rules::schedule::{Abandoned, Decision, Hindrance, Planner, Policy, after_busy};
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_cron::Timetable;
 use tokio::sync::Mutex;
@@ -195,7 +195,7 @@ impl Schedule {
             return Ok(abandonment(name, abandoned));
         }
         let held_back = if *has_slept { self.held_back(&reading) } else { 0 };
-        if let Plan::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
+        if let Decision::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
             // So that the tick is caught up, should every process be down when it comes. A process that has just
             // started writes in any case, and so takes the head start from one that it may be replacing.
             let expect = reading.edit(|history, reading| {

@@ -9,9 +9,9 @@ use mongo_locked_core::rules::time::Moment;
 
 use crate::sync::Locking;
 
-pub(crate) struct Timers(Mutex<State>);
+pub(crate) struct Timers(Mutex<TimerQueue>);
 
-struct State {
+struct TimerQueue {
     now: Moment,
     made: u64,
     waiting: BTreeMap<(Moment, u64), Waker>,
@@ -24,7 +24,7 @@ pub(crate) struct Timer {
 
 impl Timers {
     pub fn starting_at(now: Moment) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { now, made: 0, waiting: BTreeMap::new() })))
+        Arc::new(Self(Mutex::new(TimerQueue { now, made: 0, waiting: BTreeMap::new() })))
     }
 
     pub fn now(&self) -> Moment {
@@ -38,18 +38,18 @@ impl Timers {
 
     /// Wakes the tasks that are due by then. The clock never goes back.
     pub fn move_to(&self, now: Moment) {
-        let mut state = self.0.locked();
-        state.now = state.now.max(now);
-        let later = state.waiting.split_off(&(now, u64::MAX));
-        let due = std::mem::replace(&mut state.waiting, later);
-        drop(state);
+        let mut queue = self.0.locked();
+        queue.now = queue.now.max(now);
+        let later = queue.waiting.split_off(&(now, u64::MAX));
+        let due = std::mem::replace(&mut queue.waiting, later);
+        drop(queue);
         due.into_values().for_each(Waker::wake);
     }
 
     pub fn sleep_until(self: &Arc<Self>, at: Moment) -> Timer {
-        let mut state = self.0.locked();
-        state.made += 1;
-        Timer { timers: self.clone(), key: (at, state.made) }
+        let mut queue = self.0.locked();
+        queue.made += 1;
+        Timer { timers: self.clone(), key: (at, queue.made) }
     }
 }
 
@@ -57,11 +57,11 @@ impl Future for Timer {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let mut state = self.timers.0.locked();
-        if self.key.0 <= state.now {
+        let mut queue = self.timers.0.locked();
+        if self.key.0 <= queue.now {
             return Poll::Ready(());
         }
-        state.waiting.insert(self.key, context.waker().clone());
+        queue.waiting.insert(self.key, context.waker().clone());
         Poll::Pending
     }
 }

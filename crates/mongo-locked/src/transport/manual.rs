@@ -35,22 +35,22 @@ static HIGHEST_TOKEN: AtomicI64 = AtomicI64::new(0);
 
 /// Each method first lets the engine finish the calls that have been made, so a test's steps act in their order.
 #[derive(Clone)]
-pub struct ManualStore(Arc<Shared>);
+pub struct ManualStore(Arc<StoreState>);
 
-struct Shared {
+struct StoreState {
     name: String,
     /// Its moments count from 1970.
     timers: Arc<Timers>,
     lockstep: Option<Arc<Lockstep>>,
     is_down: AtomicBool,
-    state: Mutex<State>,
+    registry: Mutex<Registry>,
 }
 
 /// Tells one client that a lock has been taken from its holders.
 type OnLoss = Box<dyn Fn(&Name) + Send>;
 
 #[derive(Default)]
-struct State {
+struct Registry {
     /// By database and collection.
     collections: BTreeMap<[String; 2], MemoryStore>,
     clients: Vec<OnLoss>,
@@ -67,8 +67,8 @@ impl ManualStore {
 
     pub(crate) fn new(now: Duration, lockstep: Option<Arc<Lockstep>>) -> Self {
         let (name, timers) = (format!("test-{}", random_id()), Timers::starting_at(Moment::ORIGIN + now));
-        let (is_down, state) = Default::default();
-        let store = Self(Arc::new(Shared { name: name.clone(), timers, lockstep, is_down, state }));
+        let (is_down, registry) = Default::default();
+        let store = Self(Arc::new(StoreState { name: name.clone(), timers, lockstep, is_down, registry }));
         STORES.locked().insert(name, store.clone());
         store
     }
@@ -118,7 +118,7 @@ impl ManualStore {
         limits::check_text("name", name)?;
         let name = Name::from(name);
         self.act(move |store| {
-            let State { collections, clients, prefixes } = &*store.state.locked();
+            let Registry { collections, clients, prefixes } = &*store.registry.locked();
             for (collection, prefix) in
                 collections.values().flat_map(|c| prefixes.iter().map(move |p| (c, p)))
             {
@@ -130,7 +130,7 @@ impl ManualStore {
         })
     }
 
-    fn act(&self, action: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
+    fn act(&self, action: impl FnOnce(&StoreState) + Send + 'static) -> Result<()> {
         let store = self.0.clone();
         runtime::wait_for(async move {
             idle().await;
@@ -167,23 +167,23 @@ impl ManualStore {
             MemoryStore::starting_at(now, self.clock()).with_tokens_above(token)
         };
         let key = [database, collection].map(str::to_owned);
-        let collection = self.0.state.locked().collections.entry(key).or_insert_with(fresh).clone();
-        Ok(Arc::new(Link { store: self.0.clone(), collection: Arc::new(collection) }))
+        let collection = self.0.registry.locked().collections.entry(key).or_insert_with(fresh).clone();
+        Ok(Arc::new(ManualTransport { store: self.0.clone(), collection: Arc::new(collection) }))
     }
 
     pub(crate) fn add_client(&self, prefix: Arc<str>, on_loss: impl Fn(&Name) + Send + 'static) {
-        let mut state = self.0.state.locked();
-        state.clients.push(Box::new(on_loss));
-        state.prefixes.insert(prefix);
+        let mut registry = self.0.registry.locked();
+        registry.clients.push(Box::new(on_loss));
+        registry.prefixes.insert(prefix);
     }
 }
 
-struct Link {
-    store: Arc<Shared>,
+struct ManualTransport {
+    store: Arc<StoreState>,
     collection: Arc<MemoryStore>,
 }
 
-impl Transport for Link {
+impl Transport for ManualTransport {
     fn send(self: Arc<Self>, request: Request) -> BoxFuture<'static, Reply> {
         if self.is_known_to_be_down() {
             return std::future::ready(Err(Failure::certain(outage()))).boxed();

@@ -23,13 +23,13 @@ use mongo_locked_core::ticket_store::TicketStore;
 
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Contents>>,
     clock: Clock,
     started: (ServerTime, Moment),
 }
 
 #[derive(Default)]
-struct State {
+struct Contents {
     records: BTreeMap<Name, LockRecord>,
     tickets: TicketStore,
     side_documents: SideStore,
@@ -38,10 +38,10 @@ struct State {
     highest_token: i64,
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
-    listeners: Vec<Listener>,
+    subscriptions: Vec<Subscription>,
 }
 
-struct Listener {
+struct Subscription {
     client: String,
     watched: BTreeSet<Name>,
     notices: mpsc::UnboundedSender<Notice>,
@@ -108,7 +108,7 @@ impl MemoryStore {
     }
 
     pub fn serve_ticket(&self, name: &Name, request: &TicketRequest, now: ServerTime) -> TicketReply {
-        let State { records, tickets, .. } = &mut *self.state.locked();
+        let Contents { records, tickets, .. } = &mut *self.state.locked();
         tickets.serve(name, request, records.get_mut(name), now)
     }
 
@@ -171,15 +171,15 @@ impl Transport for MemoryStore {
 
     fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
         let (notices, mut receiver) = mpsc::unbounded_channel();
-        let listener =
-            Listener { client: client.to_owned(), watched: watched.into_iter().collect(), notices };
-        self.state.locked().listeners.push(listener);
+        let subscription =
+            Subscription { client: client.to_owned(), watched: watched.into_iter().collect(), notices };
+        self.state.locked().subscriptions.push(subscription);
         let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
         stream::iter([Notice::Listening]).chain(wakes).boxed()
     }
 }
 
-impl State {
+impl Contents {
     fn snapshot(&self, name: &Name, now: ServerTime) -> Snapshot {
         let snapshot =
             Snapshot::new(name.clone(), now, Ok(self.records.get(name).cloned().unwrap_or_default()));
@@ -202,7 +202,7 @@ impl State {
     }
 
     fn wake(&mut self, name: &Name, record: &LockRecord) {
-        self.listeners.retain(|Listener { client, watched, notices }| {
+        self.subscriptions.retain(|Subscription { client, watched, notices }| {
             if record.wake.contains(client) || watched.contains(name) {
                 notices.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
             } else {

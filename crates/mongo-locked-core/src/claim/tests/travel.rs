@@ -79,7 +79,7 @@ fn a_resumption_that_is_given_up_leaves_the_lease_detached_whenever_its_swap_lan
         let call = rig.resume(token);
         let swap = swap_of_resumption(&mut rig);
         lands_first.then(|| rig.land(&swap));
-        rig.release_with(call, Release { is_cancellation: true, ..Release::default() });
+        rig.release_with(call, Release { is_unaccepted: true, ..Release::default() });
         rig.cut(&swap);
         rig.run(SECOND);
         rig.land(&swap);
@@ -93,7 +93,7 @@ fn a_grant_that_its_resumer_never_heard_of_is_detached_again() {
     let mut rig = Rig::new();
     let call = rig.resume(detached(&rig));
     rig.serve();
-    rig.release_with(call, Release { is_cancellation: true, ..Release::default() });
+    rig.release_with(call, Release { is_unaccepted: true, ..Release::default() });
     rig.serve();
     assert!(rig.record().leases[0].is_detached() && time_left(&rig) > HOUR / 2);
 }

@@ -11,15 +11,16 @@ use mongo_locked_core::wire::Collection;
 use super::connection::{Connection, Driver};
 #[cfg(not(target_family = "wasm"))]
 use super::rust_driver::RustDriver;
-use super::{Mongo, Route, Settings, uri};
+use super::{Mongo, MongoSettings, Route, uri};
 use crate::runtime::clock;
 
 const WIRE_VERSION_5_0: i32 = 13;
 
 impl Mongo {
     /// Reaches the server and learns what it is. Changes nothing.
-    pub async fn connect(settings: Settings) -> Result<Self> {
-        let Settings { route, database, collection, timeout, create_indexes, tls_implied_by, .. } = settings;
+    pub async fn connect(settings: MongoSettings) -> Result<Self> {
+        let MongoSettings { route, database, collection, timeout, create_indexes, tls_implied_by, .. } =
+            settings;
         #[allow(clippy::infallible_destructuring_match, reason = "WebAssembly has only one route")]
         let driver: Arc<dyn Driver> = match route {
             #[cfg(not(target_family = "wasm"))]

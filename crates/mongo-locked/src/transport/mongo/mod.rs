@@ -27,7 +27,7 @@ use mongo_locked_core::wire::{Collection, Server, Topology};
 
 use self::connection::Connection;
 pub(crate) use self::retry::retrying;
-pub(crate) use self::settings::{Route, Settings};
+pub(crate) use self::settings::{MongoSettings, Route};
 use super::Transport;
 
 pub(crate) struct Mongo {

@@ -3,11 +3,11 @@
 use mongo_locked_core::error::Result;
 
 use super::doctor::admission::admit;
-use super::{Mongo, Settings};
+use super::{Mongo, MongoSettings};
 
 impl Mongo {
     /// Connects to a place that can keep the guarantees, and prepares it. Also gives a warning, if there is one.
-    pub async fn open(settings: &Settings) -> Result<(Self, Option<String>)> {
+    pub async fn open(settings: &MongoSettings) -> Result<(Self, Option<String>)> {
         let mongo = Self::connect(settings.clone()).await?;
         let has_index = admit(&mongo, settings).await?.has_clean_up_index;
         let warning = if has_index { None } else { mongo.create_clean_up_index().await };

@@ -9,12 +9,12 @@ use super::connection::Driver;
 #[derive(Clone)]
 pub(crate) enum Route {
     #[cfg(not(target_family = "wasm"))]
-    Rust(Box<super::rust_driver::Options>),
+    Rust(Box<super::rust_driver::DriverOptions>),
     Host(Arc<dyn Driver>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct MongoSettings {
     pub route: Route,
     pub database: String,
     pub collection: String,

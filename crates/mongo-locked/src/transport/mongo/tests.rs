@@ -20,7 +20,7 @@ use mongo_locked_core::request::{Form, JoinStats, NameMix, TicketReply, TicketRe
 use mongo_locked_core::rules::change::{Change, Join, Keeper, Leave, Renew, Revoke, Swap};
 use mongo_locked_core::rules::mark::{Memory, Tick};
 use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name, SHARED};
-use mongo_locked_core::rules::ticket::{Front, FrontEdit, Vouch};
+use mongo_locked_core::rules::ticket::{Front, FrontEdit, KeepAlive};
 use mongo_locked_core::rules::time::ServerTime;
 use mongo_locked_core::wire::document;
 
@@ -29,11 +29,11 @@ use super::*;
 fn connect() -> (Runtime, Mongo) {
     let runtime = Runtime::new().unwrap();
     let store = runtime.block_on(async {
-        let options = rust_driver::Options::parse(&Server::Standalone.fresh_uri()).await.unwrap();
+        let options = rust_driver::DriverOptions::parse(&Server::Standalone.fresh_uri()).await.unwrap();
         let (database, collection) = (options.0.default_database.clone().unwrap(), "locks".to_owned());
         let timeout = Duration::from_mins(1);
         let (create_indexes, only_looks, route) = (false, false, Route::Rust(Box::new(options)));
-        let settings = Settings {
+        let settings = MongoSettings {
             route,
             database,
             collection,

@@ -111,7 +111,7 @@ pub(crate) fn tls_implied_by(uri: &str) -> Option<String> {
 
 /// The options for which Rust's driver would turn TLS on, and Node's would not.
 fn implying_tls(uri: &str) -> Vec<UriOption<'_>> {
-    let query = Query::of(uri);
+    let query = UriOptions::of(uri);
     if uri.starts_with("mongodb+srv://") || query.get("tls").or(query.get("ssl")).is_some() {
         return Vec::new();
     }
@@ -148,7 +148,7 @@ pub(crate) fn database(uri: &str) -> Result<Option<String>> {
 /// As in Node's driver, a database in the path wins over `dbName`.
 fn database_as_typed(uri: &str) -> Option<&str> {
     let path = path_of(uri.split('?').next().unwrap_or(uri));
-    [Some(path), Query::of(uri).get("dbname")].into_iter().flatten().find(|name| !name.is_empty())
+    [Some(path), UriOptions::of(uri).get("dbname")].into_iter().flatten().find(|name| !name.is_empty())
 }
 
 /// For an error from the first command. By itself Node's driver would not have tried TLS, so the URI may work elsewhere.
@@ -161,7 +161,7 @@ pub(super) fn blame_option(error: Error, implied_by: Option<&str>) -> Error {
     }
 }
 
-struct Query<'a>(Vec<UriOption<'a>>);
+struct UriOptions<'a>(Vec<UriOption<'a>>);
 
 struct UriOption<'a> {
     /// As it was typed.
@@ -177,7 +177,7 @@ impl UriOption<'_> {
     }
 }
 
-impl<'a> Query<'a> {
+impl<'a> UriOptions<'a> {
     fn of(uri: &'a str) -> Self {
         let option = |text: &'a str| {
             let (name, value) = text.split_once('=').unwrap_or((text, ""));
@@ -219,7 +219,7 @@ impl<'a> Query<'a> {
 pub(super) fn adapt(uri: &str, driver_knows: fn(&str) -> bool) -> Result<String> {
     check_scheme(uri)?;
     check_length("the URI", uri.len(), MAX_URI_BYTES)?;
-    let (base, query) = (uri.split('?').next().unwrap_or(uri), Query::of(uri));
+    let (base, query) = (uri.split('?').next().unwrap_or(uri), UriOptions::of(uri));
     // The driver would take the start of such a password for a host and a port, and might show it.
     if query.0.iter().any(|option| option.name.contains('@')) {
         return Err(Error::invalid("the URI's user name and password must be percent-encoded"));
@@ -306,11 +306,11 @@ fn is_secret(key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::rust_driver::{Options, knows_option};
+    use super::super::rust_driver::{DriverOptions, knows_option};
     use super::*;
 
     async fn parse(uri: &str) -> Result<mongodb::options::ClientOptions> {
-        Options::parse(uri).await.map(|options| options.0)
+        DriverOptions::parse(uri).await.map(|options| options.0)
     }
 
     #[test]

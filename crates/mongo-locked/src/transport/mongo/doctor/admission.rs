@@ -7,7 +7,7 @@ use super::clocks;
 use super::collection::{self, find_nothing};
 use super::finding::{Finding, Verdict};
 use super::{indexes, topology};
-use crate::transport::mongo::{Mongo, Settings};
+use crate::transport::mongo::{Mongo, MongoSettings};
 
 /// A place that `connect` accepts.
 pub(crate) struct Admitted {
@@ -17,7 +17,7 @@ pub(crate) struct Admitted {
 /// Refuses a place that cannot keep the guarantees, with the cause.
 ///
 /// The checks that can only warn are left out. So is the right to write, since a client may only want to read.
-pub(crate) async fn admit(mongo: &Mongo, settings: &Settings) -> Result<Admitted> {
+pub(crate) async fn admit(mongo: &Mongo, settings: &MongoSettings) -> Result<Admitted> {
     let refuse = |finding: Finding| match finding {
         Finding { verdict: Verdict::Fail(kind), detail, fix, cause, .. } => {
             let message = format!("cannot lock in {}.{}: {detail}", settings.database, settings.collection);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::finding::{Check, Finding};
 use super::{clocks, collection, indexes, privileges, topology};
 use crate::transport::mongo::connect::time_round_trip;
-use crate::transport::mongo::{Mongo, Settings};
+use crate::transport::mongo::{Mongo, MongoSettings};
 
 /// Where the doctor looked, and what it found.
 #[derive(Debug, Serialize)]
@@ -22,7 +22,7 @@ pub struct Checkup {
 }
 
 impl Checkup {
-    pub(crate) async fn of(settings: &Settings, mongo: Result<Mongo>) -> Self {
+    pub(crate) async fn of(settings: &MongoSettings, mongo: Result<Mongo>) -> Self {
         let findings = examine(settings, mongo).await.unwrap_or_else(|error| vec![unreachable(&error)]);
         Self {
             hosts: clocks::seeds(settings),
@@ -33,7 +33,7 @@ impl Checkup {
     }
 }
 
-async fn examine(settings: &Settings, mongo: Result<Mongo>) -> Result<Vec<Finding>> {
+async fn examine(settings: &MongoSettings, mongo: Result<Mongo>) -> Result<Vec<Finding>> {
     let mongo = mongo?;
     let round_trip = time_round_trip(&mongo.locks).await?;
     let connection = Check("connection").ok(format_args!("a round trip takes {round_trip:.1?}"));

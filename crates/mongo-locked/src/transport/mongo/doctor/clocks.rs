@@ -8,8 +8,8 @@ use mongo_locked_core::bson::doc;
 use super::arrays::{documents, texts};
 use super::finding::{Check, Finding};
 use crate::runtime::clock;
-use crate::transport::mongo::rust_driver::Options;
-use crate::transport::mongo::{Mongo, Route, Settings};
+use crate::transport::mongo::rust_driver::DriverOptions;
+use crate::transport::mongo::{Mongo, MongoSettings, Route};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::limits::DEFAULT_TTL;
 use mongo_locked_core::rules::time::{Moment, millis};
@@ -28,7 +28,7 @@ struct Offset {
     most: i64,
 }
 
-pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Vec<Finding> {
+pub(super) async fn check(mongo: &Mongo, settings: &MongoSettings) -> Vec<Finding> {
     let listed = |role| texts(&mongo.hello, role).map(str::to_owned).collect::<Vec<_>>();
     // A router, or a member that cannot become the primary, never judges a lease.
     let (judges, bystanders) = match mongo.locks.topology() {
@@ -59,7 +59,7 @@ pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Vec<Finding> {
 
 /// The failure that `check` would find on a replica set, at the price of one short visit to each member. One
 /// that is down must not hold up a connect, and a direct connection is to reach no other.
-pub(super) async fn check_briefly(mongo: &Mongo, settings: &Settings) -> Option<Finding> {
+pub(super) async fn check_briefly(mongo: &Mongo, settings: &MongoSettings) -> Option<Finding> {
     const PATIENCE: Duration = Duration::from_secs(1);
 
     let members: Vec<&str> = texts(&mongo.hello, "hosts").collect();
@@ -71,11 +71,11 @@ pub(super) async fn check_briefly(mongo: &Mongo, settings: &Settings) -> Option<
 }
 
 /// The hosts that the client was given.
-pub(super) fn seeds(settings: &Settings) -> Vec<String> {
-    options_of(settings).map(Options::hosts).unwrap_or_default()
+pub(super) fn seeds(settings: &MongoSettings) -> Vec<String> {
+    options_of(settings).map(DriverOptions::hosts).unwrap_or_default()
 }
 
-fn options_of(settings: &Settings) -> Result<&Options> {
+fn options_of(settings: &MongoSettings) -> Result<&DriverOptions> {
     match &settings.route {
         Route::Rust(options) => Ok(options),
         Route::Host(_) => Err(Error::invalid("the application's client cannot be sent to one member")),
@@ -90,9 +90,9 @@ async fn shard_members(mongo: &Mongo) -> Result<Vec<String>> {
     Ok(shards.flat_map(|hosts| hosts.split(',').map(str::to_owned)).collect())
 }
 
-async fn measure(settings: &Settings, host: &str, samples: usize) -> Result<Offset> {
+async fn measure(settings: &MongoSettings, host: &str, samples: usize) -> Result<Offset> {
     let route = Route::Rust(Box::new(options_of(settings)?.direct_to(host)?));
-    let server = Box::pin(Mongo::connect(Settings { route, ..settings.clone() })).await?;
+    let server = Box::pin(Mongo::connect(MongoSettings { route, ..settings.clone() })).await?;
     let now = || millis(clock::now() - Moment::ORIGIN);
     let mut offset = Offset { host: host.to_owned(), least: i64::MIN, most: i64::MAX };
     for _ in 0..samples {

@@ -5,7 +5,7 @@ use mongo_locked_core::bson::{Document, doc};
 
 use super::arrays::documents;
 use super::finding::{Check, Finding};
-use crate::transport::mongo::{Mongo, Settings};
+use crate::transport::mongo::{Mongo, MongoSettings};
 use mongo_locked_core::error::{ErrorKind, Result};
 use mongo_locked_core::request::Failure;
 use mongo_locked_core::wire::Topology;
@@ -14,14 +14,14 @@ const CHECK: Check = Check("collection");
 
 pub(super) const MOVE: &str = "give every process another collection";
 
-pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Finding {
+pub(super) async fn check(mongo: &Mongo, settings: &MongoSettings) -> Finding {
     if let Some(objection) = mongo.locks.topology().objection_to(&settings.database) {
         return CHECK.fail(ErrorKind::Incompatible, objection, "give every process another database");
     }
     examine(mongo, settings).await.unwrap_or_else(|error| CHECK.unknown(&error, "find"))
 }
 
-async fn examine(mongo: &Mongo, settings: &Settings) -> Result<Finding> {
+async fn examine(mongo: &Mongo, settings: &MongoSettings) -> Result<Finding> {
     let Some(entry) = entry(mongo).await? else {
         if let Some(twin) = twin_of(mongo, &settings.database).await {
             let fault =
@@ -87,7 +87,7 @@ async fn is_capped(mongo: &Mongo, options: Option<&Document>) -> Result<bool> {
 /// MongoDB keeps `_id` unique only within a shard.
 async fn has_another_shard_key(
     mongo: &Mongo,
-    Settings { database, collection, .. }: &Settings,
+    MongoSettings { database, collection, .. }: &MongoSettings,
 ) -> Result<bool> {
     let find = doc! { "find": "collections", "filter": { "_id": format!("{database}.{collection}") } };
     match mongo.query_in("config", find).await {

@@ -4,7 +4,7 @@ use mongo_locked_core::bson::{Bson, Document, doc};
 
 use super::collection::MOVE;
 use super::finding::{Check, Finding};
-use crate::transport::mongo::{Mongo, Settings};
+use crate::transport::mongo::{Mongo, MongoSettings};
 use mongo_locked_core::error::{ErrorKind, Result};
 
 const COLLATION: Check = Check("collation");
@@ -22,7 +22,7 @@ pub(super) async fn list(mongo: &Mongo) -> Result<Vec<Document>> {
     }
 }
 
-pub(super) fn check(listed: &Result<Vec<Document>>, settings: &Settings) -> Vec<Finding> {
+pub(super) fn check(listed: &Result<Vec<Document>>, settings: &MongoSettings) -> Vec<Finding> {
     let indexes = match listed {
         Ok(indexes) => indexes,
         Err(error) => return [COLLATION, INDEXES].map(|check| check.unknown(error, "listIndexes")).into(),
@@ -71,7 +71,7 @@ fn keys(index: &Document) -> impl Iterator<Item = &str> {
     index.get_document("key").into_iter().flat_map(Document::keys).map(String::as_str)
 }
 
-fn clean_up(indexes: &[Document], Settings { database, collection, .. }: &Settings) -> Finding {
+fn clean_up(indexes: &[Document], MongoSettings { database, collection, .. }: &MongoSettings) -> Finding {
     if indexes.is_empty() {
         INDEXES.ok("none yet; the first client creates the TTL index")
     } else if indexes.iter().any(is_clean_up_index) {

@@ -5,7 +5,7 @@ use mongo_locked_core::bson::{Document, doc};
 use super::arrays::{documents, texts};
 use super::collection::find_nothing;
 use super::finding::{Check, Finding};
-use crate::transport::mongo::{Mongo, Settings};
+use crate::transport::mongo::{Mongo, MongoSettings};
 use mongo_locked_core::error::ErrorKind;
 
 const CHECK: Check = Check("privileges");
@@ -13,7 +13,7 @@ const CHECK: Check = Check("privileges");
 const REQUIRED: [&str; 3] = ["find", "insert", "update"];
 const USEFUL: [&str; 3] = ["changeStream", "createIndex", "listIndexes"];
 
-pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Finding {
+pub(super) async fn check(mongo: &Mongo, settings: &MongoSettings) -> Finding {
     let status = match mongo.run(doc! { "connectionStatus": 1, "showPrivileges": true }).await {
         Ok(status) => status.get_document("authInfo").cloned().unwrap_or_default(),
         Err(failure) => return CHECK.unknown(&failure.error, "connectionStatus"),
@@ -29,7 +29,7 @@ pub(super) async fn check(mongo: &Mongo, settings: &Settings) -> Finding {
     let lacks = |action: &&str| !granted.contains(action) && !granted.contains(&"anyAction");
     let missing: Vec<&str> = REQUIRED.into_iter().chain(USEFUL).filter(lacks).collect();
 
-    let Settings { database, collection, .. } = settings;
+    let MongoSettings { database, collection, .. } = settings;
     let detail = format!("user {user:?} lacks {}", missing.join(", "));
     let fix = format!("grant those on {database}.{collection}, or the role readWrite on {database}");
     if missing.is_empty() {
@@ -54,7 +54,7 @@ async fn anonymous(mongo: &Mongo) -> Finding {
 }
 
 /// An empty name stands for every database or collection.
-fn covers(resource: &Document, settings: &Settings) -> bool {
+fn covers(resource: &Document, settings: &MongoSettings) -> bool {
     let matches = |key, ours: &str| resource.get_str(key).is_ok_and(|name| name.is_empty() || name == ours);
     resource.contains_key("anyResource")
         || (matches("db", &settings.database) && matches("collection", &settings.collection))

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use self::members::Members;
-pub(crate) use self::options::Options;
+pub(crate) use self::options::DriverOptions;
 #[cfg(test)]
 pub(crate) use self::options::knows_option;
 use super::connection::Driver;
@@ -36,9 +36,9 @@ const POOL_SIZE: u32 = 48;
 const GOODBYE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct RustDriver(Arc<Shared>);
+pub(crate) struct RustDriver(Arc<DriverState>);
 
-struct Shared {
+struct DriverState {
     options: ClientOptions,
     driver: Mutex<Option<Client>>,
     members: Arc<Members>,
@@ -49,7 +49,7 @@ struct Shared {
 }
 
 impl RustDriver {
-    pub fn start(options: &Options, timeout: Duration) -> Result<Self> {
+    pub fn start(options: &DriverOptions, timeout: Duration) -> Result<Self> {
         let mut options = options.0.clone();
         tls::check_files(&mut options)?;
         let key_file = tls::key_file(&options).map(Path::to_owned);
@@ -79,7 +79,7 @@ impl RustDriver {
         let interruption = Arc::new(Notify::new());
         let members = Members::follow(&mut options, interruption.clone());
         let (driver, checking) = (Mutex::default(), tokio::sync::Mutex::default());
-        Self(Arc::new(Shared { options, driver, members, interruption, checking }))
+        Self(Arc::new(DriverState { options, driver, members, interruption, checking }))
     }
 
     fn driver(&self) -> Result<Client, Failure> {

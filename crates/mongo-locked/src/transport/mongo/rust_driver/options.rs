@@ -7,9 +7,9 @@ use super::super::uri;
 use super::failure;
 
 #[derive(Clone)]
-pub(crate) struct Options(pub ClientOptions);
+pub(crate) struct DriverOptions(pub ClientOptions);
 
-impl Options {
+impl DriverOptions {
     /// This may look up DNS records.
     pub async fn parse(text: &str) -> Result<Self> {
         let parsed = ClientOptions::parse(uri::adapt(text, knows_option)?).await;

@@ -19,16 +19,14 @@ fn write_of_a_crowd(limit: Option<u32>) -> impl Strategy<Value = Change> {
 }
 
 fn front_edit() -> impl Strategy<Value = FrontEdit> {
-    let vouch = || {
-        (0..5_i64, 0..5_i64).prop_map(|(at, cutoff)| Vouch { at: ServerTime(at), cutoff: ServerTime(cutoff) })
+    let keep_alive = || {
+        (0..5_i64, 0..5_i64)
+            .prop_map(|(at, cutoff)| KeepAlive { at: ServerTime(at), cutoff: ServerTime(cutoff) })
     };
     prop_oneof![
-        (1..6_i64, vouch()).prop_map(|(number, vouch)| FrontEdit::Cover { number, vouch }),
-        (0..6_i64, weighted(0.5, 1..6_i64), vouch()).prop_map(|(from, to, vouch)| FrontEdit::Advance {
-            from,
-            to,
-            vouch
-        }),
+        (1..6_i64, keep_alive()).prop_map(|(number, keep_alive)| FrontEdit::Cover { number, keep_alive }),
+        (0..6_i64, weighted(0.5, 1..6_i64), keep_alive())
+            .prop_map(|(from, to, keep_alive)| FrontEdit::Advance { from, to, keep_alive }),
     ]
 }
 
@@ -65,7 +63,8 @@ fn tickets_are_kept_as_the_memory_store_keeps_them() {
     let result = runner(20).run(&vec((0..2_usize, 0..3_u8, 30..40_i64, 1..6_u32), 1..30), |history| {
         let (names, mut model, mut now) = ([new_name(), new_name()], TicketStore::default(), ServerTime(0));
         for (lock, kind, number, limit) in history {
-            let front = Front { first: number + 28, vouch: Vouch { at: now, cutoff: ServerTime(0) } };
+            let front =
+                Front { first: number + 28, keep_alive: KeepAlive { at: now, cutoff: ServerTime(0) } };
             let request = match kind {
                 0 => TicketRequest::Renew { number, host: "$host".into(), pid: u32::MAX, purge_at: now },
                 1 => TicketRequest::Return(number),
@@ -94,7 +93,7 @@ fn a_join_that_tickets_keep_out_writes_nothing_alone_or_in_a_batch() {
         serve(
             &store,
             &names[0],
-            &TicketRequest::Edit(FrontEdit::Cover { number: 1, vouch: Vouch::default() }),
+            &TicketRequest::Edit(FrontEdit::Cover { number: 1, keep_alive: KeepAlive::default() }),
         )
         .await;
         let before = stored(&store, &names[0]).await;

@@ -122,7 +122,7 @@ fn in_one_statement_each_old_name_gets_its_own_join_and_every_other_is_missed() 
         write(&store, Form::General, &old, &bar("old")).await;
         write(&store, Form::Single, &["barred".into()], &bar("$id4")).await;
         write(&store, Form::Single, &["held".into()], &write_of((99, "")).change).await;
-        let cover = TicketRequest::Edit(FrontEdit::Cover { number: 1, vouch: Vouch::default() });
+        let cover = TicketRequest::Edit(FrontEdit::Cover { number: 1, keep_alive: KeepAlive::default() });
         serve(&store, &"queued".into(), &cover).await;
         let damage = doc! { "q": { "_id": "damaged" }, "u": { "$set": { "last": 5 } } };
         store.run_in(&store.locks.database, doc! { "update": "locks", "updates": [damage] }).await.unwrap();

@@ -7,7 +7,7 @@ use crate::rules::record::LockRecord;
 use crate::rules::time::{ClockSample, Moment};
 
 /// A record as it will be once this client's own leaves have landed.
-pub(crate) struct Outlook<'a> {
+pub(crate) struct Preview<'a> {
     /// Without the leases that their holders have released in good order. A grant in it is safe already: those
     /// holders have let go, and whoever is behind the waiter stays behind it whether or not the leaves land.
     pub after_releases: Cow<'a, LockRecord>,
@@ -19,7 +19,7 @@ pub(crate) struct Outlook<'a> {
     pub swept_after: Option<Moment>,
 }
 
-impl<'a> Outlook<'a> {
+impl<'a> Preview<'a> {
     /// A record that is not recent may lack a revocation, so no release counts as being in good order by it.
     pub fn new<'s>(
         record: &'a LockRecord,

@@ -8,8 +8,8 @@ use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
 /// The surroundings of one transition.
-pub(crate) struct Step<'a> {
-    pub context: &'a mut Context,
+pub(crate) struct ClaimContext<'a> {
+    pub client: &'a mut Context,
     pub lock: &'a Name,
     pub health: Health<'a>,
     pub claim: CallId,
@@ -22,21 +22,21 @@ pub(crate) struct Step<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Health<'a> {
     /// Why writes have not got through since the last that did.
-    pub trouble: Option<&'a Error>,
+    pub last_error: Option<&'a Error>,
     /// When the newest request that showed the lock's record was sent.
     pub seen_after: Option<Moment>,
     /// Another caller of this client has a place in the record, or a ticket.
     pub has_place: bool,
 }
 
-impl Step<'_> {
+impl ClaimContext<'_> {
     /// Takes `claim` through one transition.
     pub fn apply(&mut self, claim: &mut Claim, transition: impl FnOnce(State, &mut Self) -> State) {
         let from = claim.state.name();
         (self.claim, self.origin) = (claim.id, claim.origin.take());
         claim.state = transition(std::mem::replace(&mut claim.state, State::Ended), self);
         let to = claim.state.name();
-        if self.context.reports_transitions && from != to {
+        if self.client.reports_transitions && from != to {
             self.report(Report::Transition { lock: self.lock.clone(), claim: claim.id, from, to });
         }
         // A fixed lease is remembered for far longer than its call lasts.
@@ -44,11 +44,11 @@ impl Step<'_> {
     }
 
     pub(super) fn now(&self) -> Moment {
-        self.context.now
+        self.client.now
     }
 
     pub(super) fn emit(&mut self, event: Event) {
-        self.context.events.push_back(event);
+        self.client.events.push_back(event);
     }
 
     pub(super) fn report(&mut self, report: Report) {
@@ -72,7 +72,7 @@ impl Step<'_> {
 
     /// Why the server has not answered.
     pub(super) fn unavailable(&self) -> Error {
-        self.health.trouble.cloned().unwrap_or_else(Error::unanswered).about(self.lock)
+        self.health.last_error.cloned().unwrap_or_else(Error::unanswered).about(self.lock)
     }
 
     /// Starts a claim that no caller knows of.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::rules::record::{LeaseRecord, LockRecord, room_for, token_time, waiting_clients};
-use crate::rules::ticket::{Front, MAX_LEAD, PLACES, SHORT_TERM, TicketRecord, Vouch};
+use crate::rules::ticket::{Front, KeepAlive, MAX_LEAD, PLACES, SHORT_TERM, TicketRecord};
 use crate::rules::time::ServerTime;
 
 /// A ticket sleeps for at most this long for each client that is ahead of it. A queue that has stood still starts at no
@@ -11,12 +11,12 @@ use crate::rules::time::ServerTime;
 const SLOWEST_PACE: Duration = Duration::from_millis(60);
 const FASTEST_PACE: Duration = Duration::from_millis(1);
 
-/// The age at which a vouch is renewed by a ticket near the front, and by any other.
-const VOUCH_PERIOD: Duration = Duration::from_millis(400);
-const OVERDUE_VOUCH: Duration = Duration::from_secs(1);
+/// The age at which a keep-alive is renewed by a ticket near the front, and by any other.
+const KEEP_ALIVE_PERIOD: Duration = Duration::from_millis(400);
+const OVERDUE_KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Sight {
+pub(super) struct Observation {
     pub front: Front,
     /// How many more clients the record has room for.
     pub free_places: usize,
@@ -45,7 +45,7 @@ impl Ahead {
     }
 }
 
-impl Sight {
+impl Observation {
     /// For a caller of `client` with this limit. The leases that have expired by `now` are as good as gone, since the
     /// join would drop them.
     pub fn new(record: &LockRecord, client: &str, limit: u32, now: ServerTime) -> Self {
@@ -61,19 +61,19 @@ impl Sight {
         }
     }
 
-    /// The vouch to write, if the front needs a new one or does not cover this number.
-    pub fn cover(&self, number: i64, now: ServerTime) -> Option<Vouch> {
-        let vouch = self.front.vouch;
+    /// The keep-alive to write, if the front needs a new one or does not cover this number.
+    pub fn cover(&self, number: i64, now: ServerTime) -> Option<KeepAlive> {
+        let keep_alive = self.front.keep_alive;
         // A full record proves that no ticket was in the way only up to its last renewal: its clients may have died since.
         let full_at = (self.free_places == 0).then(|| self.renewed_at.min(now));
-        let period = if self.is_near_front(number) { VOUCH_PERIOD } else { OVERDUE_VOUCH };
-        let renewed = full_at.filter(|at| *at > vouch.at + period).map(|at| vouch.renewed(at));
-        renewed.or((!self.front.covers(number)).then_some(vouch))
+        let period = if self.is_near_front(number) { KEEP_ALIVE_PERIOD } else { OVERDUE_KEEP_ALIVE };
+        let renewed = full_at.filter(|at| *at > keep_alive.at + period).map(|at| keep_alive.renewed(at));
+        renewed.or((!self.front.covers(number)).then_some(keep_alive))
     }
 
     /// While others keep entering, the front shows well enough that a ticket is far back.
     pub fn is_worth_counting(&self, number: i64, now: ServerTime) -> bool {
-        let may_be_next = self.is_near_front(number) || now > self.front.vouch.at + OVERDUE_VOUCH;
+        let may_be_next = self.is_near_front(number) || now > self.front.keep_alive.at + OVERDUE_KEEP_ALIVE;
         self.free_places > 0 && may_be_next
     }
 
@@ -90,17 +90,17 @@ impl Sight {
         self.pace.saturating_mul(u32::try_from(clients).unwrap_or(u32::MAX))
     }
 
-    /// When something that may belong to the dead next runs out, if nobody has vouched lately.
+    /// When something that may belong to the dead next runs out, if there has been no keep-alive lately.
     pub fn next_expiry(&self, ahead: Option<Ahead>, now: ServerTime) -> Option<ServerTime> {
-        let vouched_at = self.front.vouch.at;
-        let of_tickets = ahead.map(|ahead| ahead.renewed_at.max(vouched_at) + SHORT_TERM);
+        let kept_alive_at = self.front.keep_alive.at;
+        let of_tickets = ahead.map(|ahead| ahead.renewed_at.max(kept_alive_at) + SHORT_TERM);
         let of_leases = self.expires_at.filter(|_| ahead.is_none_or(|ahead| ahead.count < PLACES));
-        let is_stalled = now > vouched_at + OVERDUE_VOUCH;
+        let is_stalled = now > kept_alive_at + OVERDUE_KEEP_ALIVE;
         [of_tickets, of_leases].into_iter().flatten().filter(|at| is_stalled && *at > now).min()
     }
 
-    pub fn is_vouch_due(&self, now: ServerTime) -> bool {
-        now > self.front.vouch.at + VOUCH_PERIOD
+    pub fn is_keep_alive_due(&self, now: ServerTime) -> bool {
+        now > self.front.keep_alive.at + KEEP_ALIVE_PERIOD
     }
 
     pub fn is_near_front(&self, number: i64) -> bool {
