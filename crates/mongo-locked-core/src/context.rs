@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::call::Event;
+use crate::call::{Answer, CallId, Event};
+use crate::error::Result;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, Name};
 use crate::rules::time::{Grid, Moment};
@@ -75,6 +76,11 @@ impl Context {
     pub fn new_lease_id(&mut self) -> LeaseId {
         self.leases_made += 1;
         format!("{}-{:x}.{:x}", self.config.id, self.leases_made, (self.config.random)()).into()
+    }
+
+    /// Answers a call, with nothing to report.
+    pub fn answer(&mut self, call: CallId, answer: Result<Answer>) {
+        self.events.push_back(Event::Answer { call, answer, report: None });
     }
 
     /// When a call that is made now stops trying to reach the server.

@@ -82,14 +82,11 @@ impl Joining {
         if self.joins.is_empty() { State::Queued(self.caller) } else { State::Joining(self) }
     }
 
-    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
-        let Self { caller, joins, id, confirm_by } = self;
-        let ttl = caller.terms.ttl;
-        match caller.on_time(cx) {
-            Some(caller) if cx.now() < confirm_by => State::Joining(Self { caller, joins, id, confirm_by }),
-            Some(caller) => Self { caller, joins, id, confirm_by }.requeue(false, cx),
-            None => Leaving::withdrawal(id, joins, false, ttl, cx),
+    pub(super) fn on_time(mut self, cx: &mut ClaimContext) -> State {
+        if self.caller.gives_up(cx) {
+            return self.withdraw(cx);
         }
+        if cx.now() < self.confirm_by { State::Joining(self) } else { self.requeue(false, cx) }
     }
 
     pub(super) fn next_timer(&self) -> Moment {
@@ -186,14 +183,11 @@ impl Waiting {
         }
     }
 
-    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
-        let Self { caller, lease, renew_at, term, start } = self;
-        let ttl = caller.terms.ttl;
-        match caller.on_time(cx) {
-            Some(caller) if caller.is_try() => Self { caller, lease, renew_at, term, start }.write_now(),
-            Some(caller) => State::Waiting(Self { caller, lease, renew_at, term, start }),
-            None => Leaving::withdrawal(lease.id, lease.joins, true, ttl, cx),
+    pub(super) fn on_time(mut self, cx: &mut ClaimContext) -> State {
+        if self.caller.gives_up(cx) {
+            return self.withdraw(cx);
         }
+        if self.caller.is_try() { self.write_now() } else { State::Waiting(self) }
     }
 
     pub(super) fn withdraw(self, cx: &ClaimContext) -> State {

@@ -53,8 +53,8 @@ impl Caller {
         }
     }
 
-    /// Gives the caller back, unless it has now been told that the server is unavailable.
-    pub(super) fn on_time(mut self, cx: &mut ClaimContext) -> Option<Self> {
+    /// Turns a wait that has run out into a last try. Returns true, and answers the call, if the server has had its time.
+    pub(super) fn gives_up(&mut self, cx: &mut ClaimContext) -> bool {
         let (now, health) = (cx.now(), cx.health);
         if health.seen_after >= Some(self.arrived) || (health.has_place && health.last_error.is_none()) {
             self.reach_server();
@@ -68,11 +68,11 @@ impl Caller {
                 give_up_at: give_up_at.into_iter().fold(overdue_at, Moment::min),
             };
         }
-        if self.next_timer().is_some_and(|at| now >= at) {
+        let is_overdue = self.next_timer().is_some_and(|at| now >= at);
+        if is_overdue {
             cx.fail(cx.unavailable());
-            return None;
         }
-        Some(self)
+        is_overdue
     }
 
     pub(super) fn reach_server(&mut self) {

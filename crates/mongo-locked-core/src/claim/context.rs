@@ -66,7 +66,7 @@ impl ClaimContext<'_> {
 
     /// Answers the call with an error, and gives the state of a claim that has nothing to clean up.
     pub(super) fn fail(&mut self, error: Error) -> State {
-        self.emit(Event::Answer { call: self.claim, answer: Err(error.about(self.lock)), report: None });
+        self.client.answer(self.claim, Err(error.about(self.lock)));
         State::Ended
     }
 

@@ -160,10 +160,6 @@ impl Overrun {
     pub(super) fn on_release_refused(&mut self, now: Moment) {
         self.forget_at.get_or_insert(now + OVERRUN_MEMORY);
     }
-
-    pub(super) fn on_time(self, cx: &ClaimContext) -> State {
-        if self.forget_at.is_some_and(|at| at <= cx.now()) { State::Ended } else { State::Overrun(self) }
-    }
 }
 
 impl FixedRelease {

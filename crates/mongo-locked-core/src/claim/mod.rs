@@ -33,7 +33,7 @@ use self::lease::Copies;
 pub(crate) use self::preview::Preview;
 use self::state::{Amending, Holding, Joining, Leaving, Lookup, Lost, Waiting};
 pub(crate) use self::state::{Caller, Claim, State};
-use crate::call::{Operation, Release, Shutdown};
+use crate::call::{Release, Shutdown};
 use crate::context::Context;
 use crate::error::Error;
 use crate::request::Seq;
@@ -43,10 +43,6 @@ use crate::rules::time::Moment;
 
 /// The inputs.
 impl State {
-    pub fn start(operation: Operation, context: &Context) -> Self {
-        Self::Finding(Lookup::new(operation, context))
-    }
-
     /// Adds the claim's part to the write that is about to be sent.
     pub fn add_to(&mut self, change: &mut Change, record: Option<&LockRecord>, context: &Context) {
         match self {
@@ -119,16 +115,21 @@ impl State {
     }
 
     /// The time of [`next_timer`](Self::next_timer) has come.
-    pub fn on_time(self, cx: &mut ClaimContext) -> Self {
+    pub fn on_time(mut self, cx: &mut ClaimContext) -> Self {
         match self {
-            Self::Queued(caller) => caller.on_time(cx).map_or(Self::Ended, Self::Queued),
+            Self::Queued(ref mut caller) => {
+                if caller.gives_up(cx) {
+                    Self::Ended
+                } else {
+                    self
+                }
+            }
             Self::Joining(joining) => joining.on_time(cx),
             Self::Waiting(waiting) => waiting.on_time(cx),
             Self::Holding(holding) => holding.on_time(cx),
             Self::Leaving(leaving) => leaving.on_time(cx),
-            Self::Overrun(overrun) => overrun.on_time(cx),
-            Self::Finding(finding) => finding.on_time(cx),
-            Self::Amending(amending) => amending.on_time(cx),
+            Self::Overrun(_) => Self::Ended,
+            Self::Finding(_) | Self::Amending(_) => cx.fail(cx.unavailable()),
             Self::Detaching(detaching) => detaching.fail(cx.unavailable(), cx),
             Self::Resuming(_) => self.refuse_caller(&cx.unavailable(), cx),
             other => other,

@@ -16,6 +16,10 @@ use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 
 impl State {
+    pub fn start(operation: Operation, context: &Context) -> Self {
+        Self::Finding(Lookup { give_up_at: context.give_up_at(), operation, called_after: context.last_seq })
+    }
+
     pub fn is_answerable_by(&self, image: Image) -> bool {
         matches!(self, Self::Finding(finding) if image.dispatch.seq > finding.called_after)
     }
@@ -46,18 +50,10 @@ impl State {
 }
 
 impl Lookup {
-    pub(super) fn new(operation: Operation, context: &Context) -> Self {
-        Self { give_up_at: context.give_up_at(), operation, called_after: context.last_seq }
-    }
-
     /// A release that looks for the owner's lease in an image that has just come.
     pub(super) fn release_in(image: Image, owner: Arc<str>, give_up_at: Moment) -> State {
         let called_after = image.dispatch.seq - 1;
         State::Finding(Self { give_up_at, operation: Operation::Release { owner }, called_after })
-    }
-
-    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
-        if cx.now() < self.give_up_at { State::Finding(self) } else { cx.fail(cx.unavailable()) }
     }
 }
 
@@ -97,10 +93,6 @@ impl Amending {
         };
         cx.answer(Answer::Done(is_done), None);
         State::Ended
-    }
-
-    pub(super) fn on_time(self, cx: &mut ClaimContext) -> State {
-        if cx.now() < self.give_up_at { State::Amending(self) } else { cx.fail(cx.unavailable()) }
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Client {
 }
 
 /// A lock, and where the client has it filed.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 struct FiledLock {
     lock: Lock,
     timer: Option<Moment>,
@@ -111,23 +111,20 @@ impl Client {
     }
 
     pub fn detach(&mut self, claim: CallId, name: &Name, detach: &Detach) {
-        self.entry(name);
-        self.update(name, |lock, context| lock.detach(claim, detach, context));
+        self.upsert(name, |lock, context| lock.detach(claim, detach, context));
     }
 
     /// Starts or stops giving [`Event::Changed`] for a lock.
     pub fn watch(&mut self, name: &Name, is_watched: bool) {
         if !self.is_closing {
-            self.entry(name);
             self.listener.set_watched(name, is_watched);
-            self.update(name, |lock, context| lock.set_watched(is_watched, context));
+            self.upsert(name, |lock, context| lock.set_watched(is_watched, context));
         }
     }
 
     /// Releases a holder, or withdraws a caller that has not heard of a grant.
     pub fn release(&mut self, claim: CallId, name: &Name, release: Release) {
-        self.entry(name);
-        self.update(name, |lock, context| lock.release(claim, release, context));
+        self.upsert(name, |lock, context| lock.release(claim, release, context));
     }
 
     /// Stops renewing without releasing, so the lease stays until it expires.
@@ -155,7 +152,7 @@ impl Client {
     /// A query that is a step of a call with a `wait` says how much of that is left.
     pub fn query(&mut self, call: CallId, query: Query, wait_left: Option<Duration>) {
         if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
-            return self.refuse(call, Error::closed());
+            return self.context.answer(call, Err(Error::closed()));
         }
         self.queries.start(call, query, self.context.give_up_after(wait_left), &mut self.flow);
     }
@@ -198,14 +195,9 @@ impl Client {
 
     fn start(&mut self, call: CallId, name: &Name, start: impl FnOnce(&mut Lock, &mut Context)) {
         if self.is_closing {
-            return self.refuse(call, Error::closed().about(name));
+            return self.context.answer(call, Err(Error::closed().about(name)));
         }
-        self.entry(name);
-        self.update(name, start);
-    }
-
-    fn refuse(&mut self, call: CallId, error: Error) {
-        self.context.events.push_back(Event::Answer { call, answer: Err(error), report: None });
+        self.upsert(name, start);
     }
 }
 
@@ -258,17 +250,11 @@ impl Client {
         self.time_out_requests();
     }
 
-    fn entry(&mut self, name: &Name) {
-        self.locks.entry(name.clone()).or_insert_with(|| {
-            Box::new(FiledLock {
-                lock: Lock::new(name.clone()),
-                timer: None,
-                write: None,
-                awaits_read: false,
-                awaits_ticket_request: false,
-                idle_key: None,
-            })
-        });
+    /// As [`update`](Self::update), for an input that counts even if the client does not have the lock yet.
+    fn upsert(&mut self, name: &Name, input: impl FnOnce(&mut Lock, &mut Context)) {
+        let new = || Box::new(FiledLock { lock: Lock::new(name.clone()), ..FiledLock::default() });
+        self.locks.entry(name.clone()).or_insert_with(new);
+        self.update(name, input);
     }
 
     /// The only way to change a lock: gives it an input, and then files it by what it wants next.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::call::{Answer, CallId, Event, Query};
+use crate::call::{Answer, CallId, Query};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::flow::{BatchItem, Flow, Kind, Retry};
@@ -152,7 +152,7 @@ impl Queries {
         let Some(PendingQuery { query, .. }) = self.pending.remove(&call) else { return };
         let answer =
             answer.map_err(|error| query.name().into_iter().fold(error, |error, name| error.about(name)));
-        context.events.push_back(Event::Answer { call, answer, report: None });
+        context.answer(call, answer);
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) use self::plan::form_of_request;
 pub(crate) use self::reply::Batch;
 pub(crate) use self::state::Lock;
 use self::ticket::Ticket;
-use crate::call::{Answer, CallId, Credential, Detach, Event, Operation, Release, Shutdown, Terms};
+use crate::call::{Answer, CallId, Credential, Detach, Operation, Release, Shutdown, Terms};
 use crate::claim::{Caller, Claim, State};
 use crate::context::Context;
 use crate::rules::time::Moment;
@@ -87,14 +87,9 @@ impl Lock {
         self.step_one(id, context, move |state, cx| state.release(release.clone(), cx));
         if let Some((call, patience)) = awaited {
             let mut claims = self.claims.iter_mut().filter(|claim| claim.id == id);
-            if !claims.any(|claim| {
-                claim.state.await_release(call, context.now + patience.min(context.config.timeout))
-            }) {
-                context.events.push_back(Event::Answer {
-                    call,
-                    answer: Ok(Answer::Released(None)),
-                    report: None,
-                });
+            let until = context.now + patience.min(context.config.timeout);
+            if !claims.any(|claim| claim.state.await_release(call, until)) {
+                context.answer(call, Ok(Answer::Released(None)));
             }
         }
         self.pass_on(context);

@@ -14,7 +14,7 @@ use crate::rules::time::{ClockSample, Moment};
 /// How many ended fixed leases a lock remembers. Each may have had another owner.
 const MEMORIES: usize = 64;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Lock {
     pub(super) name: Name,
     /// The claims that are `Queued`. There may be thousands.
@@ -52,8 +52,9 @@ pub(super) struct View {
 }
 
 /// What the lock's record is thought to hold, going by the last reply. A wrong guess costs a round trip.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Guess {
+    #[default]
     NoLease,
     OneLease,
     Contended,
@@ -87,21 +88,7 @@ pub(super) struct Holders {
 
 impl Lock {
     pub fn new(name: Name) -> Self {
-        let (queue, claims) = (LocalQueue::default(), Vec::new());
-        Self {
-            name,
-            queue,
-            claims,
-            view: None,
-            guess: Guess::NoLease,
-            in_flight: None,
-            was_woken_in_flight: false,
-            failures: None,
-            ticket: None,
-            ticket_request: None,
-            was_kept_out: false,
-            watch: None,
-        }
+        Self { name, ..Self::default() }
     }
 
     /// Whether a lease of this client waits in the record, where a notice could name it.

@@ -9,15 +9,10 @@ use super::finding::{Finding, Verdict};
 use super::{indexes, topology};
 use crate::transport::mongo::{Mongo, MongoSettings};
 
-/// A place that `connect` accepts.
-pub(crate) struct Admitted {
-    pub has_clean_up_index: bool,
-}
-
-/// Refuses a place that cannot keep the guarantees, with the cause.
+/// Refuses a place that cannot keep the guarantees, with the cause. Otherwise returns whether it has the clean-up index.
 ///
 /// The checks that can only warn are left out. So is the right to write, since a client may only want to read.
-pub(crate) async fn admit(mongo: &Mongo, settings: &MongoSettings) -> Result<Admitted> {
+pub(crate) async fn admit(mongo: &Mongo, settings: &MongoSettings) -> Result<bool> {
     let refuse = |finding: Finding| match finding {
         Finding { verdict: Verdict::Fail(kind), detail, fix, cause, .. } => {
             let message = format!("cannot lock in {}.{}: {detail}", settings.database, settings.collection);
@@ -38,7 +33,7 @@ pub(crate) async fn admit(mongo: &Mongo, settings: &MongoSettings) -> Result<Adm
             mongo.query(find_nothing(mongo)).await?;
         }
         indexes::check(&listed, settings).into_iter().try_for_each(refuse)?;
-        Ok(Admitted { has_clean_up_index: listed.iter().flatten().any(indexes::is_clean_up_index) })
+        Ok(listed.iter().flatten().any(indexes::is_clean_up_index))
     };
     #[cfg(target_family = "wasm")]
     let clocks = std::future::ready(Ok::<_, Error>(()));
