@@ -32,7 +32,7 @@ pub struct Terms {
     pub limit: u32,
     pub weight: u32,
     pub holder: Arc<str>,
-    /// The caller wants no lease if the lock has such a mark.
+    /// If the lock has such a mark, the job is done already, and the caller is told so instead of getting a lease.
     pub yields_to: Option<Yield>,
     pub kind: LeaseKind,
     pub origin: Option<Origin>,
@@ -86,10 +86,10 @@ pub enum Shutdown {
     Abrupt,
 }
 
-/// A call on a lease that the caller has no handle on, and that must first be found in the lock's record.
+/// A call about a lease that the caller knows only by its owner or its token, and that must first be found in the lock's record.
 #[derive(Debug, Clone)]
 pub enum Operation {
-    /// Only drops the expired leases. Being a write, its record is never stale.
+    /// Only drops the expired leases. Unlike a read, this write can never give an outdated record.
     Sweep,
     Release {
         owner: Arc<str>,
@@ -129,13 +129,14 @@ impl Query {
 pub struct Release {
     /// The holder had seen its lease lost before it let go.
     pub loss: Option<LossReason>,
-    /// Leaves a mark.
+    /// Marks the job as done, for this long.
     pub remember: Option<Memory>,
-    /// A run whose history has not confirmed how it ended. The lock keeps it, or it would look dead.
+    /// A run whose end has not been confirmed by its history. The lock's record keeps it, or readers would take it to have died.
     pub unrecorded: Option<Box<RunRecord>>,
     /// The call that waits for the release to land, and for at most how long.
     pub awaited: Option<(CallId, Duration)>,
-    /// No work has started under the grant, so the next holder has to hear of the `previous` that came with it.
+    /// No work has started under the grant. So nobody has acted on the `previous` holder that came with it, and the next
+    /// holder has to be told of that again.
     pub is_unused: bool,
     /// The caller gave up before it had accepted a grant. That implies `is_unused`, and a lease that it has resumed is
     /// detached again.
@@ -170,7 +171,7 @@ pub struct Grant {
     pub deadline: Deadline,
     /// The safety margin of its TTL.
     pub margin: Duration,
-    /// Good enough to date a run by.
+    /// A sample of the server's clock, which is precise enough for the times in a run's record.
     pub clock: ClockSample,
 }
 

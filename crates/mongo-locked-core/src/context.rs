@@ -24,7 +24,7 @@ pub struct Config {
     pub round_trip: Duration,
     /// Behind a mongos only leaves and reads can share a request.
     pub is_sharded: bool,
-    /// For jitter.
+    /// Seeds the random delays that keep clients from acting in step.
     pub seed: u64,
     /// Gives bits that no other process gets, even one that was restored from the same snapshot of memory.
     pub random: fn() -> u64,
@@ -48,7 +48,7 @@ pub(crate) struct Context {
     pub round_trip: Duration,
     /// The number of the last request that was sent.
     pub last_seq: Seq,
-    /// Whether the transport is pushing notices.
+    /// Whether the transport is pushing notices, so that waiters need not poll.
     pub is_listening: bool,
     /// The watched locks that those notices cover.
     pub followed: BTreeSet<Name>,

@@ -8,7 +8,8 @@
 //! 3. `lock`: how all of a client's claims on one lock share one write.
 //! 4. `flow`: when writes are sent, batched and repeated.
 //! 5. [`Client`]: the machine as a whole, and how to drive it.
-//! 6. [`wire`]: the MongoDB commands that carry out a [`Request`](request::Request).
+//! 6. [`wire`]: the MongoDB commands that carry out a [`Request`](request::Request). It uses only [`request`], [`rules`] and
+//!    [`error`], and no other module uses BSON.
 
 #![allow(
     clippy::missing_errors_doc,

@@ -41,7 +41,7 @@ pub enum Request {
     ChangeSide(Vec<(Name, SideChange)>),
     /// Reads the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
-    /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
+    /// A durable write that changes nothing, to learn whether writes get through. The client waits this long for it.
     Probe(Duration),
     Ticket(Name, TicketRequest),
 }
@@ -62,16 +62,17 @@ pub enum TicketRequest {
         pid: u32,
         purge_at: ServerTime,
     },
+    /// Gives up the ticket with this number.
     Return(i64),
     List(Selection),
 }
 
-/// The answer to the [`TicketRequest`] in the same position.
+/// The answers to the variants of [`TicketRequest`], in the same order.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TicketReply {
     Record(Box<LockRecord>),
     Front(Option<Front>),
-    /// The time may be a router's.
+    /// The number, and when it was drawn. Behind a mongos that time is by the router's clock, and not the shard's.
     Drawn(i64, ServerTime),
     Renewed(ServerTime),
     Returned,
@@ -184,7 +185,7 @@ pub struct Snapshot {
     pub now: ServerTime,
     /// The error is about this lock alone.
     pub record: Result<LockRecord>,
-    /// The live ones, in order.
+    /// The lock's live tickets, in the order of their numbers.
     pub tickets: Vec<TicketRecord>,
     /// The side document, if one was [asked for](Request::GetSide) and the lock has it.
     pub side: Option<SideDocument>,
@@ -193,7 +194,7 @@ pub struct Snapshot {
 /// What a transport pushes to a client that has waiters or watchers.
 #[derive(Debug, Clone)]
 pub enum Notice {
-    /// No later change will be missed.
+    /// The stream is open, so no later change will be missed.
     Listening,
     /// One of the client's waiters on this lock has news, or the lock is watched and has had more than a renewal. The
     /// text is `wake` in a committed record, or empty.

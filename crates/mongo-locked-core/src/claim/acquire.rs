@@ -14,7 +14,7 @@ use crate::rules::time::Moment;
 use crate::rules::timeline::{JOIN_WINDOW, Term};
 
 impl State {
-    /// Whether the caller is using its turn, and has not heard what came of that.
+    /// Whether the caller's join may pass the tickets, and has been sent but not answered.
     pub fn is_entering(&self) -> bool {
         matches!(self, Self::Joining(Joining { caller, .. }) if caller.has_turn && !caller.is_try())
     }
@@ -36,7 +36,7 @@ impl Joining {
     pub(super) fn add_to(&mut self, change: &mut Change, context: &Context) {
         let (caller, terms, now) = (&self.caller, &self.caller.terms, context.now);
         if !self.joins.is_empty() {
-            // If an earlier copy has landed, the join does nothing. The renewal then puts this write's mark on it.
+            // If an earlier copy has landed, the join does nothing. The renewal then stamps this write's `seq` on the lease.
             change.renew(Renew { id: self.id.clone(), term: caller.waiting_term(now), holding: false });
         }
         self.joins.add(change.seq);
@@ -104,7 +104,7 @@ impl Joining {
         let term = Term::confirmed(stored, image.dispatch.sent, caller.terms.ttl);
         let renew_at = term.waiter_renews_at(image.record.leases.len(), cx.client.grid);
         let lease = OwnLease { id, token: stored.token, known_after: cx.client.last_seq, joins };
-        // If an earlier copy of the join was granted, part of the term has passed. That is right only for an end date.
+        // If an earlier copy of the join was granted, part of the term has passed. Only a lease with an end date can accept that.
         let has_end_date = matches!(caller.terms.kind, LeaseKind::Fixed { has_end_date: true, .. });
         let is_whole = stored.locked_at.is_some_and(|at| at == stored.renewed_at || has_end_date);
         let start = if is_whole { Start::Confirmed } else { Start::NotAsked };
@@ -163,10 +163,10 @@ impl Waiting {
             return self.withdraw(cx);
         }
         if !record.is_granted(&stored.id) {
-            // A try is still owed a write that can answer it.
+            // A try can be refused only by the reply to a write that is recent enough, so it needs another.
             return if self.caller.is_try() { self.write_now() } else { State::Waiting(self) };
         }
-        // A grant that comes this late is no grant until a renewal has confirmed it.
+        // Too little of the term is left to start work on, so the caller waits for a renewal first.
         if !self.term.is_usable(cx.now(), cx.client.round_trip) {
             return self.write_now();
         }

@@ -81,7 +81,7 @@ impl Caller {
         }
     }
 
-    /// For a caller that has no lease.
+    /// Whether a caller that has no lease can be told that the lock is busy, or that its job is done.
     pub fn has_answer_in(&self, preview: &Preview) -> bool {
         let Terms { limit, weight, .. } = self.terms;
         let is_busy = self.can_be_refused_by(preview) && !preview.after_leaves.would_grant(limit, weight);

@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
-/// The surroundings of one transition.
+/// What one claim's transition may read, and where its answers, reports and new claims go.
 pub(crate) struct ClaimContext<'a> {
     pub client: &'a mut Context,
     pub lock: &'a Name,
@@ -21,7 +21,7 @@ pub(crate) struct ClaimContext<'a> {
 /// How the lock's dealings with the server are going.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Health<'a> {
-    /// Why writes have not got through since the last that did.
+    /// The latest failure of a write, unless another write has landed since.
     pub last_error: Option<&'a Error>,
     /// When the newest request that showed the lock's record was sent.
     pub seen_after: Option<Moment>,
@@ -39,7 +39,7 @@ impl ClaimContext<'_> {
         if self.client.reports_transitions && from != to {
             self.report(Report::Transition { lock: self.lock.clone(), claim: claim.id, from, to });
         }
-        // A fixed lease is remembered for far longer than its call lasts.
+        // A fixed lease is remembered long after its call has ended, and must not keep that call's tracing span open.
         claim.origin = self.origin.take().filter(|_| !claim.state.is_memory());
     }
 
@@ -70,7 +70,7 @@ impl ClaimContext<'_> {
         State::Ended
     }
 
-    /// Why the server has not answered.
+    /// The error for a call that has run out of time. It is the latest failure, if there has been one.
     pub(super) fn unavailable(&self) -> Error {
         self.health.last_error.cloned().unwrap_or_else(Error::unanswered).about(self.lock)
     }

@@ -90,7 +90,7 @@ impl Holding {
     }
 
     pub(super) fn on_written(mut self, image: Image, cx: &mut ClaimContext) -> State {
-        // First, because a renewal that is confirmed after the deadline revives nothing.
+        // The deadline is checked first, because a renewal that is confirmed after it must not revive the lease.
         if let Some(reason) = self.deadline.loss(cx.now()) {
             return self.lose(reason, cx);
         }

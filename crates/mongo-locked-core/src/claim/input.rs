@@ -4,19 +4,19 @@ use crate::request::{Seq, Written};
 use crate::rules::record::LockRecord;
 use crate::rules::time::Moment;
 
-/// One request, as the claims in it remember it.
+/// The number of a request, and when it was sent.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Dispatch {
     pub seq: Seq,
     pub sent: Moment,
 }
 
-/// The reply to a write that has landed. Replies may come late and in any order.
+/// The lock's record after a write that has landed, and which request that was. Replies may come late and in any order.
 #[derive(Clone, Copy)]
 pub(crate) struct Image<'a> {
     pub dispatch: Dispatch,
     pub written: &'a Written,
-    /// Empty if the reply has none.
+    /// An empty record if the reply has none.
     pub record: &'a LockRecord,
 }
 

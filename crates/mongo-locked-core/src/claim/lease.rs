@@ -4,7 +4,8 @@ use super::input::Image;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 
-/// The writes that carried one join, leave or amendment, and that have landed or may yet land unnoticed.
+/// A join, a leave or an amendment is repeated until a reply confirms it, and each repeat is a *copy*. These are the numbers of
+/// the requests that carried one, and that may have landed or may still land.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Copies(Vec<Seq>);
 
@@ -42,7 +43,8 @@ pub(crate) struct OwnLease {
 }
 
 impl OwnLease {
-    /// With another token it would be a late copy of the join, which landed after the lease had gone.
+    /// The token must match too. A lease with this id and another token comes from a late copy of the join, which landed after
+    /// this lease had gone.
     pub fn find_in<'a>(&self, record: &'a LockRecord) -> Option<&'a LeaseRecord> {
         record.lease(&self.id).filter(|stored| stored.token == self.token)
     }

@@ -74,14 +74,14 @@ impl Leaving {
         State::Leaving(Self { margin, unrecorded, ..Self::new(leave, lease.joins, cause, tenure.ttl, cx) })
     }
 
-    /// For the call of this claim, which waits until `give_up_at`.
+    /// Releases a fixed lease. This claim's call waits for that until `give_up_at`.
     pub(super) fn fixed(leave: Leave, release: FixedRelease, give_up_at: Moment, cx: &ClaimContext) -> State {
         let ttl = release.time_left;
         Self::new(leave, Copies::default(), LeaveCause::Fixed(Box::new(release)), ttl, cx)
             .awaited(give_up_at, cx)
     }
 
-    /// Has the call of this claim wait for the leave.
+    /// Makes this claim's call wait for the leave to land.
     pub(super) fn awaited(self, until: Moment, cx: &ClaimContext) -> State {
         let (awaited_until, forget_at) = (self.awaited_until.max(until), self.forget_at.max(until));
         State::Leaving(Self { callers: vec![(cx.claim, until)], awaited_until, forget_at, ..self })
@@ -100,7 +100,7 @@ impl Leaving {
         }
     }
 
-    /// Whether it held to the end and leaves no mark, so that its successor has nothing to learn of it.
+    /// Whether this is a plain release of a lease that was never lost, so that the next holder need not be told anything.
     pub(super) fn has_nothing_to_tell(&self) -> bool {
         matches!(self.cause, LeaveCause::Release { loss: None, .. })
             && self.leave.remember.is_none()
@@ -196,7 +196,7 @@ impl Leaving {
         }
         let has_vanished = match image.written {
             Written::Exact(record) if record.left.contains(id) => false,
-            // Another copy of this leave may have taken it out. But a bar that is not ours shows another client's hand.
+            // Another copy of this leave may have taken it out. But a bar that is not ours shows that another client did.
             _ if !self.leaves.is_empty() => !self.has_barred && image.record.bars(id),
             Written::Exact(_) | Written::Missing => true,
             Written::ReadBack(_) | Written::Vacated => false,

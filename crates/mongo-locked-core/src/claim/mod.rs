@@ -4,8 +4,8 @@
 //! has confirmed its place, `Holding` when that place is granted, and `Leaving` until its lease is gone. A free
 //! lock takes it from `Joining` through `Waiting` to `Holding` on one reply.
 //!
-//! A fixed lease is `Standing` instead of `Holding`. Calls on a lease that they have no handle on, such as a
-//! release by owner or a revocation, are `Finding` it, and then `Leaving` or `Amending`.
+//! A fixed lease is `Standing` instead of `Holding`. Calls that know a lease only by its owner or its token, such
+//! as a release by owner or a revocation, are `Finding` it, and then `Leaving` or `Amending`.
 //!
 //! A holder that hands its lease on is `Detaching`, and the caller that takes it over is `Resuming` and then `Holding`.
 //!
@@ -73,7 +73,7 @@ impl State {
         }
     }
 
-    /// A read has shown the record. It confirms no term and ends no holder's lease, since the primary may be stale.
+    /// A read has shown the record. It may come from a deposed primary, so it neither confirms a renewal nor ends a holder's lease.
     pub fn on_read(self, dispatch: Dispatch, record: &LockRecord, cx: &mut ClaimContext) -> Self {
         match self {
             Self::Waiting(waiting) => waiting.on_read(dispatch, record),
@@ -82,7 +82,7 @@ impl State {
         }
     }
 
-    /// Answers a caller that the record has an answer for: marked, granted or busy.
+    /// Answers a waiting caller if the record shows that its job is done, that it has the lock, or that the lock is busy.
     pub fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> Self {
         match self {
             Self::Queued(caller) => caller.on_preview(preview, cx),
@@ -168,7 +168,7 @@ impl State {
         }
     }
 
-    /// A call that waits for the server has no more time for that. Clean-up goes on.
+    /// Makes a call that waits for the server time out now. Claims that only clean up keep trying.
     fn time_out(mut self, cx: &ClaimContext) -> Self {
         match &mut self {
             Self::Leaving(leaving) => leaving.time_out(cx.now()),
@@ -225,7 +225,7 @@ impl State {
         }
     }
 
-    /// By when a write that is sent `now` must be answered, or the claim suffers.
+    /// By when a write that is sent `now` must be answered, or the claim may lose its lease or its place.
     pub fn needs_reply_by(&self, now: Moment) -> Option<Moment> {
         match self {
             Self::Holding(holding) => Some(holding.deadline.term.trusted_until()),
@@ -270,7 +270,7 @@ impl State {
         matches!(self, Self::Standing(_) | Self::Overrun(_))
     }
 
-    /// Whether its caller has let go, and the server has yet to confirm that.
+    /// Whether its caller has released or detached its lease, and the server has yet to confirm that.
     pub fn is_letting_go(&self, now: Moment) -> bool {
         matches!(self, Self::Leaving(_) | Self::Detaching(_)) && self.delays_closing(now)
     }

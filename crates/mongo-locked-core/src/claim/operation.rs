@@ -1,4 +1,4 @@
-//! Calls on a lease that the caller has no handle on: `Finding` it, and then `Amending` it.
+//! Calls that know a lease only by its owner or its token: `Finding` it, and then `Amending` it.
 //!
 //! Such a call resolves its owner or token to one lease's id first. A late copy of what follows then cannot touch
 //! another lease.
@@ -116,7 +116,7 @@ fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option
             .iter()
             .find(|lease| lease.locked_at.is_some() && lease.owner.as_deref() == Some(owner)),
     }?;
-    // Of two releases, only the first has a lease to release. And nobody can mean a lease before hearing of its grant.
+    // A lease that is leaving belongs to an earlier release. One whose grant has not been announced cannot be the one that is meant.
     let is_coming_or_going = states.any(|state| match state {
         State::Leaving(leaving) => leaving.leave.id == stored.id,
         other => other.waiting_lease() == Some(&stored.id),
@@ -140,7 +140,7 @@ fn release(
     if let State::Overrun(overrun) = memory {
         overrun.on_release_refused(cx.now());
     }
-    // The release takes the memory over, and gives it back if it fails.
+    // The release takes over the `Standing` state of the lease, and goes back to that state if it fails.
     match stored.map(|_| std::mem::replace(memory, State::Ended)) {
         Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, cx)),
         _ => None,

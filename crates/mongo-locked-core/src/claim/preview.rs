@@ -14,13 +14,14 @@ pub(crate) struct Preview<'a> {
     /// Without any lease that is leaving, so that a caller is never busy against one that it has given up.
     pub after_leaves: Cow<'a, LockRecord>,
     pub clock: ClockSample,
-    /// When the write that gave this record was sent. Without one, the record may still have expired leases,
+    /// When the write that gave this record was sent. It is `None` after a read, whose record may still have expired leases,
     /// and so cannot show that the lock is busy.
     pub swept_after: Option<Moment>,
 }
 
 impl<'a> Preview<'a> {
-    /// A record that is not recent may lack a revocation, so no release counts as being in good order by it.
+    /// Unless the record `is_recent`, it may lack a revocation of a lease that is leaving. No release is then assumed in
+    /// `after_releases`.
     pub fn new<'s>(
         record: &'a LockRecord,
         states: impl Iterator<Item = &'s State>,

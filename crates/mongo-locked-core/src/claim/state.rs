@@ -54,11 +54,13 @@ pub(crate) enum State {
     Ended,
 }
 
+/// A call that wants the lock and does not have it yet.
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub terms: Terms,
     pub arrived: Moment,
-    /// It may pass the tickets: its client's has been called, or it has had a place in the record and lost that.
+    /// It may join although other clients have tickets. Either its own client's ticket has been called, or it has already
+    /// had a place in the record and lost that.
     pub has_turn: bool,
     pub(super) patience: Patience,
 }
@@ -69,7 +71,7 @@ pub(super) enum Patience {
     /// has, it rides out an outage.
     Waits { until: Moment, give_up_at: Option<Moment> },
     /// It takes the lock only if that is free. A caller whose wait has run out ends with one such try, since only
-    /// the server can say that the lock is busy: by a write that was sent `since` then.
+    /// the server can say that the lock is busy. That takes the reply to a write that was sent no earlier than `since`.
     Tries { since: Moment, give_up_at: Moment },
 }
 
@@ -91,7 +93,8 @@ pub(crate) struct Waiting {
     pub(super) start: Start,
 }
 
-/// A fixed lease is never renewed, so it needs its whole term before its caller hears of the grant.
+/// Whether the record has the lease as started, with a holder's full term and not a waiter's short one. A fixed lease is never
+/// renewed, so it needs that before its caller is told of the grant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
     NotAsked,
@@ -121,7 +124,7 @@ pub(crate) struct Lost {
 pub(super) struct Tenure {
     pub ttl: Duration,
     pub granted_at: Moment,
-    /// The token of the `previous` that the holder was told of.
+    /// The token of the `previous` holder that came with the grant. The release clears that entry from the record.
     pub told_of: Option<i64>,
     pub has_body: bool,
     /// Set if the lease was resumed.
@@ -138,10 +141,11 @@ pub(crate) struct Leaving {
     pub(super) joins: Copies,
     /// Until when closing waits for it.
     pub(super) awaited_until: Moment,
+    /// The copies of its leave that have had no definite answer.
     pub(super) leaves: Copies,
     /// A write has carried a bar on its id.
     pub(super) has_barred: bool,
-    /// By when the lease has expired anyway.
+    /// When to stop trying, since the lease has expired by then.
     pub(super) forget_at: Moment,
     /// The calls that wait for it to land, and until when.
     pub(super) callers: Vec<(CallId, Moment)>,
@@ -238,7 +242,7 @@ pub(crate) struct Detaching {
 
 #[derive(Debug, Clone)]
 pub(super) enum DetachCause {
-    /// Its holder has asked. These copies of its join may still be on their way.
+    /// Its holder has called `detach`. These copies of its join may still be on their way.
     Call { joins: Copies },
     /// A resumption is undone, whose swap may still be on its way.
     PutBack,
@@ -252,11 +256,11 @@ pub(crate) struct Resuming {
     /// The id of the detached lease, once a record has shown it.
     pub(super) from: Option<LeaseId>,
     pub(super) id: LeaseId,
-    /// A reply to this request or an earlier one is old news.
+    /// A reply to this request or an earlier one is outdated, and is ignored.
     pub(super) known_after: Seq,
 }
 
-/// How a resumed lease stood before.
+/// A resumed lease as it was while detached, so that it can be put back.
 #[derive(Debug, Clone)]
 pub(super) struct DetachedLease {
     pub credential: Credential,

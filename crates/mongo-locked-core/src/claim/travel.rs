@@ -74,7 +74,7 @@ impl Detaching {
         if !self.copies.contains(image.dispatch.seq) {
             return State::Detaching(self);
         }
-        // By its token, since somebody who has the handle from an earlier time may have resumed it already.
+        // The lease is looked up by its token, since somebody who has the handle from an earlier time may have resumed it already.
         match image.record.good_lease(cx.lock, self.swap.token) {
             Ok(_) => {
                 cx.answer(Answer::Done(true), None);
@@ -84,7 +84,7 @@ impl Detaching {
         }
     }
 
-    /// A caller without a handle could never free the lease, so it leaves under whichever id it has.
+    /// The caller gets no handle and so could never free the lease. It is therefore taken out, under both the ids that it may have.
     pub(super) fn fail(self, error: Error, cx: &mut ClaimContext) -> State {
         let Swap { from, to, term, .. } = self.swap;
         // Whoever has the handle of a lease that is put back may be counting on it.
@@ -100,7 +100,7 @@ impl Resuming {
     pub(super) fn add_to(&self, change: &mut Change, context: &Context) {
         let Some(from) = self.from.clone() else { return };
         let term = self.caller.holding_term(context.now);
-        // If an earlier copy has landed, the swap does nothing. The renewal then puts this write's mark on the lease.
+        // If an earlier copy has landed, the swap does nothing. The renewal then stamps this write's `seq` on the lease.
         change.renew(Renew { id: self.id.clone(), term, holding: true });
         // Of several callers in one client, only the first can win.
         if change.swaps.iter().all(|other| other.from != from) {

@@ -24,7 +24,7 @@ const MOST_FOLLOWED: usize = 10_000;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Listener {
     pub watched: BTreeSet<Name>,
-    /// Those have changed since the stream was opened.
+    /// The watched locks have changed since the stream was opened.
     is_outdated: bool,
     stream: Stream,
     failures: u32,

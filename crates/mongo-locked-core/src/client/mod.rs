@@ -42,7 +42,7 @@ pub struct Client {
     timers: BTreeSet<(Moment, Name)>,
     /// The locks that have a waiter in the record.
     waiting: BTreeSet<Name>,
-    /// Those of them that are worth a stream of notices.
+    /// Those of the `waiting` locks that are worth a stream of notices.
     listening: BTreeSet<Name>,
     /// The locks that only remember fixed leases, oldest first.
     idle: BTreeMap<u64, Name>,
@@ -55,7 +55,7 @@ pub struct Client {
     is_closing: bool,
 }
 
-/// A lock, and where the client has it filed.
+/// A lock, and where it is entered in the client's timers and queues.
 #[derive(Debug, Clone, Default)]
 struct FiledLock {
     lock: Lock,
@@ -182,7 +182,7 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether a release, a waiter's leaving its queue or a change to a side document has yet to land. This looks at every lock.
+    /// Whether a release, a withdrawal from a queue or a change to a side document has yet to land. This looks at every lock.
     pub fn is_letting_go(&self) -> bool {
         self.queries.has_changes()
             || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))

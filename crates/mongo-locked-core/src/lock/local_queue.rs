@@ -12,7 +12,7 @@ const FEWEST_PLACES: usize = 4;
 /// With this many, a record still has room for every client that may wait.
 const MOST_PLACES: usize = 16;
 
-/// A lock is quick after this many turns in a row of at most this length.
+/// A lock counts as quick once this many of the client's holders in a row have each held it for at most this long.
 const SHORT_TURNS: u8 = 8;
 const SHORT_TURN: Duration = Duration::from_millis(50);
 
@@ -25,7 +25,7 @@ pub(super) fn places_for(limit: u32) -> usize {
 pub(super) struct LocalQueue {
     /// In order of arrival.
     waiting: BTreeMap<CallId, Box<Claim>>,
-    /// Those who try once, and so need no turn.
+    /// The callers that try only once, and so need not wait for a place in the record.
     trying: BTreeMap<CallId, Box<Claim>>,
     timers: BTreeSet<(Moment, CallId)>,
     /// A caller has arrived while a place in the record was free, and is owed that place without delay.

@@ -27,7 +27,7 @@ pub(super) struct Observation {
     expires_at: Option<ServerTime>,
 }
 
-/// The live tickets with lower numbers, as far as they were counted.
+/// The live tickets with lower numbers than this one, as far as they were counted.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ahead {
     count: usize,
@@ -36,7 +36,7 @@ pub(super) struct Ahead {
 }
 
 impl Ahead {
-    /// Counting further would not change who is called.
+    /// The most that are counted. A record has fewer places than this, so counting further would not change whose turn it is.
     pub const LIMIT: u32 = 16;
 
     pub fn new(live: &[TicketRecord]) -> Self {
@@ -71,13 +71,14 @@ impl Observation {
         renewed.or((!self.front.covers(number)).then_some(keep_alive))
     }
 
-    /// While others keep entering, the front shows well enough that a ticket is far back.
+    /// Whether to read the tickets ahead. While others keep entering the record, the front alone shows that a ticket is far back.
     pub fn is_worth_counting(&self, number: i64, now: ServerTime) -> bool {
         let may_be_next = self.is_near_front(number) || now > self.front.keep_alive.at + OVERDUE_KEEP_ALIVE;
         self.free_places > 0 && may_be_next
     }
 
-    /// The record must have room for those ahead too, so that a free place draws one join and not a crowd of them.
+    /// Whether it is this ticket's turn. The record must have room for those ahead too,
+    /// so that a free place draws one join and not a crowd of them.
     pub fn calls(&self, number: i64, ahead: Ahead) -> bool {
         ahead.count < self.free_places && ahead.first.is_none_or(|first| number - first <= MAX_LEAD)
     }
@@ -90,7 +91,7 @@ impl Observation {
         self.pace.saturating_mul(u32::try_from(clients).unwrap_or(u32::MAX))
     }
 
-    /// When something that may belong to the dead next runs out, if there has been no keep-alive lately.
+    /// If the queue has stalled, when the next lease or ticket ahead expires. It may be a dead client's.
     pub fn next_expiry(&self, ahead: Option<Ahead>, now: ServerTime) -> Option<ServerTime> {
         let kept_alive_at = self.front.keep_alive.at;
         let of_tickets = ahead.map(|ahead| ahead.renewed_at.max(kept_alive_at) + SHORT_TERM);

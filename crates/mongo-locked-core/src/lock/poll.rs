@@ -60,8 +60,8 @@ impl Lock {
         }
     }
 
-    /// `wake` names the waiters that have news. Those with a bare id for each of their slots have been granted, and start
-    /// without a read.
+    /// Takes the record's [`wake`](LockRecord::wake) from a notice. A waiter that is named there without a `?`, once for each
+    /// of its slots, has been granted and starts without a read.
     pub fn on_wake(&mut self, wake: &str, context: &mut Context) {
         if let Some(view) = &mut self.view {
             view.poll_at = Some(context.now);
@@ -150,7 +150,7 @@ impl Lock {
         self.view.as_ref()?.record.waiters().iter().enumerate().find(|(_, lease)| is_ours(lease))
     }
 
-    /// Callers that are not in the record have nothing to watch for: they are about to join, or their ticket looks.
+    /// The view, if a caller is in the record. Other callers need no polls: they are about to join, or their ticket polls for them.
     fn waiting_view(&self) -> Option<&View> {
         self.view.as_deref().filter(|_| self.callers_in_record() > 0)
     }

@@ -1,4 +1,4 @@
-//! What the fate of a write means for a lock. Replies may come late and in any order.
+//! How a lock handles the outcome of a write. Replies may come late and in any order.
 
 use super::state::{FailureStreak, Guess, Lock};
 use crate::claim::{Dispatch, Image, Preview, State};
@@ -81,7 +81,7 @@ impl Lock {
         }
     }
 
-    /// Answers every caller that the record has an answer for. The record is from no earlier than `seen_after`.
+    /// Answers every caller for whom the record shows a grant, a busy lock or a job that is done. The record is from no earlier than `seen_after`.
     pub(super) fn answer_callers(
         &mut self,
         record: &LockRecord,

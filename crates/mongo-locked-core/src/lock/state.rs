@@ -11,7 +11,7 @@ use crate::request::Seq;
 use crate::rules::record::{LeaseId, LockRecord, Name};
 use crate::rules::time::{ClockSample, Moment};
 
-/// How many ended fixed leases a lock remembers. Each may have had another owner.
+/// How many fixed leases a lock remembers before it forgets an overrun one. Each may have had another owner.
 const MEMORIES: usize = 64;
 
 #[derive(Debug, Clone, Default)]
@@ -32,8 +32,9 @@ pub(crate) struct Lock {
     pub(super) ticket: Option<Box<Ticket>>,
     /// The ticket's request that is in flight.
     pub(super) ticket_request: Option<Seq>,
-    /// A write has met tickets, and the lock has not drawn one of its own since.
+    /// A join was refused because other clients have tickets, and the lock has not drawn one of its own since.
     pub(super) was_kept_out: bool,
+    /// Set while a caller watches the lock.
     pub(super) watch: Option<Box<WatchState>>,
 }
 

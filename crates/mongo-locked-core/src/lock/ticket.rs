@@ -3,7 +3,7 @@
 //! A ticket sends one request at a time. It is *drawn* and stored, and then goes in rounds. A round starts with a *look* at the
 //! lock's record, and does whichever of these the [`Observation`] of it calls for:
 //!
-//! 1. *Cover*: put the front right if it has passed this ticket over, or renew the keep-alive if the record is full.
+//! 1. *Cover*: move the front back if it has passed this ticket over, or renew the keep-alive if the record is full.
 //! 2. *Renew* the ticket, unless the keep-alive does that.
 //! 3. *Count* the live tickets ahead, if the record has room.
 //!
@@ -21,7 +21,7 @@ use crate::rules::record::LockRecord;
 use crate::rules::ticket::{self, FrontEdit, KeepAlive, LONG_TERM, SHORT_TERM};
 use crate::rules::time::{ClockSample, Moment, ServerTime};
 
-/// A thousand tickets that fail together must not come back faster than they would have looked.
+/// A thousand tickets that fail together must not retry more often than they would have polled.
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(4) };
 
 /// A ticket that has less than this to live is renewed, which leaves it time to sleep.
@@ -58,7 +58,7 @@ enum Stage {
     Cover(KeepAlive),
     Renew,
     Count,
-    /// The writes after this request carry the callers' joins.
+    /// It is the ticket's turn. The writes after this request carry the callers' joins.
     Called(Seq),
     Return,
     FindFirst,
@@ -69,7 +69,7 @@ enum Stage {
 #[derive(Debug, Clone, Copy)]
 struct Departure {
     has_entered: bool,
-    /// By then the ticket can hold nobody up, returned or not.
+    /// By then the ticket has expired and holds nobody up, even if it could not be returned.
     give_up_at: Moment,
 }
 
@@ -132,7 +132,7 @@ impl Ticket {
             Stage::Return => TicketRequest::Return(number),
             Stage::FindFirst => TicketRequest::List(front.live_tickets(i64::MAX, now, 1)),
             Stage::AdvanceTo(to) => {
-                // An entry shows that no dead ticket is in the way.
+                // This client has entered the record, which shows that no dead client's ticket is in the way.
                 let keep_alive =
                     if self.has_entered() { front.keep_alive.renewed(now) } else { KeepAlive::default() };
                 TicketRequest::Edit(FrontEdit::Advance { from: front.first, to, keep_alive })

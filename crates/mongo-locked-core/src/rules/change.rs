@@ -50,7 +50,8 @@ pub struct Join {
     pub waiting_term: Option<Duration>,
     /// Stays out while a success of `once` is remembered.
     pub once: bool,
-    /// It passes the tickets. A try does too, since it takes only a lock that nobody in the record holds or waits for.
+    /// It may join although other clients have tickets. So may a try,
+    /// since it takes only a lock that nobody in the record holds or waits for.
     pub has_turn: bool,
 }
 
@@ -209,7 +210,7 @@ impl Change {
                 }
                 lock.left.push(lease.id);
             } else if may_have_started(&lease) {
-                lock.previous = Some(obituary(lease));
+                lock.previous = Some(as_previous(lease));
             }
         }
     }
@@ -366,7 +367,7 @@ fn mark(lease: &LeaseRecord, remember: Memory, now: ServerTime) -> MarkRecord {
     }
 }
 
-fn obituary(lease: LeaseRecord) -> PreviousRecord {
+fn as_previous(lease: LeaseRecord) -> PreviousRecord {
     let (reason, at, by, note) = match lease.revoked {
         Some(revoked) if revoked.is_cancellation => (LossReason::Cancelled, revoked.at, None, None),
         Some(revoked) => (LossReason::Revoked, revoked.at, Some(revoked.by), revoked.note),
@@ -376,7 +377,7 @@ fn obituary(lease: LeaseRecord) -> PreviousRecord {
 }
 
 fn purge_time(lock: &LockRecord, now: ServerTime) -> ServerTime {
-    // A lease counts as a report: if its holder dies, nobody may come to write `previous` for days.
+    // A lease is kept as long as a `previous` is. If its holder dies, it may be days before a write turns it into one.
     let reports = lock.leases.iter().map(|lease| lease.expires_at).chain(lock.previous.iter().map(|p| p.at));
     let others = lock.last.iter().map(|mark| mark.until).chain(lock.barred.iter().map(|bar| bar.until));
     let others = others.chain(lock.unrecorded.iter().map(RunRecord::kept_until));

@@ -12,7 +12,7 @@ use super::run::{RUNS_KEPT, Remarks, RunOutcome, RunRecord, kept_until};
 use super::time::ServerTime;
 use crate::error::LossReason;
 
-/// One read may see the lock before a grant, and the history after the start of that run.
+/// A read of two documents is not atomic. Within this time it may see the lock before a grant, and the history after that run has started.
 const READ_SPREAD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -114,7 +114,7 @@ impl HistoryRecord {
         self.put(run);
     }
 
-    /// Notes that a process waits for the tick after `tick`. Returns whether that is news.
+    /// Notes that a process waits for the tick after `tick`. Returns whether that has changed the history.
     pub fn expect_next(&mut self, tick: Tick, now: ServerTime) -> bool {
         // A slow process may still be waiting for a tick that another has begun.
         let has_begun = self.progress.is_some_and(|progress| progress.tick >= tick.next);
@@ -126,7 +126,7 @@ impl HistoryRecord {
         is_news
     }
 
-    /// Adds a run, or puts a later word on it in the place of an earlier one.
+    /// Adds a run, or replaces an earlier state of it.
     pub fn put(&mut self, run: RunRecord) {
         let was_counted_last =
             self.last_attempt().is_some_and(|last| last.token == run.token && !last.is_refunded);

@@ -18,7 +18,7 @@ pub enum Memory {
     Until(ServerTime),
 }
 
-/// The marks that stand for a caller, which then wants no lease.
+/// Which marks tell a caller that its job is done, so that it wants no lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Yield {
     /// Any that is remembered when the caller arrives, or that is made while it waits.
@@ -74,7 +74,8 @@ impl Tick {
         self.next - self.at
     }
 
-    /// A late run for an earlier tick ends too soon, and a run under an earlier, slower schedule starts too soon.
+    /// Both ends of the mark are checked. That of a late run for an earlier tick ends before this tick, and that of a run
+    /// under an earlier, slower schedule starts before this tick opens.
     ///
     /// Version 0.1 marked a job with `every` for half of its period, wherever that began. Such a mark stands until its end.
     fn is_marked_by(self, mark: &MarkRecord, arrived: ServerTime) -> bool {

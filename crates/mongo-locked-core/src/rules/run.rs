@@ -51,7 +51,7 @@ pub enum RunOutcome {
     Died,
 }
 
-/// What a body has left to say of its run.
+/// The details of how a body ended, for the record of its run.
 #[derive(Debug, Clone, Default)]
 pub struct Remarks {
     pub error: Option<String>,

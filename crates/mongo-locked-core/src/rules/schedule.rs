@@ -23,7 +23,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(10);
 const DELAY_GROWTH: u32 = 6;
 const LONGEST_DELAY: Duration = Duration::from_hours(1);
 
-/// A process that was waiting for its moment may be this late for it, whatever `catch_up` says.
+/// A process that was already waiting for a tick or a retry may start it this late, whatever `catch_up` says.
 const PUNCTUALITY: Duration = Duration::from_secs(5);
 
 /// How long a process holds back for each schedule that it has. That is about twice what one start takes.
@@ -67,7 +67,7 @@ pub enum Hindrance {
     RetryDelay,
 }
 
-/// Ticks that have ended without a success, and perhaps without a word from the process that had them.
+/// Ticks that have ended without a success, and that their own process may not have reported.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Abandoned {
     /// This tick, with its last run.
@@ -201,7 +201,7 @@ impl Planner {
                 self.ended_tick = Some((tick.at, Hindrance::Failed));
                 return Some((after_idling(tick, now), Hindrance::Failed));
             }
-            // This process has not died, so its word on the run is on its way.
+            // This process has not died, so its record of the run's end is on its way.
             None if self.own_run == Some(run.token) => return Some((now + SECOND, Hindrance::Busy)),
             // After an outage, a run that succeeded looks dead until its process gets through. The delay gives it time.
             None => {

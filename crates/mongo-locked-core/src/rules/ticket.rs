@@ -10,7 +10,8 @@
 //! A dead client's ticket must not keep a free lock idle, so a ticket lasts only for the [`SHORT_TERM`] from its last
 //! renewal. A thousand renewals at that pace would be a load in themselves. But a dead ticket is in nobody's way while
 //! the record is full or clients keep entering it, and for that long one [`KeepAlive`] in the record renews all the tickets
-//! at once. When the queue stalls the keep-alive runs out, the living renew their own tickets, and the dead drop out together.
+//! at once. When the queue stalls the keep-alive runs out, live clients renew their own tickets, and those of
+//! dead clients expire together.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -50,7 +51,7 @@ pub struct Front {
     pub keep_alive: KeepAlive,
 }
 
-/// Stands for a renewal `at` this time of every ticket whose own last renewal is after `cutoff`.
+/// Counts as a renewal, `at` this time, of every ticket whose own last renewal is after `cutoff`. The time is stored as `vouchedAt`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct KeepAlive {
     pub at: ServerTime,

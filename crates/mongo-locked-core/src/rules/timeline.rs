@@ -20,7 +20,7 @@ const MAX_MARGIN: Duration = Duration::from_secs(5);
 /// A lease that the queue hands over puts off its first renewal this long, so that a brief hold needs none.
 pub const FIRST_RENEWAL_DELAY: Duration = Duration::from_millis(20);
 
-/// How lately a client must have seen a record for a release to pass the lock on to its next waiter without a write. In an
+/// How recently a client must have seen a record for a release to pass the lock on to its next waiter without a write. In an
 /// outage that waiter would start on its short term and lose the lease, where it could have waited.
 pub const PASS_ON_WINDOW: Duration = Duration::from_millis(100);
 
@@ -89,7 +89,7 @@ impl Term {
     }
 
     /// When a waiter renews. Its place lasts through an outage for the rest of the term, so it renews early,
-    /// except in a long queue, where every write is dear.
+    /// except in a long queue, where every write is costly.
     pub fn waiter_renews_at(self, queue_length: usize, grid: Grid) -> Moment {
         const LONG_QUEUE: usize = 16;
 
