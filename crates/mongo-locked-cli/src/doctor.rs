@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use mongo_locked::__private::{Checkup, Finding, Verdict};
+use mongo_locked::internal::{Checkup, Finding, Verdict};
 
 use crate::args::Format;
 use crate::exit::{self, Outcome};
@@ -10,7 +10,7 @@ use crate::place::Place;
 use crate::show::{self, BAD, BOLD, DOUBTFUL, GOOD, printable};
 
 pub async fn doctor(place: &Place, format: Format) -> Outcome {
-    let checkup = place.visitor()?.doctor().await?;
+    let checkup = place.visitor_settings()?.doctor().await?;
     let mut out = show::stdout();
     let written = if format.json { show::json_line(&mut out, &checkup) } else { write(&mut out, &checkup) };
     let written = written.and_then(|()| out.flush());
@@ -30,7 +30,7 @@ fn write(
 ) -> io::Result<()> {
     let place = printable(&format!("{database}.{collection} on {}", hosts.join(",")));
     writeln!(out, "{BOLD}{place}{BOLD:#}\n")?;
-    for Finding { check, verdict, detail, fix } in findings {
+    for Finding { check, verdict, detail, fix, .. } in findings {
         let (style, word) = match verdict {
             Verdict::Ok => (GOOD, "ok"),
             Verdict::Warn => (DOUBTFUL, "warn"),

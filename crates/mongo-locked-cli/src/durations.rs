@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use mongo_locked_spec::duration::{is_forever, parse_or_seconds};
+
 pub fn duration(text: &str) -> Result<Duration, String> {
-    mongo_locked::__private::parse_or_seconds(text)
+    parse_or_seconds(text)
 }
 
 pub fn duration_or_forever(text: &str) -> Result<Duration, String> {
-    if text.trim().eq_ignore_ascii_case("forever") {
+    if is_forever(text) {
         return Ok(Duration::MAX);
     }
     duration(text).map_err(|forms| format!("{forms}, or forever"))

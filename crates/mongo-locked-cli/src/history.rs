@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-use mongo_locked::{LockInfo, Run, RunOutcome};
+use mongo_locked::{LockInfo, Run, RunOutcome, internal};
 
 use crate::args::Format;
 use crate::exit::{self, Exit, Outcome};
@@ -14,8 +14,8 @@ use crate::show::{self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN, between, instant, prin
 const COLUMNS: [&str; 7] = ["TICK", "ATTEMPT", "OUTCOME", "HOLDER", "STARTED", "DURATION", "ERROR"];
 
 pub async fn history(place: &Place, name: &str, format: Format) -> Outcome {
-    let locks = place.visitor()?.connect().await?;
-    let runs = locks.history(name).await?;
+    let engine = place.visitor()?;
+    let runs = internal::history(&engine, name).await?;
     let mut out = show::stdout();
     if format.json {
         runs.iter().try_for_each(|run| show::json_line(&mut out, run))?;
@@ -31,7 +31,7 @@ pub async fn history(place: &Place, name: &str, format: Format) -> Outcome {
         "{} run{} in {}",
         runs.len(),
         if runs.len() == 1 { "" } else { "s" },
-        locks.place()
+        engine.place()
     ));
     Ok(exit::OK)
 }

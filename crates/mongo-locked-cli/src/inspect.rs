@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use mongo_locked::{LeaseInfo, LockInfo, Locks, Mark, Previous, Run};
+use futures_util::StreamExt;
+use mongo_locked::internal::{self, Engine, operate};
+use mongo_locked::{LeaseInfo, LockInfo, Mark, Previous, Run};
 use serde::Serialize;
 
 use crate::args::Format;
@@ -27,30 +29,31 @@ struct Status<'a> {
 }
 
 pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
-    let locks = place.visitor()?.connect().await?;
+    let engine = place.visitor()?;
+    engine.connect().await?;
     let mut out = show::stdout();
     let (count, code) = if format.json {
-        each_lock(&locks, prefix, |lock| show::json_line(&mut out, lock)).await?
+        each_lock(&engine, prefix, |lock| show::json_line(&mut out, lock)).await?
     } else {
         let header = ["NAME"].into_iter().chain(lease::COLUMNS).chain(["WAITERS", "PREVIOUS"]);
         let mut table = Table::new(&mut out, header);
-        let listed = each_lock(&locks, prefix, |lock| push_rows(&mut table, lock)).await?;
+        let listed = each_lock(&engine, prefix, |lock| push_rows(&mut table, lock)).await?;
         table.flush()?;
         listed
     };
     out.flush()?;
     // On stderr, so that every line of stdout is a row.
-    show::say(format_args!("{count} lock{} in {}", if count == 1 { "" } else { "s" }, locks.place()));
+    show::say(format_args!("{count} lock{} in {}", if count == 1 { "" } else { "s" }, engine.place()));
     Ok(code)
 }
 
 /// Returns how many there were, and the exit code: one damaged document does not hide the rest.
 async fn each_lock(
-    locks: &Locks,
+    engine: &Engine,
     prefix: &str,
     mut print: impl FnMut(&LockInfo) -> io::Result<()>,
 ) -> io::Result<(u64, u8)> {
-    let (mut list, mut count, mut code) = (locks.list(prefix), 0, exit::OK);
+    let (mut list, mut count, mut code) = (operate::list(engine, prefix), 0, exit::OK);
     while let Some(lock) = list.next().await {
         match lock {
             Ok(lock) => {
@@ -82,17 +85,17 @@ pub async fn status(
     succeeded_within: Option<Duration>,
     format: Format,
 ) -> Outcome {
-    let locks = place.visitor()?.connect().await?;
-    let (lock, runs) = tokio::join!(locks.inspect(name), locks.history(name));
+    let engine = place.visitor()?;
+    let (lock, runs) = tokio::join!(operate::inspect(&engine, name), internal::history(&engine, name));
     let lock = lock?;
     // Trouble with the history must not hide who holds the lock.
     let runs = runs.inspect_err(|error| show::say(format_args!("warning: {error}"))).unwrap_or_default();
     let mut out = show::stdout();
     if format.json {
         show::json_line(&mut out, &Status { lock: &lock, last_run: runs.first() })?;
-        show::say(format_args!("looked in {}", locks.place()));
+        show::say(format_args!("looked in {}", engine.place()));
     } else {
-        write_status(&mut out, &lock, &runs, &locks.place())?;
+        write_status(&mut out, &lock, &runs, engine.place())?;
     }
     out.flush()?;
     succeeded_within.map_or(Ok(exit::OK), |within| history::check_success(&lock, &runs, within))

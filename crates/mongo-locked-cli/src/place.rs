@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use mongo_locked::{Builder, Locks};
+use mongo_locked::internal::{Engine, Settings, Source};
 
 use crate::durations::duration;
 use crate::exit::{self, Exit, Outcome};
+use crate::show;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -25,23 +26,24 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn builder(&self) -> Outcome<Builder> {
+    fn settings(&self) -> Outcome<Settings> {
         let Some(uri) = self.uri() else {
             let message = "there is no MongoDB URI: set MONGO_LOCKED_URI, or give --uri";
             return Err(Exit::new(exit::NOT_CONFIGURED, message));
         };
-        let mut builder = Locks::builder().uri(uri).collection(&self.collection);
-        if let Some(database) = &self.database {
-            builder = builder.database(database);
-        }
-        if let Some(timeout) = self.timeout {
-            builder = builder.timeout(timeout);
-        }
-        Ok(builder)
+        let defaults = Settings::default();
+        Ok(Settings {
+            source: Some(Source::Uri(uri)),
+            database: self.database.clone(),
+            collection: self.collection.clone(),
+            timeout: self.timeout.unwrap_or(defaults.timeout),
+            observer: Some(show::warnings()),
+            ..defaults
+        })
     }
 
     /// A command that takes a lock must take it where other processes can see it.
-    pub fn contender(&self) -> Outcome<Builder> {
+    pub fn contender(&self) -> Outcome<Engine> {
         if self.uri().is_some_and(|uri| uri.trim().starts_with("memory://")) {
             let source = if self.uri.is_some() { "--uri" } else { "MONGO_LOCKED_URI" };
             let message = format!(
@@ -50,12 +52,17 @@ impl Place {
             );
             return Err(Exit::new(exit::USAGE, message));
         }
-        self.builder()
+        Ok(Engine::new(self.settings()?)?)
+    }
+
+    /// The client of a command that takes no lock.
+    pub fn visitor(&self) -> Outcome<Engine> {
+        Ok(Engine::new(self.visitor_settings()?)?)
     }
 
     /// An operator who looks in the wrong place must not leave a collection there.
-    pub fn visitor(&self) -> Outcome<Builder> {
-        Ok(self.builder()?.only_looking())
+    pub fn visitor_settings(&self) -> Outcome<Settings> {
+        Ok(Settings { only_looks: true, create_indexes: false, ..self.settings()? })
     }
 
     fn uri(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use mongo_locked::internal::{Engine, Settings, operate};
 use mongo_locked::{LockInfo, Revoke};
 
 use crate::args;
@@ -10,7 +11,7 @@ use crate::place::Place;
 use crate::show::{self, between, printable};
 
 pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args::Revoke) -> Outcome {
-    let locks = place.visitor()?.holder(operator()).connect().await?;
+    let engine = Engine::new(Settings { holder: Some(operator()), ..place.visitor_settings()? })?;
     let mut request = Revoke::token(token);
     if now {
         request = request.now();
@@ -19,9 +20,9 @@ pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args
         request = request.note(note);
     }
     // Read first, since the lease may be gone a moment after the write.
-    let before = locks.inspect(&name).await?;
-    if !locks.revoke(&name, request).await? {
-        let place = locks.place();
+    let before = operate::inspect(&engine, &name).await?;
+    if !operate::revoke(&engine, &name, request).await? {
+        let place = engine.place();
         let message = format!("lock {name:?} in {place} has no live token {token}, so nothing was revoked");
         return Err(Exit::new(exit::NO_SUCH_TOKEN, message));
     }

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use mongo_locked::{LeaseInfo, LockInfo};
+use futures_util::StreamExt;
+use mongo_locked::{LeaseInfo, LockInfo, internal};
 
 use crate::args::Format;
 use crate::exit::{self, Outcome};
@@ -10,9 +11,10 @@ use crate::place::Place;
 use crate::show::{self, printable};
 
 pub async fn watch(place: &Place, name: &str, format: Format) -> Outcome {
-    let locks = place.visitor()?.observer(show::warnings()).connect().await?;
-    show::say(format_args!("watching in {}", locks.place()));
-    let (mut states, mut out) = (locks.watch(name), show::stdout());
+    let engine = place.visitor()?;
+    engine.connect().await?;
+    show::say(format_args!("watching in {}", engine.place()));
+    let (mut states, mut out) = (internal::watch(&engine, name), show::stdout());
     while let Some(lock) = states.next().await.transpose()? {
         if format.json {
             show::json_line(&mut out, &lock)?;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use crate::error::{Error, LossReason, Result};
 use crate::request::{NameRange, Snapshot};
-use crate::rules::attachment::{Attachment, Save};
 use crate::rules::change::Revoke;
 use crate::rules::mark::{Memory, Yield};
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
 use crate::rules::run::RunRecord;
+use crate::rules::side::{SideChange, SideKind};
 use crate::rules::time::ClockSample;
 use crate::rules::timeline::Deadline;
 
@@ -32,7 +32,7 @@ pub struct Terms {
     pub limit: u32,
     pub weight: u32,
     pub holder: Arc<str>,
-    /// The caller wants no lease if the lock has such a mark.
+    /// If the lock has such a mark, the job is done already, and the caller is told so instead of getting a lease.
     pub yields_to: Option<Yield>,
     pub kind: LeaseKind,
     pub origin: Option<Origin>,
@@ -60,9 +60,9 @@ pub enum LeaseKind {
     Fixed { owner: Arc<str>, has_end_date: bool },
 }
 
-/// What a handle says of a detached lease.
+/// The part of a handle that identifies a detached lease, and proves the right to resume it.
 #[derive(Debug, Clone)]
-pub struct Passport {
+pub struct Credential {
     pub token: i64,
     pub owner: Arc<str>,
 }
@@ -86,10 +86,10 @@ pub enum Shutdown {
     Abrupt,
 }
 
-/// A call on a lease that the caller has no handle on, and that must first be found in the lock's record.
+/// A call about a lease that the caller knows only by its owner or its token, and that must first be found in the lock's record.
 #[derive(Debug, Clone)]
 pub enum Operation {
-    /// Only drops the expired leases. Being a write, its record is never stale.
+    /// Only drops the expired leases. Unlike a read, this write can never give an outdated record.
     Sweep,
     Release {
         owner: Arc<str>,
@@ -107,8 +107,9 @@ pub enum Operation {
 #[derive(Debug, Clone)]
 pub enum Query {
     Inspect(Name),
-    InspectWith(Attachment, Name),
-    Save(Name, Save),
+    /// The lock, its side document of this kind, and the server's clock, from one read.
+    GetSide(SideKind, Name),
+    ChangeSide(Name, SideChange),
     /// The first records in a range of names, up to a number.
     Scan(NameRange, u32),
 }
@@ -117,7 +118,7 @@ impl Query {
     /// The lock that it is about, if that is just one.
     pub fn name(&self) -> Option<&Name> {
         match self {
-            Self::Inspect(name) | Self::InspectWith(_, name) | Self::Save(name, _) => Some(name),
+            Self::Inspect(name) | Self::GetSide(_, name) | Self::ChangeSide(name, _) => Some(name),
             Self::Scan(..) => None,
         }
     }
@@ -128,16 +129,18 @@ impl Query {
 pub struct Release {
     /// The holder had seen its lease lost before it let go.
     pub loss: Option<LossReason>,
-    /// Leaves a mark.
+    /// Marks the job as done, for this long.
     pub remember: Option<Memory>,
-    /// A run whose history has not confirmed how it ended. The lock keeps it, or it would look dead.
+    /// A run whose end has not been confirmed by its history. The lock's record keeps it, or readers would take it to have died.
     pub unrecorded: Option<Box<RunRecord>>,
     /// The call that waits for the release to land, and for at most how long.
     pub awaited: Option<(CallId, Duration)>,
-    /// No work has started under the grant, so the next holder has to hear of the `previous` that came with it.
+    /// No work has started under the grant. So nobody has acted on the `previous` holder that came with it, and the next
+    /// holder has to be told of that again.
     pub is_unused: bool,
-    /// The caller has not even accepted any grant that it had, so a lease that it has resumed is also detached again.
-    pub is_cancellation: bool,
+    /// The caller gave up before it had accepted a grant. That implies `is_unused`, and a lease that it has resumed is
+    /// detached again.
+    pub is_unaccepted: bool,
     /// A body was dropped in mid-run, so the lease is [cancelled](crate::rules::change::Cancel) and does not leave.
     pub is_interrupted: bool,
 }
@@ -150,7 +153,7 @@ pub enum Answer {
     Marked(i64),
     /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
     Released(Option<LossReason>),
-    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`Save`] has landed.
+    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`SideChange`] has landed.
     Done(bool),
     Swept(Box<LockRecord>),
     /// The record as it stands, expired leases and all.
@@ -168,7 +171,7 @@ pub struct Grant {
     pub deadline: Deadline,
     /// The safety margin of its TTL.
     pub margin: Duration,
-    /// Good enough to date a run by.
+    /// A sample of the server's clock, which is precise enough for the times in a run's record.
     pub clock: ClockSample,
 }
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::call::Event;
+use crate::call::{Answer, CallId, Event};
+use crate::error::Result;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, Name};
 use crate::rules::time::{Grid, Moment};
@@ -23,7 +24,7 @@ pub struct Config {
     pub round_trip: Duration,
     /// Behind a mongos only leaves and reads can share a request.
     pub is_sharded: bool,
-    /// For jitter.
+    /// Seeds the random delays that keep clients from acting in step.
     pub seed: u64,
     /// Gives bits that no other process gets, even one that was restored from the same snapshot of memory.
     pub random: fn() -> u64,
@@ -47,7 +48,7 @@ pub(crate) struct Context {
     pub round_trip: Duration,
     /// The number of the last request that was sent.
     pub last_seq: Seq,
-    /// Whether the transport is pushing notices.
+    /// Whether the transport is pushing notices, so that waiters need not poll.
     pub is_listening: bool,
     /// The watched locks that those notices cover.
     pub followed: BTreeSet<Name>,
@@ -75,6 +76,11 @@ impl Context {
     pub fn new_lease_id(&mut self) -> LeaseId {
         self.leases_made += 1;
         format!("{}-{:x}.{:x}", self.config.id, self.leases_made, (self.config.random)()).into()
+    }
+
+    /// Answers a call, with nothing to report.
+    pub fn answer(&mut self, call: CallId, answer: Result<Answer>) {
+        self.events.push_back(Event::Answer { call, answer, report: None });
     }
 
     /// When a call that is made now stops trying to reach the server.

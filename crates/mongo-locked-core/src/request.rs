@@ -5,15 +5,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::rules::attachment::{Attachment, Save, ValueRecord};
 use crate::rules::change::Change;
-use crate::rules::history::HistoryRecord;
 use crate::rules::record::{LockRecord, Name};
+use crate::rules::side::{SideChange, SideDocument, SideKind};
 use crate::rules::ticket::{Front, FrontEdit, Selection, TicketRecord};
 use crate::rules::time::ServerTime;
 
 /// The number of a request. A client counts up, and stamps the number on the leases that the request writes.
 pub type Seq = i64;
+
+/// What a client needs from its transport.
+#[derive(Debug, Clone)]
+pub enum Action {
+    /// Send this, and give its reply to [`handle_reply`](crate::Client::handle_reply).
+    Send(Seq, Request),
+    /// Give up on this request and free its socket. It needs no reply.
+    Cancel(Seq),
+    /// Start passing on the notices for leases whose ids start with the client's, and for these watched locks. This takes
+    /// the place of any earlier stream.
+    Listen(Vec<Name>),
+    StopListening,
+}
 
 #[derive(Debug, Clone)]
 pub enum Request {
@@ -23,13 +35,13 @@ pub enum Request {
     Read(Vec<Name>),
     /// As `Read`, with the server's time. A missing record is an empty one.
     Inspect(Vec<Name>),
-    /// As `Inspect`, with each lock's attachment of this kind in place of its tickets.
-    InspectWith(Attachment, Vec<Name>),
-    /// Applies each save atomically and durably. A name may come more than once.
-    Save(Vec<(Name, Save)>),
+    /// As `Inspect`, with each lock's side document of this kind in place of its tickets.
+    GetSide(SideKind, Vec<Name>),
+    /// Applies each change to a side document atomically and durably. A name may come more than once.
+    ChangeSide(Vec<(Name, SideChange)>),
     /// Reads the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
-    /// A durable write that changes nothing, to learn whether writes get through. It is worth this long a wait.
+    /// A durable write that changes nothing, to learn whether writes get through. The client waits this long for it.
     Probe(Duration),
     Ticket(Name, TicketRequest),
 }
@@ -50,16 +62,17 @@ pub enum TicketRequest {
         pid: u32,
         purge_at: ServerTime,
     },
+    /// Gives up the ticket with this number.
     Return(i64),
     List(Selection),
 }
 
-/// The answer to the [`TicketRequest`] in the same position.
+/// The answers to the variants of [`TicketRequest`], in the same order.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TicketReply {
     Record(Box<LockRecord>),
     Front(Option<Front>),
-    /// The time may be a router's.
+    /// The number, and when it was drawn. Behind a mongos that time is by the router's clock, and not the shard's.
     Drawn(i64, ServerTime),
     Renewed(ServerTime),
     Returned,
@@ -80,11 +93,33 @@ pub enum Form {
     /// Renewals, if any, and nothing else.
     Renewal,
     /// One join to a lock that is thought to have no leases.
-    Join,
+    Join(NameMix),
     /// Any change, in a request of its own, so that its outcome is exact and never a miss.
     Single,
     /// Any change.
     General,
+}
+
+/// What the names in a request of joins are thought to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NameMix {
+    /// None has a record, so a join may miss a name that has one.
+    New,
+    /// Each has a record, so a join may miss a name that has none.
+    Old,
+    Mixed,
+}
+
+/// What a request of joins has found, from which the client guesses the next [`NameMix`]. A store that does all joins
+/// alike gives the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct JoinStats {
+    /// How many names had no record.
+    pub new_names: usize,
+    /// How many had a record, which was free to join.
+    pub old_names: usize,
+    /// The names were thought to be new, but the server's clock was not known well enough for an insert.
+    pub could_not_insert: bool,
 }
 
 pub type NameRange = (Bound<String>, Bound<String>);
@@ -94,12 +129,12 @@ pub type Reply = Result<Response, Failure>;
 #[derive(Debug, Clone)]
 pub enum Response {
     /// One outcome for each write, in their order.
-    Written(Vec<Outcome>),
+    Written(Vec<Outcome>, JoinStats),
     /// Missing and unreadable records are left out.
     Read(Vec<(Name, LockRecord)>),
     Snapshots(Vec<Snapshot>),
-    /// For each save, in their order, whether it has landed.
-    Saved(Vec<Result<bool>>),
+    /// For each change to a side document, in their order, whether it has landed.
+    SideChanged(Vec<Result<bool>>),
     Probed,
     Ticket(TicketReply),
 }
@@ -150,17 +185,16 @@ pub struct Snapshot {
     pub now: ServerTime,
     /// The error is about this lock alone.
     pub record: Result<LockRecord>,
-    /// The live ones, in order.
+    /// The lock's live tickets, in the order of their numbers.
     pub tickets: Vec<TicketRecord>,
-    /// Empty unless it was [asked for](Request::InspectWith), as is the value.
-    pub history: HistoryRecord,
-    pub value: Option<ValueRecord>,
+    /// The side document, if one was [asked for](Request::GetSide) and the lock has it.
+    pub side: Option<SideDocument>,
 }
 
 /// What a transport pushes to a client that has waiters or watchers.
 #[derive(Debug, Clone)]
 pub enum Notice {
-    /// No later change will be missed.
+    /// The stream is open, so no later change will be missed.
     Listening,
     /// One of the client's waiters on this lock has news, or the lock is watched and has had more than a renewal. The
     /// text is `wake` in a committed record, or empty.
@@ -172,7 +206,7 @@ pub enum Notice {
 impl Snapshot {
     /// A snapshot of the record alone.
     pub fn new(name: Name, now: ServerTime, record: Result<LockRecord>) -> Self {
-        Self { name, now, record, tickets: Vec::new(), history: HistoryRecord::default(), value: None }
+        Self { name, now, record, tickets: Vec::new(), side: None }
     }
 
     /// What to read for [`tickets`](Self::tickets), if the lock may have any.

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::call::{
-    Answer, CallId, Detach, Event, LeaseKind, Operation, Passport, Release, Report, Shutdown, Terms, Traced,
+    Answer, CallId, Credential, Detach, Event, LeaseKind, Operation, Release, Report, Shutdown, Terms, Traced,
 };
 use crate::error::Error;
-use crate::request::{Failure, Outcome, Reply, Request, Response, Seq, Write, Written};
+use crate::request::{Failure, JoinStats, Outcome, Reply, Request, Response, Seq, Write, Written};
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::{Moment, ServerTime};
@@ -158,7 +158,7 @@ impl Rig {
 
     pub fn resume(&mut self, token: i64) -> CallId {
         let call = self.new_call();
-        self.client.resume(call, &LOCK.into(), Passport { token, owner: HANDLE.into() }, trying());
+        self.client.resume(call, &LOCK.into(), Credential { token, owner: HANDLE.into() }, trying());
         call
     }
 
@@ -216,7 +216,8 @@ impl Rig {
     pub fn land(&self, sent: &Sent) -> Response {
         match &sent.request {
             Request::Write(_, writes) => {
-                Response::Written(writes.iter().map(|write| self.apply(&write.name, &write.change)).collect())
+                let outcomes = writes.iter().map(|write| self.apply(&write.name, &write.change));
+                Response::Written(outcomes.collect(), JoinStats::default())
             }
             Request::Read(names) => {
                 let locks = &self.server.borrow().locks;

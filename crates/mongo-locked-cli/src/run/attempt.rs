@@ -1,19 +1,22 @@
 //! How messages speak of an attempt at a tick.
 
-use mongo_locked::Lease;
+use mongo_locked::internal::{Attempt, Lease};
 
 use crate::show::instant;
 
 /// The subject of a sentence about the command that has this lease.
 pub fn subject(lease: &Lease) -> String {
-    let run = match lease.tick() {
-        Some(tick) => format!("attempt {} at the tick {}", lease.attempt(), instant(tick)),
+    let run = match Attempt::of(lease) {
+        Some(attempt) => {
+            format!("attempt {} at the tick {}", attempt.number, instant(attempt.tick.at.into()))
+        }
         None => "the command".to_owned(),
     };
     format!("lock {:?}: {run}", lease.name())
 }
 
 /// What becomes of the tick, once an attempt has ended without success.
-pub fn prospect(is_final: bool) -> &'static str {
+pub fn prospect(lease: &Lease) -> &'static str {
+    let is_final = Attempt::of(lease).is_some_and(|attempt| attempt.is_final());
     if is_final { "the tick will not be tried again" } else { "the tick has attempts left" }
 }

@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::time::Duration;
 
-use mongo_locked::__private::{DEFAULT_TTL, check_ttl};
-use mongo_locked::{Error, LockRequest, Locks};
+use mongo_locked::Error;
+use mongo_locked::internal::{Call, Engine, begin, travel};
+use mongo_locked_spec::limits::{DEFAULT_TTL, check_ttl};
+use mongo_locked_spec::{Method, Spec};
 
-use super::client::with_client;
+use super::closing::close_after;
 use super::os::Signals;
 use super::waiting;
 use crate::args::Acquire;
@@ -15,23 +17,26 @@ use crate::place::Place;
 use crate::show;
 
 pub async fn acquire(place: &Place, args: Acquire) -> Outcome {
-    with_client(place, async |locks, signals| take_and_detach(locks, &args, signals).await).await
+    let (mut signals, engine) = (Signals::catch()?, place.contender()?);
+    close_after(&engine, take_and_detach(&engine, &args, &mut signals)).await
 }
 
 /// `extend`, or without a `ttl`, `release`.
 pub async fn amend(place: &Place, handle: &str, ttl: Option<Duration>) -> Outcome {
-    place.visitor()?.connect().await?.amend_detached(handle, ttl).await?;
+    travel::amend(&place.visitor()?, handle, ttl).await?;
     Ok(exit::OK)
 }
 
-async fn take_and_detach(locks: &Locks, args: &Acquire, signals: &mut Signals) -> Outcome {
-    check_ttl(args.ttl)?;
+async fn take_and_detach(engine: &Engine, args: &Acquire, signals: &mut Signals) -> Outcome {
+    check_ttl(args.ttl).map_err(Error::from)?;
     // Until it has a handle the lease is short, since nobody could free it if this process died.
-    let request = args.queueing.apply(locks.lock(&args.name).ttl(args.ttl.min(DEFAULT_TTL)));
-    let request = args.holder.iter().fold(request, LockRequest::holder);
-    let lease = waiting::wait(request.acquire(), locks, &args.name, args.verbose, signals).await??;
-    let token = lease.token();
-    let handle = lease.detach(args.ttl).await.map_err(|error| {
+    let spec = Spec { ttl: Some(args.ttl.min(DEFAULT_TTL)), holder: args.holder.clone(), ..Spec::default() };
+    let call = Call::new(engine, Method::Acquire, vec![args.name.clone()], args.queueing.added_to(spec))?;
+    let section =
+        waiting::wait(begin(call), engine, &args.name, args.verbose, signals).await??.entered(&args.name)?;
+    section.start();
+    let token = section.lease().token();
+    let handle = section.lease().detach(Some(args.ttl)).await.map_err(|error| {
         let revoke = show::revoke_command(&args.name, token);
         let advice =
             error.is_transient().then(|| format!("if the lock stays taken, free it with: {revoke} --now"));
@@ -40,7 +45,7 @@ async fn take_and_detach(locks: &Locks, args: &Acquire, signals: &mut Signals) -
     let mut out = show::stdout();
     if let Err(error) = writeln!(out, "{handle}").and_then(|()| out.flush()) {
         // Nobody else could free the lock.
-        locks.amend_detached(&handle, None).await?;
+        travel::amend(engine, &handle, None).await?;
         return Err(Exit::new(
             exit::IO_ERROR,
             format_args!("cannot print the handle, so the lock was released: {error}"),

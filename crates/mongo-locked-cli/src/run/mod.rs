@@ -1,31 +1,29 @@
 //! The commands that take a lock: `run`, `schedule`, `elect`, and those for a handle.
 
 mod attempt;
-mod client;
-mod elect;
-mod ending;
+mod closing;
 mod handle;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod output;
 mod program;
-mod request;
-mod schedule;
-mod service;
+mod runner;
+mod spec;
 mod tee;
+mod termination;
 mod waiting;
 mod work;
 
-use mongo_locked::__private::{Begun, Turn, invalid_argument};
-use mongo_locked::{ErrorKind, Locks};
+use mongo_locked::internal::{self, Begun, Call, Engine, Section, operate};
+use mongo_locked::{Error, ErrorKind};
+use mongo_locked_spec::Method;
 
-use self::client::with_client;
-pub use self::elect::elect;
-use self::ending::Leftovers;
+use self::closing::close_after;
 pub use self::handle::{acquire, amend};
 use self::os::Signals;
-pub use self::schedule::schedule;
+pub use self::runner::{elect, schedule};
+use self::termination::Leftovers;
 use self::work::{Task, Worked};
 use crate::args::Run;
 use crate::exit::{self, Exit, Outcome};
@@ -34,23 +32,24 @@ use crate::place::Place;
 use crate::show::{say, shortened};
 
 pub async fn run(place: &Place, args: Run) -> Outcome {
-    with_client(place, async |locks, signals| take_and_work(locks, &args, signals).await).await
+    let (mut signals, engine) = (Signals::catch()?, place.contender()?);
+    close_after(&engine, take_and_work(&engine, &args, &mut signals)).await
 }
 
-async fn take_and_work(locks: &Locks, args: &Run, signals: &mut Signals) -> Outcome {
+async fn take_and_work(engine: &Engine, args: &Run, signals: &mut Signals) -> Outcome {
     let task = Task { command: &args.command, leftovers: Leftovers::Stay, keeps_output: args.keep_output };
-    let turn = take_turn(locks, args, signals).await?;
-    let (lease, job) = (turn.lease(), args.job());
-    let code = match task.work(turn, signals).await? {
+    let section = take_lock(engine, args, signals).await?;
+    let (lease, spec) = (section.lease().clone(), args.spec());
+    let code = match task.work(section, signals).await? {
         Worked::Succeeded => return Ok(exit::OK),
-        Worked::Failed(ending) => return Ok(ending.code),
+        Worked::Failed(termination) => return Ok(termination.code),
         // Nothing is stored of a plain run, so the command has the last word.
-        Worked::Interrupted(ending) if !job.runs_once() && !job.history => return Ok(ending.code),
-        Worked::Interrupted(ending) => {
-            let is_counted = lease.tick().is_some() && !args.force;
-            let prospect = is_counted.then(|| format!("; {}", attempt::prospect(lease.is_final_attempt())));
+        Worked::Interrupted(termination) if !spec.runs_once() && !spec.history => return Ok(termination.code),
+        Worked::Interrupted(termination) => {
+            let is_counted = spec.has_ticks() && !args.force;
+            let prospect = is_counted.then(|| format!("; {}", attempt::prospect(&lease)));
             say(format_args!("{} was interrupted{}", attempt::subject(&lease), prospect.unwrap_or_default()));
-            ending.code
+            termination.code
         }
         Worked::Declined => exit::OK,
     };
@@ -58,15 +57,15 @@ async fn take_and_work(locks: &Locks, args: &Run, signals: &mut Signals) -> Outc
     Ok(signals.code_of_request().filter(|_| code == exit::OK).unwrap_or(code))
 }
 
-async fn take_turn(locks: &Locks, args: &Run, signals: &mut Signals) -> Outcome<Turn> {
+async fn take_lock(engine: &Engine, args: &Run, signals: &mut Signals) -> Outcome<Section> {
     let (name, verbose) = (&args.name, args.holding.verbose);
-    let begun = waiting::wait(begin(locks, args), locks, name, verbose, signals).await?;
+    let begun = waiting::wait(begin(engine, args), engine, name, verbose, signals).await?;
     // Cron mails whatever a job prints, so an outcome that counts as success is told only to those who want it.
     let is_heard = verbose || waiting::is_watched();
     match begun {
-        Ok(Begun::Turn(turn)) => Ok(turn),
+        Ok(Begun::Entered(section)) => Ok(section),
         Ok(Begun::Done(_)) if is_heard => {
-            let (runs, lock) = tokio::join!(locks.history(name), locks.inspect(name));
+            let (runs, lock) = tokio::join!(internal::history(engine, name), operate::inspect(engine, name));
             let last = runs.ok().zip(lock.ok()).and_then(|(runs, lock)| history::last_run(&runs, lock.now));
             let past = last.map(|last| format!(". {last}")).unwrap_or_default();
             Err(Exit::new(exit::OK, format_args!("lock {name:?}: already done{past}")))
@@ -79,19 +78,21 @@ async fn take_turn(locks: &Locks, args: &Run, signals: &mut Signals) -> Outcome<
     }
 }
 
-async fn begin(locks: &Locks, args: &Run) -> mongo_locked::Result<Begun> {
-    let (name, job) = (&args.name, args.job());
-    if let Some(handle) = &args.resume {
-        let other = locks.name_in(handle)?;
-        if other != *name {
-            return Err(invalid_argument(format!(
-                "the handle is for the lock {other:?}, not {:?}",
-                shortened(name)
-            )));
+async fn begin(engine: &Engine, args: &Run) -> mongo_locked::Result<Begun> {
+    let spec = args.spec();
+    let (method, target) = match &args.resume {
+        Some(handle) => {
+            let (other, _) = engine.read_handle(handle).await?;
+            if *other != *args.name {
+                return Err(Error::invalid(format!(
+                    "the handle is for the lock {other:?}, not {:?}",
+                    shortened(&args.name)
+                )));
+            }
+            (Method::RunResumed, handle)
         }
-        return args.queueing.apply(args.holding.apply(locks.resume(handle))).begin().await.map(Begun::Turn);
-    }
-    let runs_once = job.runs_once();
-    let request = args.queueing.apply(args.holding.apply(locks.lock(name))).job(job);
-    if runs_once { request.begin_once().await } else { request.begin().await.map(Begun::Turn) }
+        None if spec.runs_once() => (Method::Once, &args.name),
+        None => (Method::Run, &args.name),
+    };
+    internal::begin(Call::new(engine, method, vec![target.clone()], spec)?).await
 }

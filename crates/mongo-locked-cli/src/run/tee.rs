@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::ending::POLL;
+use super::termination::POLL;
 
 /// Far more than a history stores, since the library can mask a secret only if it sees where that begins.
 const TAIL_BYTES: usize = 64 * 1024;

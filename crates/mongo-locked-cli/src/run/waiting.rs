@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use mongo_locked::{LeaseInfo, LockInfo, Locks};
+use mongo_locked::internal::{Engine, operate};
+use mongo_locked::{LeaseInfo, LockInfo};
 use unicode_width::UnicodeWidthChar;
 
 use super::os::Signals;
@@ -23,7 +24,7 @@ pub fn is_watched() -> bool {
 /// Awaits `grant`, unless a signal comes first.
 pub async fn wait<T>(
     grant: impl Future<Output = T>,
-    locks: &Locks,
+    engine: &Engine,
     name: &str,
     verbose: bool,
     signals: &mut Signals,
@@ -32,13 +33,13 @@ pub async fn wait<T>(
         biased;
         code = signals.interruption() => Err(Exit::quietly(code)),
         granted = grant => Ok(granted),
-        never = show_progress(locks, name, verbose) => match never {},
+        never = show_progress(engine, name, verbose) => match never {},
     }
 }
 
 /// Keeps the line up to date, and erases it when dropped. Without a terminal, it is written once if that is asked for.
-async fn show_progress(locks: &Locks, name: &str, verbose: bool) -> Infallible {
-    let describe = async || match locks.inspect(name).await {
+async fn show_progress(engine: &Engine, name: &str, verbose: bool) -> Infallible {
+    let describe = async || match operate::inspect(engine, name).await {
         Ok(lock) => progress(&lock),
         Err(error) => format!("Waiting: {error}"),
     };

@@ -6,12 +6,12 @@ use std::os::windows::io::AsHandle;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use mongo_locked::Lease;
+use mongo_locked::internal::Lease;
 use tokio::process::Child;
 use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
 
-use super::ending::{Ending, Leftovers, Overdue};
 use super::tee::Tee;
+use super::termination::{Leftovers, Overdue, Termination};
 
 /// What a Unix shell reports after Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -58,15 +58,15 @@ impl Signals {
     }
 }
 
-pub struct Job(Child);
+pub struct Child(Child);
 
-impl Job {
+impl Child {
     #[expect(clippy::unused_async, reason = "it is the same call as on Unix")]
     pub async fn spawn(command: Command, _: Lease, _: Leftovers) -> io::Result<Self> {
         tokio::process::Command::from(command).spawn().map(Self)
     }
 
-    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Ending, Overdue> {
+    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Termination, Overdue> {
         let status = tokio::select! {
             biased;
             () = signals.request_to_end() => self.0.wait().await,
@@ -75,7 +75,7 @@ impl Job {
         let code = status.ok().and_then(|status| status.code());
         // Cutting a wider code down to a byte could turn a failure into 0.
         let code = code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX);
-        Ok(Ending::exited(code))
+        Ok(Termination::exited(code))
     }
 
     /// There is no watchdog here.

@@ -5,15 +5,15 @@ use std::io;
 use std::process::Command;
 use std::time::Duration;
 
-use mongo_locked::__private::Turn;
-use mongo_locked::{ErrorKind, Lease};
+use mongo_locked::ErrorKind;
+use mongo_locked::internal::{Attempt, Lease, Section};
 use tokio::time::{Instant, sleep};
 
-use super::ending::{Ending, KILL_PATIENCE, Leftovers, Overdue, POLL};
-use super::os::{Job, Signals};
+use super::os::{Child, Signals};
 use super::output::Output;
 use super::program;
 use super::tee::Tail;
+use super::termination::{KILL_PATIENCE, Leftovers, Overdue, POLL, Termination};
 use crate::exit::{self, Exit, Outcome};
 use crate::show::{self, say};
 
@@ -29,46 +29,46 @@ pub struct Task<'a> {
     pub keeps_output: bool,
 }
 
-/// What has come of a turn. A command that cannot start, or that loses its lock or its output, gives an error instead.
+/// What has come of a run. A command that cannot start, or that loses its lock or its output, gives an error instead.
 pub enum Worked {
     Succeeded,
-    Failed(Ending),
+    Failed(Termination),
     /// This process was asked to end, so the command may have left its job half done even if it exited with 0.
-    Interrupted(Ending),
+    Interrupted(Termination),
     /// This process was asked to end before the command could start.
     Declined,
 }
 
 impl Task<'_> {
     /// Runs the command, tells the history how that went, and releases.
-    pub async fn work(&self, turn: Turn, signals: &mut Signals) -> Outcome<Worked> {
+    pub async fn work(&self, section: Section, signals: &mut Signals) -> Outcome<Worked> {
         let tail = Tail::default();
-        let worked = self.run(&turn, &tail, signals).await;
+        let worked = self.run(&section, &tail, signals).await;
         let (code, error) = match &worked {
-            Ok(Worked::Succeeded) => return release(turn.exited(Some(0), None), true).await.and(worked),
+            Ok(Worked::Succeeded) => return release(section.exited(Some(0), None), true).await.and(worked),
             Ok(Worked::Declined) => (None, None),
-            Ok(Worked::Failed(ending) | Worked::Interrupted(ending)) => {
-                (Some(ending.code), Some(ending.to_string()))
+            Ok(Worked::Failed(termination) | Worked::Interrupted(termination)) => {
+                (Some(termination.code), Some(termination.to_string()))
             }
             Err(exit) => (Some(exit.code()), Some(exit.to_string())),
         };
-        let turn = turn.failing(error).exited(code.map(i32::from), tail.text());
+        let section = section.failing(error).exited(code.map(i32::from), tail.text());
         let is_interrupted = matches!(worked, Ok(Worked::Interrupted(_) | Worked::Declined));
-        release(if is_interrupted { turn.interrupted() } else { turn }, false).await.unwrap_or_default();
+        release(if is_interrupted { section.interrupted() } else { turn }, false).await.unwrap_or_default();
         worked
     }
 
-    async fn run(&self, turn: &Turn, tail: &Tail, signals: &mut Signals) -> Outcome<Worked> {
+    async fn run(&self, section: &Section, tail: &Tail, signals: &mut Signals) -> Outcome<Worked> {
         if signals.have_asked_to_end() {
             return Ok(Worked::Declined);
         }
-        let (job, output) = self.spawn(turn.lease(), tail).await?;
-        turn.start();
-        let worked = self.supervise(job, turn, signals).await;
+        let (child, output) = self.spawn(section.lease().clone(), tail).await?;
+        section.start();
+        let worked = self.supervise(child, section, signals).await;
         let Some(output) = output else { return worked };
-        match (worked, flush(output, turn, signals).await) {
+        match (worked, flush(output, section, signals).await) {
             (Ok(Worked::Succeeded), Err(_)) if signals.have_asked_to_end() => {
-                Ok(Worked::Interrupted(Ending::exited(exit::OK)))
+                Ok(Worked::Interrupted(Termination::exited(exit::OK)))
             }
             // The command could not see the error, as it would have without our pipe.
             (Ok(Worked::Succeeded | Worked::Failed(_)), Err(error)) => {
@@ -78,40 +78,41 @@ impl Task<'_> {
         }
     }
 
-    async fn spawn(&self, lease: Lease, tail: &Tail) -> Outcome<(Job, Option<Output>)> {
+    async fn spawn(&self, lease: Lease, tail: &Tail) -> Outcome<(Child, Option<Output>)> {
         let (program, args) = program::split(self.command)?;
         let mut command = Command::new(program);
         command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
-        if let Some(tick) = lease.tick() {
-            command.env("MONGO_LOCKED_TICK", show::instant(tick));
-            command.env("MONGO_LOCKED_ATTEMPT", lease.attempt().to_string());
+        if let Some(attempt) = Attempt::of(&lease) {
+            command.env("MONGO_LOCKED_TICK", show::instant(attempt.tick.at.into()));
+            command.env("MONGO_LOCKED_ATTEMPT", attempt.number.to_string());
         }
         let output = self.keeps_output.then(|| Output::capture(&mut command, tail)).transpose()?;
-        let job = Job::spawn(command, lease, self.leftovers).await;
-        Ok((job.map_err(|error| program::cannot_run(program, &error))?, output))
+        let child = Child::spawn(command, lease, self.leftovers).await;
+        Ok((child.map_err(|error| program::cannot_run(program, &error))?, output))
     }
 
     /// Waits for the command, and ends whatever must not outlast it.
-    async fn supervise(&self, mut job: Job, turn: &Turn, signals: &mut Signals) -> Outcome<Worked> {
-        let ending = tokio::select! {
+    async fn supervise(&self, mut child: Child, section: &Section, signals: &mut Signals) -> Outcome<Worked> {
+        let termination = tokio::select! {
             biased;
-            ending = job.wait(signals) => ending.map_err(|Overdue| overdue(&turn.lease())),
-            error = turn.lost() => Err(error.to_string()),
+            termination = child.wait(signals) => termination.map_err(|Overdue| overdue(section.lease())),
+            error = section.lost() => Err(error.to_string()),
         };
-        // Nothing is printed until the job has stopped, since a full pipe would block this thread.
+        // Nothing is printed until the command has stopped, since a full pipe would block this thread.
         let is_interrupted = signals.have_asked_to_end();
-        let is_orderly = !is_interrupted && ending.as_ref().is_ok_and(|ending| ending.signal.is_none());
-        if (!is_orderly || self.leftovers == Leftovers::End) && !stop(&mut job, turn).await {
-            let _ = turn.lease().abandon();
+        let is_orderly =
+            !is_interrupted && termination.as_ref().is_ok_and(|ending| termination.signal.is_none());
+        if (!is_orderly || self.leftovers == Leftovers::End) && !stop(&mut child, section).await {
+            let _ = section.lease().abandon();
             let patience = show::span(KILL_PATIENCE);
             say(format_args!("warning: part of the command still runs {patience} after it was killed"));
         }
-        job.dismiss();
-        match ending {
+        child.dismiss();
+        match termination {
             Err(error) => Err(Exit::new(exit::LOST, format_args!("{error}; the command was stopped"))),
-            Ok(ending) if is_interrupted => Ok(Worked::Interrupted(ending)),
-            Ok(ending) if ending.code == exit::OK => Ok(Worked::Succeeded),
-            Ok(ending) => Ok(Worked::Failed(ending)),
+            Ok(termination) if is_interrupted => Ok(Worked::Interrupted(termination)),
+            Ok(termination) if termination.code == exit::OK => Ok(Worked::Succeeded),
+            Ok(termination) => Ok(Worked::Failed(termination)),
         }
     }
 }
@@ -121,11 +122,11 @@ fn overdue(lease: &Lease) -> String {
 }
 
 /// A slow reader keeps the lock taken, as it would if the command wrote to it directly.
-async fn flush(output: Output, turn: &Turn, signals: &mut Signals) -> io::Result<()> {
+async fn flush(output: Output, section: &Section, signals: &mut Signals) -> io::Result<()> {
     let out_of_patience = async {
         tokio::select! {
             () = signals.request_to_end() => {}
-            _ = turn.lost() => {}
+            _ = section.lost() => {}
         }
         sleep(OUTPUT_PATIENCE).await;
     };
@@ -137,8 +138,8 @@ async fn flush(output: Output, turn: &Turn, signals: &mut Signals) -> io::Result
 }
 
 /// Fails only if the lease had been lost.
-async fn release(turn: Turn, succeeded: bool) -> Outcome<()> {
-    match turn.end(succeeded).await {
+async fn release(section: Section, succeeded: bool) -> Outcome<()> {
+    match section.end(succeeded).await {
         Err(error) if error.kind() != ErrorKind::Lost => {
             say(format_args!(
                 "warning: the release was not confirmed, so this may count as a crash: {error}"
@@ -150,16 +151,16 @@ async fn release(turn: Turn, succeeded: bool) -> Outcome<()> {
 }
 
 /// Ends the command and its descendants before the lock can pass on. Returns whether they are all gone.
-async fn stop(job: &mut Job, turn: &Turn) -> bool {
-    let (lease, start) = (turn.lease(), Instant::now());
-    job.terminate();
+async fn stop(child: &mut Child, section: &Section) -> bool {
+    let (lease, start) = (section.lease(), Instant::now());
+    child.terminate();
     // Asked afresh each time: a lease that is still held keeps renewing, and may be lost meanwhile.
-    while start.elapsed() < MAX_GRACE && lease.time_to_stop() > POLL && job.is_running() {
+    while start.elapsed() < MAX_GRACE && lease.time_to_stop() > POLL && child.is_running() {
         sleep(POLL).await;
     }
     let killed = Instant::now();
     // Again and again, since a process may fork between being listed and being killed.
-    while job.kill() {
+    while child.kill() {
         if killed.elapsed() > KILL_PATIENCE {
             return false;
         }

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use mongo_locked::__private::{Observer, Report};
+use mongo_locked::internal::{Observer, Report};
 use serde::Serialize;
 
 pub const PROGRAM: &str = "mongo-locked";

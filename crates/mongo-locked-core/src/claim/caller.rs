@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Outlook, State, Step};
+use super::context::ClaimContext;
+use super::preview::Preview;
+use super::state::{Caller, Patience, State};
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
@@ -13,25 +15,6 @@ use mongo_locked_spec::limits::TTL;
 
 /// A write that was sent this shortly before a wait ran out still counts as that caller's last try.
 const LAST_TRY_LEAD: Duration = Duration::from_millis(100);
-
-#[derive(Debug, Clone)]
-pub(crate) struct Caller {
-    pub terms: Terms,
-    pub arrived: Moment,
-    /// It may pass the tickets: its client's has been called, or it has had a place in the record and lost that.
-    pub has_turn: bool,
-    patience: Patience,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Patience {
-    /// It waits for its turn. It gives up on the server only if it has not reached it by `give_up_at`; once it
-    /// has, it rides out an outage.
-    Waits { until: Moment, give_up_at: Option<Moment> },
-    /// It takes the lock only if that is free. A caller whose wait has run out ends with one such try, since only
-    /// the server can say that the lock is busy: by a write that was sent `since` then.
-    Tries { since: Moment, give_up_at: Moment },
-}
 
 impl Caller {
     pub fn new(terms: Terms, context: &Context) -> Self {
@@ -70,26 +53,26 @@ impl Caller {
         }
     }
 
-    /// Gives the caller back, unless it has now been told that the server is unavailable.
-    pub(super) fn on_time(mut self, step: &mut Step) -> Option<Self> {
-        let (now, health) = (step.now(), step.health);
-        if health.seen_after >= Some(self.arrived) || (health.has_place && health.trouble.is_none()) {
+    /// Turns a wait that has run out into a last try. Returns true, and answers the call, if the server has had its time.
+    pub(super) fn gives_up(&mut self, cx: &mut ClaimContext) -> bool {
+        let (now, health) = (cx.now(), cx.health);
+        if health.seen_after >= Some(self.arrived) || (health.has_place && health.last_error.is_none()) {
             self.reach_server();
         }
         if let Patience::Waits { until, give_up_at } = self.patience
             && now >= until
         {
-            let overdue_at = step.context.give_up_after(Some(Duration::ZERO));
+            let overdue_at = cx.client.give_up_after(Some(Duration::ZERO));
             self.patience = Patience::Tries {
                 since: until.earlier_by(LAST_TRY_LEAD).max(self.arrived),
                 give_up_at: give_up_at.into_iter().fold(overdue_at, Moment::min),
             };
         }
-        if self.next_timer().is_some_and(|at| now >= at) {
-            step.fail(step.unavailable());
-            return None;
+        let is_overdue = self.next_timer().is_some_and(|at| now >= at);
+        if is_overdue {
+            cx.fail(cx.unavailable());
         }
-        Some(self)
+        is_overdue
     }
 
     pub(super) fn reach_server(&mut self) {
@@ -98,44 +81,44 @@ impl Caller {
         }
     }
 
-    /// For a caller that has no lease.
-    pub fn has_answer_in(&self, outlook: &Outlook) -> bool {
+    /// Whether a caller that has no lease can be told that the lock is busy, or that its job is done.
+    pub fn has_answer_in(&self, preview: &Preview) -> bool {
         let Terms { limit, weight, .. } = self.terms;
-        let is_busy = self.can_be_refused_by(outlook) && !outlook.after_leaves.would_grant(limit, weight);
-        is_busy || self.mark_in(outlook).is_some()
+        let is_busy = self.can_be_refused_by(preview) && !preview.after_leaves.would_grant(limit, weight);
+        is_busy || self.mark_in(preview).is_some()
     }
 
-    pub(super) fn on_outlook(self, outlook: &Outlook, step: &mut Step) -> State {
-        if !self.has_answer_in(outlook) {
+    pub(super) fn on_preview(self, preview: &Preview, cx: &mut ClaimContext) -> State {
+        if !self.has_answer_in(preview) {
             return State::Queued(self);
         }
-        if let Some(token) = self.mark_in(outlook) {
-            step.answer(Answer::Marked(token), None);
+        if let Some(token) = self.mark_in(preview) {
+            cx.answer(Answer::Marked(token), None);
         } else {
-            self.answer_busy(&outlook.after_leaves, step);
+            self.answer_busy(&preview.after_leaves, cx);
         }
         State::Ended
     }
 
     /// The token of the lock's mark, if the caller yields to that.
-    pub fn mark_in(&self, outlook: &Outlook) -> Option<i64> {
-        let (marks, mark) = self.terms.yields_to.zip(outlook.after_releases.last.as_ref())?;
-        marks.is_met_by(mark, outlook.clock.latest_at(self.arrived)).then_some(mark.token)
+    pub fn mark_in(&self, preview: &Preview) -> Option<i64> {
+        let (marks, mark) = self.terms.yields_to.zip(preview.after_releases.last.as_ref())?;
+        marks.is_met_by(mark, preview.clock.latest_at(self.arrived)).then_some(mark.token)
     }
 
-    pub(super) fn can_be_refused_by(&self, outlook: &Outlook) -> bool {
-        matches!(self.patience, Patience::Tries { since, .. } if outlook.swept_after >= Some(since))
+    pub(super) fn can_be_refused_by(&self, preview: &Preview) -> bool {
+        matches!(self.patience, Patience::Tries { since, .. } if preview.swept_after >= Some(since))
     }
 
-    pub(super) fn answer_busy(&self, record: &LockRecord, step: &mut Step) {
-        let busy = Error::busy(step.lock, record.holders().first().map(|lease| &*lease.holder));
-        self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), step);
+    pub(super) fn answer_busy(&self, record: &LockRecord, cx: &mut ClaimContext) {
+        let busy = Error::busy(cx.lock, record.holders().first().map(|lease| &*lease.holder));
+        self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), cx);
     }
 
-    pub(super) fn refuse(&self, error: Error, step: &mut Step) {
-        let (holder, waited) = (error.holder().map(Into::into), step.now() - self.arrived);
+    pub(super) fn refuse(&self, error: Error, cx: &mut ClaimContext) {
+        let (holder, waited) = (error.holder().map(Into::into), cx.now() - self.arrived);
         let report = (error.kind() == ErrorKind::Busy)
-            .then(|| step.traced(Report::Busy { lock: step.lock.clone(), holder, waited }));
-        step.emit(Event::Answer { call: step.claim, answer: Err(error), report });
+            .then(|| cx.traced(Report::Busy { lock: cx.lock.clone(), holder, waited }));
+        cx.emit(Event::Answer { call: cx.claim, answer: Err(error), report });
     }
 }

@@ -1,63 +1,37 @@
-//! Calls on a lease that the caller has no handle on: `Finding` it, and then `Amending` it.
+//! Calls that know a lease only by its owner or its token: `Finding` it, and then `Amending` it.
 //!
 //! Such a call resolves its owner or token to one lease's id first. A late copy of what follows then cannot touch
 //! another lease.
 
 use std::sync::Arc;
 
-use super::fixed::FixedRelease;
-use super::step::Copies;
-use super::{Claim, Image, State, Step};
+use super::context::ClaimContext;
+use super::input::Image;
+use super::lease::Copies;
+use super::state::{Amending, Amendment, Claim, FixedRelease, Lookup, State};
 use crate::call::{Answer, Operation};
 use crate::context::Context;
-use crate::request::Seq;
 use crate::rules::change::{Change, Leave, Renew, Revoke};
 use crate::rules::record::{LeaseId, LeaseRecord, LockRecord};
 use crate::rules::time::Moment;
 
-#[derive(Debug, Clone)]
-pub(crate) struct Finding {
-    pub(super) give_up_at: Moment,
-    operation: Operation,
-    /// The last request that was sent before the call. Only a later one shows a record that is fresh enough.
-    called_after: Seq,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Amending {
-    pub(super) give_up_at: Moment,
-    amendment: Amendment,
-    copies: Copies,
-}
-
-#[derive(Debug, Clone)]
-enum Amendment {
-    Extend {
-        renewal: Renew,
-        token: i64,
-    },
-    /// `evicted` is the lease that a revocation with `now` takes out.
-    Revoke {
-        revoke: Revoke,
-        evicted: Option<LeaseId>,
-    },
-    Forget(i64),
-    Bar(LeaseId),
-}
-
 impl State {
+    pub fn start(operation: Operation, context: &Context) -> Self {
+        Self::Finding(Lookup { give_up_at: context.give_up_at(), operation, called_after: context.last_seq })
+    }
+
     pub fn is_answerable_by(&self, image: Image) -> bool {
-        matches!(self, Self::Finding(finding) if image.attempt.seq > finding.called_after)
+        matches!(self, Self::Finding(finding) if image.dispatch.seq > finding.called_after)
     }
 
     /// Looks for the call's lease in a fresh record. `others` are the client's other claims on the lock.
-    pub fn find(self, record: &LockRecord, others: &mut [Claim], step: &mut Step) -> Self {
-        let Self::Finding(Finding { operation, give_up_at, .. }) = self else { return self };
+    pub fn find(self, record: &LockRecord, others: &mut [Claim], cx: &mut ClaimContext) -> Self {
+        let Self::Finding(Lookup { operation, give_up_at, .. }) = self else { return self };
         let amending =
             |amendment| Self::Amending(Amending { give_up_at, amendment, copies: Copies::default() });
         let next = match operation {
             Operation::Sweep => {
-                step.answer(Answer::Swept(Box::new(record.clone())), None);
+                cx.answer(Answer::Swept(Box::new(record.clone())), None);
                 return Self::Ended;
             }
             Operation::Revoke(revoke) => revocation(revoke, record).map(amending),
@@ -66,34 +40,26 @@ impl State {
                 let renewal = Renew { id: stored.id.clone(), term: ttl, holding: true };
                 amending(Amendment::Extend { renewal, token: stored.token })
             }),
-            Operation::Release { owner } => release(&owner, record, others, give_up_at, step),
+            Operation::Release { owner } => release(&owner, record, others, give_up_at, cx),
         };
         next.unwrap_or_else(|| {
-            step.answer(Answer::Done(false), None);
+            cx.answer(Answer::Done(false), None);
             Self::Ended
         })
     }
 }
 
-impl Finding {
-    pub(super) fn new(operation: Operation, context: &Context) -> Self {
-        Self { give_up_at: context.give_up_at(), operation, called_after: context.last_seq }
-    }
-
+impl Lookup {
     /// A release that looks for the owner's lease in an image that has just come.
     pub(super) fn release_in(image: Image, owner: Arc<str>, give_up_at: Moment) -> State {
-        let called_after = image.attempt.seq - 1;
+        let called_after = image.dispatch.seq - 1;
         State::Finding(Self { give_up_at, operation: Operation::Release { owner }, called_after })
-    }
-
-    pub(super) fn on_time(self, step: &mut Step) -> State {
-        if step.now() < self.give_up_at { State::Finding(self) } else { step.fail(step.unavailable()) }
     }
 }
 
 impl Amending {
-    pub(super) fn bar(id: LeaseId, step: &Step) -> State {
-        let give_up_at = step.context.give_up_at();
+    pub(super) fn bar(id: LeaseId, cx: &ClaimContext) -> State {
+        let give_up_at = cx.client.give_up_at();
         State::Amending(Self { give_up_at, amendment: Amendment::Bar(id), copies: Copies::default() })
     }
 
@@ -114,8 +80,8 @@ impl Amending {
         self.copies.add(change.seq);
     }
 
-    pub(super) fn on_written(self, image: Image, step: &mut Step) -> State {
-        if !self.copies.contains(image.attempt.seq) {
+    pub(super) fn on_written(self, image: Image, cx: &mut ClaimContext) -> State {
+        if !self.copies.contains(image.dispatch.seq) {
             return State::Amending(self);
         }
         let is_done = match self.amendment {
@@ -125,12 +91,8 @@ impl Amending {
                 .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
             Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::Bar(_) => true,
         };
-        step.answer(Answer::Done(is_done), None);
+        cx.answer(Answer::Done(is_done), None);
         State::Ended
-    }
-
-    pub(super) fn on_time(self, step: &mut Step) -> State {
-        if step.now() < self.give_up_at { State::Amending(self) } else { step.fail(step.unavailable()) }
     }
 }
 
@@ -154,7 +116,7 @@ fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option
             .iter()
             .find(|lease| lease.locked_at.is_some() && lease.owner.as_deref() == Some(owner)),
     }?;
-    // Of two releases, only the first has a lease to release. And nobody can mean a lease before hearing of its grant.
+    // A lease that is leaving belongs to an earlier release. One whose grant has not been announced cannot be the one that is meant.
     let is_coming_or_going = states.any(|state| match state {
         State::Leaving(leaving) => leaving.leave.id == stored.id,
         other => other.waiting_lease() == Some(&stored.id),
@@ -167,20 +129,20 @@ fn release(
     record: &LockRecord,
     others: &mut [Claim],
     give_up_at: Moment,
-    step: &Step,
+    cx: &ClaimContext,
 ) -> Option<State> {
     let stored = lease_of(owner, record, others);
     let Some(memory) =
         others.iter_mut().map(|claim| &mut claim.state).find(|state| state.is_memory_of(owner))
     else {
-        return stored.map(|stored| FixedRelease::of_another(owner, stored, record, give_up_at, step));
+        return stored.map(|stored| FixedRelease::of_another(owner, stored, record, give_up_at, cx));
     };
     if let State::Overrun(overrun) = memory {
-        overrun.on_release_refused(step.now());
+        overrun.on_release_refused(cx.now());
     }
-    // The release takes the memory over, and gives it back if it fails.
+    // The release takes over the `Standing` state of the lease, and goes back to that state if it fails.
     match stored.map(|_| std::mem::replace(memory, State::Ended)) {
-        Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, step)),
+        Some(State::Standing(standing)) => Some(standing.release(true, give_up_at, cx)),
         _ => None,
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Action;
 use crate::context::Context;
 use crate::flow::backoff::Backoff;
+use crate::request::Action;
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -24,7 +24,7 @@ const MOST_FOLLOWED: usize = 10_000;
 #[derive(Debug, Clone, Default)]
 pub(super) struct Listener {
     pub watched: BTreeSet<Name>,
-    /// Those have changed since the stream was opened.
+    /// The watched locks have changed since the stream was opened.
     is_outdated: bool,
     stream: Stream,
     failures: u32,

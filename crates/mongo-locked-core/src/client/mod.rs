@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use self::listener::Listener;
 use self::query::Queries;
-use crate::call::{CallId, Detach, Event, Operation, Passport, Query, Release, Shutdown, Terms};
+use crate::call::{CallId, Credential, Detach, Event, Operation, Query, Release, Shutdown, Terms};
 use crate::context::{Config, Context};
 use crate::error::{Error, LossReason};
-use crate::flow::{Class, Flow, Job, Kind};
-use crate::lock::Lock;
-use crate::request::{Notice, Request, Seq};
+use crate::flow::{BatchItem, Class, Flow, Kind};
+use crate::lock::{Forecast, Lock};
+use crate::request::{Action, Notice};
 use crate::rules::record::Name;
 use crate::rules::time::Moment;
 
@@ -38,38 +38,26 @@ const IDLE_LOCKS: usize = 10_000;
 #[derive(Debug, Clone)]
 pub struct Client {
     context: Context,
-    locks: HashMap<Name, Box<Entry>>,
+    locks: HashMap<Name, Box<FiledLock>>,
     timers: BTreeSet<(Moment, Name)>,
     /// The locks that have a waiter in the record.
     waiting: BTreeSet<Name>,
-    /// Those of them that are worth a stream of notices.
+    /// Those of the `waiting` locks that are worth a stream of notices.
     listening: BTreeSet<Name>,
     /// The locks that only remember fixed leases, oldest first.
     idle: BTreeMap<u64, Name>,
     queries: Queries,
     flow: Flow,
+    forecast: Forecast,
     listener: Listener,
     actions: VecDeque<Action>,
     random: fastrand::Rng,
     is_closing: bool,
 }
 
-/// What a client needs from its transport.
-#[derive(Debug, Clone)]
-pub enum Action {
-    /// Send this, and give its reply to [`Client::handle_reply`].
-    Send(Seq, Request),
-    /// Give up on this request and free its socket. It needs no reply.
-    Cancel(Seq),
-    /// Start passing on the notices for leases whose ids start with the client's, and for these watched locks. This takes
-    /// the place of any earlier stream.
-    Listen(Vec<Name>),
-    StopListening,
-}
-
-/// A lock, and where the client has it filed.
-#[derive(Debug, Clone)]
-struct Entry {
+/// A lock, and where it is entered in the client's timers and queues.
+#[derive(Debug, Clone, Default)]
+struct FiledLock {
     lock: Lock,
     timer: Option<Moment>,
     write: Option<Class>,
@@ -89,6 +77,7 @@ impl Client {
             idle: BTreeMap::new(),
             queries: Queries::default(),
             flow: Flow::new(&config),
+            forecast: Forecast::default(),
             listener: Listener::default(),
             actions: VecDeque::new(),
             random: fastrand::Rng::with_seed(config.seed),
@@ -117,28 +106,25 @@ impl Client {
     }
 
     /// Makes a claim on a detached lease, whose limit and weight stay. The answer is a grant or an error.
-    pub fn resume(&mut self, call: CallId, name: &Name, passport: Passport, terms: Terms) {
-        self.start(call, name, |lock, context| lock.resume(call, passport, terms, context));
+    pub fn resume(&mut self, call: CallId, name: &Name, credential: Credential, terms: Terms) {
+        self.start(call, name, |lock, context| lock.resume(call, credential, terms, context));
     }
 
     pub fn detach(&mut self, claim: CallId, name: &Name, detach: &Detach) {
-        self.entry(name);
-        self.update(name, |lock, context| lock.detach(claim, detach, context));
+        self.upsert(name, |lock, context| lock.detach(claim, detach, context));
     }
 
     /// Starts or stops giving [`Event::Changed`] for a lock.
     pub fn watch(&mut self, name: &Name, is_watched: bool) {
         if !self.is_closing {
-            self.entry(name);
             self.listener.set_watched(name, is_watched);
-            self.update(name, |lock, context| lock.set_watched(is_watched, context));
+            self.upsert(name, |lock, context| lock.set_watched(is_watched, context));
         }
     }
 
     /// Releases a holder, or withdraws a caller that has not heard of a grant.
     pub fn release(&mut self, claim: CallId, name: &Name, release: Release) {
-        self.entry(name);
-        self.update(name, |lock, context| lock.release(claim, release, context));
+        self.upsert(name, |lock, context| lock.release(claim, release, context));
     }
 
     /// Stops renewing without releasing, so the lease stays until it expires.
@@ -149,7 +135,7 @@ impl Client {
     /// The holder has found by its own clock that its deadline has passed, so no renewal can revive its lease.
     pub fn lose(&mut self, claim: CallId, name: &Name, reason: LossReason) {
         self.update(name, |lock, context| {
-            lock.step_one(claim, context, |state, step| state.lose(reason, step));
+            lock.step_one(claim, context, |state, cx| state.lose(reason, cx));
         });
     }
 
@@ -162,11 +148,11 @@ impl Client {
         self.start(call, name, |lock, context| lock.operate(call, operation, context));
     }
 
-    /// A client that is closing still serves attachments, since the bodies that it waits for have their ends to record.
+    /// A client that is closing still serves side documents, since the bodies that it waits for have their ends to record.
     /// A query that is a step of a call with a `wait` says how much of that is left.
     pub fn query(&mut self, call: CallId, query: Query, wait_left: Option<Duration>) {
         if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
-            return self.refuse(call, Error::closed());
+            return self.context.answer(call, Err(Error::closed()));
         }
         self.queries.start(call, query, self.context.give_up_after(wait_left), &mut self.flow);
     }
@@ -196,9 +182,9 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether a release, a waiter's leaving its queue or a save has yet to land. This looks at every lock.
+    /// Whether a release, a withdrawal from a queue or a change to a side document has yet to land. This looks at every lock.
     pub fn is_letting_go(&self) -> bool {
-        self.queries.has_saves()
+        self.queries.has_changes()
             || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
     }
 
@@ -209,14 +195,9 @@ impl Client {
 
     fn start(&mut self, call: CallId, name: &Name, start: impl FnOnce(&mut Lock, &mut Context)) {
         if self.is_closing {
-            return self.refuse(call, Error::closed().about(name));
+            return self.context.answer(call, Err(Error::closed().about(name)));
         }
-        self.entry(name);
-        self.update(name, start);
-    }
-
-    fn refuse(&mut self, call: CallId, error: Error) {
-        self.context.events.push_back(Event::Answer { call, answer: Err(error), report: None });
+        self.upsert(name, start);
     }
 }
 
@@ -269,17 +250,11 @@ impl Client {
         self.time_out_requests();
     }
 
-    fn entry(&mut self, name: &Name) {
-        self.locks.entry(name.clone()).or_insert_with(|| {
-            Box::new(Entry {
-                lock: Lock::new(name.clone()),
-                timer: None,
-                write: None,
-                awaits_read: false,
-                awaits_ticket_request: false,
-                idle_key: None,
-            })
-        });
+    /// As [`update`](Self::update), for an input that counts even if the client does not have the lock yet.
+    fn upsert(&mut self, name: &Name, input: impl FnOnce(&mut Lock, &mut Context)) {
+        let new = || Box::new(FiledLock { lock: Lock::new(name.clone()), ..FiledLock::default() });
+        self.locks.entry(name.clone()).or_insert_with(new);
+        self.update(name, input);
     }
 
     /// The only way to change a lock: gives it an input, and then files it by what it wants next.
@@ -298,16 +273,16 @@ impl Client {
         // A lock whose class changes stays in the old queue too, and is skipped there.
         let write = lock.next_write(now);
         if let Some(class) = write.filter(|_| write != entry.write) {
-            self.flow.queue(class).push_back(Job::Lock(name.clone()));
+            self.flow.queue(class).push_back(BatchItem::Lock(name.clone()));
         }
         entry.write = write;
         if !entry.awaits_read && lock.read_at().is_some_and(|at| at <= now) {
             entry.awaits_read = true;
-            self.flow.queue(Kind::Read.into()).push_back(Job::Lock(name.clone()));
+            self.flow.queue(Kind::Read.into()).push_back(BatchItem::Lock(name.clone()));
         }
         let is_ticket_due = lock.ticket_request_at().is_some_and(|at| at <= now);
         if is_ticket_due && !entry.awaits_ticket_request {
-            self.flow.queue(Kind::Ticket.into()).push_back(Job::Lock(name.clone()));
+            self.flow.queue(Kind::Ticket.into()).push_back(BatchItem::Lock(name.clone()));
         }
         entry.awaits_ticket_request = is_ticket_due;
         for (set, belongs) in

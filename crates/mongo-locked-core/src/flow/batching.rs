@@ -2,9 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::Job;
+use crate::call::CallId;
 use crate::request::Form;
-use crate::rules::attachment::Attachment;
+use crate::rules::record::Name;
+use crate::rules::side::SideKind;
+
+/// The most requests in flight, besides one probe. Each needs a socket.
+pub(super) const WINDOW: usize = 44;
 
 pub(super) const JOIN_BATCH: usize = 256;
 pub(super) const GENERAL_BATCH: usize = 64;
@@ -12,7 +16,14 @@ pub(super) const GENERAL_BATCH: usize = 64;
 /// The server runs a request on one core. This many joins or leaves are worth a request beside one that is under way.
 const WORTH_A_CORE: usize = 64;
 
-/// Only jobs of one class share a request. Classes do not queue behind each other.
+/// What takes a place in a request.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BatchItem {
+    Lock(Name),
+    Query(CallId),
+}
+
+/// Only items of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Class {
     pub kind: Kind,
@@ -25,8 +36,8 @@ pub(crate) enum Kind {
     Write(Form),
     Read,
     Inspect,
-    InspectWith(Attachment),
-    Save(Attachment),
+    GetSide(SideKind),
+    ChangeSide(SideKind),
     Scan,
     Ticket,
 }
@@ -34,7 +45,7 @@ pub(crate) enum Kind {
 impl Class {
     /// Whether the allowance applies. These forms cost the server a statement for each lock.
     pub(super) fn is_rationed(self) -> bool {
-        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join | Form::General))
+        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join(_) | Form::General))
     }
 }
 
@@ -48,7 +59,7 @@ impl From<Kind> for Class {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Opening {
     pub class: Class,
-    /// How many jobs it may take.
+    /// How many items it may take.
     pub size: usize,
 }
 
@@ -58,20 +69,20 @@ impl Opening {
     }
 }
 
-/// The jobs of one class that wait to be sent, and the requests that are awaited.
+/// The items of one class that wait to be sent, and the requests that are awaited.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Traffic {
-    pub queue: VecDeque<Job>,
-    /// Requests that were for one job by choice.
+    pub queue: VecDeque<BatchItem>,
+    /// Requests that were for one item by choice.
     lone: usize,
     batches: usize,
-    /// The jobs in all of those.
-    pub jobs: usize,
+    /// The items in all of those.
+    pub items: usize,
     /// The size of the largest recent batch, fading with each later one.
     recent_batch: usize,
 }
 
-/// How many requests of each sort a class may await, and how many jobs fit into a batch.
+/// How many requests of each sort a class may await, and how many items fit into a batch.
 struct Limits {
     lone: usize,
     batches: usize,
@@ -83,10 +94,10 @@ impl Traffic {
         self.lone + self.batches
     }
 
-    /// The class may have `most_jobs` in flight.
-    pub fn opening(&self, class: Class, is_sharded: bool, most_jobs: usize) -> Option<Opening> {
+    /// The class may have `most_items` in flight.
+    pub fn opening(&self, class: Class, is_sharded: bool, most_items: usize) -> Option<Opening> {
         let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
-        let room = most_jobs.saturating_sub(self.jobs);
+        let room = most_items.saturating_sub(self.items);
         // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
         let wanting = if batches == 0 { 1 } else { self.queue.len() };
         let size = match () {
@@ -99,15 +110,15 @@ impl Traffic {
         Some(Opening { class, size })
     }
 
-    pub fn enter(&mut self, opening: Opening, jobs: usize) {
+    pub fn enter(&mut self, opening: Opening, items: usize) {
         *self.count(opening) += 1;
-        self.jobs += jobs;
-        self.recent_batch = jobs.max(self.recent_batch * 7 / 8);
+        self.items += items;
+        self.recent_batch = items.max(self.recent_batch * 7 / 8);
     }
 
-    pub fn exit(&mut self, opening: Opening, jobs: usize) {
+    pub fn exit(&mut self, opening: Opening, items: usize) {
         *self.count(opening) -= 1;
-        self.jobs -= jobs;
+        self.items -= items;
     }
 
     fn count(&mut self, opening: Opening) -> &mut usize {
@@ -118,12 +129,12 @@ impl Traffic {
         let limits = |lone, batches, batch_size| Limits { lone, batches, batch_size };
         match kind {
             // These take the shard's clock first, so they cannot share a command. They get more requests instead.
-            Kind::Write(Form::Join | Form::Renewal | Form::General) if is_sharded => {
-                limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
+            Kind::Write(Form::Join(_) | Form::Renewal | Form::General) if is_sharded => {
+                limits(if is_urgent { WINDOW } else { 16 }, 0, 1)
             }
             // In a crowd, a second request would only make both batches smaller, until they are large.
-            Kind::Write(Form::Join | Form::Leave) => {
-                let batch_size = if kind == Kind::Write(Form::Join) { JOIN_BATCH } else { 1000 };
+            Kind::Write(form @ (Form::Join(_) | Form::Leave)) => {
+                let batch_size = if form == Form::Leave { 1000 } else { JOIN_BATCH };
                 let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < WORTH_A_CORE;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }
@@ -132,12 +143,9 @@ impl Traffic {
             Kind::Write(Form::General) => limits(8, 4, GENERAL_BATCH),
             Kind::Write(Form::Single) => limits(8, 0, 1),
             Kind::Read => limits(0, 2, 1000),
-            // At its largest a history is 35 KB and a value 1 MB, and a command has room for 16 MB.
-            Kind::Inspect | Kind::InspectWith(Attachment::History) | Kind::Save(Attachment::History) => {
-                limits(0, 4, 256)
-            }
-            Kind::Save(Attachment::Value) => limits(0, 4, 8),
-            Kind::InspectWith(Attachment::Value) => limits(0, 4, 64),
+            Kind::Inspect => limits(0, 4, 256),
+            Kind::GetSide(side) => limits(0, 4, side.batch_sizes().get),
+            Kind::ChangeSide(side) => limits(0, 4, side.batch_sizes().change),
             Kind::Scan | Kind::Ticket => limits(4, 0, 1),
         }
     }

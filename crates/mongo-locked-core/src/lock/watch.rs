@@ -5,38 +5,19 @@
 
 use std::time::Duration;
 
-use super::Lock;
+use super::state::{Holders, Lock, WatchState};
 use crate::call::Event;
-use crate::claim::Attempt;
+use crate::claim::Dispatch;
 use crate::context::Context;
-use crate::request::Seq;
-use crate::rules::record::{LeaseId, LockRecord};
-use crate::rules::time::Moment;
+use crate::rules::record::LockRecord;
 
 const POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone)]
-pub(super) struct Watch {
-    pub poll_at: Option<Moment>,
-    /// The last request that was sent before the notices began.
-    unsure_until: Seq,
-    seen: Option<Holders>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-struct Holders {
-    /// Each with whether it is revoked.
-    leases: Vec<(LeaseId, bool)>,
-    /// Unless the holder is exclusive, another may come and go between two polls, and a watcher may have seen it. Only the
-    /// token shows that.
-    last_token: Option<i64>,
-}
-
 impl Lock {
     pub fn set_watched(&mut self, is_watched: bool, context: &Context) {
-        self.watch =
-            is_watched.then(|| Box::new(Watch { poll_at: None, unsure_until: context.last_seq, seen: None }));
+        self.watch = is_watched
+            .then(|| Box::new(WatchState { poll_at: None, unsure_until: context.last_seq, seen: None }));
         self.schedule_watch(context);
     }
 
@@ -69,13 +50,14 @@ impl Lock {
 
     pub(super) fn show_read_to_watch(
         &mut self,
-        attempt: Attempt,
+        dispatch: Dispatch,
         record: &LockRecord,
         context: &mut Context,
     ) {
         let Some(watch) = &mut self.watch else { return };
         // Notices take over from polling once a read that was sent after they began has been answered.
-        if context.is_listening && attempt.seq > watch.unsure_until && context.followed.contains(&self.name) {
+        if context.is_listening && dispatch.seq > watch.unsure_until && context.followed.contains(&self.name)
+        {
             watch.poll_at = None;
         }
         let leases = record.holders();

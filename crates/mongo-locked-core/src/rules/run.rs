@@ -33,7 +33,7 @@ pub struct RunRecord {
 }
 
 /// What became of a run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum RunOutcome {
@@ -51,7 +51,7 @@ pub enum RunOutcome {
     Died,
 }
 
-/// What a body has left to say of its run.
+/// The details of how a body ended, for the record of its run.
 #[derive(Debug, Clone, Default)]
 pub struct Remarks {
     pub error: Option<String>,

@@ -23,7 +23,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(10);
 const DELAY_GROWTH: u32 = 6;
 const LONGEST_DELAY: Duration = Duration::from_hours(1);
 
-/// A process that was waiting for its moment may be this late for it, whatever `catch_up` says.
+/// A process that was already waiting for a tick or a retry may start it this late, whatever `catch_up` says.
 const PUNCTUALITY: Duration = Duration::from_secs(5);
 
 /// How long a process holds back for each schedule that it has. That is about twice what one start takes.
@@ -49,7 +49,7 @@ pub struct Situation<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Plan {
+pub enum Decision {
     Attempt,
     LookAt(ServerTime, Hindrance),
 }
@@ -67,7 +67,7 @@ pub enum Hindrance {
     RetryDelay,
 }
 
-/// Ticks that have ended without a success, and perhaps without a word from the process that had them.
+/// Ticks that have ended without a success, and that their own process may not have reported.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Abandoned {
     /// This tick, with its last run.
@@ -109,7 +109,7 @@ impl Planner {
     }
 
     /// `held_back` is the number of this process's other schedules, or zero if it has the head start for this one.
-    pub fn plan(&mut self, situation: Situation, held_back: u32) -> Plan {
+    pub fn plan(&mut self, situation: Situation, held_back: u32) -> Decision {
         let Situation { tick, now, lock, .. } = situation;
         let lag = (HEAD_START_EACH * held_back).min(LONGEST_HEAD_START).min(tick.gap() / 4);
         let is_busy = !self.policy.waits && lock.leases.iter().any(|lease| lease.expires_at > now);
@@ -117,12 +117,12 @@ impl Planner {
             // The more schedules a process has, the less often each looks at another's run.
             Some((look_at, Hindrance::Busy)) => (look_at.max(now + lag), Hindrance::Busy),
             Some(pause) => pause,
-            None if now < tick.at + lag => return Plan::LookAt(tick.at + lag, Hindrance::Busy),
+            None if now < tick.at + lag => return Decision::LookAt(tick.at + lag, Hindrance::Busy),
             None if is_busy => (after_busy(tick, now), Hindrance::Busy),
-            None => return Plan::Attempt,
+            None => return Decision::Attempt,
         };
         self.awaited_tick = Some(tick.next);
-        Plan::LookAt(if look_at < tick.next { look_at } else { tick.next + lag }, hindrance)
+        Decision::LookAt(if look_at < tick.next { look_at } else { tick.next + lag }, hindrance)
     }
 
     /// Asked again under the lock, since another process may have had its turn in between.
@@ -201,7 +201,7 @@ impl Planner {
                 self.ended_tick = Some((tick.at, Hindrance::Failed));
                 return Some((after_idling(tick, now), Hindrance::Failed));
             }
-            // This process has not died, so its word on the run is on its way.
+            // This process has not died, so its record of the run's end is on its way.
             None if self.own_run == Some(run.token) => return Some((now + SECOND, Hindrance::Busy)),
             // After an outage, a run that succeeded looks dead until its process gets through. The delay gives it time.
             None => {

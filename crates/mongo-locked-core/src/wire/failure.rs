@@ -1,4 +1,4 @@
-//! Sorts the server's errors into our kinds.
+//! Sorts the server's errors into our kinds, and converts ours into the driver's.
 
 use std::collections::BTreeMap;
 
@@ -46,8 +46,9 @@ fn kind_of(code: i32, message: &str) -> ErrorKind {
     }
 }
 
-/// A refusal for want of a privilege ends with the whole command, pipeline and all. This keeps its name.
-fn without_echo(message: &str) -> String {
+/// A refusal for want of a privilege ends with the whole command, pipeline and all. That may hold a handle's secret or a
+/// shared value, so this keeps only the command's name.
+pub fn without_echo(message: &str) -> String {
     match message.split_once(" to execute command { ") {
         Some((refusal, command)) => {
             format!("{refusal} to execute {}", command.split_once(',').map_or(command, |(first, _)| first))
@@ -86,6 +87,14 @@ pub(super) fn of_write_concern(error: &Document) -> Failure {
 
 pub fn unexpected(command: &str) -> Failure {
     Failure::doubtful(Error::incompatible(format!("the server's reply to {command} is not MongoDB's")))
+}
+
+/// The driver's error has the kind `Io`, around the same [`std::io::Error`]. As `Custom` it would show no message.
+#[cfg(feature = "mongodb")]
+impl From<Error> for mongodb::error::Error {
+    fn from(error: Error) -> Self {
+        std::io::Error::from(error).into()
+    }
 }
 
 #[cfg(test)]

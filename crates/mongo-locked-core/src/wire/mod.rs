@@ -3,13 +3,13 @@
 //! A [`Collection`] needs only a [`Server`], which sends one command. Its futures need no runtime, and they neither
 //! wait nor retry: the [`Client`](crate::Client) times out and repeats whole requests.
 
-mod attachments;
 mod batch;
 pub mod document;
 pub mod failure;
-mod forecast;
 mod pipeline;
 mod read;
+mod side;
+mod side_format;
 mod single;
 mod tickets;
 mod topology;
@@ -17,13 +17,12 @@ mod topology;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use self::forecast::Forecast;
 pub use self::topology::Topology;
 use crate::bson::{Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Reply, Request, Response};
 use crate::rules::record::Name;
-use crate::rules::time::{Moment, ServerTime, millis};
+use crate::rules::time::{ClockSample, Moment, ServerTime, millis};
 
 /// A way to the primary. It must not repeat a command by itself, since the client has to know of every copy.
 pub trait Server {
@@ -50,7 +49,8 @@ pub struct Collection<S> {
     deadline: Duration,
     /// As of the last `hello`.
     topology: Mutex<Topology>,
-    forecast: Mutex<Forecast>,
+    /// The last reading of the server's clock, for the times in an insert.
+    clock: Mutex<Option<ClockSample>>,
 }
 
 impl<S: Server> Collection<S> {
@@ -62,22 +62,23 @@ impl<S: Server> Collection<S> {
             name,
             deadline,
             topology: Mutex::new(Topology::ReplicaSet),
-            forecast: Mutex::default(),
+            clock: Mutex::default(),
         }
     }
 
     pub async fn execute(&self, request: &Request) -> Reply {
         Ok(match request {
-            Request::Write(form, writes) => Response::Written(self.write(*form, writes).await?),
+            Request::Write(form, writes) => {
+                let (outcomes, joins) = self.write(*form, writes).await?;
+                Response::Written(outcomes, joins)
+            }
             Request::Read(names) => {
                 let found = self.read(names.iter(), None).await?.into_iter();
                 Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())
             }
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
-            Request::InspectWith(attachment, names) => {
-                Response::Snapshots(self.inspect_with(*attachment, names).await?)
-            }
-            Request::Save(saves) => Response::Saved(self.save(saves).await?),
+            Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names).await?),
+            Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes).await?),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
             Request::Probe(timeout) => {
                 // No lock has the empty name.

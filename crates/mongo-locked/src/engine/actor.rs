@@ -132,9 +132,9 @@ impl Actor {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Connect(reply) => drop(reply.send(Box::new((Ok(Delivery::Nothing), Pending::NONE)))),
-            Command::Acquire(call, name, terms, passport, reply) => {
-                match passport {
-                    Some(passport) => self.client.resume(call, &name, *passport, terms),
+            Command::Acquire(call, name, terms, credential, reply) => {
+                match credential {
+                    Some(credential) => self.client.resume(call, &name, *credential, terms),
                     None => self.client.acquire(call, &name, terms),
                 }
                 self.callers.insert(call, (reply, Some(name)));
@@ -204,7 +204,7 @@ impl Actor {
     fn withdraw_waiters(&mut self) {
         for (claim, (reply, name)) in self.callers.extract_if(|_, (_, name)| name.is_some()) {
             let name = name.unwrap_or_default();
-            self.client.release(claim, &name, Release { is_cancellation: true, ..Release::default() });
+            self.client.release(claim, &name, Release { is_unaccepted: true, ..Release::default() });
             let error = Error::closed().noting("the process is exiting").about(&name);
             let refuse = move |()| drop(reply.send(Box::new((Err(error), Pending::NONE))));
             self.runtime.spawn(self.runtime.sleep(exit::LONGEST_WAIT * 2).map(refuse));

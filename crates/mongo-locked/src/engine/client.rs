@@ -9,8 +9,8 @@ use mongo_locked_core::Config;
 use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Query};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::{NameRange, Snapshot};
-use mongo_locked_core::rules::attachment::Save;
 use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
+use mongo_locked_core::rules::side::SideChange;
 use mongo_locked_core::rules::time::{ClockSample, Moment};
 use mongo_locked_spec::{Defaults, limits};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -18,10 +18,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::actor::Actor;
 use super::command::{Command, Delivery, Reply};
 use super::connect::{self, Connector};
+use super::destination::Place;
 use super::extensions::Extensions;
 use super::phase::Phase;
 use super::settings::Settings;
-use super::target::Place;
 use super::telemetry;
 use crate::random::{random_bits, random_id};
 use crate::runtime::clock::Clock;
@@ -32,9 +32,9 @@ use crate::transport::manual::ManualStore;
 
 /// One client. It connects when it is first used, and runs until its last clone and its last lease are gone.
 #[derive(Clone)]
-pub struct Engine(pub(super) Arc<Shared>);
+pub struct Engine(pub(super) Arc<EngineState>);
 
-pub(super) struct Shared {
+pub(super) struct EngineState {
     pub holder: Arc<str>,
     pub collection: String,
     pub prefix: String,
@@ -93,7 +93,7 @@ impl Engine {
     pub(crate) fn start(settings: &Settings, config: Config, runtime: Runtime, connector: Connector) -> Self {
         let (commands, mut inbox) = mpsc::unbounded_channel();
         let holder = settings.holder.clone().unwrap_or_else(|| format!("{}:{}", config.host, config.pid));
-        let engine = Self(Arc::new(Shared {
+        let engine = Self(Arc::new(EngineState {
             holder: holder.into(),
             collection: settings.collection.clone(),
             prefix: settings.prefix.clone(),
@@ -219,8 +219,8 @@ impl Engine {
     }
 
     /// Changes a side document, and gives whether that has landed.
-    pub(crate) async fn save(&self, name: &Name, save: Save) -> Result<bool> {
-        match self.query(Query::Save(name.clone(), save), None).await? {
+    pub(crate) async fn change_side(&self, name: &Name, change: SideChange) -> Result<bool> {
+        match self.query(Query::ChangeSide(name.clone(), change), None).await? {
             Delivery::Answer(Answer::Done(has_landed)) => Ok(has_landed),
             _ => Err(mismatch()),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mongo_locked_core::call::{
-    Answer, CallId, Detach, Operation, Origin, Passport, Query, Release, Shutdown, Terms,
+    Answer, CallId, Credential, Detach, Operation, Origin, Query, Release, Shutdown, Terms,
 };
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::record::Name;
@@ -18,8 +18,8 @@ use super::telemetry::Pending;
 pub(super) enum Command {
     /// Is answered as soon as the client has connected.
     Connect(Reply),
-    /// With a passport, it resumes.
-    Acquire(CallId, Name, Terms, Option<Box<Passport>>, Reply),
+    /// With a credential, it resumes.
+    Acquire(CallId, Name, Terms, Option<Box<Credential>>, Reply),
     Detach(CallId, Name, Detach, Reply),
     Release(CallId, Name, Release, Option<Reply>),
     Abandon(CallId, Name),

@@ -15,8 +15,8 @@ use mongo_locked_core::wire::Topology;
 use tokio::sync::mpsc;
 
 use super::command::{Command, Delivery};
+use super::destination::{Destination, Place};
 use super::settings::Settings;
-use super::target::{Place, Target};
 use super::telemetry::Pending;
 use crate::runtime::clock::Clock;
 use crate::transport::Transport;
@@ -38,13 +38,13 @@ pub(super) type Connector = Box<dyn FnMut(Config) -> BoxFuture<'static, Result<C
 
 impl Settings {
     pub(super) async fn connect(self, mut config: Config) -> Result<Connected> {
-        let ((target, place), mut warning) = (self.target().await?, None);
-        let transport: Arc<dyn Transport> = match (target, self.test_store()) {
+        let ((destination, place), mut warning) = (self.destination().await?, None);
+        let transport: Arc<dyn Transport> = match (destination, self.test_store()) {
             (_, Some(store)) => store.open(&place.database, &self.collection)?,
-            (Target::Memory { name }, None) => {
+            (Destination::Memory { name }, None) => {
                 Arc::new(MemoryStore::open(&name, &place.database, &self.collection))
             }
-            (Target::Mongo(settings), None) => {
+            (Destination::Mongo(settings), None) => {
                 let mongo;
                 (mongo, warning) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
                 config.round_trip = mongo.round_trip;

@@ -1,7 +1,7 @@
 //! A check-up of the deployment, for the command line.
 
+use super::destination::Destination;
 use super::settings::Settings;
-use super::target::Target;
 use crate::runtime;
 use crate::transport::mongo::doctor::checkup::Checkup;
 use crate::transport::mongo::{Mongo, retrying};
@@ -12,7 +12,7 @@ impl Settings {
     /// The only error is a bad setting or a failed DNS look-up; the rest are findings.
     pub async fn doctor(self) -> Result<Checkup> {
         runtime::run(async move {
-            let (Target::Mongo(settings), _) = self.complete()?.target().await? else {
+            let (Destination::Mongo(settings), _) = self.complete()?.destination().await? else {
                 return Err(Error::invalid("memory:// lives in one process, and has no server to examine"));
             };
             let connect = || Box::pin(Mongo::connect((*settings).clone()));

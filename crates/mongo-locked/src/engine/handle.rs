@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use mongo_locked_core::call::Passport;
+use mongo_locked_core::call::Credential;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::{HANDLE_OWNER, Name};
 
@@ -24,7 +24,7 @@ pub(super) fn new_owner() -> Arc<str> {
     format!("{HANDLE_OWNER}{}", random_id()).into()
 }
 
-pub(super) fn write(engine: &Engine, name: &str, Passport { token, owner }: &Passport) -> String {
+pub(super) fn write(engine: &Engine, name: &str, Credential { token, owner }: &Credential) -> String {
     let secret = owner.trim_start_matches(HANDLE_OWNER);
     // The name is last, since only it may contain a NUL.
     let mut bytes =
@@ -37,14 +37,14 @@ pub(super) fn write(engine: &Engine, name: &str, Passport { token, owner }: &Pas
 
 impl Engine {
     /// Gives the lock that a handle is for, and its claim to the lease. It connects first, to be sure of its own database.
-    pub async fn read_handle(&self, handle: &str) -> Result<(Name, Passport)> {
+    pub async fn read_handle(&self, handle: &str) -> Result<(Name, Credential)> {
         self.connect().await?;
         read(self, handle)
     }
 }
 
 /// No message quotes the handle, which is a credential.
-fn read(engine: &Engine, handle: &str) -> Result<(Name, Passport)> {
+fn read(engine: &Engine, handle: &str) -> Result<(Name, Credential)> {
     let handle = handle.trim();
     let encoded = match handle.strip_prefix(PREFIX) {
         Some(encoded) if handle.len() <= MAX_BYTES => encoded,
@@ -72,7 +72,7 @@ fn read(engine: &Engine, handle: &str) -> Result<(Name, Passport)> {
         Error::invalid(format!("handle is for a lock outside this client's prefix {:?}", engine.0.prefix))
     })?;
     let (token, owner) = (token.parse().map_err(|_| damaged())?, format!("{HANDLE_OWNER}{secret}").into());
-    Ok((engine.checked_name(name)?, Passport { token, owner }))
+    Ok((engine.checked_name(name)?, Credential { token, owner }))
 }
 
 fn decode(encoded: &str) -> Option<String> {

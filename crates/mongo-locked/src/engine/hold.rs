@@ -33,11 +33,11 @@ pub struct Hold {
     outer: OnceLock<Weak<Self>>,
     clock: Clock,
     process: Process,
-    state: Mutex<State>,
+    state: Mutex<HoldState>,
     changed: Notify,
 }
 
-struct State {
+struct HoldState {
     deadline: Deadline,
     ending: Option<LossReason>,
     is_closing: bool,
@@ -58,7 +58,7 @@ impl Hold {
         Grant { token, limit, weight, previous, deadline, margin, clock: server_clock }: Grant,
         clock: Clock,
     ) -> Self {
-        let state = Mutex::new(State {
+        let state = Mutex::new(HoldState {
             deadline,
             ending: None,
             is_closing: false,
@@ -266,7 +266,7 @@ impl Hold {
         }
     }
 
-    fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+    fn update<T>(&self, update: impl FnOnce(&mut HoldState) -> T) -> T {
         let mut state = self.state.locked();
         if state.ending.is_none() {
             // A forked process has a copy of its parent's leases, and no engine to renew them.

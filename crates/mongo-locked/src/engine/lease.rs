@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{Either, FutureExt, OptionFuture};
-use mongo_locked_core::call::{Answer, Detach, Passport, Release};
+use mongo_locked_core::call::{Answer, Credential, Detach, Release};
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_spec::limits;
@@ -26,9 +26,9 @@ const PATIENCE_WHEN_LOST: Duration = Duration::from_secs(1);
 
 /// Clones are the same lease, and dropping one does nothing: it is the [`Guard`](super::guard::Guard) that gives a lease up.
 #[derive(Clone)]
-pub struct Lease(Arc<Entry>);
+pub struct Lease(Arc<LeaseState>);
 
-struct Entry {
+struct LeaseState {
     engine: Engine,
     hold: Arc<Hold>,
     keepers: Arc<Mutex<Keepers>>,
@@ -101,8 +101,11 @@ impl Lease {
     /// A lease that is not held by the time of the call is released instead.
     pub fn detach(&self, ttl: Option<Duration>) -> impl Future<Output = Result<String>> + Send + use<> {
         let (lease, owner) = (self.clone(), self.owner.get_or_init(handle::new_owner).clone());
-        let handle =
-            handle::write(self.engine(), self.name(), &Passport { token: self.token, owner: owner.clone() });
+        let handle = handle::write(
+            self.engine(),
+            self.name(),
+            &Credential { token: self.token, owner: owner.clone() },
+        );
         let checked = ttl.into_iter().try_for_each(limits::check_ttl).map_err(Error::from);
         let detached = checked.and_then(|()| {
             self.hand_over(|release, is_kept| {
@@ -135,7 +138,7 @@ impl Lease {
     /// Gives back a grant that its caller never got to use. One that was resumed is detached again.
     pub fn cancel(&self) {
         drop(self.hand_over(|release, is_kept| {
-            is_kept.then(|| self.send(Release { is_cancellation: true, ..release }))
+            is_kept.then(|| self.send(Release { is_unaccepted: true, ..release }))
         }));
     }
 
@@ -165,7 +168,7 @@ impl Lease {
         let keepers =
             Arc::new(Mutex::new(Keepers { count: 1, remember: None, under_way: Some(engine.under_way()) }));
         let (seat, has_ended) = Default::default();
-        Self(Arc::new(Entry { engine, hold, keepers, role, is_first: true, seat, has_ended }))
+        Self(Arc::new(LeaseState { engine, hold, keepers, role, is_first: true, seat, has_ended }))
     }
 
     /// For a caller inside this lease's body, unless the last keeper has just let go.
@@ -176,7 +179,7 @@ impl Lease {
             let (engine, hold, keepers) =
                 (self.0.engine.clone(), self.0.hold.clone(), self.0.keepers.clone());
             let (seat, has_ended) = Default::default();
-            Self(Arc::new(Entry { engine, hold, keepers, role, is_first: false, seat, has_ended }))
+            Self(Arc::new(LeaseState { engine, hold, keepers, role, is_first: false, seat, has_ended }))
         })
     }
 

@@ -10,6 +10,7 @@ mod client;
 mod closing;
 mod command;
 mod connect;
+mod destination;
 #[cfg(not(target_family = "wasm"))]
 mod doctor;
 mod extensions;
@@ -25,7 +26,6 @@ mod scope;
 mod seat;
 mod settings;
 mod take;
-mod target;
 pub(crate) mod telemetry;
 
 pub use self::call::Call;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use mongo_locked_core::call::{Answer, CallId, LeaseKind, Passport, Release, Terms};
+use mongo_locked_core::call::{Answer, CallId, Credential, LeaseKind, Release, Terms};
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::mark::Yield;
 use mongo_locked_core::rules::record::Name;
@@ -66,11 +66,11 @@ impl Call {
     }
 
     /// Takes over a detached lease. Dropping the future leaves that detached.
-    pub(crate) async fn take_detached(&self, passport: &Passport) -> Result<Guard> {
-        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(passport)).await? else {
+    pub(crate) async fn take_detached(&self, credential: &Credential) -> Result<Guard> {
+        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(credential)).await? else {
             return Err(mismatch());
         };
-        hold.owner.get_or_init(|| passport.owner.clone());
+        hold.owner.get_or_init(|| credential.owner.clone());
         Ok(self.guard(vec![Lease::granted(self.engine.clone(), hold, Role::Keeper, None)]))
     }
 
@@ -122,13 +122,13 @@ impl Call {
         &'a self,
         name: &'a Name,
         terms: Terms,
-        passport: Option<&Passport>,
+        credential: Option<&Credential>,
     ) -> impl Future<Output = Result<Delivery>> + use<'a> {
         let claim = Unanswered(&self.engine, self.engine.new_call(), name);
-        let (terms, passport) =
-            (Terms { origin: telemetry::origin(), ..terms }, passport.cloned().map(Box::new));
+        let (terms, credential) =
+            (Terms { origin: telemetry::origin(), ..terms }, credential.cloned().map(Box::new));
         let delivery =
-            self.engine.ask(|reply| Command::Acquire(claim.1, name.clone(), terms, passport, reply));
+            self.engine.ask(|reply| Command::Acquire(claim.1, name.clone(), terms, credential, reply));
         async move {
             let delivery = delivery.await;
             std::mem::forget(claim);
@@ -147,7 +147,7 @@ impl Drop for Unanswered<'_> {
         engine.send(Command::Release(
             claim,
             name.clone(),
-            Release { is_cancellation: true, ..Release::default() },
+            Release { is_unaccepted: true, ..Release::default() },
             None,
         ));
     }

@@ -13,9 +13,10 @@ use crate::engine::{Call, Engine, Lease};
 
 /// Takes the lease over. The call has the handle in place of a name.
 pub(super) async fn resume(mut call: Call) -> Result<Section> {
-    let (name, passport) = call.engine.read_handle(call.name()).await?;
+    let (name, credential) = call.engine.read_handle(call.name()).await?;
     call.rename(name);
-    let is_same = |lease: &Lease| lease.blocks(&call.engine, call.name()) && lease.token() == passport.token;
+    let is_same =
+        |lease: &Lease| lease.blocks(&call.engine, call.name()) && lease.token() == credential.token;
     if call.enclosing(is_same).is_some() {
         let message = "the caller is inside the body that has this lease, or has inherited that body's \
             context. If this call is no part of that body's work, make it through outside";
@@ -23,9 +24,9 @@ pub(super) async fn resume(mut call: Call) -> Result<Section> {
     }
     let _under_way = call.admit()?;
     loop {
-        match call.take_detached(&passport).await {
+        match call.take_detached(&credential).await {
             Err(error) if error.kind() == ErrorKind::Busy && call.engine.now() < call.wait_ends() => {
-                await_detachment(&call, passport.token).await?;
+                await_detachment(&call, credential.token).await?;
             }
             taken => return Section::new(&call, taken?).await,
         }
@@ -34,18 +35,18 @@ pub(super) async fn resume(mut call: Call) -> Result<Section> {
 
 /// Makes a detached lease last at least `ttl` from now, or releases it if there is no `ttl`.
 pub async fn amend(engine: &Engine, handle: &str, ttl: Option<Duration>) -> Result<()> {
-    let (name, passport) = engine.read_handle(handle).await?;
+    let (name, credential) = engine.read_handle(handle).await?;
     ttl.into_iter().try_for_each(limits::check_ttl)?;
     let operation = match ttl {
-        Some(ttl) => Operation::Extend { owner: passport.owner.clone(), ttl },
-        None => Operation::Release { owner: passport.owner.clone() },
+        Some(ttl) => Operation::Extend { owner: credential.owner.clone(), ttl },
+        None => Operation::Release { owner: credential.owner.clone() },
     };
     if engine.operate(&name, operation).await? {
         return Ok(());
     }
     let record = engine.sweep(&name).await?;
-    let lease = record.good_lease(&name, passport.token)?;
-    lease.ensure_detached(&name, &passport.owner)?;
+    let lease = record.good_lease(&name, credential.token)?;
+    lease.ensure_detached(&name, &credential.owner)?;
     Err(Error::busy(&name, Some(&lease.holder)).noting("it was resumed there a moment ago"))
 }
 

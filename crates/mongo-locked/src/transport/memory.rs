@@ -11,38 +11,37 @@ use crate::runtime::{self, clock::Clock};
 use crate::sync::Locking;
 use futures_util::future::BoxFuture;
 use mongo_locked_core::request::{
-    NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest, Write,
-    Written,
+    JoinStats, NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest,
+    Write, Written,
 };
-use mongo_locked_core::rules::attachment::{Attachment, Attachments, Save};
 use mongo_locked_core::rules::change::{Change, Revoke};
 use mongo_locked_core::rules::record::{LockRecord, Name};
+use mongo_locked_core::rules::side::SideKind;
 use mongo_locked_core::rules::time::{Moment, ServerTime};
+use mongo_locked_core::side_store::SideStore;
 use mongo_locked_core::ticket_store::TicketStore;
 
 #[derive(Clone)]
 pub(crate) struct MemoryStore {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Contents>>,
     clock: Clock,
     started: (ServerTime, Moment),
 }
 
 #[derive(Default)]
-struct State {
+struct Contents {
     records: BTreeMap<Name, LockRecord>,
     tickets: TicketStore,
-    attachments: BTreeMap<Name, Attachments>,
-    /// As `purge_at_len`, for the attachments.
-    purge_attachments_at_len: usize,
+    side_documents: SideStore,
     /// The highest token of any forgotten record. New records start there, so idle ones need not linger.
     token_floor: i64,
     highest_token: i64,
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
-    listeners: Vec<Listener>,
+    subscriptions: Vec<Subscription>,
 }
 
-struct Listener {
+struct Subscription {
     client: String,
     watched: BTreeSet<Name>,
     notices: mpsc::UnboundedSender<Notice>,
@@ -90,14 +89,17 @@ impl MemoryStore {
     /// Carries out a request, with `write` for each of its writes.
     pub fn execute(&self, request: &Request, write: impl FnMut(&Write) -> Outcome) -> Response {
         match request {
-            Request::Write(_, writes) => Response::Written(writes.iter().map(write).collect()),
+            Request::Write(_, writes) => {
+                Response::Written(writes.iter().map(write).collect(), JoinStats::default())
+            }
             Request::Read(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
-            Request::InspectWith(attachment, names) => {
-                Response::Snapshots(self.inspect_with(*attachment, names))
-            }
-            Request::Save(saves) => {
-                Response::Saved(saves.iter().map(|(name, save)| Ok(self.save(name, save))).collect())
+            Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names)),
+            Request::ChangeSide(changes) => {
+                let (store, now) = (&mut self.state.locked().side_documents, self.now());
+                Response::SideChanged(
+                    changes.iter().map(|(name, change)| Ok(store.change(name, change, now))).collect(),
+                )
             }
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
             Request::Probe(_) => Response::Probed,
@@ -106,7 +108,7 @@ impl MemoryStore {
     }
 
     pub fn serve_ticket(&self, name: &Name, request: &TicketRequest, now: ServerTime) -> TicketReply {
-        let State { records, tickets, .. } = &mut *self.state.locked();
+        let Contents { records, tickets, .. } = &mut *self.state.locked();
         tickets.serve(name, request, records.get_mut(name), now)
     }
 
@@ -127,30 +129,13 @@ impl MemoryStore {
         names.iter().map(|name| state.snapshot(name, now)).collect()
     }
 
-    fn inspect_with(&self, attachment: Attachment, names: &[Name]) -> Vec<Snapshot> {
-        let (mut state, now) = (self.state.locked(), self.now());
-        let snapshot = |name: &Name| {
-            let record = state.records.get(name).cloned().unwrap_or_default();
-            let mut snapshot = Snapshot::new(name.clone(), now, Ok(record));
-            if let Some(stored) = state.attachments.get_mut(name) {
-                stored.purge(now);
-                match attachment {
-                    Attachment::History => snapshot.history = stored.history.clone().unwrap_or_default(),
-                    Attachment::Value => snapshot.value = stored.value.clone().map(|(value, _)| value),
-                }
-            }
-            snapshot
+    fn get_side(&self, kind: SideKind, names: &[Name]) -> Vec<Snapshot> {
+        let (state, now) = (self.state.locked(), self.now());
+        let snapshot = |name: &Name| Snapshot {
+            side: state.side_documents.get(kind, name, now),
+            ..Snapshot::new(name.clone(), now, Ok(state.records.get(name).cloned().unwrap_or_default()))
         };
         names.iter().map(snapshot).collect()
-    }
-
-    fn save(&self, name: &Name, save: &Save) -> bool {
-        let (mut state, now) = (self.state.locked(), self.now());
-        if state.attachments.len() >= state.purge_attachments_at_len {
-            state.attachments.retain(|_, stored| stored.purge(now));
-            state.purge_attachments_at_len = state.attachments.len() * 2;
-        }
-        save.apply(state.attachments.entry(name.clone()).or_default(), now)
     }
 
     pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {
@@ -186,15 +171,15 @@ impl Transport for MemoryStore {
 
     fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
         let (notices, mut receiver) = mpsc::unbounded_channel();
-        let listener =
-            Listener { client: client.to_owned(), watched: watched.into_iter().collect(), notices };
-        self.state.locked().listeners.push(listener);
+        let subscription =
+            Subscription { client: client.to_owned(), watched: watched.into_iter().collect(), notices };
+        self.state.locked().subscriptions.push(subscription);
         let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
         stream::iter([Notice::Listening]).chain(wakes).boxed()
     }
 }
 
-impl State {
+impl Contents {
     fn snapshot(&self, name: &Name, now: ServerTime) -> Snapshot {
         let snapshot =
             Snapshot::new(name.clone(), now, Ok(self.records.get(name).cloned().unwrap_or_default()));
@@ -217,7 +202,7 @@ impl State {
     }
 
     fn wake(&mut self, name: &Name, record: &LockRecord) {
-        self.listeners.retain(|Listener { client, watched, notices }| {
+        self.subscriptions.retain(|Subscription { client, watched, notices }| {
             if record.wake.contains(client) || watched.contains(name) {
                 notices.send(Notice::Wake(name.clone(), record.wake.clone())).is_ok()
             } else {

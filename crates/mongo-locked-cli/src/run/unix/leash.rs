@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::Lease;
+use mongo_locked::internal::Lease;
 use rustix::io::ioctl_fionbio;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinSet;
 
-use crate::run::ending::POLL;
+use crate::run::termination::POLL;
 
 /// The longest that a renewal goes untold.
 const MAX_RELAY_DELAY: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub struct Leash {
 pub struct Collar {
     orders: io::BufReader<PipeReader>,
     reports: PipeWriter,
-    /// The fork copies our end of the orders too, which would keep that pipe from ever ending.
+    /// The fork copies our end of the orders too, which would keep that pipe from ever termination.
     stray: RawFd,
 }
 

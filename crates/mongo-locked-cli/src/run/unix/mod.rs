@@ -15,7 +15,7 @@ use std::os::fd::AsFd;
 use std::process::Command;
 
 use libc::{SIGCHLD, SIGKILL};
-use mongo_locked::Lease;
+use mongo_locked::internal::Lease;
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, wait, waitpid};
 use signal_hook::low_level::signal_name;
@@ -25,10 +25,10 @@ use self::leash::{Leash, Order, Report};
 pub use self::relay::{output_streams, relay};
 pub use self::signals::Signals;
 use self::signals::{Caught, code_of_signal};
-use super::ending::{Ending, Leftovers, Overdue};
+use super::termination::{Leftovers, Overdue, Termination};
 
 /// If this is dropped without [`dismiss`](Self::dismiss), the watchdog takes us for dead.
-pub struct Job {
+pub struct Child {
     /// Until it is reaped, after which the id may be someone else's.
     watchdog: Option<Pid>,
     leash: Leash,
@@ -40,7 +40,7 @@ pub struct Job {
     is_overdue: bool,
 }
 
-impl Job {
+impl Child {
     pub async fn spawn(command: Command, lease: Lease, leftovers: Leftovers) -> io::Result<Self> {
         // Node marks even these close-on-exec.
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
@@ -62,7 +62,7 @@ impl Job {
     }
 
     /// Waits for the command itself, and forwards signals to it meanwhile.
-    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Ending, Overdue> {
+    pub async fn wait(&mut self, signals: &mut Signals) -> Result<Termination, Overdue> {
         if self.is_overdue {
             return Err(Overdue);
         }
@@ -74,12 +74,12 @@ impl Job {
             }
         };
         self.command = None;
-        let killed = |signal| Ending {
+        let killed = |signal| Termination {
             code: code_of_signal(signal),
             signal: signal_name(signal).or(Some("a signal")),
         };
         match report {
-            Some(Report::Exited { code }) => Ok(Ending::exited(code)),
+            Some(Report::Exited { code }) => Ok(Termination::exited(code)),
             Some(Report::Killed { signal }) => Ok(killed(signal)),
             Some(Report::Overdue) => Err(Overdue),
             // Someone has killed the watchdog, and the command must not run on without one.

@@ -90,7 +90,7 @@ pub fn code_of_signal(number: c_int) -> u8 {
 }
 
 /// Returns false for an ignored signal, as under `nohup`, which the command should inherit. Any handler has to
-/// go, since ours would call it in turn, and Node's end the process.
+/// go, since ours would call it in section, and Node's end the process.
 #[expect(unsafe_code, reason = "no safe call reads or resets a signal's disposition")]
 fn reset_unless_ignored(number: c_int) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and neither call installs a handler.

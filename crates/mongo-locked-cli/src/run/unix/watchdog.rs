@@ -7,13 +7,13 @@ use std::io;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use mongo_locked::Lease;
+use mongo_locked::internal::Lease;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, setsid, wait};
 
 use super::family::Family;
 use super::fork::{self, Forked};
 use super::leash::{self, Collar, Leash, Order, Orphaned, Report, uptime};
-use crate::run::ending::{KILL_PATIENCE, Leftovers, POLL};
+use crate::run::termination::{KILL_PATIENCE, Leftovers, POLL};
 
 /// Unlike ours, so that `pkill -9 mongo-locked` does not kill both.
 const NAME: &str = "lock-watchdog";

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use mongo_locked_core::call::Operation;
 use mongo_locked_core::error::Result;
-use mongo_locked_core::rules::attachment::{Save, ValueRecord};
 use mongo_locked_core::rules::history::Progress;
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
+use mongo_locked_core::rules::side::{SideChange, ValueRecord};
 
 use crate::engine::Engine;
 use crate::recipes::history::reading::Reading;
@@ -30,7 +30,7 @@ pub async fn forget(engine: &Engine, name: &str, only: Option<i64>) -> Result<bo
     }
     if let Some(mark) = mark {
         let value = ValueRecord { token: mark.token, json: None };
-        engine.save(name, Save::Value { value, keep: Memory::For(Duration::ZERO) }).await?;
+        engine.change_side(name, SideChange::Value { value, keep: Memory::For(Duration::ZERO) }).await?;
     }
     let progress =
         reading.history.progress.filter(|progress| only.is_none() || progress.succeeded_by == only);

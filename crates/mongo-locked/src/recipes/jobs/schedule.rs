@@ -3,7 +3,7 @@
 use futures_util::future::{BoxFuture, FutureExt};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::mark::Tick;
-use mongo_locked_core::rules::schedule::{Abandoned, Hindrance, Plan, Planner, after_busy};
+use mongo_locked_core::rules::schedule::{Abandoned, Decision, Hindrance, Planner, after_busy};
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_spec::cron::Timetable;
 
@@ -47,7 +47,7 @@ impl Ticks {
             return Ok((Step::Report(report(call.name(), abandoned)), Moment::ORIGIN));
         }
         let held_back = if *has_slept { held_back(call, &reading) } else { 0 };
-        if let Plan::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
+        if let Decision::LookAt(time, hindrance) = planner.plan(reading.situation(tick), held_back) {
             // So that the tick is caught up, should every process be down when it comes. A process that has just
             // started writes in any case, and so takes the head start from one that it may be replacing.
             let expect = reading.edit(|history, reading| {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::Snapshot;
-use mongo_locked_core::rules::attachment::{Attachment, Save, ValueRecord};
 use mongo_locked_core::rules::mark::Yield;
 use mongo_locked_core::rules::record::MarkRecord;
+use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind, ValueRecord};
 use mongo_locked_spec::limits::MAX_VALUE_BYTES;
 
 use super::marks::Marks;
@@ -25,10 +25,8 @@ pub(super) async fn once(call: &Call) -> Result<Begun> {
     call.engine.ensure_open(call.name())?;
     let (mut tick, mut told_of) = (None, None);
     loop {
-        let Snapshot { now, record, value, .. } = call
-            .engine
-            .read(Query::InspectWith(Attachment::Value, call.name().clone()), call.wait_left())
-            .await?;
+        let Snapshot { now, record, side, .. } =
+            call.engine.read(Query::GetSide(SideKind::Value, call.name().clone()), call.wait_left()).await?;
         if let Some(timetable) = call.timetable.as_ref().filter(|_| tick.is_none()) {
             tick = Some(tick_of_call(timetable, now)?);
         }
@@ -36,6 +34,7 @@ pub(super) async fn once(call: &Call) -> Result<Begun> {
         let stands =
             |mark: &MarkRecord| marks.yields_to.is_some_and(|yields_to| yields_to.is_met_by(mark, now));
         let mark = record?.last.filter(stands).map(|mark| mark.token).or(told_of);
+        let value = side.and_then(SideDocument::into_value);
         if let Some(ValueRecord { token, json: Some(json) }) = value.filter(|value| Some(value.token) == mark)
         {
             return Ok(Begun::Done(Some(SharedValue { token, json })));
@@ -70,7 +69,7 @@ pub async fn share_result(section: Section, json: Result<String, String>) -> Res
     // The result of a run that is lost or interrupted is for its own caller alone.
     let Some(keep) = section.memory() else { return section.finish(true).await };
     let value = ValueRecord { token: lease.token(), json: Some(json) };
-    let cause = match lease.engine().save(&lease.name, Save::Value { value, keep }).await {
+    let cause = match lease.engine().change_side(&lease.name, SideChange::Value { value, keep }).await {
         Ok(true) => return section.finish(true).await,
         Ok(false) => displaced(lease.name()),
         Err(error) => error,

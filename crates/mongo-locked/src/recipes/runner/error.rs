@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::SystemTime;
 
+use mongo_locked_core::error::Error as LockError;
 use mongo_locked_core::rules::secrets::mask;
 
 use crate::engine::Lease;
@@ -70,11 +71,11 @@ impl fmt::Display for RunError {
     }
 }
 
-/// The error, and then what caused it.
+/// The error, and then what caused it. The message of a lock error already says what its source does, so the list ends there.
 pub(crate) fn causes<'a>(
     error: &'a (dyn Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
+    std::iter::successors(Some(error), |&error| error.source().filter(|_| !error.is::<LockError>()))
 }
 
 pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {

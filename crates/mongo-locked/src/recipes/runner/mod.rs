@@ -41,17 +41,17 @@ pub(super) trait Cycle: Send {
 
 /// Clones are the same runner.
 #[derive(Clone)]
-pub struct Runner(Arc<Shared>);
+pub struct Runner(Arc<RunnerState>);
 
-struct Shared {
+struct RunnerState {
     engine: Engine,
     name: Name,
     is_stopped: watch::Sender<bool>,
     until_stopped: Mutex<Option<Box<dyn Send>>>,
-    state: tokio::sync::Mutex<State>,
+    state: tokio::sync::Mutex<Pacing>,
 }
 
-struct State {
+struct Pacing {
     cycle: Box<dyn Cycle>,
     advance_at: Moment,
     retry: Retry,
@@ -65,12 +65,12 @@ impl Runner {
         cycle: impl FnOnce(Call) -> C,
     ) -> Self {
         call.restart();
-        Self(Arc::new(Shared {
+        Self(Arc::new(RunnerState {
             engine: call.engine.clone(),
             name: call.name().clone(),
             is_stopped: watch::Sender::default(),
             until_stopped: Mutex::new(Some(Box::new(until_stopped))),
-            state: State {
+            state: Pacing {
                 cycle: Box::new(cycle(call)),
                 advance_at: Moment::ORIGIN,
                 retry: Retry::default(),

@@ -11,17 +11,17 @@ use crate::runtime;
 use crate::transport::manual::ManualStore;
 use crate::transport::mongo::connection::{HostDriver, Opened};
 #[cfg(not(target_family = "wasm"))]
-use crate::transport::mongo::rust_driver::Options;
-use crate::transport::mongo::{self, Route, retrying, uri};
+use crate::transport::mongo::rust_driver::DriverOptions;
+use crate::transport::mongo::{MongoSettings, Route, retrying, uri};
 
 const URI_VARIABLE: &str = "MONGO_LOCKED_URI";
 const MEMORY: &str = "memory://";
 const DEFAULT_DATABASE: &str = "mongo_locked";
 const DEFAULT_PORT: &str = ":27017";
 
-pub(super) enum Target {
+pub(super) enum Destination {
     Memory { name: String },
-    Mongo(Box<mongo::Settings>),
+    Mongo(Box<MongoSettings>),
 }
 
 /// Where a client's locks are.
@@ -34,7 +34,7 @@ pub(crate) struct Place {
 impl Settings {
     /// What [`Engine::place`](crate::internal::Engine::place) would be once connected, without a word to any server.
     pub async fn place(self) -> Result<String> {
-        runtime::run(async move { Ok(self.complete()?.target().await?.1.text) }).await
+        runtime::run(async move { Ok(self.complete()?.destination().await?.1.text) }).await
     }
 
     /// Validates the settings, and reads the environment if they have no source.
@@ -47,28 +47,30 @@ impl Settings {
     }
 
     /// This must run among the engine's tasks, since it may look up DNS records.
-    pub(super) async fn target(&self) -> Result<(Target, Place)> {
+    pub(super) async fn destination(&self) -> Result<(Destination, Place)> {
         if let Some(name) = self.memory_store() {
             if !name.is_empty() {
                 limits::check_text("the name after memory://", name)?;
             }
-            return Ok((Target::Memory { name: name.to_owned() }, self.expected_place()));
+            return Ok((Destination::Memory { name: name.to_owned() }, self.expected_place()));
         }
         match (&self.source, &self.host_driver) {
             (None, Some(driver)) => self.through_host(driver, None).await,
             (Some(Source::Uri(uri)), Some(driver)) => {
-                let target = self.through_host(driver, Some(uri.trim())).await;
-                target.map_err(|error| uri::without_secrets(&error, uri.trim()))
+                let found = self.through_host(driver, Some(uri.trim())).await;
+                found.map_err(|error| uri::without_secrets(&error, uri.trim()))
             }
             #[cfg(not(target_family = "wasm"))]
             (Some(Source::Uri(uri)), None) => {
-                let parsed = runtime::timeout(self.timeout, Box::pin(Options::parse(uri.trim()))).await;
+                let parsed = runtime::timeout(self.timeout, Box::pin(DriverOptions::parse(uri.trim()))).await;
                 let options =
                     parsed.ok_or_else(|| Error::unavailable("no answer in time to the DNS look-up"))??;
                 self.through_rust(options, Some(uri.trim()))
             }
             #[cfg(not(target_family = "wasm"))]
-            (Some(Source::Options(options)), _) => self.through_rust(Options((**options).clone()), None),
+            (Some(Source::Options(options)), _) => {
+                self.through_rust(DriverOptions((**options).clone()), None)
+            }
             _ => Err(Error::invalid("in WebAssembly, only the npm package can reach MongoDB")),
         }
     }
@@ -88,7 +90,7 @@ impl Settings {
             }
             #[cfg(not(target_family = "wasm"))]
             (None, Some(Source::Options(options))) => {
-                let hosts = Options((**options).clone()).hosts().join(",");
+                let hosts = DriverOptions((**options).clone()).hosts().join(",");
                 (options.default_database.clone(), in_one_spelling(&hosts))
             }
             (None, None) => (None, "the application's client".to_owned()),
@@ -116,20 +118,24 @@ impl Settings {
     }
 
     #[cfg(not(target_family = "wasm"))]
-    fn through_rust(&self, options: Options, uri: Option<&str>) -> Result<(Target, Place)> {
+    fn through_rust(&self, options: DriverOptions, uri: Option<&str>) -> Result<(Destination, Place)> {
         let hosts = uri.map_or_else(|| options.hosts().join(","), |uri| uri::hosts(uri).to_owned());
         let database = options.0.default_database.clone();
         self.mongo(Route::Rust(Box::new(options)), &Opened { hosts, database, uri: None }, uri)
     }
 
-    async fn through_host(&self, driver: &Arc<dyn HostDriver>, uri: Option<&str>) -> Result<(Target, Place)> {
+    async fn through_host(
+        &self,
+        driver: &Arc<dyn HostDriver>,
+        uri: Option<&str>,
+    ) -> Result<(Destination, Place)> {
         let adapted = uri.map(uri::for_node).transpose()?;
         let opened = retrying(self.timeout, || driver.open(adapted.clone(), self.timeout)).await?;
         self.mongo(Route::Host(driver.clone()), &opened, uri)
     }
 
-    fn mongo(&self, route: Route, opened: &Opened, uri: Option<&str>) -> Result<(Target, Place)> {
-        let settings = Box::new(mongo::Settings {
+    fn mongo(&self, route: Route, opened: &Opened, uri: Option<&str>) -> Result<(Destination, Place)> {
+        let settings = Box::new(MongoSettings {
             route,
             database: self.database_for(opened.database.as_deref(), uri.or(opened.uri.as_deref()))?,
             collection: self.collection.clone(),
@@ -139,7 +145,7 @@ impl Settings {
             tls_implied_by: uri.and_then(uri::tls_implied_by),
         });
         let place = self.place_of(&settings.database, &in_one_spelling(&opened.hosts));
-        Ok((Target::Mongo(settings), place))
+        Ok((Destination::Mongo(settings), place))
     }
 
     /// Unless the settings name a database, one URI must lead every kind of client to the same one.

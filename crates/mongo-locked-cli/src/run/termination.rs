@@ -8,7 +8,7 @@ pub const KILL_PATIENCE: Duration = Duration::from_secs(5);
 /// How often to look whether they have.
 pub const POLL: Duration = Duration::from_millis(10);
 
-pub struct Ending {
+pub struct Termination {
     pub code: u8,
     /// The name of the signal that killed it. Whatever it leaves running was then not meant to stay.
     pub signal: Option<&'static str>,
@@ -24,13 +24,13 @@ pub enum Leftovers {
     End,
 }
 
-impl Ending {
+impl Termination {
     pub fn exited(code: u8) -> Self {
         Self { code, signal: None }
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for Termination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "exit code {}", self.code)?;
         self.signal.map_or(Ok(()), |signal| write!(f, " ({signal})"))

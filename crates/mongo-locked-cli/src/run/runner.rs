@@ -1,0 +1,135 @@
+//! `schedule` and `elect`: a command again and again. They refuse mistakes at once, outlast an outage, and end on a signal.
+
+use std::pin::pin;
+
+use mongo_locked::internal::{self, Call, Runner, Section, Step, overrun};
+use mongo_locked::{Error, RunError};
+use mongo_locked_spec::Method;
+
+use super::attempt::{prospect, subject};
+use super::closing::close_after;
+use super::os::Signals;
+use super::termination::Leftovers;
+use super::work::{Task, Worked};
+use super::{program, waiting};
+use crate::args::{Elect, Schedule};
+use crate::exit::{self, Exit, Outcome};
+use crate::place::Place;
+use crate::show::say;
+
+pub async fn schedule(place: &Place, args: Schedule) -> Outcome {
+    let signals = Signals::catch()?;
+    let call = Call::new(&place.contender()?, Method::Schedule, vec![args.name.clone()], args.spec())?;
+    let task = Task { command: &args.command, leftovers: Leftovers::Stay, keeps_output: args.keep_output };
+    let verbose = args.holding.verbose;
+    let attempt = async |section, signals: &mut Signals| attempt(&task, section, verbose, signals).await;
+    serve(&internal::schedule(call)?, &task, verbose, signals, attempt).await
+}
+
+pub async fn elect(place: &Place, args: Elect) -> Outcome {
+    let mut signals = Signals::catch()?;
+    if !waiting::is_watched() {
+        signals.take_hangup_for_reload();
+    }
+    let call = Call::new(&place.contender()?, Method::Elect, vec![args.name], args.holding.spec())?;
+    let task = Task { command: &args.command, leftovers: Leftovers::End, keeps_output: false };
+    let verbose = args.holding.verbose;
+    let lead = async |section, signals: &mut Signals| lead(&task, section, verbose, signals).await;
+    serve(&internal::elect(call)?, &task, verbose, signals, lead).await
+}
+
+/// Takes the runner's steps until it ends, and has `work` run the command.
+async fn serve(
+    runner: &Runner,
+    task: &Task<'_>,
+    verbose: bool,
+    mut signals: Signals,
+    work: impl AsyncFn(Section, &mut Signals) -> Outcome<()>,
+) -> Outcome {
+    // Before the wait for MongoDB, which may be endless.
+    program::check(program::split(task.command)?.0)?;
+    let steps = async {
+        let mut last_note = String::new();
+        loop {
+            match next_step(runner, &mut signals).await {
+                Step::Run(section) => {
+                    last_note.clear();
+                    work(section, &mut signals).await?;
+                }
+                Step::Report(error) => report(&error, runner)?,
+                Step::Note(note) if verbose && note != last_note => {
+                    say(format_args!("lock {:?}: {note}", runner.name()));
+                    last_note = note;
+                }
+                Step::Note(_) | Step::Again => {}
+                Step::End => return Ok(exit::OK),
+            }
+        }
+    };
+    close_after(runner.engine(), steps).await
+}
+
+/// Stops the runner if this process is asked to end.
+async fn next_step(runner: &Runner, signals: &mut Signals) -> Step {
+    let mut step = pin!(runner.step());
+    tokio::select! {
+        biased;
+        () = signals.request_to_end() => runner.stop(),
+        step = &mut step => return step,
+    }
+    step.await
+}
+
+/// Fails if the first connection was refused for a reason that waiting will not mend, such as a wrong password.
+fn report(error: &RunError, runner: &Runner) -> Outcome<()> {
+    match error.downcast_ref::<Error>().filter(|_| !runner.engine().is_connected()) {
+        Some(error) if error.is_transient() => {
+            say(format_args!("warning: {error}; trying again until it answers"))
+        }
+        Some(error) => return Err(Exit::from(error.clone())),
+        None if error.tick.is_some() => say(error),
+        None => say(format_args!("warning: {error}")),
+    }
+    Ok(())
+}
+
+async fn attempt(task: &Task<'_>, section: Section, verbose: bool, signals: &mut Signals) -> Outcome<()> {
+    let lease = section.lease().clone();
+    let attempt = subject(&lease);
+    if verbose {
+        say(format_args!("{attempt} starts"));
+    }
+    let mut work = pin!(task.work(section, signals));
+    let worked = tokio::select! {
+        biased;
+        worked = &mut work => worked,
+        overrun = overrun(&lease) => {
+            // A full pipe would block this thread, which has to be free to stop the command.
+            tokio::task::spawn_blocking(move || say(format_args!("warning: {overrun}")));
+            work.await
+        }
+    };
+    let fate = match worked {
+        Ok(Worked::Succeeded | Worked::Declined) => return Ok(()),
+        Ok(Worked::Failed(termination)) => format!("ended with {termination}"),
+        Ok(Worked::Interrupted(_)) => "was interrupted".to_owned(),
+        Err(exit) => format!("failed: {exit}"),
+    };
+    say(format_args!("{attempt} {fate}; {}", prospect(&lease)));
+    Ok(())
+}
+
+async fn lead(task: &Task<'_>, section: Section, verbose: bool, signals: &mut Signals) -> Outcome<()> {
+    let lease = section.lease().clone();
+    if verbose {
+        say(format_args!("lock {:?}: leading, with the token {}", lease.name(), lease.token()));
+    }
+    match task.work(section, signals).await {
+        Ok(Worked::Failed(termination)) => say(format_args!("{} ended with {termination}", subject(&lease))),
+        Ok(_) => {}
+        // Trying again would not help, and would keep the lead from a host where the command works.
+        Err(exit) if [exit::NOT_FOUND, exit::CANNOT_EXECUTE].contains(&exit.code()) => return Err(exit),
+        Err(exit) => say(exit),
+    }
+    Ok(())
+}
