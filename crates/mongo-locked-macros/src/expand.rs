@@ -1,14 +1,14 @@
-//! The expansion: evaluate the keys, then make one call to the core with the body as a closure.
+//! The expansion: evaluate the keys, then make one call to the library with the body as a closure.
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt, Type};
 
-use crate::escape;
-use crate::function::{Function, Shape, async_block, future_output, stacked_attribute};
+use crate::function::{Function, Shape, async_block, stacked_attribute};
 use crate::keys::Keys;
 use crate::name::WRITE_A_LIST;
+use crate::output;
 use crate::parameters::Parameters;
 
 pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<TokenStream> {
@@ -17,8 +17,8 @@ pub fn expand(keys: &Keys, Function { mut item, shape }: Function) -> Result<Tok
         Shape::AsyncBlock => expansion.around_async_block(&mut item)?,
         Shape::Sync | Shape::Async => expansion.around_body(&mut item)?,
     };
-    let (warning, search) = (stacked_attribute(&item).map(warn_of_stacking), expansion.search());
-    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#warning #search #statements)), None)];
+    let (warning, verdict) = (stacked_attribute(&item).map(warn_of_stacking), expansion.examine_parts());
+    item.block.stmts = vec![Stmt::Expr(Expr::Verbatim(quote!(#warning #verdict #statements)), None)];
     Ok(item.into_token_stream())
 }
 
@@ -34,18 +34,18 @@ fn warn_of_stacking(attribute: &Ident) -> TokenStream {
 struct Expansion<'a> {
     keys: &'a Keys,
     shape: Shape,
-    /// The path of the core's hidden module.
+    /// The path of the library's hidden module.
     private: TokenStream,
-    /// Where errors about the return type belong.
+    /// The span for errors about the return type.
     output: Span,
     /// The types in which to look for work that escapes the lock.
     parts: Vec<Type>,
-    /// The body's value is behind an `impl Trait`.
+    /// Whether the body's value is behind an `impl Trait`.
     is_opaque: bool,
     /// Variables that the user's code cannot see.
     call: Ident,
     returns: Ident,
-    escapes: Ident,
+    verdict: Ident,
 }
 
 impl<'a> Expansion<'a> {
@@ -54,8 +54,8 @@ impl<'a> Expansion<'a> {
             ReturnType::Default => (item.sig.ident.span(), Vec::new(), None),
             ReturnType::Type(_, output) => (
                 output.span(),
-                escape::parts(output, shape, &item.sig.generics),
-                escape::value_of(output, shape),
+                output::parts(output, shape, &item.sig.generics),
+                output::value_of(output, shape),
             ),
         };
         let krate = &keys.krate;
@@ -64,11 +64,11 @@ impl<'a> Expansion<'a> {
             shape,
             private: quote!(#krate::__private),
             output: Span::mixed_site().located_at(output),
-            parts: if keys.allows_escape { Vec::new() } else { parts },
+            parts,
             is_opaque: matches!(value, Some(Type::ImplTrait(_))),
             call: Ident::new("__call", Span::mixed_site()),
             returns: Ident::new("__returns", Span::mixed_site()),
-            escapes: Ident::new("__escapes", Span::mixed_site()),
+            verdict: Ident::new("__verdict", Span::mixed_site()),
         }
     }
 
@@ -89,11 +89,11 @@ impl<'a> Expansion<'a> {
         Ok(quote!(#infer #prepare #run))
     }
 
-    /// The keys are evaluated at the call, so that the future borrows no more than it did.
+    /// The keys are evaluated outside the block, so that the future borrows no more than it would without the attribute.
     fn around_async_block(&self, item: &mut ItemFn) -> Result<TokenStream> {
         let (private, returns, signature) = (&self.private, &self.returns, item.sig.clone());
         let named = match &signature.output {
-            ReturnType::Type(_, output) => future_output(output),
+            ReturnType::Type(_, output) => output::of_opaque_future(output),
             ReturnType::Default => None,
         };
         let infer = named.map_or_else(
@@ -118,6 +118,7 @@ impl<'a> Expansion<'a> {
         Ok(quote!(#infer { #(#items)* #prepare #last }))
     }
 
+    /// Declares a variable whose type stands for the function's return type.
     fn infer(&self) -> TokenStream {
         let Self { private, returns, .. } = self;
         quote! {
@@ -127,7 +128,7 @@ impl<'a> Expansion<'a> {
         }
     }
 
-    /// A statement of its own, so that no temporary of a key lives across an `await`.
+    /// Evaluates the name and the keys. That is a statement of its own, so that none of their temporaries lives across an `await`.
     fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
         let Self {
             private, call, keys: Keys { names, fields, job, locks, lease, cancel, krate, .. }, ..
@@ -165,37 +166,34 @@ impl<'a> Expansion<'a> {
         let wrapper = if self.keys.names.is_list { quote!(body_of_list) } else { quote!(body) };
         let body = quote!(#private::Call::#wrapper(move |#lease| #body));
         let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
-        let (failure, luggage) = (probe(quote!(failure)), probe(quote!(luggage)));
+        let (check, send_part) = (probe(quote!(failure_check)), probe(quote!(send_part)));
         let run = if self.shape == Shape::Sync {
-            quote!(#call.run_blocking(#returns, #body, &#failure))
+            quote!(#call.run_blocking(#returns, #body, &#check))
         } else {
-            quote!(#call.run(#returns, #body, #failure, #luggage).await)
+            quote!(#call.run(#returns, #body, #check, #send_part).await)
         };
         let (value, error) = (Ident::new("__value", Span::mixed_site()), Ident::new("__error", self.output));
-        let (refusal, fallback) = (self.refuse_escape(), self.fallback(&error));
+        let fallback = self.fallback(&error);
         quote! {
             match #run {
                 ::core::result::Result::Ok(#value) => #value,
-                ::core::result::Result::Err(#error) => { #refusal #fallback }
+                ::core::result::Result::Err(#error) => { #fallback }
             }
         }
     }
 
-    /// Looks for work that would be done after the release.
-    fn search(&self) -> Option<TokenStream> {
-        let Self { private, parts, escapes, .. } = self;
-        let search = (!parts.is_empty()).then(|| escape::search(parts, &quote!(#private::escape)))?;
-        Some(quote!(#[allow(unreachable_code)] let #escapes = #search;))
-    }
-
-    fn refuse_escape(&self) -> Option<TokenStream> {
-        let (Self { returns, escapes, .. }, private) = (self, self.private_at_output());
-        (!self.parts.is_empty()).then(|| {
-            quote_spanned!(self.output=> {
-                use #private::probes::*;
-                let outcome = #private::escape::Timing::besides((&&#returns).timing(), #escapes);
-                #private::escape::refuse_escape(outcome);
-            })
+    /// Asks whether the types in the signature hold a future or a stream. This comes first in the function, where no item
+    /// of the body can hide their names.
+    fn examine_parts(&self) -> Option<TokenStream> {
+        let Self { private, parts, verdict, .. } = self;
+        (!self.keys.allows_escape).then(|| {
+            quote! {
+                let #verdict = #private::escape::NothingEscapes;
+                #(let #verdict = {
+                    use #private::escape::{ExamineLazy as _, ExamineOther as _};
+                    (&#private::escape::Written::<#parts>::TYPE).examine(#verdict)
+                };)*
+            }
         })
     }
 
@@ -208,27 +206,28 @@ impl<'a> Expansion<'a> {
         self.private.clone().into_iter().map(relocate).collect()
     }
 
-    /// Turns a lock error into a value. Whatever is wrong with the return type is reported here.
+    /// Turns a lock error into a value. Whatever is wrong with the return type is reported here, after the body, since only
+    /// then has the compiler inferred what an `impl Trait` hides.
     fn fallback(&self, error: &Ident) -> TokenStream {
-        let private = self.private_at_output();
-        let returns = &self.returns;
-        // Without `or_else`, a bare future fails in `carry`. One `&` fewer keeps it from failing twice.
-        let (asked, value) = match &self.keys.or_else {
-            Some(or_else) => (quote!(&&#returns), quote!(#returns.or_else(#error, #or_else))),
-            None if self.is_opaque => {
-                (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry_hidden(#error)))
-            }
-            None => (quote!(&#returns), quote_spanned!(self.output=> #private::probes::carry(#error))),
+        let (Self { returns, verdict, keys, .. }, private) = (self, self.private_at_output());
+        let carry = Ident::new(if self.is_opaque { "carry_hidden" } else { "carry" }, self.output);
+        let carried = quote_spanned!(self.output=> #private::probes::#carry(#error));
+        let value = match &keys.or_else {
+            Some(or_else) => quote!(#returns.or_else(#error, #or_else)),
+            None if keys.allows_escape => carried,
+            None => quote!(#verdict.returned(#carried)),
         };
-        if self.keys.allows_escape {
+        if keys.allows_escape {
             return value;
         }
+        let last = Ident::new("__last_verdict", self.output);
         quote_spanned! {self.output=>
-            {
-                use #private::probes::*;
-                let timing = (#asked).timing();
-                refuse_future(timing);
-            }
+            let #verdict = {
+                use #private::escape::{ExamineLazy as _, ExamineOther as _};
+                let #last = (&#returns).examine(#verdict);
+                #private::escape::refuse_escape(#last);
+                #last
+            };
             #value
         }
     }

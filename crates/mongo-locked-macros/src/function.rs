@@ -1,11 +1,7 @@
 //! The function under the attribute: which shape it has, and whether it can be locked.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use syn::visit_mut::{self, VisitMut};
-use syn::{
-    Error, Expr, ExprAsync, GenericArgument, ItemFn, PathArguments, PathSegment, Result, ReturnType, Stmt,
-    TraitItemFn, Type, TypeParamBound, parse_quote,
-};
+use syn::{Error, Expr, ExprAsync, ItemFn, Result, Stmt, TraitItemFn};
 
 use crate::keys::Keys;
 
@@ -42,19 +38,8 @@ impl Function {
     }
 
     pub fn check(&self, keys: &Keys) -> Result<()> {
-        let signature = &self.item.sig;
-        if let Some(word) = signature.constness {
+        if let Some(word) = self.item.sig.constness {
             return Err(Error::new(word.span, "a lock cannot be taken at compile time; remove `const`"));
-        }
-        if let ReturnType::Type(_, output) = &signature.output
-            && self.shape != Shape::AsyncBlock
-            && future(output).is_some()
-        {
-            return Err(Error::new_spanned(
-                output,
-                "this future would run after the lock is released; make this an `async fn` that awaits it, \
-                 or make the whole body one `async` block",
-            ));
         }
         match &keys.cancel {
             Some(cancel) if self.shape == Shape::Sync => Err(Error::new(
@@ -72,7 +57,7 @@ pub fn stacked_attribute(item: &ItemFn) -> Option<&Ident> {
     names.map(|name| &name.ident).find(|name| *name == "mongo_locked")
 }
 
-/// The async block that is all that the function runs.
+/// Finds the async block of a function whose body has nothing else but items.
 pub fn async_block(item: &mut ItemFn) -> Option<&mut Expr> {
     fn find(expr: &mut Expr) -> Option<&mut Expr> {
         match expr {
@@ -97,38 +82,4 @@ fn is_box_pin(function: &Expr) -> bool {
     let Expr::Path(function) = function else { return false };
     let names: Vec<_> = function.path.segments.iter().map(|segment| &segment.ident).collect();
     matches!(names[..], [.., owner, name] if owner == "Box" && name == "pin")
-}
-
-/// The `Future<Output = T>` in `impl Future<Output = T>`. Other futures are caught by their type.
-fn future(output: &Type) -> Option<&PathSegment> {
-    match output {
-        Type::Group(group) => future(&group.elem),
-        Type::ImplTrait(opaque) => opaque.bounds.iter().find_map(|bound| match bound {
-            TypeParamBound::Trait(bound) => {
-                bound.path.segments.last().filter(|name| name.ident == "Future" || name.ident == "IntoFuture")
-            }
-            _ => None,
-        }),
-        _ => None,
-    }
-}
-
-/// The `T` in `impl Future<Output = T>`, as it can be written in an expression.
-pub fn future_output(output: &Type) -> Option<Type> {
-    struct EraseImpl;
-
-    impl VisitMut for EraseImpl {
-        fn visit_type_mut(&mut self, ty: &mut Type) {
-            match ty {
-                Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote!(_),
-                _ => visit_mut::visit_type_mut(self, ty),
-            }
-        }
-    }
-
-    let PathArguments::AngleBracketed(arguments) = &future(output)?.arguments else { return None };
-    let Some(GenericArgument::AssocType(output)) = arguments.args.first() else { return None };
-    let mut output = output.ty.clone();
-    EraseImpl.visit_type_mut(&mut output);
-    Some(output)
 }

@@ -1,10 +1,10 @@
 //! The `#[mongo_locked]` attribute. Use it through the `mongo-locked` crate, which documents it.
 
-mod escape;
 mod expand;
 mod function;
 mod keys;
 mod name;
+mod output;
 mod parameters;
 mod values;
 
@@ -28,7 +28,7 @@ fn lock(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     expand::expand(&keys, function)
 }
 
-/// The error and the item, so that one mistake gives one error and editors still see the function.
+/// Emits the error together with the unlocked function, so that its callers give no further errors and editors still see it.
 fn unlocked(error: &syn::Error, keys: TokenStream, item: &TokenStream) -> TokenStream {
     let error = error.to_compile_error();
     let Ok(mut function) = syn::parse2::<ItemFn>(item.clone()) else { return quote!(#error #item) };

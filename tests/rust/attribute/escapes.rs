@@ -16,7 +16,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream};
 use mongo_locked::{Result, mongo_locked};
 
-/// The crate, with the verdict of the search turned round.
+/// The crate, with a `refuse_escape` that accepts only the verdict which the real one refuses.
 mod escaping {
     pub mod __private {
         pub use mongo_locked::__private::*;
@@ -24,7 +24,7 @@ mod escaping {
         pub mod escape {
             pub use mongo_locked::__private::escape::*;
 
-            pub fn refuse_escape(_: Found) {}
+            pub fn refuse_escape(_: WorkEscapes) {}
         }
     }
 }
@@ -42,11 +42,22 @@ impl<T: 'static> Iterator for Counter<T> {
     }
 }
 
+struct Tree;
+
+impl Iterator for Tree {
+    type Item = Self;
+
+    fn next(&mut self) -> Option<Self> {
+        None
+    }
+}
+
 const SIZE: usize = 1;
 #[expect(non_upper_case_globals, reason = "it must not pass for a type")]
 const KiB: usize = 1024;
 
 type EventStream = BoxStream<'static, u8>;
+type Job = BoxFuture<'static, u8>;
 type Batch = Result<Option<HashMap<u8, (u8, Vec<Ready<u8>>)>>>;
 
 macro_rules! number {
@@ -96,6 +107,12 @@ returning! {
     Wrapper<impl Stream<Item = u8>> = Wrapper(stream::empty());
     Wrapper<EventStream> = Wrapper(Box::pin(stream::empty()));
     Batch = Ok(None);
+    impl Future<Output = u8> = ready(1);
+    impl Sized = ready(1);
+    Option<Pin<Box<dyn Future<Output = u8>>>> = None;
+    Vec<Job> = Vec::new();
+    std::vec::IntoIter<Job> = Vec::new().into_iter();
+    (u8, u8, Job, Job) = unreachable();
 }
 
 returning! {
@@ -111,6 +128,9 @@ returning! {
     Box<dyn for<'a> Fn(&'a str) -> &'a str> = Box::new(str::trim);
     Option<for<'a> fn(&'a u8) -> BoxFuture<'a, u8>> = None;
     Option<&'static Ready<u8>> = None;
+    impl Sized = stream::empty::<u8>();
+    Vec<impl Sized> = vec![ready(1)];
+    Tree = Tree;
 }
 
 fn unreachable<T>() -> T {

@@ -26,7 +26,7 @@ mod stand_in {
 
         use crate::Error;
         pub(crate) use crate::escape;
-        pub(crate) use crate::probes::{self, Failure, Luggage, Returns};
+        pub(crate) use crate::probes::{self, FailureCheck, Returns, SendPart};
 
         #[derive(Default)]
         pub struct Call {
@@ -48,13 +48,13 @@ mod stand_in {
                 self,
                 _: Returns<T>,
                 _: impl FnOnce(()) -> F,
-                _: Failure<T>,
-                _: Luggage<T, Packed>,
+                _: FailureCheck<T>,
+                _: SendPart<T, Packed>,
             ) -> Result<T, Error> {
                 Err(Error)
             }
 
-            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: &Failure<T>) -> Result<T, Error> {
+            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: &FailureCheck<T>) -> Result<T, Error> {
                 Err(Error)
             }
         }

@@ -12,7 +12,7 @@ use futures_util::future::{Either, select};
 use futures_util::{Stream, TryFutureExt};
 
 pub use self::probes::Returns;
-use self::probes::{CarriesLockError, Failure, Luggage};
+use self::probes::{CarriesLockError, FailureCheck, SendPart};
 use super::job::JobOptions;
 use super::lease::Lease;
 use super::locks::Locks;
@@ -61,8 +61,8 @@ impl Call {
         self,
         _: Returns<T>,
         body: impl FnOnce(L) -> F,
-        failure: Failure<T>,
-        luggage: Luggage<T, Packed>,
+        failure: FailureCheck<T>,
+        send_part: SendPart<T, Packed>,
     ) -> Result<T> {
         let cancel_on_loss = self.cancel_on_loss;
         // Boxed, so that the attribute adds little to the size of its function's future.
@@ -85,14 +85,14 @@ impl Call {
             };
             mem::forget(on_panic);
             let release = finish(turn, ending.as_ref().ok(), &failure);
-            match ending.map(luggage.pack) {
+            match ending.map(send_part.pack) {
                 Ok(Ok(packed)) => (Ok(packed), release),
                 Ok(Err(value)) => return block_on(release).map(|()| value),
                 Err(lost) => (Err(lost.after_body()), release),
             }
         };
         release.await?;
-        packed.map(luggage.unpack)
+        packed.map(send_part.unpack)
     }
 
     /// Runs a sync body under the lock.
@@ -100,7 +100,7 @@ impl Call {
         self,
         _: Returns<T>,
         body: impl FnOnce(L) -> T,
-        failure: &Failure<T>,
+        failure: &FailureCheck<T>,
     ) -> Result<T> {
         let turn = block_on(self.begin())?;
         let on_panic = ReleaseOnPanic(&turn);
@@ -202,10 +202,10 @@ pub fn unfilled_template(constants: &[String], parameters: &[&str]) -> Option<Er
 fn finish<T>(
     turn: Turn,
     value: Option<&T>,
-    failure: &Failure<T>,
+    failure: &FailureCheck<T>,
 ) -> impl Future<Output = Result<()>> + use<T> {
     let error = value.filter(|_| turn.is_recorded()).and_then(failure.message);
-    turn.failing(error).finish(value.is_some_and(failure.is_absent)).map_err(Error::after_body)
+    turn.failing(error).finish(value.is_some_and(failure.is_success)).map_err(Error::after_body)
 }
 
 /// A panic is often the end of the process, which would cut off a release that had only been started.

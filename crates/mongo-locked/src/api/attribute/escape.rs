@@ -1,167 +1,123 @@
-//! Finds a future or a stream inside a locked function's return type. Its work would be done after the release.
+//! Refuses a locked function that returns a future or a stream, whose work would be done after the release.
 //!
-//! The macro lists the types that the signature names, as `Next<A, Next<B, End>>`, and calls [`Search::examine_next`] on
-//! the list a fixed number of times. Like the [probes](super::probes), each call resolves to the first implementation whose
-//! bounds hold, so it sees through aliases. A search that ends at [`Found`] is refused.
+//! The expansion starts with the verdict [`NothingEscapes`], calls `examine` on each type that the signature shows,
+//! and gives the last verdict to [`refuse_escape`]. Like the [probes](super::probes), `examine` is a method of two
+//! traits, so the compiler answers it and an alias hides nothing.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::marker::PhantomData;
 
 use super::Stream;
-use super::probes::ReturnedFuture;
+use super::probes::Returns;
+use crate::Error;
 
-/// The types that are still to be examined: `T`, and then the `Rest`.
-pub struct Next<T: ?Sized, Rest>(PhantomData<fn(&T) -> Rest>);
+/// A future, a stream, or a container with one inside.
+///
+/// `Path` says where in the type it is, and is left to inference. Its only purpose is to keep the implementations from
+/// overlapping.
+pub trait Lazy<Path> {}
 
-/// No type is left.
-#[derive(Default)]
-pub struct End;
+/// The end of a path, at a future.
+pub struct AFuture;
 
-/// One of the types has work to do.
-#[derive(Default)]
-pub struct Found;
+/// The end of a path, at a stream.
+pub struct AStream;
 
-impl<T: ?Sized, Rest> Default for Next<T, Rest> {
-    fn default() -> Self {
-        Self(PhantomData)
+/// A step of a path, into a container. `WAY` tells apart the steps that could apply to one type.
+pub struct In<Path, const WAY: u8 = 0>(Path);
+
+impl<T: IntoFuture> Lazy<AFuture> for T {}
+impl<T: Stream + ?Sized> Lazy<AStream> for T {}
+
+impl<P, T: Lazy<P>> Lazy<In<P>> for Option<T> {}
+impl<P, T: Lazy<P>, E> Lazy<In<P>> for Result<T, E> {}
+impl<P, T: Lazy<P> + ?Sized> Lazy<In<P>> for Box<T> {}
+impl<P, T: Lazy<P>> Lazy<In<P>> for Vec<T> {}
+impl<P, T: Lazy<P>> Lazy<In<P>> for VecDeque<T> {}
+impl<P, T: Lazy<P>> Lazy<In<P>> for [T] {}
+impl<P, T: Lazy<P>, const N: usize> Lazy<In<P>> for [T; N] {}
+impl<P, K, V: Lazy<P>, S> Lazy<In<P>> for HashMap<K, V, S> {}
+impl<P, K, V: Lazy<P>> Lazy<In<P>> for BTreeMap<K, V> {}
+impl<P, A: Lazy<P>, B> Lazy<In<P>> for (A, B) {}
+impl<P, A, B: Lazy<P>> Lazy<In<P, 1>> for (A, B) {}
+
+// A `dyn Future` is unsized, and so does not implement `IntoFuture`.
+impl<T: Future + ?Sized> Lazy<In<AFuture, 1>> for Box<T> {}
+
+// These do not recurse, because an iterator's items may be of its own type.
+impl<T: Iterator<Item: IntoFuture> + ?Sized> Lazy<In<AFuture, 2>> for T {}
+impl<T: Iterator<Item: Stream> + ?Sized> Lazy<In<AStream, 2>> for T {}
+
+// An inferred return type shows what an `impl Trait` hides. Only a future counts there, since a connection that is
+// returned as an `impl Sink` may well be a stream too.
+impl<T: IntoFuture> Lazy<In<AFuture>> for Returns<T> {}
+impl<T: IntoFuture> Lazy<In<AFuture, 1>> for Returns<Option<T>> {}
+impl<T: IntoFuture, E> Lazy<In<AFuture, 1>> for Returns<Result<T, E>> {}
+
+/// Stands for a type that is written in the signature.
+pub struct Written<T: ?Sized>(PhantomData<fn(&T)>);
+
+impl<T: ?Sized> Written<T> {
+    /// The only value.
+    pub const TYPE: Self = Self(PhantomData);
+}
+
+impl<P, T: Lazy<P> + ?Sized> Lazy<In<P>> for Written<T> {}
+
+/// The first choice for `(&subject).examine(verdict)`.
+pub trait ExamineLazy<Path> {
+    /// Replaces the verdict.
+    fn examine<Verdict>(&self, _: Verdict) -> WorkEscapes {
+        WorkEscapes
     }
 }
 
-/// One step of the search, to be called through six references.
-pub trait Search {
-    /// The state after the step.
-    type Then: Default;
+impl<P, T: Lazy<P>> ExamineLazy<P> for T {}
 
-    /// Takes the step.
-    fn examine_next(&self) -> Self::Then {
-        Self::Then::default()
+/// The second choice, for a subject that is not [`Lazy`].
+pub trait ExamineOther {
+    /// Keeps the verdict.
+    fn examine<Verdict>(&self, verdict: Verdict) -> Verdict {
+        verdict
     }
 }
 
-impl<T: Future + ?Sized, Rest> Search for &&&&&Next<T, Rest> {
-    type Then = Found;
-}
+impl<T> ExamineOther for &T {}
 
-impl<T: Stream + ?Sized, Rest> Search for &&&&Next<T, Rest> {
-    type Then = Found;
-}
+/// The verdict on a function whose work ends under the lock.
+#[derive(Clone, Copy)]
+pub struct NothingEscapes;
 
-impl<T: IntoFuture, Rest> Search for &&&Next<T, Rest> {
-    type Then = Found;
-}
-
-impl<T: Container + ?Sized, Rest> Search for &&Next<T, Rest> {
-    type Then = T::Before<Rest>;
-}
-
-impl<T: Iterator + ?Sized, Rest> Search for &Next<T, Rest> {
-    type Then = Next<T::Item, Rest>;
-}
-
-impl<T: ?Sized, Rest: Default> Search for Next<T, Rest> {
-    type Then = Rest;
-}
-
-impl Search for End {
-    type Then = Self;
-}
-
-impl Search for Found {
-    type Then = Self;
-}
-
-/// A type whose contents its owner can take out.
-pub trait Container {
-    /// The list of the contents, and then the `Rest`.
-    type Before<Rest>: Default;
-}
-
-macro_rules! containers {
-    ($([$($generics:tt)*] $container:ty => $first:ident $($other:ident)*;)*) => {$(
-        impl<$($generics)*> Container for $container {
-            type Before<Rest> = containers!(@list $first $($other)*);
-        }
-    )*};
-    (@list $first:ident $($other:ident)*) => { Next<$first, containers!(@list $($other)*)> };
-    (@list) => { Rest };
-}
-
-containers! {
-    [T] Option<T> => T;
-    [T, E] Result<T, E> => T;
-    [T: ?Sized] Box<T> => T;
-    [T] Vec<T> => T;
-    [T] VecDeque<T> => T;
-    [T] [T] => T;
-    [T, const N: usize] [T; N] => T;
-    [K, V, S] HashMap<K, V, S> => V;
-    [K, V] BTreeMap<K, V> => V;
-    [A] (A,) => A;
-    [A, B] (A, B) => A B;
-    [A, B, C] (A, B, C) => A B C;
-    [A, B, C, D] (A, B, C, D) => A B C D;
-    [A, B, C, D, E] (A, B, C, D, E) => A B C D E;
-    [A, B, C, D, E, F] (A, B, C, D, E, F) => A B C D E F;
-}
-
-/// A state in which the search may stop.
-pub trait Stop: Sized {
-    /// `Found` or `End`, which borrow nothing.
-    type Outcome: Default;
-
-    /// Stops the search.
-    fn outcome(self) -> Self::Outcome {
-        Default::default()
+impl NothingEscapes {
+    /// Gives the value that carries a lock error the function's return type.
+    pub fn returned<T>(self, carrier: T) -> T {
+        carrier
     }
 }
 
-impl Stop for Found {
-    type Outcome = Self;
-}
+/// The verdict on a function that returns a future or a stream.
+#[derive(Clone, Copy)]
+pub struct WorkEscapes;
 
-impl Stop for End {
-    type Outcome = Self;
-}
-
-impl<T: ?Sized, Rest> Stop for Next<T, Rest> {
-    type Outcome = End;
-}
-
-/// What the probe `timing` has answered. A future that it has found needs no second error.
-pub trait Timing: Sized {
-    /// What is left of the outcome.
-    type Rest<Outcome: Default>: Default;
-
-    /// Leaves out what the error has said.
-    fn besides<Outcome: Default>(self, _: Outcome) -> Self::Rest<Outcome> {
-        Default::default()
+impl WorkEscapes {
+    /// Fits every return type, so that a refused function gets no second error for being unable to carry a lock error.
+    #[must_use]
+    pub fn returned<T>(self, _: Result<(), Error>) -> T {
+        unreachable!("a function with this verdict does not compile")
     }
 }
 
-impl Timing for () {
-    type Rest<Outcome: Default> = Outcome;
-}
-
-impl Timing for ReturnedFuture {
-    type Rest<Outcome: Default> = End;
-}
-
-/// Makes the search dead code, which the borrow checker skips. A step may choose an implementation that asks for more
-/// than the function has, such as `'static`, and that must not be an error.
-pub fn diverge() -> ! {
-    unreachable!("only called under `if false`")
-}
-
-/// The outcome of a search that has found nothing.
+/// The verdict that compiles.
 #[diagnostic::on_unimplemented(
     message = "this returns a future or a stream, whose work would be done after the lock is released",
     label = "has work left to do",
-    note = "await or collect it inside the function, or add the key `allow_escape` if that is what you want"
+    note = "await or collect it inside a locked `async fn`, or make the whole body one `async` block",
+    note = "add the key `allow_escape` if the work is meant to run without the lock"
 )]
-pub trait NothingEscapes {}
+pub trait EndsUnderTheLock {}
 
 #[diagnostic::do_not_recommend]
-impl NothingEscapes for End {}
+impl EndsUnderTheLock for NothingEscapes {}
 
-/// Compiles unless the search has found something.
-pub fn refuse_escape(_: impl NothingEscapes) {}
+/// Compiles unless work escapes.
+pub fn refuse_escape(_: impl EndsUnderTheLock) {}

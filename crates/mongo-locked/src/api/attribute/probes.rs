@@ -22,7 +22,7 @@ impl<T> Clone for Returns<T> {
 impl<T> Copy for Returns<T> {}
 
 impl<T> Returns<T> {
-    /// Whichever type inference finds.
+    /// A value whose `T` is left to inference.
     pub const INFERRED: Self = Self(PhantomData);
 
     /// For `if false { return returns.value() }`, which ties `T` to a function or an async block.
@@ -64,13 +64,13 @@ impl<T, E: From<Error>> CarriesLockError for Result<T, E> {
     }
 }
 
-/// What `or_else` is by default.
+/// Turns a lock error into the return value of a function that has no `or_else`.
 #[must_use]
 pub fn carry<T: CarriesLockError>(error: Error) -> T {
     T::carry(error)
 }
 
-/// What an `impl Trait` must hide, to have room for a lock error.
+/// A type that can carry a lock error even when it is hidden behind an `impl Trait`.
 #[diagnostic::on_unimplemented(
     message = "the caller of this function could not tell that it was skipped",
     label = "hides `{Self}`, which cannot carry a lock error",
@@ -88,13 +88,13 @@ impl<T, E: From<Error>> ShowsLockError for Result<T, E> {
     }
 }
 
-/// As [`carry`], without `()`: behind `impl IntoResponse`, a skipped handler would answer 200.
+/// As [`carry`], but refuses `()`. Behind `impl IntoResponse`, a skipped handler would otherwise answer with status 200.
 #[must_use]
 pub fn carry_hidden<T: ShowsLockError>(error: Error) -> T {
     T::show(error)
 }
 
-/// A name that is no literal.
+/// The type of a lock's name that is given as an expression.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the name of a lock",
     label = "has no `Display`",
@@ -113,49 +113,49 @@ impl<T: ToString + ?Sized> LockName for T {
 }
 
 /// How to tell that a body has failed, and why.
-pub struct Failure<T> {
-    pub(super) is_absent: fn(&T) -> bool,
+pub struct FailureCheck<T> {
+    pub(super) is_success: fn(&T) -> bool,
     pub(super) message: fn(&T) -> Option<String>,
 }
 
 /// A `Result` whose error has a message, for the history.
-pub trait Explained<T, E: Display>: Sized {
+pub trait DisplayedResult<T, E: Display>: Sized {
     /// Any `Err` is a failure.
-    fn failure(self) -> Failure<Result<T, E>> {
-        Failure {
-            is_absent: Result::is_ok,
+    fn failure_check(self) -> FailureCheck<Result<T, E>> {
+        FailureCheck {
+            is_success: Result::is_ok,
             message: |result| result.as_ref().err().map(|error| format!("{error:#}")),
         }
     }
 }
 
-impl<T, E: Display> Explained<T, E> for &&Returns<Result<T, E>> {}
+impl<T, E: Display> DisplayedResult<T, E> for &&Returns<Result<T, E>> {}
 
 /// Any other `Result`.
-pub trait Fallible<T, E>: Sized {
+pub trait OtherResult<T, E>: Sized {
     /// Any `Err` is a failure.
-    fn failure(self) -> Failure<Result<T, E>> {
-        Failure { is_absent: Result::is_ok, message: |_| None }
+    fn failure_check(self) -> FailureCheck<Result<T, E>> {
+        FailureCheck { is_success: Result::is_ok, message: |_| None }
     }
 }
 
-impl<T, E> Fallible<T, E> for &Returns<Result<T, E>> {}
+impl<T, E> OtherResult<T, E> for &Returns<Result<T, E>> {}
 
-/// Any other value is a success.
-pub trait Plain<T>: Sized {
-    /// There is none.
-    fn failure(self) -> Failure<T> {
-        Failure { is_absent: |_| true, message: |_| None }
+/// A type that is not a `Result`.
+pub trait NoResult<T>: Sized {
+    /// Nothing is a failure.
+    fn failure_check(self) -> FailureCheck<T> {
+        FailureCheck { is_success: |_| true, message: |_| None }
     }
 }
 
-impl<T> Plain<T> for Returns<T> {}
+impl<T> NoResult<T> for Returns<T> {}
 
 /// The part of a body's value that may be kept across the `await` of the release.
 ///
 /// A future can be `Send` though its output is not, as with `Result<(), Box<dyn Error>>`. Keeping such a
 /// value across an `await` would take that away, so `pack` hands it back and the release blocks instead.
-pub struct Luggage<T, Packed> {
+pub struct SendPart<T, Packed> {
     pub(super) pack: fn(T) -> Result<Packed, T>,
     pub(super) unpack: fn(Packed) -> T,
 }
@@ -163,8 +163,8 @@ pub struct Luggage<T, Packed> {
 /// Every value is `Send`.
 pub trait AllSend<T>: Sized {
     /// Packs everything.
-    fn luggage(self) -> Luggage<T, T> {
-        Luggage { pack: Ok, unpack: identity }
+    fn send_part(self) -> SendPart<T, T> {
+        SendPart { pack: Ok, unpack: identity }
     }
 }
 
@@ -173,8 +173,8 @@ impl<T: Send> AllSend<T> for &&Returns<T> {}
 /// Only `Ok` values are `Send`.
 pub trait OkSend<T, E>: Sized {
     /// Packs a success.
-    fn luggage(self) -> Luggage<Result<T, E>, T> {
-        Luggage { pack: |result| result.map_err(Err), unpack: Ok }
+    fn send_part(self) -> SendPart<Result<T, E>, T> {
+        SendPart { pack: |result| result.map_err(Err), unpack: Ok }
     }
 }
 
@@ -183,48 +183,9 @@ impl<T: Send, E> OkSend<T, E> for &Returns<Result<T, E>> {}
 /// No value is known to be `Send`.
 pub trait NoneSend<T>: Sized {
     /// Packs nothing.
-    fn luggage(self) -> Luggage<T, Infallible> {
-        Luggage { pack: Err, unpack: |never| match never {} }
+    fn send_part(self) -> SendPart<T, Infallible> {
+        SendPart { pack: Err, unpack: |never| match never {} }
     }
 }
 
 impl<T> NoneSend<T> for Returns<T> {}
-
-/// A future would do its work after the release.
-pub trait Deferred: Sized {
-    /// Something that [`refuse_future`] refuses.
-    fn timing(self) -> ReturnedFuture {
-        ReturnedFuture
-    }
-}
-
-impl<T: IntoFuture> Deferred for &&Returns<T> {}
-
-impl<T: IntoFuture, E> Deferred for &Returns<Result<T, E>> {}
-
-impl<T: IntoFuture> Deferred for &Returns<Option<T>> {}
-
-/// Any other value is the end of the work.
-pub trait Immediate: Sized {
-    /// Something that [`refuse_future`] accepts.
-    fn timing(self) {}
-}
-
-impl<T> Immediate for Returns<T> {}
-
-/// The answer of [`Deferred`].
-pub struct ReturnedFuture;
-
-/// The answer of [`Immediate`].
-#[diagnostic::on_unimplemented(
-    message = "this future would run after the lock is released",
-    label = "returns a future",
-    note = "await the future inside a locked `async fn`, or add the key `allow_escape` if that is what you want"
-)]
-pub trait EndsUnderTheLock {}
-
-#[diagnostic::do_not_recommend]
-impl EndsUnderTheLock for () {}
-
-/// Compiles unless the function returns a future.
-pub fn refuse_future(_: impl EndsUnderTheLock) {}
