@@ -16,6 +16,8 @@ pub mod limits;
 mod method;
 mod option;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 pub use self::invalid::Invalid;

@@ -42,6 +42,18 @@ pub enum Reentry {
 }
 
 impl Rule {
+    /// A value that takes the place of one which the macro cannot know. A count is the highest, so that a stand-in for
+    /// `limit` has room for every `weight`.
+    pub fn stand_in(&self) -> Value {
+        match self {
+            Self::Flag => Value::Flag(true),
+            Self::Count(range) => Value::Count(*range.end()),
+            Self::Duration(range) | Self::DurationOrForever(range) => Value::Duration(*range.start()),
+            Self::Text | Self::Label => Value::Text("unknown".to_owned()),
+            Self::Reentry => Value::Reentry(Reentry::Enter),
+        }
+    }
+
     pub fn check(&self, option: &'static str, value: &Value) -> Result<()> {
         let words = || option.replace('_', " ");
         let checked = match (self, value) {

@@ -19,7 +19,7 @@ impl Spec {
         Ok(timetable.transpose().map_err(Invalid::new)?.or(self.every.map(Timetable::every)))
     }
 
-    /// Of the values, this looks only at `limit` and `weight`. So the macro can call it before it knows the others.
+    /// Checks which options are given together, and that the `weight` fits the `limit`.
     pub fn check_combination(&self, method: Method) -> Result<()> {
         if let Some((_, option, message)) = self.conflicts(method).find(|(applies, ..)| *applies) {
             return Err(Invalid::of(option, message));
@@ -30,6 +30,18 @@ impl Spec {
         }
         let hint = if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
         Err(Invalid::of("weight", format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}")))
+    }
+
+    /// As [`check_combination`](Self::check_combination), for the macro. An option that is not known holds the
+    /// [stand-in](crate::Rule::stand_in) of its rule.
+    pub fn check_with_stand_ins(mut self, method: Method, is_known: impl Fn(&str) -> bool) -> Result<()> {
+        if is_known("weight") {
+            return self.check_combination(method);
+        }
+        // This weight fits every limit. Without a limit no other would fit, so the expression must be a mistake.
+        self.weight = Some(1);
+        self.check_combination(method)?;
+        self.limit.map(drop).ok_or_else(|| Invalid::of("weight", "weight needs limit"))
     }
 
     /// Each row has whether it applies, the option to point at, and the message.
