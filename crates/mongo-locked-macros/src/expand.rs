@@ -130,9 +130,7 @@ impl<'a> Expansion<'a> {
 
     /// Evaluates the name and the keys. That is a statement of its own, so that none of their temporaries lives across an `await`.
     fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
-        let Self {
-            private, call, keys: Keys { names, fields, job, locks, lease, cancel, krate, .. }, ..
-        } = self;
+        let Self { private, call, keys: Keys { names, options, locks, lease, cancel, krate, .. }, .. } = self;
         if let Some(lease) = lease.as_ref().filter(|lease| variables.contains(lease)) {
             return Err(Error::new(
                 lease.span(),
@@ -140,21 +138,19 @@ impl<'a> Expansion<'a> {
             ));
         }
         let names = names.expand(variables, private)?;
-        let locks = locks.iter().map(|locks| {
+        let locks = locks.as_ref().map_or(quote!(None), |locks| {
             let locks = quote_spanned!(Span::call_site().located_at(locks.span())=> &(#locks));
-            quote!(<#krate::Locks as ::core::clone::Clone>::clone(#locks))
+            quote!(Some(<#krate::Locks as ::core::clone::Clone>::clone(#locks)))
         });
-        let cancel = cancel.is_some();
+        let (options, cancel) = (options.iter().map(|option| option.expand(private)), cancel.is_some());
         Ok(quote! {
             let #call = {
                 #lend
-                #private::Call {
+                #private::Invocation {
                     #names
-                    #(locks: ::core::option::Option::Some(#locks),)*
-                    #(#fields,)*
-                    job: #private::JobOptions { #(#job,)* ..::core::default::Default::default() },
+                    locks: ::core::option::Option::#locks,
+                    spec: #private::Spec { #(#options,)* ..::core::default::Default::default() },
                     cancel_on_loss: #cancel,
-                    ..::core::default::Default::default()
                 }
             };
         })
@@ -164,7 +160,7 @@ impl<'a> Expansion<'a> {
         let Self { private, call, returns, .. } = self;
         let lease = self.keys.lease.as_ref().map_or_else(|| quote!(_), ToTokens::to_token_stream);
         let wrapper = if self.keys.names.is_list { quote!(body_of_list) } else { quote!(body) };
-        let body = quote!(#private::Call::#wrapper(move |#lease| #body));
+        let body = quote!(#private::Invocation::#wrapper(move |#lease| #body));
         let probe = |question| quote!({ use #private::probes::*; (&&#returns).#question() });
         let (check, send_part) = (probe(quote!(failure_check)), probe(quote!(send_part)));
         let run = if self.shape == Shape::Sync {

@@ -41,9 +41,9 @@ impl Function {
         if let Some(word) = self.item.sig.constness {
             return Err(Error::new(word.span, "a lock cannot be taken at compile time; remove `const`"));
         }
-        match &keys.cancel {
+        match keys.cancel {
             Some(cancel) if self.shape == Shape::Sync => Err(Error::new(
-                cancel.span(),
+                cancel,
                 "only an async body can be cancelled; add `lease = lease` and check `lease.is_held()` instead",
             )),
             _ => Ok(()),

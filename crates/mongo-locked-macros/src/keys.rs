@@ -1,26 +1,17 @@
 //! The attribute's arguments: a name, then keys.
 
-use std::ops::RangeInclusive;
-use std::time::Duration;
-
 use mongo_locked_spec::cron::{Timetable, check_cron, check_zone};
-use mongo_locked_spec::limits::{MARK, MAX_HOLD, PERIOD, TTL};
-use proc_macro2::{Ident, Span, TokenStream};
-use quote::quote;
+use mongo_locked_spec::{Method, Rule, Spec};
+use proc_macro2::{Ident, Span};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
+use syn::spanned::Spanned;
 use syn::{Error, Expr, LitStr, Path, Result, Token, parse_quote};
 
 use crate::name::{Names, WRITE_A_LIST};
-use crate::values;
+use crate::option::{OptionKey, is_word};
 
-const LIMIT: RangeInclusive<u32> = 1..=200;
-const WAIT: RangeInclusive<Duration> = Duration::ZERO..=Duration::MAX;
-
-/// The one key whose name includes its value.
-const REENTRANT_WAIT: &str = "reentrant = wait";
-
-/// Every key, with an example of its use.
+/// Every key, with an example of its use. A key that has the name of an option of the [`Spec`] needs nothing but its row.
 const KEYS: [(&str, &str); 20] = [
     ("ttl", "ttl = 60"),
     ("wait", "wait = 5"),
@@ -35,7 +26,7 @@ const KEYS: [(&str, &str); 20] = [
     ("limit", "limit = 3"),
     ("weight", "weight = 2"),
     ("reentrant", "reentrant"),
-    (REENTRANT_WAIT, "reentrant = wait"),
+    ("reentrant = wait", "reentrant = wait"),
     ("locks", "locks = self.locks"),
     ("lease", "lease = lease"),
     ("on_lost", "on_lost = cancel"),
@@ -44,126 +35,109 @@ const KEYS: [(&str, &str); 20] = [
     ("crate", "crate = path"),
 ];
 
-/// No two keys of a group go together.
-const CONFLICTS: [&[&str]; 3] = [
-    &["every", "remember", "cron", "shared", "limit"],
-    &["every", "remember", "cron", "reentrant"],
-    &["reentrant", REENTRANT_WAIT],
-];
-
-/// The keys that make the function a job that runs once.
-const JOB_KEYS: [&str; 3] = ["every", "remember", "cron"];
-
-/// Each of these keys needs one of the keys beside it.
-const NEEDS: [(&str, &[&str]); 3] =
-    [("time_zone", &["cron"]), ("attempts", &["cron", "every"]), ("weight", &["limit"])];
-
 pub struct Keys {
     pub names: Names,
-    /// `field: value`, for the keys that are fields of the core's `Call`.
-    pub fields: Vec<TokenStream>,
-    /// The same, for the fields of its `JobOptions`.
-    pub job: Vec<TokenStream>,
+    pub options: Vec<OptionKey>,
     pub locks: Option<Expr>,
     pub lease: Option<Ident>,
-    /// The word `cancel`, if that is the policy.
-    pub cancel: Option<Ident>,
+    /// Where the word `cancel` is written, if that is the value of `on_lost`.
+    pub cancel: Option<Span>,
     pub or_else: Option<Expr>,
     pub allows_escape: bool,
     pub krate: Path,
-    /// The values of `cron` and `time_zone`, if they are literals.
-    cron: Option<LitStr>,
-    time_zone: Option<LitStr>,
 }
 
 impl Parse for Keys {
     fn parse(input: ParseStream) -> Result<Self> {
         let mut keys = Self {
             names: names(input)?,
-            fields: Vec::new(),
-            job: Vec::new(),
+            options: Vec::new(),
             locks: None,
             lease: None,
             cancel: None,
             or_else: None,
             allows_escape: false,
             krate: parse_quote!(::mongo_locked),
-            cron: None,
-            time_zone: None,
         };
-        let (mut seen, mut needs) = (Vec::new(), Vec::new());
+        let mut seen = Vec::new();
         while !input.is_empty() {
             input.parse::<Token![,]>()?;
             if input.is_empty() {
                 break;
             }
-            let (word, key) = key(input)?;
-            check_against(&word, key, &seen)?;
-            if keys.names.is_list && JOB_KEYS.contains(&key) {
-                return Err(Error::new(
-                    word.span(),
-                    format!("a job has one name, so `{key}` cannot be used with a list"),
-                ));
-            }
-            if key == REENTRANT_WAIT {
-                keys.fields.push(quote!(reentrant_wait: true));
-            } else {
-                keys.set(&word, input)?;
+            let span = input.span();
+            let (key, has_value) = key(input)?;
+            if seen.contains(&key) {
+                return Err(Error::new(span, format!("`{key}` is given twice; remove one")));
             }
             seen.push(key);
-            needs.extend(NEEDS.iter().find(|(needy, _)| *needy == key).map(|(_, needed)| (word, needed)));
+            match Spec::rule(key) {
+                Some(rule) => {
+                    let expr = has_value.then(|| input.parse()).transpose()?;
+                    keys.options.push(OptionKey::new(key, span, &rule, expr)?);
+                }
+                None => keys.set(key, input)?,
+            }
         }
-        needs.iter().try_for_each(|(word, needed)| check_need(word, needed, &seen))?;
-        keys.check_zones_agree()?;
+        keys.check_combination()?;
+        keys.check_timetable()?;
         Ok(keys)
     }
 }
 
 impl Keys {
-    fn set(&mut self, key: &Ident, input: ParseStream) -> Result<()> {
-        let some = |value| quote!(::core::option::Option::Some(#value));
-        let name = Ident::new(&key.to_string(), Span::call_site());
-        let mut field = |value: TokenStream| self.fields.push(quote!(#name: #value));
-        let mut job = |value: TokenStream| self.job.push(quote!(#name: #value));
-        match key.to_string().as_str() {
-            "ttl" => field(some(values::duration(key, &input.parse()?, TTL)?)),
-            "max_hold" => field(some(values::duration_or_forever(key, &input.parse()?, MAX_HOLD)?)),
-            "every" => job(some(values::duration(key, &input.parse()?, PERIOD)?)),
-            "remember" => job(some(values::duration_or_forever(key, &input.parse()?, MARK)?)),
-            "cron" => {
-                let value = input.parse()?;
-                job(some(values::text(key, &value, check_cron)?));
-                self.cron = values::literal(&value).cloned();
-            }
-            "time_zone" => {
-                let value = input.parse()?;
-                job(some(values::text(key, &value, check_zone)?));
-                self.time_zone = values::literal(&value).cloned();
-            }
-            "attempts" => job(some(values::count(key, &input.parse()?, 1..=1000)?)),
-            "history" => job(quote!(true)),
-            "wait" => field(some(values::duration_or_forever(key, &input.parse()?, WAIT)?)),
-            "limit" | "weight" => field(some(values::count(key, &input.parse()?, LIMIT)?)),
+    /// Reads the value of a key that only the macro has.
+    fn set(&mut self, key: &str, input: ParseStream) -> Result<()> {
+        match key {
             "locks" => self.locks = Some(input.parse()?),
             "lease" => {
                 let unnamed = |error: Error| Error::new(error.span(), "name a variable: `lease = lease`");
                 self.lease = Some(input.parse().map_err(unnamed)?);
             }
-            "on_lost" => self.cancel = values::cancel(&input.parse()?)?,
+            "on_lost" => self.cancel = cancel(&input.parse()?)?,
             "or_else" => self.or_else = Some(input.parse()?),
             "allow_escape" => self.allows_escape = true,
             "crate" if input.peek(LitStr) => self.krate = input.parse::<LitStr>()?.parse()?,
             "crate" => self.krate = input.call(Path::parse_mod_style)?,
-            _flag => field(quote!(true)),
+            _ => return Err(input.error(format!("`{key}` is not an option of a call"))),
         }
         Ok(())
     }
 
-    /// The expression may name a zone too. Whether it needs one is for the host that runs it to say.
-    fn check_zones_agree(&self) -> Result<()> {
-        let (Some(cron), Some(zone)) = (&self.cron, &self.time_zone) else { return Ok(()) };
-        let timetable = Timetable::new(&cron.value(), Some(&zone.value()));
-        timetable.map(drop).map_err(|message| Error::new_spanned(zone, message))
+    fn option(&self, name: &str) -> Option<&OptionKey> {
+        self.options.iter().find(|option| option.name == name)
+    }
+
+    fn check_combination(&self) -> Result<()> {
+        let mut spec = Spec::default();
+        for OptionKey { name, span, value, .. } in &self.options {
+            spec.set(name, value.clone())
+                .ok_or_else(|| Error::new(*span, format!("`{name}` needs a value")))?;
+            if self.names.is_list && spec.runs_once() {
+                let message = format!("a job has one name, so `{name}` cannot be used with a list");
+                return Err(Error::new(*span, message));
+            }
+        }
+        let method = if spec.runs_once() { Method::Once } else { Method::TryRun };
+        let is_known = |name: &str| self.option(name).is_none_or(|option| option.is_known);
+        spec.check_with_stand_ins(method, is_known).map_err(|invalid| {
+            let option = invalid.option.and_then(|name| self.option(name));
+            Error::new(option.map_or_else(Span::call_site, |option| option.span), invalid.message)
+        })
+    }
+
+    /// Checks whichever of `cron` and `time_zone` are literals. Only the host that runs the job can tell whether it needs
+    /// a zone, so that is left to the call.
+    fn check_timetable(&self) -> Result<()> {
+        let literal = |name| self.option(name).and_then(|option| Some((option.text()?, &option.expr)));
+        let cron = literal("cron");
+        if let Some((cron, expr)) = cron {
+            check_cron(cron).map_err(|message| Error::new_spanned(expr, message))?;
+        }
+        let Some((zone, expr)) = literal("time_zone") else { return Ok(()) };
+        let checked =
+            cron.map_or_else(|| check_zone(zone), |(cron, _)| Timetable::new(cron, Some(zone)).map(drop));
+        checked.map_err(|message| Error::new_spanned(expr, message))
     }
 }
 
@@ -182,49 +156,32 @@ fn names(input: ParseStream) -> Result<Names> {
     Names::new(input.parse()?)
 }
 
-/// Reads a key, and its `=` if it takes a value. Gives its word, and its name in `KEYS`.
-fn key(input: ParseStream) -> Result<(Ident, &'static str)> {
+/// Reads a key and its `=`. Gives its name, and whether a value follows.
+fn key(input: ParseStream) -> Result<(&'static str, bool)> {
     let span = input.span();
     if input.peek(LitStr) {
         return Err(Error::new(span, format!("expected a key; {WRITE_A_LIST}")));
     }
     let word = input.call(Ident::parse_any).ok();
-    let entry = word.as_ref().and_then(|word| KEYS.iter().find(|(key, _)| word == key));
-    let known = word.zip(entry);
-    let Some((word, (key, example))) = known else {
+    let Some((key, example)) = word.and_then(|word| KEYS.into_iter().find(|(key, _)| word == key)) else {
         let keys = KEYS.map(|(key, _)| format!("`{key}`")).join(", ");
         return Err(Error::new(span, format!("unknown key; the keys are {keys}")));
     };
     let has_sign = input.parse::<Option<Token![=]>>()?.is_some();
     let has_value = has_sign && !input.is_empty() && !input.peek(Token![,]);
-    if word == "reentrant" && has_sign {
-        return match input.parse() {
-            Ok(value) if values::is_word(&value, "wait") => Ok((word, REENTRANT_WAIT)),
-            _ => Err(Error::new(span, format!("write just `reentrant`, or `{REENTRANT_WAIT}`"))),
-        };
-    }
-    match key == example {
-        true if has_sign => Err(Error::new(span, format!("`{key}` takes no value; write just `{key}`"))),
-        false if !has_value => Err(Error::new(span, format!("`{key}` needs a value, as in `{example}`"))),
-        _ => Ok((word, key)),
-    }
-}
-
-fn check_against(word: &Ident, key: &str, seen: &[&str]) -> Result<()> {
-    let conflict =
-        |other: &&&str| CONFLICTS.iter().any(|group| group.contains(&key) && group.contains(other));
-    let message = match seen.iter().find(conflict) {
-        _ if seen.contains(&key) => format!("`{key}` is given twice; remove one"),
-        Some(other) => format!("`{key}` cannot be used with `{other}`; remove one"),
-        None => return Ok(()),
+    let message = match key == example {
+        true if has_value && matches!(Spec::rule(key), Some(Rule::Reentry)) => return Ok((key, true)),
+        true if has_sign => format!("`{key}` takes no value; write just `{key}`"),
+        false if !has_value => format!("`{key}` needs a value, as in `{example}`"),
+        _ => return Ok((key, has_value)),
     };
-    Err(Error::new(word.span(), message))
+    Err(Error::new(span, message))
 }
 
-fn check_need(word: &Ident, needed: &[&str], seen: &[&str]) -> Result<()> {
-    if needed.iter().any(|key| seen.contains(key)) {
-        return Ok(());
+/// Reads the value of `on_lost`, and gives its span if it is `cancel`.
+fn cancel(value: &Expr) -> Result<Option<Span>> {
+    if is_word(value, "cancel") || is_word(value, "finish") {
+        return Ok(is_word(value, "cancel").then(|| value.span()));
     }
-    let example = KEYS.iter().find(|(key, _)| needed.contains(key)).map_or("", |(_, example)| example);
-    Err(Error::new(word.span(), format!("`{word}` needs `{}`, as in `{example}`", needed.join("` or `"))))
+    Err(Error::new_spanned(value, "write `on_lost = cancel`, or `on_lost = finish`, which is the default"))
 }

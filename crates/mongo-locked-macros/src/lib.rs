@@ -4,9 +4,9 @@ mod expand;
 mod function;
 mod keys;
 mod name;
+mod option;
 mod output;
 mod parameters;
-mod values;
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};

@@ -1,14 +1,13 @@
 //! The lock's name: a template over the parameters, or any expression. A list of those names several locks.
 
+use mongo_locked_spec::limits::{check_count, check_text};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Lit, LitStr, Member, Result};
 
-use crate::values::ungrouped;
-
-const MAX_BYTES: usize = 512;
+use crate::option::ungrouped;
 
 pub const WRITE_A_LIST: &str = "for several locks, write one list: `#[mongo_locked([\"a\", \"b\"])]`";
 
@@ -21,10 +20,10 @@ pub struct Names {
 impl Names {
     pub fn new(argument: Expr) -> Result<Self> {
         match ungrouped(&argument) {
-            Expr::Array(list) if list.elems.is_empty() => {
-                Err(Error::new_spanned(list, "the list needs at least one name"))
+            Expr::Array(list) => {
+                check_count(list.elems.len()).map_err(|invalid| Error::new_spanned(list, invalid.message))?;
+                Ok(Self { each: list.elems.iter().cloned().collect(), is_list: true })
             }
-            Expr::Array(list) => Ok(Self { each: list.elems.iter().cloned().collect(), is_list: true }),
             Expr::Reference(list) if matches!(ungrouped(&list.expr), Expr::Array(_)) => {
                 Self::new((*list.expr).clone())
             }
@@ -32,7 +31,7 @@ impl Names {
         }
     }
 
-    /// The fields of the call that the names give. `private` is the path of the core's hidden module.
+    /// The fields `names` and `mistake` of the `Invocation`. `private` is the path of the library's hidden module.
     pub fn expand(&self, variables: &[Ident], private: &TokenStream) -> Result<TokenStream> {
         let expand = |name: &Expr| match ungrouped(name) {
             Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) => Template { literal, variables }.expand(),
@@ -42,9 +41,12 @@ impl Names {
         let constants: Vec<_> =
             self.each.iter().filter(|name| is_constant(name)).map(|name| text_of(name, private)).collect();
         let parameters = variables.iter().map(|name| name.unraw().to_string());
-        let mistake = (!constants.is_empty() && !variables.is_empty())
-            .then(|| quote!(mistake: #private::unfilled_template(&[#(#constants),*], &[#(#parameters),*]),));
-        Ok(quote!(names: ::std::vec![#(#names),*], #mistake))
+        let mistake = if constants.is_empty() || variables.is_empty() {
+            quote!(::core::option::Option::None)
+        } else {
+            quote!(#private::unfilled_template(&[#(#constants),*], &[#(#parameters),*]))
+        };
+        Ok(quote!(names: ::std::vec![#(#names),*], mistake: #mistake,))
     }
 }
 
@@ -63,7 +65,7 @@ fn is_constant(name: &Expr) -> bool {
     }
 }
 
-/// By convention, the name of a constant.
+/// The macro cannot resolve a name, so it takes one in upper case for a constant.
 fn is_upper_case(name: &str) -> bool {
     name.starts_with(char::is_uppercase) && !name.contains(char::is_lowercase)
 }
@@ -76,7 +78,7 @@ struct Template<'a> {
 impl Template<'_> {
     fn expand(&self) -> Result<TokenStream> {
         let text = self.literal.value();
-        let (mut format, mut arguments, mut fixed_bytes) = (String::new(), Vec::new(), 0);
+        let (mut format, mut arguments, mut fixed) = (String::new(), Vec::new(), String::new());
         let mut rest = text.as_str();
         while let Some(next) = rest.chars().next() {
             let is_brace = matches!(next, '{' | '}');
@@ -84,7 +86,7 @@ impl Template<'_> {
             if !is_brace || is_doubled {
                 let (taken, after) = rest.split_at(if is_doubled { 2 } else { next.len_utf8() });
                 format.push_str(taken);
-                fixed_bytes += next.len_utf8();
+                fixed.push(next);
                 rest = after;
                 continue;
             }
@@ -97,14 +99,15 @@ impl Template<'_> {
             format.extend(["{", style, "}"]);
             rest = after;
         }
-        if text.is_empty() || fixed_bytes > MAX_BYTES {
-            return Err(self.error(format!("name must be 1 to {MAX_BYTES} bytes long, not {fixed_bytes}")));
+        // A name that is all placeholders has no length until the call.
+        if arguments.is_empty() || !fixed.is_empty() {
+            check_text("name", &fixed).map_err(|invalid| self.error(invalid.message))?;
         }
         let format = LitStr::new(&format, self.literal.span());
         Ok(quote!(::std::format!(#format #(, #arguments)*)))
     }
 
-    /// Reads `order.lines.0`.
+    /// Turns a placeholder such as `order.lines.0` into an expression.
     fn place(&self, place: &str) -> Result<TokenStream> {
         let span = self.literal.span();
         let mut parts = place.split('.');
@@ -125,7 +128,7 @@ impl Template<'_> {
         let span = self.literal.span();
         let name = name.trim_start_matches("r#");
         if let Some(variable) = self.variables.iter().find(|variable| variable.unraw() == name) {
-            // Inside `macro_rules!`, only the parameter's own span can see it.
+            // Inside `macro_rules!`, hygiene hides the parameter from any identifier that lacks its span.
             let mut variable = variable.clone();
             variable.set_span(variable.span().located_at(span));
             return Some(variable.into_token_stream());

@@ -9,7 +9,7 @@ use syn::{Attribute, Block, Expr, FnArg, Local, Pat, Signature, Stmt, parse_quot
 pub struct Parameters {
     /// Every variable that the keys can see.
     pub variables: Vec<Ident>,
-    /// Statements that show the keys the variables of patterns that only the body matches.
+    /// A pattern with `_`, `..` or `ref` is matched inside the body. These statements lend its variables to the keys.
     pub lend: TokenStream,
     /// Statements that make a `move` closure capture every parameter whole.
     pub capture: TokenStream,
@@ -37,7 +37,7 @@ impl Parameters {
                 }
                 owners = vec![whole];
             }
-            // Captures drop in the order of their first mention, and parameters last to first.
+            // Parameters drop from last to first, but captures in the order of their first mention, so this reverses them.
             let (mentions, earlier) = (mention(&attributes, &owners), &parameters.capture);
             parameters.capture = quote!(#mentions #earlier);
         }
@@ -67,7 +67,7 @@ struct AsyncTrait<'a>(&'a mut Parameters);
 
 impl VisitMut for AsyncTrait<'_> {
     fn visit_local_mut(&mut self, local: &mut Local) {
-        // Another attribute may have wrapped the block since.
+        // Another attribute, such as `#[instrument]`, may have nested those bindings in a block of its own.
         visit_mut::visit_local_mut(self, local);
         let value = match local.init.as_ref().map(|init| &*init.expr) {
             Some(Expr::Block(value)) => match value.block.stmts.last() {
@@ -96,10 +96,12 @@ fn variables(input: &FnArg) -> (Vec<Attribute>, Vec<Ident>) {
     }
 }
 
+/// The `#[cfg]` attributes, which every statement about a parameter has to repeat.
 fn conditions(attributes: &[Attribute]) -> Vec<Attribute> {
     attributes.iter().filter(|attribute| attribute.path().is_ident("cfg")).cloned().collect()
 }
 
+/// Statements that borrow each variable whole, so that a `move` closure captures all of it and it counts as used.
 fn mention(attributes: &[Attribute], variables: &[Ident]) -> TokenStream {
     let mention = |variable: &Ident| {
         let underscore = variable.to_string().starts_with('_');
@@ -127,7 +129,7 @@ impl Bindings {
 impl VisitMut for Bindings {
     fn visit_pat_mut(&mut self, pattern: &mut Pat) {
         match pattern {
-            // By convention a unit struct, such as `PhantomData`.
+            // A capitalized word is taken for a unit struct, such as `PhantomData`, which binds nothing.
             Pat::Ident(unit) if unit.ident.to_string().starts_with(char::is_uppercase) => {
                 self.is_partial = true;
             }

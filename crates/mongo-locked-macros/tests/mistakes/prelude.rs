@@ -1,6 +1,6 @@
-// trybuild compiles dependencies afresh, which for the core means minutes for the driver. So the cases that
-// get as far as type checking have the core's real probes, and only the signatures of the rest.
-// The `compile_fail` examples in the attribute's manual check the same refusals against the whole core.
+// trybuild compiles dependencies afresh, which for the library means minutes for the driver. So the cases that
+// get as far as type checking have the library's real probes, and only the signatures of the rest.
+// The `compile_fail` examples in the attribute's manual check the same refusals against the whole library.
 
 #[allow(unused_imports)]
 use mongo_locked_macros::mongo_locked;
@@ -28,18 +28,20 @@ mod stand_in {
         pub(crate) use crate::escape;
         pub(crate) use crate::probes::{self, FailureCheck, Returns, SendPart};
 
-        #[derive(Default)]
-        pub struct Call {
+        pub struct Invocation {
             pub names: Vec<String>,
-            pub ttl: Option<Duration>,
-            pub job: JobOptions,
+            pub mistake: Option<Error>,
+            pub locks: Option<()>,
+            pub spec: Spec,
             pub cancel_on_loss: bool,
         }
 
         #[derive(Default)]
-        pub struct JobOptions {}
+        pub struct Spec {
+            pub ttl: Option<Duration>,
+        }
 
-        impl Call {
+        impl Invocation {
             pub fn body<B, F: FnOnce(()) -> B>(body: F) -> F {
                 body
             }

@@ -1,0 +1,4 @@
+include!("../prelude.rs");
+
+#[mongo_locked("job", reentrant, reentrant = wait)]
+fn job() {}
