@@ -1,6 +1,6 @@
-// trybuild compiles dependencies afresh, which for the core means minutes for the driver. So the cases that
-// get as far as type checking have the core's real probes, and only the signatures of the rest.
-// The `compile_fail` examples in the attribute's manual check the same refusals against the whole core.
+// trybuild compiles dependencies afresh, which for the library means minutes for the driver. So the cases that
+// get as far as type checking have the library's real probes, and only the signatures of the rest.
+// The `compile_fail` examples in the attribute's manual check the same refusals against the whole library.
 
 #[allow(unused_imports)]
 use mongo_locked_macros::mongo_locked;
@@ -26,20 +26,22 @@ mod stand_in {
 
         use crate::Error;
         pub(crate) use crate::escape;
-        pub(crate) use crate::probes::{self, Failure, Luggage, Returns};
+        pub(crate) use crate::probes::{self, FailureCheck, Returns, SendPart};
 
-        #[derive(Default)]
-        pub struct Call {
+        pub struct Invocation {
             pub names: Vec<String>,
-            pub ttl: Option<Duration>,
-            pub job: JobOptions,
+            pub mistake: Option<Error>,
+            pub locks: Option<()>,
+            pub spec: Spec,
             pub cancel_on_loss: bool,
         }
 
         #[derive(Default)]
-        pub struct JobOptions {}
+        pub struct Spec {
+            pub ttl: Option<Duration>,
+        }
 
-        impl Call {
+        impl Invocation {
             pub fn body<B, F: FnOnce(()) -> B>(body: F) -> F {
                 body
             }
@@ -48,13 +50,13 @@ mod stand_in {
                 self,
                 _: Returns<T>,
                 _: impl FnOnce(()) -> F,
-                _: Failure<T>,
-                _: Luggage<T, Packed>,
+                _: FailureCheck<T>,
+                _: SendPart<T, Packed>,
             ) -> Result<T, Error> {
                 Err(Error)
             }
 
-            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: &Failure<T>) -> Result<T, Error> {
+            pub fn run_blocking<T>(self, _: Returns<T>, _: impl FnOnce(()) -> T, _: &FailureCheck<T>) -> Result<T, Error> {
                 Err(Error)
             }
         }

@@ -9,7 +9,7 @@ use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_spec::{Method, Spec};
 
 use super::client;
-use super::probes::{CarriesLockError, Failure, Luggage, Returns};
+use super::probes::{CarriesLockError, FailureCheck, Returns, SendPart};
 use crate::api::kinds::Leases;
 use crate::api::lease::Lease;
 use crate::api::locks::Locks;
@@ -47,8 +47,8 @@ impl Invocation {
         self,
         _: Returns<T>,
         body: impl FnOnce(L) -> F,
-        failure: Failure<T>,
-        luggage: Luggage<T, Packed>,
+        failure: FailureCheck<T>,
+        send_part: SendPart<T, Packed>,
     ) -> Result<T> {
         let cancel_on_loss = self.cancel_on_loss;
         // Boxed, so that the attribute adds little to the size of its function's future.
@@ -56,7 +56,7 @@ impl Invocation {
         let on_panic = ReleaseOnPanic(&section);
         // The block ends the life of the unpacked value, which would otherwise count against `Send`.
         let (packed, release) = {
-            let ending = {
+            let result = {
                 let body = pin!(body(L::of(&section)));
                 let body = pin!(section.run(body));
                 if cancel_on_loss {
@@ -70,15 +70,15 @@ impl Invocation {
                 }
             };
             mem::forget(on_panic);
-            let release = finish(section, ending.as_ref().ok(), &failure);
-            match ending.map(luggage.pack) {
+            let release = finish(section, result.as_ref().ok(), &failure);
+            match result.map(send_part.pack) {
                 Ok(Ok(packed)) => (Ok(packed), release),
                 Ok(Err(value)) => return block_on(release).map(|()| value),
                 Err(lost) => (Err(lost.after_body()), release),
             }
         };
         release.await?;
-        packed.map(luggage.unpack)
+        packed.map(send_part.unpack)
     }
 
     /// Runs a sync body under the lock.
@@ -86,7 +86,7 @@ impl Invocation {
         self,
         _: Returns<T>,
         body: impl FnOnce(L) -> T,
-        failure: &Failure<T>,
+        failure: &FailureCheck<T>,
     ) -> Result<T> {
         let section = block_on(self.begin())?;
         let on_panic = ReleaseOnPanic(&section);
@@ -158,10 +158,10 @@ pub fn unfilled_template(constants: &[String], parameters: &[&str]) -> Option<Er
 fn finish<T>(
     section: Section,
     value: Option<&T>,
-    failure: &Failure<T>,
+    failure: &FailureCheck<T>,
 ) -> impl Future<Output = Result<()>> + use<T> {
     let error = value.filter(|_| section.is_recorded()).and_then(failure.message);
-    section.failing(error).finish(value.is_some_and(failure.is_absent)).map_err(Error::after_body)
+    section.failing(error).finish(value.is_some_and(failure.is_success)).map_err(Error::after_body)
 }
 
 /// A panic is often the end of the process, which would cut off a release that had only been started.
