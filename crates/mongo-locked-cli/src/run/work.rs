@@ -54,7 +54,7 @@ impl Task<'_> {
         };
         let section = section.failing(error).exited(code.map(i32::from), tail.text());
         let is_interrupted = matches!(worked, Ok(Worked::Interrupted(_) | Worked::Declined));
-        release(if is_interrupted { section.interrupted() } else { turn }, false).await.unwrap_or_default();
+        release(if is_interrupted { section.interrupted() } else { section }, false).await.unwrap_or_default();
         worked
     }
 
