@@ -101,7 +101,7 @@ impl Task<'_> {
         // Nothing is printed until the command has stopped, since a full pipe would block this thread.
         let is_interrupted = signals.have_asked_to_end();
         let is_orderly =
-            !is_interrupted && termination.as_ref().is_ok_and(|ending| termination.signal.is_none());
+            !is_interrupted && termination.as_ref().is_ok_and(|termination| termination.signal.is_none());
         if (!is_orderly || self.leftovers == Leftovers::End) && !stop(&mut child, section).await {
             let _ = section.lease().abandon();
             let patience = show::span(KILL_PATIENCE);
