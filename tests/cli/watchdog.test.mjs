@@ -27,6 +27,11 @@ async function treeAndSuccessor(t, cli, child) {
   return { pids, assertAlone: async () => assert.equal((await successor.result()).stdout, 'checked\n') };
 }
 
+/** A watchdog that stayed paused would outlive the test, and keep this process waiting for the command's output. */
+function resumeAfter(t, watchdog) {
+  t.after(() => isAlive(watchdog) && process.kill(watchdog, 'SIGCONT'));
+}
+
 /** Each gives the arguments that come before the command. */
 const HOLDERS = {
   run: () => ['run', 'job'],
@@ -97,12 +102,24 @@ for (const [label, program] of Object.entries(PROGRAMS)) {
       const cli = open(t);
       const { child, pid } = await cli.hold('job', TTL);
       const watchdog = parentOf(pid);
+      resumeAfter(t, watchdog);
       process.kill(watchdog, 'SIGSTOP');
       const heldFor = ({ lockedAt, renewedAt }) => Date.parse(renewedAt) - Date.parse(lockedAt);
       await until(async () => heldFor(await holderOf(cli)) > 8000, { interval: 500 });
       assert.equal(isStopped(watchdog), false);
       child.closeStdin();
       assert.deepEqual([(await child.exit()).code, isAlive(watchdog)], [0, false]);
+    });
+
+    it('does not stay paused if the command pauses it before it has reported the start', async (t) => {
+      const cli = open(t);
+      // The command does not always win that race.
+      for (let round = 0; round < 5; round++) {
+        const { child, pid } = await cli.hold('job', [], `kill -STOP $PPID; ${HOLD}`);
+        resumeAfter(t, parentOf(pid));
+        child.closeStdin();
+        assert.equal((await child.exit()).code, 0);
+      }
     });
 
     it('has none of our descriptors, and no name that a search for ours would find', async (t) => {

@@ -25,7 +25,7 @@ use self::leash::{Leash, Order, Report};
 pub use self::relay::{output_streams, relay};
 pub use self::signals::Signals;
 use self::signals::{Caught, code_of_signal};
-use super::ending::{Ending, Leftovers, Overdue};
+use super::ending::{Ending, Leftovers, Overdue, POLL};
 
 /// If this is dropped without [`dismiss`](Self::dismiss), the watchdog takes us for dead.
 pub struct Job {
@@ -50,7 +50,7 @@ impl Job {
         let (watchdog, leash) = watchdog::start(command, lease, leftovers)?;
         family.add(watchdog);
         let mut job = Self { watchdog: Some(watchdog), leash, command: None, family, is_overdue: false };
-        match job.leash.next_report().await {
+        match job.first_report().await {
             Some(Report::Started { pid }) => job.command = Pid::from_raw(pid),
             Some(Report::NotStarted { errno }) => {
                 job.dismiss();
@@ -59,6 +59,17 @@ impl Job {
             report => job.is_overdue = matches!(report, Some(Report::Overdue)),
         }
         Ok(job)
+    }
+
+    /// The command may be running already, so the watchdog can be paused before it has said so. Nothing answers
+    /// SIGCHLD until [`wait`](Self::wait), and therefore this looks for itself.
+    async fn first_report(&mut self) -> Option<Report> {
+        loop {
+            match tokio::time::timeout(POLL, self.leash.next_report()).await {
+                Ok(report) => return report,
+                Err(_) => self.reap(),
+            }
+        }
     }
 
     /// Waits for the command itself, and forwards signals to it meanwhile.
