@@ -20,7 +20,9 @@ fn with_a_prefix(locks: &Locks) -> Result<(), Error> {
 async fn an_expression_needs_a_zone_if_the_hosts_would_give_other_ticks_than_utc() {
     // A process cannot safely change its own environment, so the test starts itself again.
     if std::env::var("TZ").as_deref() != Ok(ZONE) {
-        let output = Command::new(std::env::current_exe().unwrap()).env("TZ", ZONE).output().unwrap();
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.args(["--exact", std::thread::current().name().unwrap()]).env("TZ", ZONE);
+        let output = again.output().unwrap();
         let report = String::from_utf8_lossy(&output.stdout);
         assert!(report.contains("ok. 1 passed"), "{report}");
         return;

@@ -52,7 +52,8 @@ fn every_suite_is_listed() {
     for entry in std::fs::read_dir(env!("CARGO_MANIFEST_DIR")).unwrap().map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         let is_suite = entry.path().is_dir() || entry.path().extension().is_some_and(|it| it == "rs");
-        let is_listed = include_str!("Cargo.toml").contains(&format!("path = \"{name}"));
-        assert!(!is_suite || is_listed, "add {name} to tests/rust/Cargo.toml");
+        let is_program = include_str!("Cargo.toml").contains(&format!("path = \"{name}"));
+        let is_module = include_str!("main.rs").contains(&format!("mod {};", name.trim_end_matches(".rs")));
+        assert!(!is_suite || is_program || is_module, "add {name} to tests/rust/main.rs");
     }
 }

@@ -6,7 +6,7 @@ use mongodb::bson::{Bson, Document, Regex, doc};
 use mongodb::options::{Collation, CollationStrength};
 use mongodb::{Client, Collection};
 
-use crate::{FENCED, INVALID, Shop, increment, monitored, one, refusal};
+use super::{FENCED, INVALID, Shop, increment, monitored, one, refusal};
 
 fn tea() -> Document {
     doc! { "sku": "tea" }

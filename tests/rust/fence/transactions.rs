@@ -5,7 +5,7 @@ use mongodb::ClientSession;
 use mongodb::bson::{Document, doc};
 use mongodb::error::{Error, TRANSIENT_TRANSACTION_ERROR};
 
-use crate::{FENCED, INVALID, Shop, increment, one, refusal};
+use super::{FENCED, INVALID, Shop, increment, one, refusal};
 
 const RELEASED: (ErrorKind, Option<LossReason>) = (ErrorKind::Lost, Some(LossReason::Released));
 

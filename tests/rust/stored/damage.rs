@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use mongo_locked::{Lease, LossReason, Revoke};
 use mongodb::bson::{Bson, doc};
 
-use crate::{Stored, assert_incompatible, samples};
+use super::{Stored, assert_incompatible, samples};
 
 const TTL: Duration = Duration::from_secs(3);
 

@@ -5,7 +5,7 @@ use mongo_locked_rig::Topology;
 use mongodb::Collection;
 use mongodb::bson::{Document, doc};
 
-use crate::{Stored, samples};
+use super::{Stored, samples};
 
 /// It has every character that a stamp's key escapes.
 const NAME: &str = "50%.off\0";

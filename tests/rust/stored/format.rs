@@ -5,7 +5,7 @@ use std::time::Duration;
 use mongo_locked::{Error, Locks, LossReason, Once, Previous, Revoke};
 use mongodb::bson::doc;
 
-use crate::Stored;
+use super::Stored;
 
 #[tokio::test]
 async fn format_1_documents_keep_their_meaning() {

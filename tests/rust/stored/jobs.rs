@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use mongo_locked::{Error, Lease, Once, RunOutcome, Shared};
 use mongodb::bson::{DateTime, doc};
 
-use crate::{Stored, assert_incompatible};
+use super::{Stored, assert_incompatible};
 
 const HOUR: Duration = Duration::from_hours(1);
 

@@ -11,7 +11,7 @@ use mongo_locked_rig::{Topology, root};
 use mongodb::Collection;
 use mongodb::bson::{Bson, Document, doc};
 
-use crate::{Stored, samples};
+use super::{Stored, samples};
 
 const HOUR: Duration = Duration::from_hours(1);
 

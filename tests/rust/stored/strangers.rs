@@ -5,7 +5,7 @@ use std::time::Duration;
 use mongo_locked::{ErrorKind, Locks};
 use mongodb::bson::{Document, doc};
 
-use crate::{Stored, assert_incompatible};
+use super::{Stored, assert_incompatible};
 
 impl Stored {
     async fn create_index(&self, mut index: Document) {

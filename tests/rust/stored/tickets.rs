@@ -2,7 +2,7 @@
 
 use mongodb::bson::doc;
 
-use crate::Stored;
+use super::Stored;
 
 #[tokio::test]
 async fn tickets_keep_their_meaning() {

@@ -2,7 +2,7 @@
 
 use mongo_locked::{ErrorKind, Locks};
 
-use crate::{Stored, samples};
+use super::{Stored, samples};
 
 const DETACHED: &str =
     "ml1_MTgwMDAwMDAwMDAwMDAwMAA4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWYAdHJhdmVsX2ZpeHR1cmUAbG9ja3MAcGFyY2Vs6oXN3A";

@@ -136,13 +136,20 @@ macro_rules! contract {
             );
         }
     };
+    (Sharded, $file:ident: $($case:ident)*) => {$(
+        contract!(#[ignore = "a cluster is slow, and its cases take turns"] Sharded, $file::$case);
+    )*};
     ($topology:ident, $file:ident: $($case:ident)*) => {$(
+        contract!($topology, $file::$case);
+    )*};
+    ($(#[$attribute:meta])? $topology:ident, $file:ident::$case:ident) => {
         #[tokio::test]
+        $(#[$attribute])?
         async fn $case() {
             let topology = mongo_locked_rig::Topology::$topology;
-            let _turn = crate::suite::place::take_turn(topology).await;
-            let case = crate::suite::$file::$case(crate::suite::place::Place::new(topology).await);
+            let _turn = super::suite::place::take_turn(topology).await;
+            let case = super::suite::$file::$case(super::suite::place::Place::new(topology).await);
             tokio::time::timeout(std::time::Duration::from_mins(3), case).await.expect("the case hung");
         }
-    )*};
+    };
 }

@@ -1,4 +1,4 @@
-//! One behaviour contract, run against every store. `sharded.rs` runs it behind a mongos.
+//! One behaviour contract, run against every store.
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "tests")]
 
@@ -16,6 +16,7 @@ use self::suite::place::{Place, SECOND};
 contract!(memory: Memory);
 contract!(standalone: Standalone);
 contract!(replica_set: ReplicaSet);
+contract!(sharded: Sharded);
 
 /// The caller is polled so rarely that each grant has run out by the time that it looks.
 #[tokio::test]
