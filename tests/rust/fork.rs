@@ -19,7 +19,7 @@ fn a_forked_process_can_connect_again_and_cannot_use_its_parents_client() {
         let error = inherited.lock("child").acquire_blocking().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Closed);
         assert!(error.to_string().contains("forked"), "{error}");
-        assert!(lease.view().release_blocking().is_err());
+        assert!(pollster::block_on(mongo_locked::internal::lease_of(&lease).release()).is_err());
         inherited.close_blocking();
 
         let locks = Locks::connect_blocking(&uri).unwrap();

@@ -16,40 +16,24 @@ use syn::{ItemMod, ItemUse, UseTree};
 type Names = Vec<String>;
 
 #[test]
-fn the_command_line_has_no_circle() {
-    assert_no_circle(imports("mongo-locked-cli"));
-}
-
-#[test]
-fn the_addon_has_no_circle() {
-    assert_no_circle(imports("mongo-locked-node"));
-}
-
-#[test]
-fn the_library_has_no_circle_below_its_api() {
-    // Each of these counts as one module. The public types make each other, as `Locks` and `Builder` do, and the crate's
-    // root only names them. The runtime picks a platform in its `mod.rs`, which its other files then call.
-    let merged = |module: Names| match module.first().map(String::as_str) {
-        None | Some("api" | "recipes" | "testing") => vec!["api".to_owned()],
-        Some(whole @ ("runtime" | "simulation")) => vec![whole.to_owned()],
-        Some(_) => module,
-    };
-    assert_no_circle(imports("mongo-locked").into_iter().map(|(from, to)| (merged(from), merged(to))));
-}
-
-#[test]
-fn the_runtime_and_the_simulation_have_no_circle() {
-    for folder in ["runtime", "simulation"] {
-        let is_inside = |module: &Names| module.first().is_some_and(|first| first == folder);
-        assert_no_circle(
-            imports("mongo-locked").into_iter().filter(|(from, to)| is_inside(from) && is_inside(to)),
-        );
+fn no_crate_has_a_circle() {
+    for package in root().join("crates").read_dir().unwrap() {
+        let imports = imports(package.unwrap().file_name().to_str().unwrap());
+        assert_no_circle(imports.into_iter().filter(|(from, _)| !is_unit_test(from)));
     }
 }
 
+/// The compiler sees to it that a recipe uses only what the engine exports.
 #[test]
-fn the_core_has_no_circle() {
-    assert_no_circle(imports("mongo-locked-core").into_iter().filter(|(from, _)| !is_unit_test(from)));
+fn the_layers_of_the_library_are_in_order_and_no_recipe_goes_around_the_engine() {
+    let layers = ["runtime", "transport", "engine", "recipes", "api"];
+    let layer =
+        |module: &Names| layers.iter().position(|layer| module.first().is_some_and(|first| first == layer));
+    for (from, to) in imports("mongo-locked").into_iter().filter(|(from, _)| !is_unit_test(from)) {
+        let (Some(user), Some(used)) = (layer(&from), layer(&to)) else { continue };
+        let goes_around = layers[user] == "recipes" && matches!(layers[used], "runtime" | "transport");
+        assert!(used <= user && !goes_around, "{} imports {}", from.join("::"), to.join("::"));
+    }
 }
 
 #[test]

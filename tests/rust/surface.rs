@@ -46,7 +46,7 @@ fn items() -> String {
     // The other layers have private types with the same names, and add no methods to the public ones.
     let mut files = sources(&source.join("api"));
     // What the macro expands to is hidden, though it implements traits for `Result` and `Lease`.
-    let hidden = ["attribute.rs", "attribute/escape.rs", "attribute/probes.rs"];
+    let hidden = ["attribute/invocation.rs", "attribute/escape.rs", "attribute/probes.rs"];
     files.retain(|file| !hidden.iter().any(|name| file.ends_with(name)));
     files.extend(exports.values().filter(|file| !file.starts_with(source.join("api"))).cloned());
     // By name, so that moving a file does not reorder the listing.
@@ -89,7 +89,15 @@ fn collect(tree: &UseTree, module: &Path, exports: &mut BTreeMap<String, PathBuf
         UseTree::Group(group) => group.items.iter().for_each(|tree| collect(tree, module, exports)),
         UseTree::Name(name) => {
             let file = Some(module.with_extension("rs")).filter(|file| file.exists());
-            exports.insert(name.ident.to_string(), file.unwrap_or_else(|| module.join("mod.rs")));
+            let file = file.unwrap_or_else(|| module.join("mod.rs"));
+            // The engine's `mod.rs` exports what its files define.
+            let mut inner = BTreeMap::new();
+            for item in parse(&file) {
+                if let Item::Use(item @ syn::ItemUse { vis: Visibility::Public(_), .. }) = item {
+                    collect(&item.tree, module, &mut inner);
+                }
+            }
+            exports.insert(name.ident.to_string(), inner.remove(&name.ident.to_string()).unwrap_or(file));
         }
         UseTree::Glob(_) | UseTree::Rename(_) => panic!("lib.rs should export each item by its own name"),
     }
@@ -124,6 +132,10 @@ fn definition(mut item: Item, wanted: &str) -> Option<Item> {
             item.block.stmts.clear();
             (&item.sig.ident, &mut item.attrs)
         }
+        Item::Trait(item) => {
+            item.items.clear();
+            (&item.ident, &mut item.attrs)
+        }
         Item::Type(item) => (&item.ident, &mut item.attrs),
         _ => return None,
     };
@@ -152,6 +164,7 @@ fn owner(block: &ItemImpl, is_exported: impl Fn(&str) -> bool) -> Option<String>
 fn public_part(mut block: ItemImpl) -> Option<Item> {
     let is_trait = block.trait_.is_some();
     keep_contract(&mut block.attrs);
+    block.items = block.items.into_iter().flat_map(with_blocking_forms).collect();
     block.items.retain_mut(|item| {
         let (visibility, attributes) = match item {
             ImplItem::Fn(item) => {
@@ -166,6 +179,14 @@ fn public_part(mut block: ItemImpl) -> Option<Item> {
         keep
     });
     (is_trait || !block.items.is_empty()).then_some(Item::Impl(block))
+}
+
+/// The methods that a call of `blocking!` stands for. Each row of that is `SIGNATURE = original;`.
+fn with_blocking_forms(item: ImplItem) -> Vec<ImplItem> {
+    let ImplItem::Macro(call) = item else { return vec![item] };
+    let method = |signature: &str| syn::parse_str(&format!("pub {signature} {{}}")).unwrap();
+    let rows = call.mac.tokens.to_string().replace("self : & Self", "&self").replace("self : Self", "self");
+    rows.split_terminator(';').map(|row| method(row.rsplit_once('=').unwrap().0)).collect()
 }
 
 fn is_public(visibility: &Visibility, attributes: &[Attribute]) -> bool {

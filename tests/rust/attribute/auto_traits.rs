@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use mongo_locked::{
-    Builder, Error, ErrorKind, FenceError, Holder, Lease, LeaseInfo, List, LockInfo, LockRequest, LockStatus,
-    Locks, LossReason, Mark, Once, Previous, Revocation, Revoke, mongo_locked,
+    Builder, Error, ErrorKind, FenceError, Holder, Lease, LeaseInfo, LockInfo, LockRequest, LockStatus,
+    LockStream, Locks, LossReason, Mark, Once, Previous, Revocation, Revoke, mongo_locked,
 };
 
 use crate::scene::Scene;
@@ -26,7 +26,7 @@ const _: () = {
 };
 
 #[expect(dead_code, reason = "compiling is the test")]
-fn futures_are_send(locks: &Locks, lease: Lease, list: List) {
+fn futures_are_send(locks: &Locks, lease: Lease, list: LockStream) {
     let done = || async { Ok::<_, Error>(()) };
     detached(Locks::connect(String::new()));
     detached(Locks::builder().connect());

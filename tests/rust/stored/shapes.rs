@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::{join_all, select};
-use mongo_locked::__private::Begun;
+use mongo_locked::internal::{Call, begin, engine_of};
 use mongo_locked::{Error, Locks, Revoke};
 use mongo_locked_rig::{Topology, root};
+use mongo_locked_spec::{Method, Spec};
 use mongodb::Collection;
 use mongodb::bson::{Bson, Document, doc};
 
-use crate::{Stored, samples};
+use super::{Stored, samples};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -88,9 +89,10 @@ async fn run_jobs(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     });
     forgets.await.unwrap();
 
-    let begin = async || match locks.lock("deployed").every(HOUR).begin_once().await.unwrap() {
-        Begun::Turn(turn) => turn,
-        _ => unreachable!("the tick is due"),
+    let begin = async || {
+        let hourly = Spec { every: Some(HOUR), ..Spec::default() };
+        let call = Call::new(engine_of(locks), Method::Once, vec!["deployed".into()], hourly).unwrap();
+        begin(call).await.unwrap().entered("deployed").unwrap()
     };
     begin().await.exited(Some(3), Some("no paper".into())).interrupted().finish(false).await.unwrap();
     drop(begin().await);

@@ -1,4 +1,4 @@
-use mongo_locked::{ErrorKind, LockInfo, Revoke, Watch};
+use mongo_locked::{ErrorKind, LockInfo, LockStream, Revoke};
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::place::{HOUR, Place, SECOND, SHORT_TTL, kind};
@@ -64,7 +64,7 @@ pub async fn a_leader_stands_again_after_an_error_or_a_loss(place: Place) {
     assert!(errors.recv().await.unwrap().contains("revoked") && errors.is_empty());
 }
 
-async fn next(watch: &mut Watch) -> Vec<(String, bool)> {
+async fn next(watch: &mut LockStream) -> Vec<(String, bool)> {
     let LockInfo { holders, .. } = watch.next().await.unwrap().unwrap();
     holders.into_iter().map(|lease| (lease.holder, lease.detached)).collect()
 }

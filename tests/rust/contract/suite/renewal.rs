@@ -18,7 +18,7 @@ pub async fn leases_outlive_a_runtime_blocked_for_three_ttls(place: Place) {
 pub async fn a_dead_holder_is_replaced_and_reported_once(place: Place) {
     let dead = place.a.lock("x").ttl(SHORT_TTL).acquire().await.unwrap();
     let dead_token = dead.token();
-    assert!(dead.abandon());
+    assert!(mongo_locked::internal::lease_of(&dead).abandon());
     let successor = place.b.lock("x").acquire().await.unwrap();
     let previous = successor.previous().unwrap();
     assert_eq!((&*previous.holder, previous.token, previous.reason), ("a", dead_token, LossReason::Expired));
@@ -29,7 +29,7 @@ pub async fn a_dead_holder_is_replaced_and_reported_once(place: Place) {
 
 pub async fn a_dead_holder_is_reported_to_the_first_caller_that_starts(place: Place) {
     let dead = place.a.lock("x").ttl(SHORT_TTL).acquire().await.unwrap();
-    assert!(dead.abandon());
+    assert!(mongo_locked::internal::lease_of(&dead).abandon());
     let _obstacle = place.a.lock("y").acquire().await.unwrap();
     let both = || place.b.lock_all(["x", "y"]);
     let unreached = async |_| Ok::<_, Error>(());

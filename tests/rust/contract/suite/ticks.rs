@@ -1,13 +1,13 @@
 use futures_util::FutureExt;
 use futures_util::future::{join_all, pending};
 use mongo_locked::{
-    Error, ErrorKind, Job, Lease, LockRequest, Locks, LossReason, Once, Revoke, RunOutcome, Shared,
+    Error, ErrorKind, Lease, LockRequest, Locks, LossReason, Once, Recorded, Revoke, RunOutcome, Shared,
 };
 use tokio::sync::{mpsc, oneshot};
 
 use super::place::{AGES, HOUR, Place, SECOND, kind, token};
 
-fn rarely(locks: &Locks) -> LockRequest<Job> {
+fn rarely(locks: &Locks) -> LockRequest<String, Recorded> {
     locks.lock("x").cron("@every 3650 days")
 }
 
@@ -103,7 +103,7 @@ pub async fn the_history_tells_a_loss_from_a_cancellation_and_a_death(place: Pla
         _ = has_started => {}
     }
     let dying = place.a.lock("x").ttl(SECOND * 2).history().run(|lease| async move {
-        assert!(lease.abandon());
+        assert!(mongo_locked::internal::lease_of(&lease).abandon());
         pending::<Result<(), Error>>().await
     });
     let settled = async {

@@ -28,7 +28,7 @@ use crate::recipes::runner::error::RunError;
 /// # async fn shutdown() {}
 /// # async fn send_report(_: Option<std::time::SystemTime>) -> std::io::Result<()> { Ok(()) }
 /// let schedule = locks.lock("report").cron("0 2 * * *").time_zone("Europe/Paris").schedule()?;
-/// tokio::spawn(schedule.run(async |lease| send_report(lease.tick()).await));
+/// tokio::spawn(schedule.run(|lease| send_report(lease.tick())));
 /// shutdown().await;
 /// schedule.stop().await;
 /// # Ok(()) }
@@ -46,7 +46,7 @@ pub struct Schedule(Loop);
 /// # async fn coordinate() -> std::io::Result<()> { Ok(()) }
 /// let election = locks.lock("leader").elect()?;
 /// let mut terms = 0;
-/// tokio::spawn(election.run(async move |lease| {
+/// tokio::spawn(election.run_stateful(async move |lease| {
 ///     terms += 1;
 ///     println!("leading, in term {terms}");
 ///     tokio::select! {
@@ -99,12 +99,23 @@ impl Schedule {
     /// # Cancel safety
     ///
     /// Dropping the future drops a body that is running, which has then been interrupted.
-    pub fn run<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
+    pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
+    where
+        B: FnMut(Lease) -> F,
+        F: Future<Output = Result<(), E>>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.0.clone().run(body)
+    }
+
+    /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the future, have
+    /// the closure own its state: `async move |lease| ..`.
+    pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
     where
         B: AsyncFnMut(Lease) -> Result<(), E>,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.0.clone().run(body)
+        self.0.clone().run_stateful(body)
     }
 
     /// The blocking form of [`run`](Self::run).
@@ -143,12 +154,23 @@ impl Election {
     /// # Cancel safety
     ///
     /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does.
-    pub fn run<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
+    pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
+    where
+        B: FnMut(Lease) -> F,
+        F: Future<Output = Result<(), E>>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.0.clone().run(body)
+    }
+
+    /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the future, have
+    /// the closure own its state: `async move |lease| ..`.
+    pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
     where
         B: AsyncFnMut(Lease) -> Result<(), E>,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        self.0.clone().run(body)
+        self.0.clone().run_stateful(body)
     }
 
     /// The blocking form of [`run`](Self::run).

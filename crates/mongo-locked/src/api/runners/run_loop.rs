@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -44,31 +44,32 @@ impl Loop {
         Self { runner, on_error: None, running: Arc::default(), lease: Arc::default(), sleeper }
     }
 
-    pub async fn run<E: Into<AnyError>>(self, mut body: impl AsyncFnMut(Lease) -> Result<(), E>) {
-        let _running = self.running.lock().await;
-        let steps = pin!(async {
-            loop {
-                let section = match self.runner.step().await {
-                    Step::Run(section) => section,
-                    Step::Report(error) => {
-                        self.report(error);
-                        continue;
-                    }
-                    Step::Note(_) | Step::Again => continue,
-                    Step::End => return,
-                };
+    pub async fn run<E: Into<AnyError>, F>(self, mut body: impl FnMut(Lease) -> F)
+    where
+        F: Future<Output = Result<(), E>>,
+    {
+        let bodies = pin!(async {
+            while let Some(section) = self.next_section().await {
                 self.run_one(section, &mut body).await;
             }
         });
-        match &self.sleeper {
-            Some(sleeper) => sleeper.run(steps).await,
-            None => steps.await,
-        }
+        self.alone(bodies).await;
+    }
+
+    /// This cannot serve `run` too. Given the bound `AsyncFnMut`, the compiler neither infers the parameter of a plain
+    /// closure nor sees that a closure which borrows is `Send`.
+    pub async fn run_stateful<E: Into<AnyError>>(self, mut body: impl AsyncFnMut(Lease) -> Result<(), E>) {
+        let bodies = pin!(async {
+            while let Some(section) = self.next_section().await {
+                self.run_one(section, async |lease| body(lease).await).await;
+            }
+        });
+        self.alone(bodies).await;
     }
 
     /// While a body blocks this thread, another one watches the time for it.
     pub fn run_blocking<E: Into<AnyError>>(&self, mut body: impl FnMut(Lease) -> Result<(), E>) {
-        block_on(self.clone().run(async |lease| {
+        block_on(self.clone().run(|lease| {
             let (inner, (running, ended)) = (lease.inner.clone(), oneshot::channel::<()>());
             std::thread::scope(|scope| {
                 let _running = running;
@@ -76,7 +77,7 @@ impl Loop {
                     let watch = || drop(block_on(select(ended, pin!(self.report_overrun(&inner)))));
                     drop(std::thread::Builder::new().spawn_scoped(scope, watch));
                 }
-                body(lease)
+                std::future::ready(body(lease))
             })
         }));
     }
@@ -92,12 +93,31 @@ impl Loop {
         self.lease.locked().as_ref().is_some_and(|lease| lease.is_held())
     }
 
+    /// Runs one loop of bodies at a time.
+    async fn alone(&self, bodies: Pin<&mut impl Future<Output = ()>>) {
+        let _running = self.running.lock().await;
+        match &self.sleeper {
+            Some(sleeper) => sleeper.run(bodies).await,
+            None => bodies.await,
+        }
+    }
+
+    async fn next_section(&self) -> Option<Section> {
+        loop {
+            match self.runner.step().await {
+                Step::Run(section) => return Some(section),
+                Step::Report(error) => self.report(error),
+                Step::Note(_) | Step::Again => {}
+                Step::End => return None,
+            }
+        }
+    }
+
     /// Runs one body and reports what is wrong with it, a panic too.
-    async fn run_one<E: Into<AnyError>>(
-        &self,
-        section: Section,
-        body: &mut impl AsyncFnMut(Lease) -> Result<(), E>,
-    ) {
+    async fn run_one<E: Into<AnyError>, F>(&self, section: Section, body: impl FnOnce(Lease) -> F)
+    where
+        F: Future<Output = Result<(), E>>,
+    {
         let lease = self.lease.locked().insert(section.lease().clone()).clone();
         let body = |lease| {
             let work = AssertUnwindSafe(async move { body(lease).map_err(E::into).await });
