@@ -49,6 +49,8 @@ fn items() -> String {
     let hidden = ["attribute.rs", "attribute/escape.rs", "attribute/probes.rs"];
     files.retain(|file| !hidden.iter().any(|name| file.ends_with(name)));
     files.extend(exports.values().filter(|file| !file.starts_with(source.join("api"))).cloned());
+    // The conversion of `Error` into the driver's error.
+    files.push(root().join("crates/mongo-locked-core/src/wire/failure.rs"));
     // By name, so that moving a file does not reorder the listing.
     files.sort_by_key(|file| (file.file_name().map(ToOwned::to_owned), file.clone()));
     files.dedup();
