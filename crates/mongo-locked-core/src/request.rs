@@ -131,7 +131,8 @@ pub enum Response {
 #[allow(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Outcome {
     Written(Written),
-    /// The record was not as the form or the change supposed, so the change was not applied.
+    /// The record was not as the form or the change supposed, so the change was not applied. In a batch of
+    /// [leaves](Form::Leave) that is certain only if the client has not repeated any of them.
     Missed,
     /// The change [only asks for places](Change::only_asks_for_places) and the record has tickets, so it was not applied.
     KeptOut,

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::flow::{Flight, Job, Kind, Opening, Retry, Timeout};
 use crate::lock::{Batch, Lock, form_of_request};
-use crate::request::{Failure, Outcome, Reply, Request, Response, Seq};
+use crate::request::{Failure, Form, Outcome, Reply, Request, Response, Seq};
 use crate::rules::record::LockRecord;
 
 impl Client {
@@ -17,10 +17,9 @@ impl Client {
     pub fn handle_reply(&mut self, seq: Seq, reply: Reply) {
         // A refusal is an answer too, as when a user who may only read sends a probe.
         let is_answered = reply.as_ref().err().is_none_or(|failure| !failure.error.is_transient());
-        let Some(Flight { opening, jobs, sent, .. }) = self.flow.on_reply(seq, is_answered, self.context.now)
-        else {
-            return;
-        };
+        let Some(flight) = self.flow.on_reply(seq, is_answered, self.context.now) else { return };
+        let was_lost = flight.is_lost();
+        let Flight { opening, jobs, sent, .. } = flight;
         self.context.round_trip = self.flow.round_trip();
         let (attempt, jitter) = (Attempt { seq, sent }, self.random.f64());
         match (opening.class.kind, reply) {
@@ -34,7 +33,12 @@ impl Client {
                     Err(failure) => vec![Outcome::Failed(failure); jobs.len()],
                 };
                 let batch = Batch { size: jobs.len(), jitter };
+                // The repeats of lost leaves may have landed first, which upsets the count that tells which of these
+                // missed. A holder whose leave landed would then be told that its lease had been removed.
+                let may_be_miscounted = was_lost && form == Form::Leave && batch.size > 1;
                 for (job, outcome) in jobs.iter().zip(outcomes) {
+                    let is_trusted = !may_be_miscounted || matches!(outcome, Outcome::Written(_));
+                    let outcome = if is_trusted { outcome } else { Outcome::Unclear };
                     self.update_job(job, |lock, context| lock.on_outcome(attempt, outcome, batch, context));
                 }
             }

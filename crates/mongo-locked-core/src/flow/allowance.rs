@@ -1,4 +1,4 @@
-//! How many locks a class of dear writes may have in flight.
+//! How many locks a class of expensive writes may have in flight.
 //!
 //! A server shares its processor among all the commands that it has. Large batches from many clients would starve
 //! the holders' renewals, and then time out together with all their work wasted.
@@ -12,12 +12,13 @@ const SMALLEST: usize = 8;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Allowance {
     locks: usize,
-    /// A shorter silence may be the link's, or a request that was overdue early because its lease is short.
+    /// Only a silence this long shrinks the allowance. A shorter one may come from a slow link, or from a request that was
+    /// overdue early because its lease is short.
     long_silence: Duration,
 }
 
 impl Allowance {
-    /// It has no limit until there is trouble.
+    /// There is no limit until a request goes unanswered.
     pub fn new(handshake: Duration) -> Self {
         Self { locks: usize::MAX, long_silence: USUAL_TIMEOUT.max(handshake * 6) }
     }
@@ -32,7 +33,7 @@ impl Allowance {
         }
     }
 
-    /// It doubles with each round of answers that would still be in time at twice the load.
+    /// The allowance doubles with each round of answers that would still be in time at twice the load.
     pub fn on_answer(&mut self, locks: usize, took: Duration, timeout: Duration) {
         if took * 2 <= timeout.max(self.long_silence) {
             self.locks = self.locks.saturating_add(locks);

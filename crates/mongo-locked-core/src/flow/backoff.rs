@@ -30,7 +30,7 @@ impl Backoff {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Retry {
     pub failures: u32,
-    /// It sends nothing before this.
+    /// No request is sent for it before this time.
     pub at: Option<Moment>,
     /// The largest batch that it may be in.
     pub batch_limit: usize,

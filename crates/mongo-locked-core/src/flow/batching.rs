@@ -9,14 +9,15 @@ use crate::rules::attachment::Attachment;
 pub(super) const JOIN_BATCH: usize = 256;
 pub(super) const GENERAL_BATCH: usize = 64;
 
-/// The server runs a request on one core. This many joins or leaves are worth a request beside one that is under way.
-const WORTH_A_CORE: usize = 64;
+/// The server runs a request on one core. Once this many joins or leaves have piled up, a second request gains more from
+/// another core than it loses by making the batches smaller.
+const PARALLEL_BATCH: usize = 64;
 
 /// Only jobs of one class share a request. Classes do not queue behind each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Class {
     pub kind: Kind,
-    /// A holder's renewal is due, whatever rides with it.
+    /// The write has a holder's renewal that is due, whatever else it carries.
     pub is_urgent: bool,
 }
 
@@ -62,10 +63,10 @@ impl Opening {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Traffic {
     pub queue: VecDeque<Job>,
-    /// Requests that were for one job by choice.
+    /// The requests that were limited to one job. A batch that happened to get only one is not among them.
     lone: usize,
     batches: usize,
-    /// The jobs in all of those.
+    /// The jobs in all the awaited requests.
     pub jobs: usize,
     /// The size of the largest recent batch, fading with each later one.
     recent_batch: usize,
@@ -83,7 +84,7 @@ impl Traffic {
         self.lone + self.batches
     }
 
-    /// The class may have `most_jobs` in flight.
+    /// The request that the class can send now, if any, given that it may have `most_jobs` in flight.
     pub fn opening(&self, class: Class, is_sharded: bool, most_jobs: usize) -> Option<Opening> {
         let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
         let room = most_jobs.saturating_sub(self.jobs);
@@ -117,14 +118,15 @@ impl Traffic {
     fn limits(&self, Class { kind, is_urgent }: Class, is_sharded: bool) -> Limits {
         let limits = |lone, batches, batch_size| Limits { lone, batches, batch_size };
         match kind {
-            // These take the shard's clock first, so they cannot share a command. They get more requests instead.
+            // Behind a mongos each of these reads its shard's clock first, so they cannot share a command. They get
+            // more requests instead.
             Kind::Write(Form::Join(_) | Form::Renewal | Form::General) if is_sharded => {
                 limits(if is_urgent { super::WINDOW } else { 16 }, 0, 1)
             }
-            // In a crowd, a second request would only make both batches smaller, until they are large.
+            // While batches are of middling size, a second request would only make both smaller, so there is one at a time.
             Kind::Write(form @ (Form::Join(_) | Form::Leave)) => {
                 let batch_size = if form == Form::Leave { 1000 } else { JOIN_BATCH };
-                let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < WORTH_A_CORE;
+                let is_crowd = (5..256).contains(&self.recent_batch) && self.queue.len() < PARALLEL_BATCH;
                 limits(0, if is_crowd { 1 } else { 4 }, batch_size)
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.

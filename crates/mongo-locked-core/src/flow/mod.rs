@@ -1,4 +1,5 @@
-//! Flow control: how many requests are in flight, and when one is given up. Trouble must lower the load.
+//! Flow control: how many requests are in flight, and when one is given up. A server in trouble must get less
+//! work from a client, and never more.
 //!
 //! A request that is unanswered after its timeout is *overdue*. That alone does not repeat it, because a slow or
 //! stalled server would then get ever more work. Instead the client sends a *probe*, a write that changes nothing,
@@ -18,7 +19,7 @@ mod round_trip;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use self::allowance::Allowance;
@@ -41,7 +42,7 @@ const ORDINARY_WINDOW: usize = 28;
 
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// What takes a place in a request.
+/// One of the things that share a request: a lock that wants to write or read, or a query.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Job {
     Lock(Name),
@@ -57,11 +58,11 @@ pub(crate) struct Flow {
     allowance: Allowance,
     traffic: BTreeMap<Class, Traffic>,
     flights: BTreeMap<Seq, Flight>,
-    /// The last probe, until it is answered. The next may follow at its time.
+    /// The last probe, until it is answered. No other is sent before this one expires.
     probe: Option<(Seq, Probe)>,
     /// When a request became overdue, if no write has been answered since.
     silent_since: Option<Moment>,
-    /// A server that was silent has a backlog, and gets as long again to work it off, up to the deadline.
+    /// Until when the server is taken to be working off a backlog. That is as long again as it was silent, up to the deadline.
     backlog_until: Option<Moment>,
 }
 
@@ -72,7 +73,7 @@ pub(crate) struct Flight {
     pub jobs: Vec<Job>,
     pub sent: Moment,
     timeout: Duration,
-    /// The earliest time at which one of its jobs suffers for want of a reply.
+    /// The earliest time at which one of its jobs may lose a lease or give up, if there is no reply.
     needed_by: Moment,
     status: Status,
 }
@@ -81,7 +82,7 @@ pub(crate) struct Flight {
 enum Status {
     Awaited,
     Overdue,
-    /// A later write has been answered, and this one has until then to follow.
+    /// A later write has been answered. This one is lost unless it is answered by the given time.
     Overtaken(Moment),
     Lost,
 }
@@ -94,7 +95,7 @@ struct Probe {
     failures: u32,
 }
 
-/// What time has done to a request.
+/// A time limit that a request has passed.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Timeout {
     Overdue(Seq),
@@ -126,8 +127,8 @@ impl Flow {
         self.flights.is_empty()
     }
 
-    pub fn queue(&mut self, class: Class) -> &mut std::collections::VecDeque<Job> {
-        &mut self.traffic.entry(class).or_default().queue
+    pub fn queue(&mut self, class: Class) -> &mut VecDeque<Job> {
+        &mut self.traffic_of(class).queue
     }
 
     /// The request to send next. Urgent ones go first, and then the class with the fewest in flight.
@@ -142,7 +143,7 @@ impl Flow {
             .map(|(opening, _)| opening)
     }
 
-    /// `failures` is the most that any of the jobs has had.
+    /// Starts to wait for a request. `failures` is the most that any of its jobs has had.
     pub fn on_sent(
         &mut self,
         seq: Seq,
@@ -152,7 +153,7 @@ impl Flow {
         needed_by: Moment,
         now: Moment,
     ) {
-        self.traffic.entry(opening.class).or_default().enter(opening, jobs.len());
+        self.traffic_of(opening.class).enter(opening, jobs.len());
         let timeout = match opening.class.kind {
             // A ticket's request is never overdue. A thousand clients that all sent probes would bury a stalled server.
             Kind::Ticket => self.deadline,
@@ -166,14 +167,14 @@ impl Flow {
         self.flights.get(&seq).map(|flight| flight.jobs.clone()).unwrap_or_default()
     }
 
-    /// Ends a request, and gives it unless it was a probe. `is_answered` is false if the server was not reached.
+    /// Ends a request and returns it, unless it was a probe. `is_answered` is false if the server was not reached.
     pub fn on_reply(&mut self, seq: Seq, is_answered: bool, now: Moment) -> Option<Flight> {
         if let Some((_, probe)) = self.probe.take_if(|(probe, _)| *probe == seq && is_answered) {
             self.overtake(probe.sent, now);
         }
         let flight = self.flights.remove(&seq)?;
-        if flight.status != Status::Lost {
-            self.traffic.entry(flight.opening.class).or_default().exit(flight.opening, flight.jobs.len());
+        if !flight.is_lost() {
+            self.traffic_of(flight.opening.class).exit(flight.opening, flight.jobs.len());
         }
         if is_answered && flight.opening.class.kind != Kind::Ticket {
             if flight.opening.class.is_rationed() {
@@ -181,7 +182,7 @@ impl Flow {
             }
             // Capped, so that one stall does not make the client slow to notice the next.
             self.round_trip.add_sample((now - flight.sent).min(flight.timeout * 2));
-            // Reads get through a server whose writes are stalled, so they prove nothing.
+            // Reads get through a server whose writes are stalled, so only a write shows that earlier ones are lost.
             if matches!(flight.opening.class.kind, Kind::Write(_)) {
                 self.overtake(flight.sent, now);
             }
@@ -189,9 +190,9 @@ impl Flow {
         Some(flight)
     }
 
-    /// The next thing that has happened to a request by `now`.
+    /// The next time limit that a request has passed by `now`. Call it until it returns `None`.
     pub fn poll_timeout(&mut self, now: Moment) -> Option<Timeout> {
-        // Lost requests have been replaced, so the oldest makes way when others need the room.
+        // The jobs of a lost request have been sent again, so it is cancelled early when the window is full.
         let is_crowded = self.flights.len() >= ORDINARY_WINDOW;
         for (seq, flight) in &mut self.flights {
             match flight.status {
@@ -220,7 +221,8 @@ impl Flow {
         None
     }
 
-    /// Takes a probe that has had its time, for the caller to cancel. Gives how long the next may take, if one is due.
+    /// Returns the probe that has expired, which the caller must cancel, and the timeout of a new probe if one is due.
+    /// The caller must send that one as `next_seq`.
     pub fn poll_probe(&mut self, next_seq: Seq, now: Moment) -> (Option<Seq>, Option<Duration>) {
         if self.probe.is_some_and(|(_, probe)| now < probe.expires) {
             return (None, None);
@@ -247,6 +249,10 @@ impl Flow {
         timers.chain(self.probe.map(|(_, probe)| probe.expires)).min()
     }
 
+    fn traffic_of(&mut self, class: Class) -> &mut Traffic {
+        self.traffic.entry(class).or_default()
+    }
+
     /// How many jobs a class may have in flight. They all share the server's processor, so some must give way.
     fn most_jobs(&self, class: Class) -> usize {
         let is_late_renewal =
@@ -265,7 +271,8 @@ impl Flow {
         }
     }
 
-    /// A write that was `sent` then has been answered, so the server takes writes.
+    /// A write that was sent at `sent` has been answered, so the server takes writes. The requests that were overdue by
+    /// then get a last stretch of time, after which they are lost.
     fn overtake(&mut self, sent: Moment, now: Moment) {
         let after_silence = self.silent_since.take().map(|since| now + (now - since).min(self.deadline));
         self.backlog_until = self.backlog_until.max(after_silence);
@@ -281,11 +288,16 @@ impl Flow {
 }
 
 impl Flight {
+    /// Whether the client has stopped waiting for it, and may have repeated its jobs.
+    pub fn is_lost(&self) -> bool {
+        self.status == Status::Lost
+    }
+
     fn overdue_at(&self) -> Moment {
         self.sent + self.timeout
     }
 
-    /// How long it may wait for a backlog. To repeat renewals early would add to the very work that holds them up.
+    /// How long it may wait in the server's backlog. Renewals wait longer, since repeating them would add to that backlog.
     fn patience(&self, now: Moment) -> Duration {
         if self.opening.class.is_urgent { (self.needed_by - now) / 2 } else { self.timeout }
     }

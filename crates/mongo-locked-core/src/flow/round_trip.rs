@@ -7,7 +7,7 @@ use super::SHORTEST_TIMEOUT;
 /// With time to spare, a request gets at least this long, so that a busy server is not taken for a silent one.
 pub(super) const USUAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// And this much more for each lock in it.
+/// A request gets this much more time for each lock in it.
 const TIMEOUT_PER_LOCK: Duration = Duration::from_millis(2);
 
 /// A smoothed mean and deviation, as TCP keeps them. The samples include the server's own time.

@@ -1,8 +1,8 @@
 use super::*;
 use crate::Backoff;
-use crate::call::{Operation, Terms};
+use crate::call::{Operation, Release, Terms};
 use crate::error::Error;
-use crate::request::{Failure, Form, Request};
+use crate::request::{Failure, Form, JoinStats, Outcome, Request, Response};
 use crate::testing::*;
 
 fn join_many(rig: &mut Rig, locks: usize) -> Vec<CallId> {
@@ -78,6 +78,22 @@ fn an_overdue_write_is_repeated_once_a_later_write_is_answered() {
     rig.deliver(&rig.sent[rig.sent.len() - 1].clone());
     rig.stall(SECOND);
     assert_eq!(sizes(&rig.sent), [1, 1, 1]);
+}
+
+#[test]
+fn a_miss_in_a_lost_batch_of_leaves_does_not_make_a_release_fail() {
+    let mut rig = Rig::new();
+    let (claim, other) = (rig.acquire(trying()), rig.acquire_on("other", trying()));
+    rig.serve();
+    rig.client.release(other, &"other".into(), Release::default());
+    let call = rig.release(claim);
+    let batch = rig.intercept();
+    rig.land(&batch);
+    let repeats = [rig.intercept(), rig.intercept()];
+    rig.reply(&batch, Ok(Response::Written(vec![Outcome::Missed; 2], JoinStats::default())));
+    repeats.iter().for_each(|repeat| rig.deliver(repeat));
+    rig.serve();
+    assert_eq!(rig.answer(call), "released");
 }
 
 #[test]

@@ -126,3 +126,6 @@ impl Lock {
         entrants
     }
 }
+
+#[cfg(test)]
+mod tests;

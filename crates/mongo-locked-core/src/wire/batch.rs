@@ -297,13 +297,17 @@ fn vacant(names: Bson, lease_ids: Vec<&str>) -> Document {
 
 /// Sorts out a batch of joins of which `modified` were applied, by the records as they were read afterwards.
 fn find_joins(writes: &[Write], mut records: Records, modified: Option<usize>) -> Vec<Outcome> {
+    let mut surely_applied = 0;
     let joined = |Write { name, change }: &Write| {
         let (record, join) = records.remove(name)?.zip(change.joins.first())?;
-        (record.lease(&join.id)?.seq >= change.seq).then_some(record)
+        let seq = record.lease(&join.id)?.seq;
+        // A higher number is from the client's repeat of this join, which may have landed in its place.
+        surely_applied += usize::from(seq == change.seq);
+        (seq >= change.seq).then_some(record)
     };
     let joined: Vec<Option<LockRecord>> = writes.iter().map(joined).collect();
-    // Otherwise some lease was taken out again before the read, and nothing tells which.
-    let is_accounted_for = modified == Some(joined.iter().flatten().count());
+    // If more were applied, a lease may have joined and been taken out before the read, and nothing tells which.
+    let is_accounted_for = modified == Some(surely_applied);
     let outcome = |record| match record {
         Some(record) => Outcome::Written(Written::ReadBack(record)),
         None if is_accounted_for => Outcome::Missed,
@@ -312,9 +316,13 @@ fn find_joins(writes: &[Write], mut records: Records, modified: Option<usize>) -
     joined.into_iter().map(outcome).collect()
 }
 
-/// Sorts out a batch of last leaves of which only `modified` were applied. The reply does not say which.
+/// Sorts out a batch of last leaves of which only `modified` were applied. The reply does not say which, so this corrects
+/// the `outcomes` of the read that followed.
+///
+/// A record does not show which copy of a leave took its lease out. So if the client has repeated these leaves meanwhile,
+/// one that landed may be reported as [missed](Outcome::Missed), and the client must not rely on that.
 fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Option<usize>) {
-    let (mut surely_applied, mut doubtful) = (0, Vec::new());
+    let (mut surely_applied, mut deleted, mut doubtful) = (0, 0, Vec::new());
     for (Write { change, .. }, outcome) in writes.iter().zip(outcomes) {
         match record_in(outcome).zip(change.leaves.first()) {
             Some((record, leave)) if record.lease(&leave.id).is_some() => *outcome = Outcome::Missed,
@@ -322,12 +330,14 @@ fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Opti
             Some((record, leave)) if record.left.contains(&leave.id) && !record.bars(&leave.id) => {
                 surely_applied += 1;
             }
-            None if matches!(outcome, Outcome::Written(Written::Missing)) => {}
-            // Its lease had gone already, or a later write has covered the traces.
+            // The document may have been deleted after its leave, and then it is in the count.
+            None if matches!(outcome, Outcome::Written(Written::Missing)) => deleted += 1,
+            // Either its lease had gone already, or it left and a later write has replaced `left`.
             _ => doubtful.push(outcome),
         }
     }
-    if modified != Some(surely_applied + doubtful.len()) {
+    // The count settles the doubtful leaves only if it is as high, or as low, as it can be.
+    if modified != Some(surely_applied + deleted + doubtful.len()) {
         let verdict = if modified == Some(surely_applied) { Outcome::Missed } else { Outcome::Unclear };
         for outcome in doubtful {
             *outcome = verdict.clone();
@@ -359,3 +369,6 @@ fn any_name_in(writes: &[Write]) -> Bson {
 fn count(reply: &Document, key: &str) -> Option<usize> {
     usize::try_from(document::as_integer(reply.get(key)?)?).ok()
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! [`Change::apply`] as an update pipeline, stage for step. A stage that a change does not need is left out.
+//! [`Change::apply`] as an update pipeline, with a stage for each of its steps. A stage that a change does not need is left out.
 //!
 //! Whatever a caller supplies goes inside `$literal`, or a name such as `$x` would be read as a field.
 
@@ -37,7 +37,8 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     stages
 }
 
-/// One join with a weight of 1, to a record without leases or to none. Unlike the general write, it leaves bars that are due in place.
+/// One join with a weight of 1, to a lock that has no leases or no document. Unlike the general write, it does not remove
+/// the bars whose time is up.
 pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
     first_lease(&literal(identity(join, seq)), &millis(join.term).into())
 }
@@ -63,7 +64,7 @@ fn first_lease(identity: &Bson, term: &Bson) -> Vec<Document> {
 }
 
 /// The leave of a record's only lease, if it is one of `ids` and is not revoked. Any other document stays as it is.
-/// This too leaves bars that are due in place.
+/// Like a first join, it does not remove the bars whose time is up.
 ///
 /// The condition is here and not in the filter, because a filter on `_id` alone skips the query planner,
 /// which is a third of this command's cost.
@@ -122,9 +123,9 @@ fn cancel(cancel: &Cancel) -> Document {
     doc! { "$set": { "leases": update_leases(is_meant, fields) } }
 }
 
+/// Takes out the leases that have expired or leave, and records what became of them. It also updates the bars.
 fn drop_leases(change: &Change) -> Document {
-    let leaves =
-        bson!({ "$in": ["$$this.id", literal(strings(change.leaves.iter().map(|leave| &leave.id)))] });
+    let leaves = has_id_in(strings(change.leaves.iter().map(|leave| &leave.id)));
     let live = bson!({ "$gt": ["$$this.expiresAt", NOW] });
     let good = bson!({ "$and": [&live, { "$not": "$$this.revoked" }] });
     let stays = bson!({ "$and": [live, { "$not": &leaves }] });
@@ -133,7 +134,7 @@ fn drop_leases(change: &Change) -> Document {
     let waiting = bson!({ "$slice": ["$leases.token", granted_count(), i32::MAX] });
     let may_have_started = bson!({ "$or": [
         "$$this.lockedAt",
-        { "$cond": [&leaves, { "$in": ["$$this.id", literal(starters)] }, { "$not": { "$in": ["$$this.token", waiting] } }] },
+        { "$cond": [&leaves, has_id_in(starters), { "$not": { "$in": ["$$this.token", waiting] } }] },
     ] });
     let fell = bson!({ "$and": [{ "$not": &stays }, { "$not": &good }, may_have_started] });
     let told_of: Vec<i64> = change.leaves.iter().filter_map(|leave| leave.told_of).collect();
@@ -169,9 +170,8 @@ fn bar_joins(change: &Change) -> Bson {
     if ids.is_empty() {
         return current;
     }
-    let ids = literal(ids);
-    let others = filter(current, bson!({ "$not": { "$in": ["$$this.id", &ids] } }));
-    let added = map(ids, doc! { "id": "$$this", "until": { "$add": [NOW, millis(BAR_TERM)] } });
+    let others = filter(current, bson!({ "$not": has_id_in(ids.clone()) }));
+    let added = map(literal(ids), doc! { "id": "$$this", "until": { "$add": [NOW, millis(BAR_TERM)] } });
     bson!({ "$slice": [{ "$concatArrays": [others, added] }, -i64::from(CAPACITY)] })
 }
 
@@ -252,12 +252,13 @@ fn join(joins: &[Join], seq: i64) -> Document {
     let has_room = bson!({ "$lt": [size, "$$this.room"] });
     let outcome = match joins.iter().find(|join| join.waiting_term.is_some()) {
         None => bson!({ "$cond": [{ "$and": ["$$granted", has_room] }, joined, "$$value"] }),
-        // All the joins of a write are one client's, so they do not change whether it has a place.
+        // Places in the queue are counted by client, and all the joins of a write are one client's. So the leases from before
+        // the write decide for all of them.
         Some(waiter) => {
             let is_waiting = bson!({ "$not": "$$this.lockedAt" });
             let may_wait =
                 bson!({ "$and": ["$$this.waitingTerm", has_few_clients(is_waiting, PLACES, &waiter.id)] });
-            // The server parses the pipeline anew for every write, so this is left out where no rush can be.
+            // The server parses the pipeline anew for every write, so this is left out if the limit is too low for a rush.
             let may_start = if joins.iter().any(|join| join.limit as usize > RUSH) {
                 let is_new = bson!({ "$gt": ["$$this.lockedAt", { "$subtract": [NOW, millis(RUSH_TIME)] }] });
                 bson!({ "$or": ["$$this.passes", has_few_clients(is_new, RUSH, &waiter.id)] })
@@ -288,6 +289,7 @@ fn has_few_clients(condition: Bson, most: usize, id: &str) -> Bson {
     bson!({ "$lt": [{ "$size": others }, count(most)] })
 }
 
+/// Sets the fields that follow from the rest: which waiters have news, and when the document may be purged.
 fn finish(change: &Change) -> Document {
     let succeeded = change.success().is_some();
     let with_news = if succeeded { "$leases".into() } else { granted_slots() };
@@ -323,6 +325,7 @@ fn granted_slots() -> Bson {
     bson!({ "$slice": ["$leases", granted_count()] })
 }
 
+/// How many slots are granted: those at the head of the queue that have the same limit, up to that limit.
 fn granted_count() -> Bson {
     let differs = map("$leases", bson!({ "$ne": ["$$this.limit", "$$limit"] }));
     let alike = bson!({ "$indexOfArray": [{ "$concatArrays": [differs, [true]] }, true] });
@@ -350,7 +353,12 @@ fn token_time() -> Bson {
     bson!({ "$toDate": { "$divide": ["$token", TOKENS_PER_MILLI] } })
 }
 
-/// `found`, with `$$lease` as the last lease that meets the condition, or else `otherwise`.
+/// Whether `$$this`, which is a lease or a bar, has one of these ids.
+fn has_id_in(ids: Vec<&str>) -> Bson {
+    bson!({ "$in": ["$$this.id", literal(ids)] })
+}
+
+/// Gives `found`, in which `$$lease` is the last lease that meets the condition. If none does, it gives `otherwise`.
 fn of_last_lease(condition: Bson, found: Document, otherwise: Bson) -> Bson {
     bson!({ "$let": {
         "vars": { "lease": { "$last": filter("$leases", condition) } },
@@ -358,7 +366,7 @@ fn of_last_lease(condition: Bson, found: Document, otherwise: Bson) -> Bson {
     } })
 }
 
-/// Merging keeps the fields that a later release may have added.
+/// Sets these fields on each lease that meets the condition. Merging keeps the fields that a later release may have added.
 fn update_leases(condition: Bson, fields: Document) -> Bson {
     map("$leases", bson!({ "$cond": [condition, { "$mergeObjects": ["$$this", fields] }, "$$this"] }))
 }

@@ -80,6 +80,7 @@ impl<S: Server> Collection<S> {
         Ok(snapshots)
     }
 
+    /// Runs a read that shows only what a majority has, and at least what was written by the cluster time `after`.
     async fn committed(&self, mut command: Document, after: Option<&Bson>) -> Result<Vec<Document>, Failure> {
         let mut concern = doc! { "level": "majority" };
         concern.extend(after.map(|time| ("afterClusterTime".to_owned(), time.clone())));

@@ -1,5 +1,5 @@
 use super::*;
-use crate::request::{Notice, Outcome, Response};
+use crate::request::{JoinStats, Notice, Outcome, Response};
 use crate::rules::timeline::JOIN_WINDOW;
 
 #[test]
@@ -102,7 +102,7 @@ fn a_join_that_missed_goes_back_to_the_queue_and_needs_no_bar() {
     let mut rig = Rig::new();
     let claim = rig.acquire(trying());
     let join = rig.intercept();
-    rig.reply(&join, Ok(Response::Written(vec![Outcome::Missed], crate::request::JoinStats::default())));
+    rig.reply(&join, Ok(Response::Written(vec![Outcome::Missed], JoinStats::default())));
     rig.serve();
     assert_eq!(rig.path(claim), "queued joining queued joining waiting holding");
     let_go(&mut rig, claim);
