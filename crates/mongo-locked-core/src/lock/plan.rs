@@ -116,3 +116,6 @@ impl Lock {
         entrants
     }
 }
+
+#[cfg(test)]
+mod tests;
