@@ -7,6 +7,9 @@ use mongo_locked_macros::mongo_locked;
 
 pub struct Error;
 
+// The probes import `futures_util::Stream`, which this makes the trait below.
+extern crate self as futures_util;
+
 pub trait Stream {}
 
 #[path = "../../../mongo-locked/src/api/attribute/escape.rs"]
