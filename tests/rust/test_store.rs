@@ -39,9 +39,9 @@ async fn no_call_lets_a_paused_clock_move() -> anyhow::Result<()> {
     for _ in 0..100 {
         let (_, locks) = at_once(connected()).await;
         at_once(locks.scope(capture(1))).await?;
-        at_once(locks.lock("cron").cron("@daily").once(done)).await?;
+        _ = at_once(locks.lock("cron").cron("@daily").once(done)).await?;
         at_once(locks.lock("history").history().run(done)).await?;
-        at_once(locks.lock("value").remember(HOUR).share(done)).await?;
+        _ = at_once(locks.lock("value").remember(HOUR).share(done)).await?;
         at_once(locks.inspect("cron")).await?;
 
         let lease = at_once(locks.lock("queue").acquire()).await?;

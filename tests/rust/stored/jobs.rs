@@ -58,7 +58,7 @@ async fn attempts_without_a_success_keep_their_outcomes_and_their_count() {
     );
 
     // Attempts count only for the current tick, which no sample can name.
-    locks.lock("other").cron(RARELY).once(nothing).await.unwrap();
+    _ = locks.lock("other").cron(RARELY).once(nothing).await.unwrap();
     let tick = DateTime::from(locks.history("other").await.unwrap()[0].tick.unwrap());
     let current = doc! { "$set": { "progress.tick": tick } };
     stored.documents.update_one(doc! { "_id": { "history": "unfinished" } }, current).await.unwrap();
@@ -112,7 +112,7 @@ async fn a_history_is_kept_for_ninety_days_or_two_ticks() {
     let stored = Stored::new().await;
     let locks = stored.connect().await;
     for (cron, days) in [("@hourly", 89..91), ("@yearly", 364..733)] {
-        locks.lock(cron).cron(cron).once(nothing).await.unwrap();
+        _ = locks.lock(cron).cron(cron).once(nothing).await.unwrap();
         let history = stored.documents.find_one(doc! { "_id": { "history": cron } }).await.unwrap().unwrap();
         let kept =
             history.get_datetime("purgeAt").unwrap().timestamp_millis() - DateTime::now().timestamp_millis();

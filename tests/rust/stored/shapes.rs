@@ -79,15 +79,15 @@ async fn travel(stored: &Stored, locks: &Locks, written: &mut Shapes) {
 async fn run_jobs(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     let fail = |_| async { Err::<(), _>(anyhow::anyhow!("no data")) };
     locks.lock("report").force().cron("@daily").once(fail).await.unwrap_err();
-    locks.lock("report").cron("@daily").once(|_| async { Ok::<_, Error>(()) }).await.unwrap();
-    locks.lock("rates").remember(HOUR).share(|_| async { Ok::<_, Error>(1) }).await.unwrap();
+    _ = locks.lock("report").cron("@daily").once(|_| async { Ok::<_, Error>(()) }).await.unwrap();
+    _ = locks.lock("rates").remember(HOUR).share(|_| async { Ok::<_, Error>(1) }).await.unwrap();
 
     let forgets = locks.lock("invalidated").remember(HOUR).once(|_| async {
         locks.forget("invalidated").await?;
         written.add_all(&stored.documents).await;
         Ok::<_, Error>(())
     });
-    forgets.await.unwrap();
+    _ = forgets.await.unwrap();
 
     let begin = async || {
         let hourly = Spec { every: Some(HOUR), ..Spec::default() };

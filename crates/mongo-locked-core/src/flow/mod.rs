@@ -178,7 +178,7 @@ impl Flow {
 
     /// The next time limit that a request has passed by `now`. Call it until it returns `None`.
     pub fn poll_timeout(&mut self, now: Moment) -> Option<Timeout> {
-        // The jobs of a lost request have been sent again, so it is cancelled early when the window is full.
+        // The items of a lost request have been sent again, so it is cancelled early when the window is full.
         let is_crowded = self.flights.len() >= ORDINARY_WINDOW;
         for (seq, flight) in &mut self.flights {
             match flight.status {
@@ -274,7 +274,7 @@ impl Flow {
 }
 
 impl Flight {
-    /// Whether the client has stopped waiting for it, and may have repeated its jobs.
+    /// Whether the client has stopped waiting for it, and may have repeated its items.
     pub fn is_lost(&self) -> bool {
         self.status == Status::Lost
     }

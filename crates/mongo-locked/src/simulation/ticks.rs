@@ -85,7 +85,7 @@ fn pods_on_unaligned_timers_run_each_tick_once() {
             let (locks, _) = world.connect();
             for period in 0..10 {
                 until(world, HOUR * 9 + MINUTE * period + SECOND * offset).await;
-                runs.once(locks.lock("x").cron("@every 1m"), true).await.unwrap();
+                _ = runs.once(locks.lock("x").cron("@every 1m"), true).await.unwrap();
             }
         };
         join_all([1, 21, 41].map(pod)).await;
@@ -104,7 +104,7 @@ fn a_call_just_before_a_tick_belongs_to_it() {
             ("@every 10s", 5, SECOND / 2, night(5)),
         ] {
             until(world, night(day).saturating_sub(early)).await;
-            runs.once(locks.lock("x").cron(cron), true).await.unwrap();
+            _ = runs.once(locks.lock("x").cron(cron), true).await.unwrap();
             assert_eq!(runs.take(), [(tick, 1)]);
         }
     });
@@ -120,7 +120,7 @@ fn a_failed_night_that_is_run_again_at_four_leaves_the_next_night_alone() {
         assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Ran(()));
         assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Done);
         until(world, night(2)).await;
-        runs.once(nightly(&locks), true).await.unwrap();
+        _ = runs.once(nightly(&locks), true).await.unwrap();
         assert_eq!(runs.take(), [(night(1), 1), (night(1), 2), (night(2), 1)]);
     });
 }
@@ -130,13 +130,13 @@ fn a_changed_schedule_applies_at_once_and_invents_no_missed_tick() {
     tell(5, async |world| {
         let ((locks, _), runs) = (world.connect(), Runs::default());
         until(world, night(1)).await;
-        runs.once(nightly(&locks), true).await.unwrap();
+        _ = runs.once(nightly(&locks), true).await.unwrap();
 
         until(world, DAY + HOUR * 14).await;
         let later = runs.schedule(locks.lock("x").cron("0 3 * * *"), succeed);
         sleep(MINUTE).await;
         later.abort();
-        runs.once(locks.lock("x").cron("@every 2s"), true).await.unwrap();
+        _ = runs.once(locks.lock("x").cron("@every 2s"), true).await.unwrap();
         assert_eq!(runs.take(), [(night(1), 1), (DAY + HOUR * 14 + MINUTE, 1)]);
     });
 }
@@ -149,7 +149,7 @@ fn a_slower_schedule_does_not_take_a_later_tick_s_failure_for_a_success() {
         until(world, night(1) + HOUR).await;
         runs.once(hourly(), false).await.unwrap_err();
         assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Failed);
-        runs.once(hourly(), true).await.unwrap();
+        _ = runs.once(hourly(), true).await.unwrap();
         assert_eq!(runs.once(nightly(&locks), true).await.unwrap(), Once::Done);
     });
 }
@@ -227,7 +227,7 @@ fn every_is_a_tick_in_each_period() {
         let ((locks, _), runs) = (world.connect(), Runs::default());
         for half in 0..20 {
             until(world, HOUR * 9 + MINUTE * (10 + half * 30)).await;
-            runs.once(locks.lock("x").every(HOUR).history(), true).await.unwrap();
+            _ = runs.once(locks.lock("x").every(HOUR).history(), true).await.unwrap();
         }
         assert_eq!(runs.take(), (9..19).map(|hour| (HOUR * hour, 1)).collect::<Vec<_>>());
 
@@ -246,7 +246,7 @@ fn a_mark_for_half_a_period_stands_until_its_end_and_no_longer() {
     tell(5, async |world| {
         let ((locks, _), runs) = (world.connect(), Runs::default());
         until(world, HOUR * 10 + MINUTE * 50).await;
-        locks.lock("x").remember(HOUR / 2).once(succeed).await.unwrap();
+        _ = locks.lock("x").remember(HOUR / 2).once(succeed).await.unwrap();
         for (minutes, expected) in
             [(55, Once::Done), (65, Once::Done), (110, Once::Ran(())), (115, Once::Done)]
         {

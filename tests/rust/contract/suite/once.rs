@@ -20,7 +20,7 @@ pub async fn a_success_is_remembered_and_a_failure_is_not(place: Place) {
 }
 
 pub async fn a_job_runs_again_when_it_is_no_longer_remembered(place: Place) {
-    place.a.lock("x").remember(SECOND / 4).once(token).await.unwrap();
+    _ = place.a.lock("x").remember(SECOND / 4).once(token).await.unwrap();
     place.until("x", |lock| lock.last.as_ref().is_some_and(|last| lock.now > last.until + SECOND / 2)).await;
     assert!(matches!(place.b.lock("x").remember(SECOND).once(token).await, Ok(Once::Ran(_))));
 }

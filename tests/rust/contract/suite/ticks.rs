@@ -152,7 +152,7 @@ pub async fn a_job_that_stops_at_its_signal_is_interrupted_and_not_counted(place
     }
     let locks = place.crowd(1).await.remove(0);
     let nested = rarely(&locks).once(|_| locks.lock("part").run(|lease| stop_early(locks.clone(), lease)));
-    nested.await.unwrap();
+    _ = nested.await.unwrap();
     assert_eq!(outcomes(&place).await, [RunOutcome::Interrupted; 4]);
 
     let only = place.a.lock("y").every(AGES).attempts(1).once(|lease| stop_early(place.a.clone(), lease));

@@ -91,7 +91,7 @@ pub async fn a_value_can_say_how_long_it_lasts_or_follow_ticks(place: Place) {
         lease.remember(HOUR * 5);
         Ok::<_, Error>(1)
     };
-    place.a.lock("x").remember(SECOND).share(expiring).await.unwrap();
+    _ = place.a.lock("x").remember(SECOND).share(expiring).await.unwrap();
     let mark = place.c.inspect("x").await.unwrap().last.unwrap();
     assert_eq!(mark.until, mark.started_at + HOUR * 5);
 
