@@ -62,7 +62,7 @@ export const BUGS = {
   },
   'release-without-run': {
     file: `${LIBRARY}/engine/hold.rs`,
-    replace: 'self.state.locked().unrecorded.clone()',
+    replace: 'state.unrecorded.clone()',
     with: 'None',
     rule: 'history',
     faults: ['slow-history'],

@@ -23,6 +23,22 @@ fn no_crate_has_a_circle() {
     }
 }
 
+#[test]
+fn every_source_file_is_a_module() {
+    for package in root().join("crates").read_dir().unwrap() {
+        let files = files(&package.unwrap().path().join("src"), &[]);
+        let text: Vec<_> =
+            files.iter().map(|(file, module)| (module, std::fs::read_to_string(file).unwrap())).collect();
+        for (file, module) in files.iter().filter(|(file, _)| !file.ends_with("main.rs")) {
+            let Some((name, parent)) = module.split_last() else { continue };
+            let mut parents = text.iter().filter(|(other, _)| **other == parent);
+            let is_declared =
+                parents.any(|(_, text)| text.contains(&format!("mod {name};")) || text.contains("path = "));
+            assert!(is_declared, "nothing declares {}", file.display());
+        }
+    }
+}
+
 /// The compiler sees to it that a recipe uses only what the engine exports.
 #[test]
 fn the_layers_of_the_library_are_in_order_and_no_recipe_goes_around_the_engine() {

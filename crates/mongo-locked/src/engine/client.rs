@@ -83,7 +83,7 @@ impl Engine {
             // A store lasts as long as the process, and must not keep its clients running.
             let commands = engine.0.commands.downgrade();
             store.add_client(settings.prefix.into(), move |name| {
-                commands.upgrade().map(|commands| commands.send(Command::Evict(name.clone())));
+                commands.upgrade().inspect(|commands| drop(commands.send(Command::Evict(name.clone()))));
             });
         }
         Ok(engine)

@@ -37,6 +37,7 @@ pub struct Hold {
     changed: Notify,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts about the holder")]
 struct HoldState {
     deadline: Deadline,
     ending: Option<LossReason>,

@@ -20,7 +20,6 @@ use crate::recipes::section::Section;
 use crate::sync::block_on;
 
 /// The attribute's keys, evaluated for one call.
-#[derive(Default)]
 pub struct Invocation {
     pub names: Vec<String>,
     /// What is wrong with a name, where the compiler cannot see it.
