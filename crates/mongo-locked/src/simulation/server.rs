@@ -166,6 +166,7 @@ impl Server {
             if is_kept_out && (!is_batch || matches!(form, Form::Join(_))) {
                 return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
             }
+            let takes_shortcut = is_batch || self.dice.below(2) == 0;
             let misses = match (form, &*stored) {
                 (Form::Join(_), Some(_)) if stamp.is_some() => true,
                 // The client has expected old names, and its one statement makes no document.
@@ -173,7 +174,7 @@ impl Server {
                 (Form::Join(_), Some(record)) if is_batch => {
                     !record.leases.is_empty() || record.bars(&change.joins[0].id)
                 }
-                (Form::Leave, record) => {
+                (Form::Leave, record) if takes_shortcut => {
                     let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
                     let own =
                         leases.iter().find(|own| own.id == change.leaves[0].id && own.revoked.is_none());
@@ -192,7 +193,7 @@ impl Server {
                 return Outcome::Written(Written::Missing);
             }
             let record = stored.get_or_insert_default();
-            let vacates = form == Form::Leave;
+            let vacates = form == Form::Leave && takes_shortcut;
             if vacates && record.leases.len() == 1 {
                 // That shortcut does not look at the expiry.
                 record.leases[0].expires_at = ServerTime(i64::MAX);
