@@ -108,7 +108,7 @@ impl Cluster {
         if command.contains_key("hello") {
             let reply = self.hello();
             // A slow answer makes too vague a sample of the clock for an insert.
-            self.store.now.0 += if self.fails() { 200 } else { 1 };
+            self.store.now.0 += if self.fault_rate > 0 && self.random.bool() { 200 } else { 1 };
             return Ok(reply);
         }
         self.pass_time();
