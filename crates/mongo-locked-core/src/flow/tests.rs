@@ -91,7 +91,9 @@ fn a_miss_in_a_lost_batch_of_leaves_does_not_make_a_release_fail() {
     rig.land(&batch);
     let repeats = [rig.intercept(), rig.intercept()];
     rig.reply(&batch, Ok(Response::Written(vec![Outcome::Missed; 2], JoinStats::default())));
-    repeats.iter().for_each(|repeat| rig.deliver(repeat));
+    for repeat in &repeats {
+        rig.deliver(repeat);
+    }
     rig.serve();
     assert_eq!(rig.answer(call), "released");
 }
