@@ -153,7 +153,8 @@ pub enum Answer {
     Marked(i64),
     /// The lease is gone. It had been lost first if there is a reason, which the holder may not have known.
     Released(Option<LossReason>),
-    /// A fixed lease was taken, or a lease detached; or whether the lease of an [`Operation`] was there to act on, or a [`SideChange`] has landed.
+    /// A fixed lease was taken, or a lease detached. Otherwise it says whether the lease of an [`Operation`] was there to
+    /// act on, or whether a [`SideChange`] has landed.
     Done(bool),
     Swept(Box<LockRecord>),
     /// The record as it stands, expired leases and all.

@@ -44,7 +44,8 @@ impl Lock {
         }
     }
 
-    /// Whether a write should carry the join of this waiting caller. If the lock has seen no record, only the write can tell whether there is room.
+    /// Whether a write should carry the join of this waiting caller. If the lock has seen no record, only the write can
+    /// tell whether there is room.
     pub(super) fn may_join(&self, caller: &Caller) -> bool {
         match (&self.ticket, &self.view) {
             _ if caller.has_turn => true,

@@ -81,7 +81,8 @@ impl Lock {
         }
     }
 
-    /// Answers every caller for whom the record shows a grant, a busy lock or a job that is done. The record is from no earlier than `seen_after`.
+    /// Answers every caller for whom the record shows a grant, a busy lock or a job that is done. The record is from
+    /// no earlier than `seen_after`.
     pub(super) fn answer_callers(
         &mut self,
         record: &LockRecord,

@@ -12,7 +12,8 @@ use super::run::{RUNS_KEPT, Remarks, RunOutcome, RunRecord, kept_until};
 use super::time::ServerTime;
 use crate::error::LossReason;
 
-/// A read of two documents is not atomic. Within this time it may see the lock before a grant, and the history after that run has started.
+/// A read of two documents is not atomic. Within this time it may see the lock before a grant, and the history
+/// after that run has started.
 const READ_SPREAD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Default, PartialEq)]
