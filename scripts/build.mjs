@@ -15,7 +15,7 @@ import {
   utimesSync,
 } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
@@ -28,7 +28,7 @@ import { buildWasm } from './wasm.mjs';
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'npm/dist');
 /** The one file in npm/dist that `buildWasm` writes and the TypeScript compiler does not. */
-export const WASM_MODULE = 'wasm-module.js';
+export const WASM_MODULE = 'bridge/wasm-module.js';
 
 /**
  * Makes `import 'mongo-locked'` work in this checkout, with the `mongo-locked` command beside the addon in
@@ -97,17 +97,24 @@ export async function compileTypeScript() {
     const tsc = join(root, 'node_modules/typescript/bin/tsc');
     await runInstaller(process.execPath, [tsc, '--project', 'npm', '--outDir', fresh], { cwd: root });
     mkdirSync(dist, { recursive: true });
-    for (const file of new Set([...readdirSync(dist), ...readdirSync(fresh)])) {
-      if (file === WASM_MODULE) continue;
+    for (const file of new Set([...filesIn(dist), ...filesIn(fresh)])) {
+      if (file === join(WASM_MODULE)) continue;
       const [built, installed] = [join(fresh, file), join(dist, file)];
       if (!existsSync(built)) rmSync(installed, { force: true });
       else if (!existsSync(installed) || !readFileSync(built).equals(readFileSync(installed))) {
+        mkdirSync(dirname(installed), { recursive: true });
         install(installed, built);
       }
     }
   } finally {
     rmSync(fresh, { recursive: true });
   }
+}
+
+/** @param {string} directory */
+function filesIn(directory) {
+  const paths = readdirSync(directory, { recursive: true, encoding: 'utf8' });
+  return paths.filter((path) => statSync(join(directory, path), { throwIfNoEntry: false })?.isFile());
 }
 
 /** The addon's name in cargo's output. */

@@ -18,11 +18,11 @@ const root = fileURLToPath(new URL('..', import.meta.url));
 const output = resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'wasm');
 const selection = ['--locked', '-p', 'mongo-locked-node', '--target', TARGET, '--profile', 'wasm'];
 
-/** Writes npm/dist/wasm-module.js, unless that is up to date. The module is inside it, so a bundler takes it along. */
+/** Writes npm/dist/bridge/wasm-module.js, unless that is up to date. The module is inside it, so a bundler takes it along. */
 export async function buildWasm() {
   await cargo(['build', ...selection], await toolchain());
   const module = join(output, TARGET, 'wasm/mongo_locked_node.wasm');
-  const [generated, script] = [join(output, 'generated'), join(root, 'npm/dist/wasm-module.js')];
+  const [generated, script] = [join(output, 'generated'), join(root, 'npm/dist/bridge/wasm-module.js')];
   if (modified(script) > modified(module)) return;
 
   await cargo([
@@ -42,7 +42,7 @@ export async function buildWasm() {
   if (!reading.test(glue))
     throw new Error('wasm-bindgen no longer reads its module in the way that we replace');
   const bytes = readFileSync(join(generated, 'module_bg.wasm'), 'base64');
-  mkdirSync(join(root, 'npm/dist'), { recursive: true });
+  mkdirSync(join(root, 'npm/dist/bridge'), { recursive: true });
   const inlined = glue.replace(reading, `const wasmBytes = Buffer.from('${bytes}', 'base64');`);
   replace(script, (partial) => writeFileSync(partial, inlined));
 }

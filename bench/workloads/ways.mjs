@@ -65,7 +65,7 @@ export const wasmStart = {
         value: JSON.parse((await promisify(execFile)(process.execPath, command, { env })).stdout).untilLock,
       };
     });
-    const megabytes = gzipSync(readFileSync(join(root, 'npm/dist/wasm-module.js'))).length / 1e6;
+    const megabytes = gzipSync(readFileSync(join(root, 'npm/dist/bridge/wasm-module.js'))).length / 1e6;
     const timeWith = (what, row) => judge([row], `with ${what}`, ({ value }) => value, ['under', 150, ' ms']);
     const targets = [
       ...['`memory://`', "the application's client", 'a URI'].map((what, index) =>

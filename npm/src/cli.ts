@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // This must not touch process.stdin or process.stdout: Node would make their pipes non-blocking, for the child too.
 
-import { loadNative, type Native } from './native.js';
+import { loadNative, type Native } from './bridge/native.js';
 
 /** As in crates/mongo-locked-cli/src/exit.rs. It tells a script that trying again will not help. */
 const NOT_CONFIGURED = 78;

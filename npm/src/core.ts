@@ -1,22 +1,20 @@
 // All that the package's entry points are made of. They must import it from here, where a second copy of the package
 // gets the first one's: its default client, its async context, its classes and its addon.
 
-import { firstCopyOf } from './copies.js';
+import { firstCopyOf } from './common/copies.js';
 
 /** @internal */
-export { loadAddon } from './addon.js';
+export { loadAddon } from './bridge/addon.js';
 /** @internal */
-export * as read from './arguments.js';
+export { check, controlTestStore, receive } from './bridge/calls.js';
 /** @internal */
-export { check, port, receive } from './bridge.js';
-export { connect } from './connections.js';
-export * from './default.js';
-export * from './error.js';
-export * from './fence.js';
-export * from './lazy.js';
+export * as read from './client/arguments.js';
+export { connect } from './client/connections.js';
+export * from './client/default.js';
+export * from './client/lazy.js';
 /** @internal */
-export { toError } from './protocol.js';
-/** @internal */
-export { reportOf } from './report.js';
+export { reportOf } from './client/report.js';
+export * from './common/error.js';
+export * from './fence/fenced.js';
 
 module.exports = firstCopyOf('core', module.exports);

@@ -1,3 +1,6 @@
+export type { JsonForm } from './common/json-form.js';
+export type { Locks } from './common/locks.js';
+export type * from './common/types.js';
 export {
   acquire,
   acquireLock,
@@ -26,6 +29,3 @@ export {
   watch,
   withLock,
 } from './core.js';
-export type { JsonForm } from './json-form.js';
-export type { Locks } from './locks.js';
-export type * from './types.js';

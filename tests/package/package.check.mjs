@@ -76,7 +76,7 @@ async function worksAlone(bundle) {
 
 test('the tarball holds the build, the manual and what the manual links to, and nothing else', () => {
   assert.ok(files.includes(`npm/dist/${WASM_MODULE}`));
-  const expected = /^(npm\/dist\/[\w-]+\.(js|d\.ts)|docs\/[\w/-]+\.(md|svg))$/;
+  const expected = /^(npm\/dist\/[\w/-]+\.(js|d\.ts)|docs\/[\w/-]+\.(md|svg))$/;
   const others = files.filter((file) => !expected.test(file) && (file === 'LICENSE' || !linked.has(file)));
   assert.deepEqual(others.filter((file) => !/^(examples|tests\/fixtures)\//.test(file)).sort(), [
     'LICENSE',

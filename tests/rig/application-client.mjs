@@ -4,9 +4,9 @@
 import { createRequire } from 'node:module';
 
 const require = createRequire(import.meta.url);
-const { inBackground } = require('../../npm/dist/background.js');
-const { Link } = require('../../npm/dist/driver.js');
-const connections = require('../../npm/dist/connections.js');
+const { inBackground } = require('../../npm/dist/driver/background.js');
+const { Link } = require('../../npm/dist/driver/link.js');
+const connections = require('../../npm/dist/client/connections.js');
 const { connect } = connections;
 
 const CARELESS = {

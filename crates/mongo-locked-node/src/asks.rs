@@ -1,4 +1,4 @@
-//! What the engine asks of Node's driver, kept until `npm/src/driver.ts` has answered.
+//! What the engine asks of Node's driver, kept until `npm/src/driver/link.ts` has answered.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicI64, Ordering};

@@ -1,4 +1,4 @@
-//! Documents as JSON, on their way to and from Node's driver. `npm/src/driver-documents.ts` is the other side.
+//! Documents as JSON, on their way to and from Node's driver. `npm/src/driver/documents.ts` is the other side.
 //!
 //! That driver takes no bytes, and its `bson` cannot be reached from a client. Extended JSON would not do either: a
 //! stranger's document can pass for its wrappers. So what JSON lacks is a pair of a tag and a value, and so is an array.

@@ -1,4 +1,4 @@
-//! Node's driver, as the engine sees it. Each command is an *ask*, which `npm/src/driver.ts` answers.
+//! Node's driver, as the engine sees it. Each command is an *ask*, which `npm/src/driver/link.ts` answers.
 
 use std::sync::Arc;
 use std::time::Duration;

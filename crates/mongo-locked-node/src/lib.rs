@@ -1,7 +1,7 @@
 //! The Node.js addon, natively and as WebAssembly. It carries calls between the TypeScript in `npm/src` and the core, and
 //! decides nothing.
 //!
-//! Calls and replies cross as JSON, which `npm/src/protocol.ts` describes. That costs no more than reading
+//! Calls and replies cross as JSON, which `npm/src/bridge/protocol.ts` describes. That costs no more than reading
 //! properties through Node-API, and `JSON.parse` makes its objects in the caller's realm, which under Jest is
 //! not the addon's.
 

@@ -1,4 +1,4 @@
-//! The addon's exports in WebAssembly. `npm/src/wasm.ts` adds what Node-API gives the native ones.
+//! The addon's exports in WebAssembly. `npm/src/bridge/wasm.ts` adds what Node-API gives the native ones.
 
 #![allow(
     clippy::cast_possible_truncation,

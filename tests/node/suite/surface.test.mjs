@@ -4,6 +4,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { posix } from 'node:path';
 import { test } from 'node:test';
 
 const listing = new URL('../../../npm/surface.txt', import.meta.url);
@@ -13,7 +14,8 @@ function declarations(module, found = new Map()) {
   if (found.has(module)) return found;
   const text = readFileSync(new URL(`../../../npm/dist/${module}.d.ts`, import.meta.url), 'utf8');
   found.set(module, text.replace(/\/\*.*?\*\//gs, '').replace(/^\s*\n/gm, ''));
-  for (const [, named] of text.matchAll(/from ['"]\.\/(.+)\.js['"]/g)) declarations(named, found);
+  for (const [, named] of text.matchAll(/from ['"](\..+)\.js['"]/g))
+    declarations(posix.join(module, '..', named), found);
   return found;
 }
 
@@ -22,7 +24,7 @@ test('the public surface is the one in surface.txt', () => {
   const sections = [['at run time', `${exported.join('\n')}\n`], ...declarations('index')];
   for (const entry of ['testing', 'nestjs']) {
     const exported = Object.keys(createRequire(import.meta.url)(`mongo-locked/${entry}`)).sort();
-    const own = [...declarations(entry)].filter(([name]) => name.startsWith(entry));
+    const own = [...declarations(`${entry}/index`)].filter(([name]) => name.startsWith(entry));
     sections.push([`${entry} at run time`, `${exported.join('\n')}\n`], ...own);
   }
   const surface = sections.map(([name, text]) => `// ${name}\n${text}`).join('\n');

@@ -237,7 +237,7 @@ test('a hit is one read', async (t) => {
 test('1,000 callers of 1 MB are served in a small heap, and the text leaves the addon once', async () => {
   const main = async ({ connect, once, report }) => {
     const { createRequire } = await import('node:module');
-    const port = createRequire(`${process.cwd()}/`)('./npm/dist/bridge.js').port;
+    const port = createRequire(`${process.cwd()}/`)('./npm/dist/bridge/calls.js').port;
     await connect('memory://');
     let crossed = 0;
     for (const method of ['receive', 'sharedValue']) {

@@ -1,0 +1,80 @@
+// The functions that need no client of the caller's: the methods of the default client, and `outside`.
+
+import type { Locks } from '../common/locks.js';
+import { callback } from './arguments.js';
+import { closeDefault, defaultClient, defaultTarget } from './connections.js';
+import { connected, type Forwarded, forwarding } from './forward.js';
+import { startElection, startSchedule } from './runner.js';
+import { inNoTurn } from './turn.js';
+
+function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
+  return forwarding(name, defaultClient);
+}
+
+/** Waits for the lock, runs `body`, and releases on every way out. See {@link Locks.withLock}. */
+export const withLock: Locks['withLock'] = onDefault('withLock');
+
+/** Waits for the lock, first come, first served. See {@link Locks.acquire}. */
+export const acquire: Locks['acquire'] = onDefault('acquire');
+
+/** Takes the lock if it is free, and gives `null` if it is busy. See {@link Locks.tryAcquire}. */
+export const tryAcquire: Locks['tryAcquire'] = onDefault('tryAcquire');
+
+/** Runs `body` under the lock unless it has succeeded lately. See {@link Locks.once}. */
+export const once: Locks['once'] = onDefault('once');
+
+/** Runs `body` once on every tick, in one of the processes that call this. See {@link Locks.schedule}. */
+export const schedule: Locks['schedule'] = (...args) => startSchedule(args, defaultTarget());
+
+/** Reads a job's last runs. See {@link Locks.history}. */
+export const history: Locks['history'] = onDefault('history');
+
+/** Lets a job that is done run again. See {@link Locks.forget}. */
+export const forget: Locks['forget'] = onDefault('forget');
+
+/** Runs `body` whenever this process leads. See {@link Locks.elect}. */
+export const elect: Locks['elect'] = (...args: unknown[]) => startElection(args, defaultTarget());
+
+/** Gives a lock's state now, and whenever its holders change. See {@link Locks.watch}. */
+export const watch: Locks['watch'] = async function* watch(name, options) {
+  yield* (await connected([name, options], defaultClient())).watch(name, options);
+};
+
+/** Takes over a lease that was detached. See {@link Locks.resume}. */
+export const resume: Locks['resume'] = onDefault('resume');
+
+/** Takes a fixed lease, which is not renewed. See {@link Locks.acquireLock}. */
+export const acquireLock: Locks['acquireLock'] = onDefault('acquireLock');
+
+/** Releases a fixed lease. See {@link Locks.releaseLock}. */
+export const releaseLock: Locks['releaseLock'] = onDefault('releaseLock');
+
+/** Makes a fixed lease last longer. See {@link Locks.extendLock}. */
+export const extendLock: Locks['extendLock'] = onDefault('extendLock');
+
+/** Says who holds the lock. See {@link Locks.getLockStatus}. */
+export const getLockStatus: Locks['getLockStatus'] = onDefault('getLockStatus');
+
+/** Reads a lock, and changes nothing. See {@link Locks.inspect}. */
+export const inspect: Locks['inspect'] = onDefault('inspect');
+
+/** Stops one lease from renewing. See {@link Locks.revoke}. */
+export const revoke: Locks['revoke'] = onDefault('revoke');
+
+/** Reads the locks in use. See {@link Locks.list}. */
+export const list: Locks['list'] = async function* list(options) {
+  yield* (await defaultClient()).list(options);
+};
+
+/** Closes the default client, if there is one. See {@link Locks.close}. */
+export const close: Locks['close'] = (options?: unknown) => closeDefault(options);
+
+/**
+ * Calls `fn` as if inside no body, and gives its result. Whatever it starts queues for a lock like a stranger.
+ *
+ * Use it where a body starts something that will serve others too: a shared queue or pool, a listener, a timer.
+ * Their calls would otherwise inherit the body's context, and be taken for part of its work.
+ */
+export function outside<T>(fn: () => T): T {
+  return inNoTurn(callback(fn, 'fn')) as T;
+}

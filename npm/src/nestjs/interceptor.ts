@@ -1,0 +1,50 @@
+// Turns lock errors into HTTP statuses. An exception filter would lose to an application's own catch-all filter, which
+// would then answer 500; from an interceptor, that filter gets an ordinary HttpException.
+
+import type { IncomingMessage } from 'node:http';
+import {
+  type CallHandler,
+  ConflictException,
+  type ExecutionContext,
+  Logger,
+  type NestInterceptor,
+  ServiceUnavailableException,
+} from '@nestjs/common';
+import { catchError, type Observable, throwError } from 'rxjs';
+import { LockError } from '../core.js';
+import type { Shutdown } from './shutdown.js';
+
+/** The metadata that `@Sse` sets. */
+const EVENT_STREAM = '__sse__';
+
+const logger = new Logger('LocksModule');
+
+export function interceptorFor(shutdown: Shutdown): NestInterceptor {
+  return {
+    intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+      if (context.getType() !== 'http') return next.handle();
+      const wrapped = context.switchToHttp().getRequest<IncomingMessage & { raw?: IncomingMessage }>();
+      // Fastify wraps Node's request, and Express extends it.
+      const request = wrapped.raw ?? wrapped;
+      // An event stream usually ends in one of the hooks that the shutdown would be holding back.
+      if (Reflect.getMetadata(EVENT_STREAM, context.getHandler())) shutdown.stopWaitingFor(request);
+      return shutdown
+        .serve(request, () => next.handle())
+        .pipe(catchError((error: unknown) => throwError(() => toHttpException(error))));
+    },
+  };
+}
+
+/** The error's own message names hosts and processes, so it stays out of the response. */
+function toHttpException(error: unknown): unknown {
+  if (!(error instanceof LockError)) return error;
+  if (error.code === 'BUSY')
+    return new ConflictException('The resource is busy', { cause: error, description: 'Conflict' });
+  if (error.code !== 'UNAVAILABLE' && error.code !== 'CLOSED') return error;
+  // Nest logs no HttpException, and an outage should leave a trace.
+  if (error.code === 'UNAVAILABLE') logger.warn(error.message);
+  return new ServiceUnavailableException('Try again later', {
+    cause: error,
+    description: 'Service Unavailable',
+  });
+}

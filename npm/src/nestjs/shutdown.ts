@@ -1,0 +1,151 @@
+// Shuts an application's client down in two steps.
+//
+// Nest calls every onModuleDestroy, then every beforeApplicationShutdown, then closes its server, and then calls every
+// onApplicationShutdown. Any of those hooks may close what a request, a job or a release needs.
+//
+// 1. `drain` comes before the first hook, and waits for the work under way. It cannot leave that to the client's `close`,
+//    which would refuse a request that has yet to reach its lock, and any hook that takes one.
+// 2. `close` comes before the first onApplicationShutdown, which is where @nestjs/mongoose closes its connection.
+
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { IncomingMessage, Server } from 'node:http';
+import type { Locks } from '../common/locks.js';
+import type { Duration, Schedule } from '../common/types.js';
+import { check, LockError, loadAddon, read } from '../core.js';
+
+const DEFAULT_GRACE_MS = 20_000;
+const DEFAULT_TIME_AFTER_GRACE_MS = 5000;
+/** The longest delay that a timer takes. */
+const MAX_MS = 2 ** 31 - 1;
+
+export class Shutdown {
+  /** The client for the application, which reports its work to this object. */
+  readonly locks: Locks;
+  /** What is left of each limit, in milliseconds. The time that other modules' hooks take does not count. */
+  #grace: number;
+  #timeout: number;
+  readonly #calls = new Set<Promise<unknown>>();
+  /** The schedules and elections that have not been stopped. */
+  readonly #runners = new Set<Schedule>();
+  /** Each request under way, and what to call at its end. */
+  readonly #requests = new Map<IncomingMessage, (() => void) | undefined>();
+  /** The requests that arrived after the shutdown began. */
+  readonly #lateRequests = new WeakSet<IncomingMessage>();
+  readonly #inLateRequest = new AsyncLocalStorage<true>();
+  #drained: Promise<void> | undefined;
+  #closed: Promise<void> | undefined;
+
+  /** Takes `locks` over, and replaces some of its methods. */
+  constructor(locks: Locks, limits: unknown) {
+    const { grace = DEFAULT_GRACE_MS, timeout = grace + DEFAULT_TIME_AFTER_GRACE_MS } = readLimits(limits);
+    this.#grace = Math.min(grace, timeout);
+    this.#timeout = timeout;
+    this.locks = locks;
+
+    for (const name of ['withLock', 'once', 'resume', 'acquire', 'tryAcquire'] as const) {
+      const method = locks[name];
+      Reflect.set(locks, name, (...args: unknown[]) => this.#admit(() => Reflect.apply(method, locks, args)));
+    }
+    for (const name of ['schedule', 'elect'] as const) {
+      const method = locks[name];
+      Reflect.set(locks, name, (...args: unknown[]) => this.adopt(Reflect.apply(method, locks, args)));
+    }
+  }
+
+  /** Has a schedule or an election stop when the shutdown begins. */
+  adopt(runner: Schedule): Schedule {
+    if (this.#runners.has(runner)) return runner;
+    const stop = runner.stop.bind(runner);
+    runner.stop = () => {
+      this.#runners.delete(runner);
+      return this.#track(stop());
+    };
+    this.#runners.add(runner);
+    return runner;
+  }
+
+  /** Counts requests from their arrival, since an interceptor misses those that are still in a guard or in middleware. */
+  watch(server: Server): void {
+    server.prependListener('request', (request, response) => {
+      if (this.#drained) {
+        this.#lateRequests.add(request);
+        return;
+      }
+      this.#requests.set(request, undefined);
+      response.once('close', () => this.stopWaitingFor(request));
+    });
+  }
+
+  stopWaitingFor(request: IncomingMessage): void {
+    this.#requests.get(request)?.();
+    this.#requests.delete(request);
+  }
+
+  /** Calls a request's handler. A late one gets no lock, since nothing would hold the hooks back until its release. */
+  serve<T>(request: IncomingMessage, handle: () => T): T {
+    return this.#lateRequests.has(request) ? this.#inLateRequest.run(true, handle) : handle();
+  }
+
+  drain(): Promise<void> {
+    this.#drained ??= this.#waitForWork();
+    return this.#drained;
+  }
+
+  close(): Promise<void> {
+    // In text, because a small number gives a warning that it may have been meant as seconds.
+    const text = (ms: number) => `${Math.max(0, Math.ceil(ms))}ms`;
+    this.#closed ??= this.locks.close({ grace: text(this.#grace), timeout: text(this.#timeout) });
+    return this.#closed;
+  }
+
+  async #waitForWork(): Promise<void> {
+    const start = performance.now();
+    for (const runner of this.#runners) void runner.stop();
+    const requests = [...this.#requests.keys()].map(
+      (request) => new Promise<void>((resolve) => this.#requests.set(request, resolve)),
+    );
+
+    let timer: NodeJS.Timeout | undefined;
+    const isFinished = await Promise.race([
+      Promise.allSettled([...this.#calls, ...requests]).then(() => true),
+      new Promise<false>((resolve) => {
+        timer = setTimeout(resolve, this.#grace, false);
+      }),
+    ]);
+    clearTimeout(timer);
+
+    const waited = performance.now() - start;
+    this.#grace -= waited;
+    this.#timeout -= waited;
+    // The bodies that are left must be signalled and release now, while the application's connections are open.
+    if (!isFinished) await this.close();
+  }
+
+  async #admit(call: () => Promise<unknown>): Promise<unknown> {
+    if (this.#inLateRequest.getStore()) throw new LockError('CLOSED', 'the application is shutting down');
+    return await this.#track(call());
+  }
+
+  async #track<T>(call: Promise<T>): Promise<T> {
+    this.#calls.add(call);
+    try {
+      return await call;
+    } finally {
+      this.#calls.delete(call);
+    }
+  }
+}
+
+/** A mistake here would otherwise show only at the first shutdown. */
+function readLimits(shutdown: unknown): Record<'grace' | 'timeout', number | undefined> {
+  const limits = read.shutdownLimits(shutdown, 'shutdown');
+  check('close', limits);
+  return { grace: milliseconds(limits.grace), timeout: milliseconds(limits.timeout) };
+}
+
+function milliseconds(limit: Duration | undefined): number | undefined {
+  if (limit === undefined) return undefined;
+  // The only text that has passed the check and is no duration is `forever`.
+  const ms = typeof limit === 'number' ? limit : (loadAddon().millisecondsIn(limit) ?? Infinity);
+  return Math.min(ms, MAX_MS);
+}
