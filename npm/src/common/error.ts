@@ -40,3 +40,13 @@ export class LockError extends Error {
     Object.assign(this, details);
   }
 }
+
+/** @internal An error about one lock, whose message starts with the lock's name. */
+export function errorAbout(
+  lock: string,
+  code: LockErrorCode,
+  message: string,
+  details?: Pick<LockError, 'reason' | 'value'>,
+): LockError {
+  return new LockError(code, `lock ${JSON.stringify(lock)}: ${message}`, { lock, ...details });
+}

@@ -9,7 +9,7 @@ const SHARE_OF_POOL = 1 / 5;
 
 const streamsOn = new WeakMap<MongoClient, { count: number }>();
 
-interface Stream {
+interface ChangeStream {
   client: MongoClient;
   collection: string;
   pipeline: Document[];
@@ -19,7 +19,7 @@ interface Stream {
 
 /** Tells `null` once it is open, and then after each heartbeat without an event. It ends only by throwing. */
 export async function followChanges(
-  { client, collection, pipeline, heartbeat, run }: Stream,
+  { client, collection, pipeline, heartbeat, run }: ChangeStream,
   stop: AbortSignal,
   tell: (event: Document | null) => void,
 ): Promise<never> {

@@ -26,7 +26,7 @@ const OPTIONS = {
   enableUtf8Validation: false,
 };
 
-export type Answer = (answer: { Ok: unknown } | { Err: Fault }) => void;
+export type Respond = (answer: { Ok: unknown } | { Err: Fault }) => void;
 
 /** See `Opened` in crates/mongo-locked/src/transport/mongo/connection.rs. */
 interface Opened {
@@ -49,7 +49,7 @@ export class Link {
   }
 
   /** From version 6.13 on, `signal` gives the command up and closes its socket. */
-  serve(ask: Ask, signal: AbortSignal, answer: Answer): Promise<void> {
+  serve(ask: Ask, signal: AbortSignal, answer: Respond): Promise<void> {
     return this.#inContext(ask.kind === 'open' && ask.uri !== null, async () => {
       try {
         answer({ Ok: await this.#perform(ask, signal, answer) });
@@ -78,7 +78,7 @@ export class Link {
     return willOwn || this.#source instanceof OwnClient ? inBackground(work) : work();
   }
 
-  async #perform(ask: Ask, signal: AbortSignal, answer: Answer): Promise<unknown> {
+  async #perform(ask: Ask, signal: AbortSignal, answer: Respond): Promise<unknown> {
     const documents = this.#documents;
     switch (ask.kind) {
       case 'open':

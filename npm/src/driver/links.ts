@@ -1,7 +1,7 @@
 // The addon's links to Node's driver, and the asks that are under way on them.
 
 import type { Ask } from './asks.js';
-import type { Answer, Link } from './link.js';
+import type { Link, Respond } from './link.js';
 
 /** By the call that connected. The addon says when it has no more use for one. */
 export const links = new Map<number, Link>();
@@ -9,7 +9,7 @@ export const links = new Map<number, Link>();
 interface Serving {
   link: number;
   controller: AbortController;
-  answer: Answer;
+  answer: Respond;
 }
 
 const underWay = new Map<number, Serving>();

@@ -3,7 +3,7 @@
 import { isMap } from 'node:util/types';
 import { toError } from '../bridge/protocol.js';
 import { Lease as OwnLease } from '../client/lease.js';
-import { LockError } from '../common/error.js';
+import { errorAbout, type LockError } from '../common/error.js';
 import type { Lease } from '../common/types.js';
 
 /** The field in which a document keeps, for each lock, the highest token that has touched it. */
@@ -70,18 +70,17 @@ export function asSent(value: unknown): unknown {
 }
 
 export function misuse({ name }: Lease, message: string): LockError {
-  return new LockError('INVALID_ARGUMENT', `lock ${JSON.stringify(name)}: ${message}`, { lock: name });
+  return errorAbout(name, 'INVALID_ARGUMENT', message);
 }
 
 export function overtaken({ name }: Lease): LockError {
-  const message = `lock ${JSON.stringify(name)}: the lease was lost: a later holder has fenced it out`;
-  return new LockError('LOST', message, { lock: name, reason: 'fenced' });
+  return errorAbout(name, 'LOST', 'the lease was lost: a later holder has fenced it out', {
+    reason: 'fenced',
+  });
 }
 
+/** A fence says `LOST` of any lease that is not held, even if it has ended because its client closed. */
 export function lost(lease: Lease): LockError {
   const loss = OwnLease.loss(lease);
-  const { message = `lock ${JSON.stringify(lease.name)}: the lease was released`, reason } = loss
-    ? toError(loss)
-    : {};
-  return new LockError('LOST', message, { lock: lease.name, ...(reason && { reason }) });
+  return loss ? toError({ ...loss, code: 'LOST' }) : errorAbout(lease.name, 'LOST', 'the lease was released');
 }

@@ -2,9 +2,8 @@
 
 import type { Lease } from '../common/types.js';
 import { type Collection, type Fields, misuse, type Session } from './basics.js';
-import type { Guard, Options } from './guard.js';
 import {
-  type Driver,
+  type DriverMethods,
   divert,
   type Model,
   type Query,
@@ -12,6 +11,7 @@ import {
   standIn,
   withoutDefaultStamps,
 } from './mongoose.js';
+import type { DriverOptions, Stamper } from './stamper.js';
 
 const QUERIES = ['updateOne', 'replaceOne', 'deleteOne'] as const;
 /** Mongoose does not export the symbol under which `save` finds its collection. This is its description. */
@@ -22,7 +22,7 @@ interface Document extends Record<(typeof QUERIES)[number], (...args: unknown[])
   collection: Collection;
   $where?: Fields;
   isModified(): boolean;
-  save(options?: Options): Promise<unknown>;
+  save(options?: DriverOptions): Promise<unknown>;
   $clone(): Document;
   $session(): Session | null | undefined;
 }
@@ -33,21 +33,21 @@ export function isDocument(result: unknown): result is Document {
 }
 
 /** Changes only this one document, and none of its model's others. */
-export function fenceDocument(lease: Lease, document: Document, guard: Guard): Document {
-  const sessionFor = ({ session }: Options) =>
+export function fenceDocument(lease: Lease, document: Document, stamper: Stamper): Document {
+  const sessionFor = ({ session }: DriverOptions) =>
     sessionOf(
       document.constructor as unknown as Model,
       session === undefined ? (document.$session() ?? undefined) : session,
     );
-  const refuse = (message: string, options: Options) =>
-    guard.refuse(misuse(lease, message), sessionFor(options));
-  const driver: Driver = {
-    updateOne: (filter: Fields, update: Fields, options: Options) =>
-      guard.updateOne(filter, withoutDefaultStamps(update), options),
-    deleteOne: (filter: Fields, options: Options) => guard.deleteOne(filter, options),
-    replaceOne: (_filter: Fields, _replacement: Fields, options: Options) =>
+  const refuse = (message: string, options: DriverOptions) =>
+    stamper.refuse(misuse(lease, message), sessionFor(options));
+  const driver: DriverMethods = {
+    updateOne: (filter: Fields, update: Fields, options: DriverOptions) =>
+      stamper.updateOne(filter, withoutDefaultStamps(update), options),
+    deleteOne: (filter: Fields, options: DriverOptions) => stamper.deleteOne(filter, options),
+    replaceOne: (_filter: Fields, _replacement: Fields, options: DriverOptions) =>
       refuse('replaceOne() would drop the stamps; use overwrite() and save()', options),
-    insertOne: (_fields: Fields, options: Options) =>
+    insertOne: (_fields: Fields, options: DriverOptions) =>
       refuse('a fenced document cannot be saved as a new one; use the fence with { upsert: true }', options),
   };
   const override = (key: PropertyKey, value: unknown) =>
@@ -62,17 +62,17 @@ export function fenceDocument(lease: Lease, document: Document, guard: Guard): D
   }
   const save = document.save.bind(document);
   for (const name of ['save', '$save']) {
-    override(name, async (options?: Options) => {
+    override(name, async (options?: DriverOptions) => {
       // Mongoose only reads a document that has no changes, and a read would fence no transaction.
       if (!document.isModified())
-        await guard.updateOne({ _id: document._id }, { $set: {} }, { session: sessionFor(options ?? {}) });
+        await stamper.updateOne({ _id: document._id }, { $set: {} }, { session: sessionFor(options ?? {}) });
       return await save(options);
     });
   }
   const clone = document.$clone.bind(document);
-  override('$clone', () => fenceDocument(lease, clone(), guard));
+  override('$clone', () => fenceDocument(lease, clone(), stamper));
   // The model's `bulkSave` passes by all of those, but adds these conditions to its filter.
-  override('$where', guard.unlessOvertaken(document.$where ?? {}));
+  override('$where', stamper.unlessOvertaken(document.$where ?? {}));
   return document;
 }
 

@@ -1,5 +1,5 @@
 // The write concern that puts a stamp on disk. One that a crash or a failover undid would let an earlier holder
-// in again. The core's store/mongo/topology.rs says why no one setting does that everywhere.
+// in again. No one setting does that everywhere: a standalone server may acknowledge `majority` before its journal is flushed.
 
 import { type Collection, databaseOf } from './basics.js';
 

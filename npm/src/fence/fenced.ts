@@ -1,13 +1,13 @@
-// Fencing: the application's own data refuses a holder that a later one has overtaken. The core's
+// Fencing: the application's own data refuses a holder that a later one has overtaken. The Rust crate's
 // api/fence.rs stores the same fields, so that either language fences out the other.
 
 import { flag, guarded, invalid, options } from '../client/arguments.js';
 import { Lease as OurLease } from '../client/lease.js';
 import type { Lease } from '../common/types.js';
 import { type Collection, isObject, lost, misuse, type Session } from './basics.js';
-import { Guard } from './guard.js';
 import { fencedModel } from './model.js';
 import { type Model, sessionOf } from './mongoose.js';
+import { Stamper } from './stamper.js';
 import { checkUpdate } from './update.js';
 
 const session = guarded((value) => {
@@ -87,15 +87,15 @@ export function fenced<T>(lease: Lease, collection: object, options?: FenceOptio
   checkExclusive(lease);
   const target = asTarget(lease, collection);
   const inSession = fenceOptions(options, 'options');
-  const guard = isModel(target)
-    ? new Guard(lease, target.collection, () => target.init())
-    : new Guard(lease, target);
-  const calls = isModel(target) ? fencedModel(lease, target, guard) : guard;
+  const stamper = isModel(target)
+    ? new Stamper(lease, target.collection, () => target.init())
+    : new Stamper(lease, target);
+  const calls = isModel(target) ? fencedModel(lease, target, stamper) : stamper;
 
   /** Checks a call before Mongoose can alter it or run a hook, and gives its options. */
   function check<R>(filter: object, read: () => R) {
     const session = isModel(target) ? sessionOf(target, inSession.session) : inSession.session;
-    return guard.abortingIfRefused(session, () => {
+    return stamper.abortingIfRefused(session, () => {
       const checked = read();
       if (!isObject(filter)) throw misuse(lease, 'filter must be an object');
       if (!lease.isHeld) throw lost(lease);

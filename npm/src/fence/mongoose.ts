@@ -1,7 +1,7 @@
 // What fenced models and fenced documents share: Mongoose's types, and the way into its queries.
 
 import { type Collection, type Fields, isObject, type Session, STAMPS } from './basics.js';
-import type { Options } from './guard.js';
+import type { DriverOptions } from './stamper.js';
 
 export interface Model {
   schema: { path(name: string): { instance: string } | undefined };
@@ -17,21 +17,21 @@ export interface Query {
   mongooseCollection: Collection;
   collection(collection: Collection): unknown;
   getFilter(): Fields;
-  getOptions(): Options;
+  getOptions(): DriverOptions;
   select(fields: Fields): unknown;
   transform(change: (result: unknown) => unknown): unknown;
   exec(): Promise<unknown>;
 }
 
 /** What stands in for the driver's methods, by their names. */
-export type Driver = Record<string, (...args: never[]) => Promise<unknown>>;
+export type DriverMethods = Record<string, (...args: never[]) => Promise<unknown>>;
 
-export function standIn(collection: Collection, driver: Driver): Collection {
+export function standIn(collection: Collection, driver: DriverMethods): Collection {
   return Object.assign(Object.create(collection), driver);
 }
 
 /** Has `query` end in `driver`, after all its hooks, casting and validators. */
-export function divert(query: Query, driver: Driver): Query {
+export function divert(query: Query, driver: DriverMethods): Query {
   query.mongooseCollection = standIn(query.mongooseCollection, driver);
   // Older versions of Mongoose look for it here.
   query.collection(query.mongooseCollection);
@@ -39,7 +39,7 @@ export function divert(query: Query, driver: Driver): Query {
 }
 
 /** The session that a query of `model` will use. `null` keeps it out of the transaction in Mongoose's context. */
-export function sessionOf(model: Model, given: Options['session']): Options['session'] {
+export function sessionOf(model: Model, given: DriverOptions['session']): DriverOptions['session'] {
   return given === undefined ? model.db.base.transactionAsyncLocalStorage?.getStore()?.session : given;
 }
 

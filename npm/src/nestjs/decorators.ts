@@ -11,7 +11,7 @@ import { LocksService } from './service.js';
 type Names = string | readonly string[];
 
 /** A method with `@Scheduled`. */
-type Job = { key: string | symbol; name: string; options: ScheduleOptions };
+type ScheduledMethod = { key: string | symbol; name: string; options: ScheduleOptions };
 
 /**
  * The property that has an instance's client. Each instance has its own, since several applications may share a class.
@@ -20,7 +20,7 @@ type Job = { key: string | symbol; name: string; options: ScheduleOptions };
 const CLIENT = Symbol('LocksModule.forRoot(), which @Locked and @Scheduled need');
 
 /** The prototypes that have either decorator, with their own scheduled methods. */
-const decorated = new WeakMap<object, Job[]>();
+const decorated = new WeakMap<object, ScheduledMethod[]>();
 
 /** The leases of each decorated method that the caller is inside, innermost first. */
 const enclosing = new AsyncLocalStorage<(readonly Lease[])[]>();
@@ -97,10 +97,10 @@ export function currentLease(name?: string): Lease {
   const methods = enclosing.getStore() ?? [];
   const [lease, another] =
     name === undefined ? (methods[0] ?? []) : [methods.flat().find((lease) => lease.name === name)];
-  if (another) throw invalid('currentLease() needs a name in a method that has several locks');
+  if (another) throw read.invalid('currentLease() needs a name in a method that has several locks');
   if (lease) return lease;
   const which = name === undefined ? '' : ` that has the lock ${JSON.stringify(name)}`;
-  throw invalid(`currentLease() was called outside any @Locked or @Scheduled method${which}`);
+  throw read.invalid(`currentLease() was called outside any @Locked or @Scheduled method${which}`);
 }
 
 /** @internal Calls a decorated method so that `currentLease` finds its leases. */
@@ -111,7 +111,7 @@ export async function callWithLeases(
 ): Promise<unknown> {
   const result = await enclosing.run([leases, ...(enclosing.getStore() ?? [])], read.body(call));
   if (!isObservable(result)) return result;
-  throw invalid(
+  throw read.invalid(
     `${label} must not return an Observable, whose work would run after the release; return lastValueFrom() of it`,
   );
 }
@@ -123,7 +123,7 @@ export function supplyClient(instance: object, locks: Locks): void {
 }
 
 /** @internal As with Nest's own decorators, a method that overrides another does not inherit its schedule. */
-export function jobsOf(instance: object): Job[] {
+export function jobsOf(instance: object): ScheduledMethod[] {
   const prototypes = prototypesOf(instance);
   return prototypes.flatMap((prototype, index) =>
     (decorated.get(prototype) ?? []).filter(
@@ -138,9 +138,13 @@ export function labelOf(target: object, key: string | symbol): string {
 }
 
 /** Has Nest inject the client, so that an application without the module fails as it starts. */
-function register(decorator: string, target: object, descriptor: PropertyDescriptor | undefined): Job[] {
+function register(
+  decorator: string,
+  target: object,
+  descriptor: PropertyDescriptor | undefined,
+): ScheduledMethod[] {
   if (typeof target !== 'object' || typeof descriptor?.value !== 'function')
-    throw invalid(`${decorator} goes on a method that is not static, and needs experimentalDecorators`);
+    throw read.invalid(`${decorator} goes on a method that is not static, and needs experimentalDecorators`);
   let jobs = decorated.get(target);
   if (!jobs) {
     jobs = [];
@@ -153,8 +157,4 @@ function register(decorator: string, target: object, descriptor: PropertyDescrip
 function prototypesOf(instance: object): object[] {
   const prototype: object | null = Object.getPrototypeOf(instance);
   return prototype ? [prototype, ...prototypesOf(prototype)] : [];
-}
-
-function invalid(message: string): LockError {
-  return new LockError('INVALID_ARGUMENT', message);
 }

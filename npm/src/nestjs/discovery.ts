@@ -4,7 +4,7 @@ import { Logger } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Locks } from '../common/locks.js';
 import type { ErrorContext, Schedule } from '../common/types.js';
-import { LockError, reportOf } from '../core.js';
+import { read, reportOf } from '../core.js';
 import { callWithLeases, jobsOf, labelOf, supplyClient } from './decorators.js';
 
 const logger = new Logger('LocksModule');
@@ -41,16 +41,14 @@ function jobsIn(modules: ModulesContainer) {
   const byName = new Map<string, (typeof jobs)[number]>();
   for (const job of jobs) {
     if (!job.isSingleton) {
-      throw new LockError(
-        'INVALID_ARGUMENT',
+      throw read.invalid(
         `${job.label} has @Scheduled, so its class must be a singleton, but it is transient or request-scoped, ` +
           'or depends on a request-scoped provider',
       );
     }
     const first = byName.get(job.name) ?? job;
     if (first.instance.constructor !== job.instance.constructor || first.key !== job.key) {
-      throw new LockError(
-        'INVALID_ARGUMENT',
+      throw read.invalid(
         `${first.label} and ${job.label} both have @Scheduled(${JSON.stringify(job.name)}), so only one would run at each tick`,
       );
     }

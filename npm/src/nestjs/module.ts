@@ -4,7 +4,7 @@ import type { DynamicModule, FactoryProvider, ModuleMetadata, Type } from '@nest
 import { APP_INTERCEPTOR, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import type { Locks } from '../common/locks.js';
 import type { ConnectOptions, Duration, Source } from '../common/types.js';
-import { createLocks, LockError, read } from '../core.js';
+import { createLocks, read } from '../core.js';
 import { startSchedules, supplyClients } from './discovery.js';
 import { interceptorFor } from './interceptor.js';
 import { LocksService } from './service.js';
@@ -62,14 +62,10 @@ export class LocksModule {
 
 function createShutdown(options: LocksModuleOptions, modules: ModulesContainer): Shutdown {
   if (Object.prototype.toString.call(options) !== '[object Object]') {
-    throw new LockError(
-      'INVALID_ARGUMENT',
-      'the options of LocksModule must be an object, such as { source: uri }',
-    );
+    throw read.invalid('the options of LocksModule must be an object, such as { source: uri }');
   }
   if ([...modules.values()].filter(({ providers }) => providers.has(Shutdown)).length > 1) {
-    throw new LockError(
-      'INVALID_ARGUMENT',
+    throw read.invalid(
       'LocksModule.forRoot or forRootAsync is imported more than once; it is global, so import it in the root module only',
     );
   }

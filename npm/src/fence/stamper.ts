@@ -21,7 +21,7 @@ import { indexesOf } from './indexes.js';
 import { checkUpdate, withStamp } from './update.js';
 
 /** The driver's options. Those named here also apply to the commands that follow a miss. */
-export interface Options {
+export interface DriverOptions {
   upsert?: boolean | undefined;
   session?: Session | null | undefined;
   collation?: Fields;
@@ -44,7 +44,7 @@ const NOT_UPDATED = {
   upsertedId: null,
 };
 
-export class Guard {
+export class Stamper {
   /** Where a document has the stamp of this lease's lock. */
   readonly path: string;
   readonly #lease: Lease;
@@ -69,31 +69,31 @@ export class Guard {
     return { ...filter, [this.path]: { $not: { $gt: this.#token } } };
   }
 
-  findOne(filter: object, options: Options): Promise<unknown> {
+  findOne(filter: object, options: DriverOptions): Promise<unknown> {
     return this.findOneAndUpdate(filter, { $set: {} }, { projection: { [STAMPS]: 0 }, ...options });
   }
 
   findOneAndUpdate(
     filter: object,
     update: object,
-    options: Options & { projection?: Fields },
+    options: DriverOptions & { projection?: Fields },
   ): Promise<unknown> {
     const after = { returnDocument: 'after', includeResultMetadata: false };
-    return this.#guard(filter, options, (filter, options) =>
+    return this.#apply(filter, options, (filter, options) =>
       this.#collection.findOneAndUpdate(filter, this.#stamped(update, options), { ...options, ...after }),
     );
   }
 
-  async updateOne(filter: object, update: object, options: Options): Promise<Updated> {
-    const updated = await this.#guard(filter, options, async (filter, options) => {
+  async updateOne(filter: object, update: object, options: DriverOptions): Promise<Updated> {
+    const updated = await this.#apply(filter, options, async (filter, options) => {
       const result = await this.#collection.updateOne(filter, this.#stamped(update, options), options);
       return result.matchedCount + result.upsertedCount > 0 ? result : null;
     });
     return updated ?? { ...NOT_UPDATED };
   }
 
-  async deleteOne(filter: object, options: Options): Promise<object> {
-    const deleted = await this.#guard(filter, options, async (filter, options) => {
+  async deleteOne(filter: object, options: DriverOptions): Promise<object> {
+    const deleted = await this.#apply(filter, options, async (filter, options) => {
       const result = await this.#collection.deleteOne(filter, options);
       return result.deletedCount > 0 ? result : null;
     });
@@ -101,7 +101,7 @@ export class Guard {
   }
 
   /** Runs `work`, and if that ends in one of our errors, aborts the session's transaction. */
-  async abortingIfRefused<R>(session: Options['session'], work: () => R | Promise<R>): Promise<R> {
+  async abortingIfRefused<R>(session: DriverOptions['session'], work: () => R | Promise<R>): Promise<R> {
     try {
       return await work();
     } catch (error) {
@@ -115,7 +115,7 @@ export class Guard {
    * fails. After an abort through the driver, the caller's further writes would run outside any transaction.
    * If the server may not have had the write, this throws the driver's error instead.
    */
-  async refuse(refusal: LockError, session: Options['session']): Promise<never> {
+  async refuse(refusal: LockError, session: DriverOptions['session']): Promise<never> {
     if (session?.inTransaction()) {
       const contradiction = { $set: { [STAMPS]: 0 }, $unset: { [STAMPS]: 0 } };
       await this.#collection.updateOne({ _id: null }, contradiction, { session }).catch((error) => {
@@ -125,7 +125,7 @@ export class Guard {
     throw refusal;
   }
 
-  #stamped(update: object, { session }: Options): object {
+  #stamped(update: object, { session }: DriverOptions): object {
     checkUpdate(this.#lease, update);
     // MongoDB skips a write that changes nothing, and a skipped write conflicts with no other. A transaction
     // could then commit after a successor had stamped the document, so it always changes something.
@@ -134,10 +134,10 @@ export class Guard {
   }
 
   /** Runs `write` on the document unless it has a later stamp. */
-  #guard<R>(
+  #apply<R>(
     filter: object,
-    options: Options,
-    write: (filter: object, options: Options) => Promise<R>,
+    options: DriverOptions,
+    write: (filter: object, options: DriverOptions) => Promise<R>,
   ): Promise<R | null> {
     const { session, collation, maxTimeMS } = options;
     const inherited = Object.fromEntries(
@@ -177,7 +177,7 @@ export class Guard {
   }
 
   /** Without an identity, a filter could pass over the document that has the later stamp and take another. */
-  async #identify(filter: Fields, { collation, session }: Options): Promise<Identity[]> {
+  async #identify(filter: Fields, { collation, session }: DriverOptions): Promise<Identity[]> {
     const selector = new Selector(filter, collation);
     const suffice = (indexes: Index[]) => selector.identities(indexes).length > 0;
     const lookUp = () =>
