@@ -21,7 +21,7 @@ pub const MAX_TEXT_BYTES: usize = 512;
 pub const MAX_LIMIT: u32 = 200;
 /// For the JSON of a shared value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
-const MAX_NAMES: usize = 1000;
+pub const MAX_NAMES: usize = 1000;
 
 /// Checks a name, a holder or a note.
 pub fn check_text(argument: &str, text: &str) -> Result<()> {

@@ -74,6 +74,14 @@ impl RunOutcome {
     }
 }
 
+/// An error's message as a history keeps it: with its secrets masked, and then cut short.
+#[must_use]
+pub fn error_summary(message: &str) -> String {
+    let mut masked = mask(message);
+    masked.truncate(masked.floor_char_boundary(MAX_ERROR_BYTES));
+    masked
+}
+
 impl RunRecord {
     /// A run that has just started, and has no tick.
     pub fn new(holder: Arc<str>, token: i64, started_at: ServerTime) -> Self {
@@ -96,13 +104,12 @@ impl RunRecord {
 
     /// Secrets are masked before a text is cut, since half of a URL would not be recognized.
     pub fn ended(self, outcome: RunOutcome, remarks: &Remarks, now: ServerTime) -> Self {
-        let start = |text: String| text[..text.floor_char_boundary(MAX_ERROR_BYTES)].into();
         let end = |text: String| {
             text[text.ceil_char_boundary(text.len().saturating_sub(MAX_OUTPUT_BYTES))..].into()
         };
         Self {
             outcome,
-            error: remarks.error.as_deref().map(mask).map(start),
+            error: remarks.error.as_deref().map(|error| error_summary(error).into()),
             exit_code: remarks.exit_code,
             output: remarks.output.as_deref().map(mask).map(end),
             finished_at: Some(now.max(self.started_at)),
