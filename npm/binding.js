@@ -698,7 +698,4 @@ function __napiStampBindingTarget(exportsObject, target) {
 module.exports.__napiBindingTarget = __napiStampBindingTarget(nativeBinding, __napiLoadedBindingTarget)
 module.exports = nativeBinding
 module.exports.Port = nativeBinding.Port
-module.exports.check = nativeBinding.check
-module.exports.millisecondsIn = nativeBinding.millisecondsIn
 module.exports.runCommandLine = nativeBinding.runCommandLine
-module.exports.summaryOf = nativeBinding.summaryOf

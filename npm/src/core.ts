@@ -4,14 +4,12 @@
 import { firstCopyOf } from './common/copies.js';
 
 /** @internal */
-export { loadAddon } from './bridge/addon.js';
-/** @internal */
-export { check, controlTestStore, receive } from './bridge/calls.js';
+export { callSync, receive } from './bridge/calls.js';
 /** @internal */
 export * as read from './client/arguments.js';
-export { connect } from './client/connections.js';
-export * from './client/default.js';
-export * from './client/lazy.js';
+export { createLocks } from './client/client.js';
+export { connect } from './client/default-client.js';
+export * from './client/named-exports.js';
 /** @internal */
 export { reportOf } from './client/report.js';
 export * from './common/error.js';

@@ -6,7 +6,7 @@ import { createRequire } from 'node:module';
 const require = createRequire(import.meta.url);
 const { inBackground } = require('../../npm/dist/driver/background.js');
 const { Link } = require('../../npm/dist/driver/link.js');
-const connections = require('../../npm/dist/client/connections.js');
+const connections = require('../../npm/dist/client/default-client.js');
 const { connect } = connections;
 
 const CARELESS = {

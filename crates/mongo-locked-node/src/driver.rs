@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use futures_util::stream::{self, BoxStream, StreamExt};
-use mongo_locked::__private::{Driver, HostDriver, Opened};
+use mongo_locked::internal::{Driver, HostDriver, Opened};
 use mongo_locked::{Error, ErrorKind};
 use mongo_locked_core::bson::Document;
 use mongo_locked_core::request::Failure;
@@ -32,6 +32,7 @@ enum Fault {
     /// Only a person can help, as with a certificate.
     Lasting(String),
     Invalid(String),
+    NotConfigured(String),
     Unauthorized(String),
     Incompatible(String),
     Closed(String),
@@ -64,7 +65,7 @@ impl Drop for Asking {
     }
 }
 
-/// The way to one of JavaScript's links, which has the number of the call that connected.
+/// The way to one of JavaScript's links, which has the number of its client.
 pub struct NodeDriver {
     pub link: Id,
     pub mailbox: Arc<Mailbox>,
@@ -152,6 +153,7 @@ impl From<Fault> for Failure {
             Fault::Unconfirmed(cause) => Self::doubtful(Error::unavailable(cause)),
             Fault::Lasting(message) => Self::certain(Error::new(ErrorKind::Unavailable, message).lasting()),
             Fault::Invalid(message) => certain(ErrorKind::InvalidArgument, message),
+            Fault::NotConfigured(message) => certain(ErrorKind::NotConfigured, message),
             Fault::Unauthorized(message) => certain(ErrorKind::Unauthorized, message),
             Fault::Incompatible(message) => certain(ErrorKind::Incompatible, message),
             // It may have closed with this command on its way.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::__private::{Observer, Report};
+use mongo_locked::internal::{Observer, Report};
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
+use crate::error::ErrorFields;
 use crate::id::Id;
 use crate::mailbox::{Mailbox, Message, milliseconds};
 use crate::task;
@@ -40,7 +40,7 @@ fn describe(report: &Report) -> Option<(&'static str, Value)> {
             ("lost", json!({ "lock": **lock, "token": token, "held": ms(held), "reason": reason }))
         }
         Report::RenewalFailed { lock, token, error } => {
-            ("renewalFailed", json!({ "lock": **lock, "token": token, "error": Failure::from(error) }))
+            ("renewalFailed", json!({ "lock": **lock, "token": token, "error": ErrorFields::from(error) }))
         }
         Report::Warning { message } => ("warning", json!({ "message": message })),
         Report::Transition { .. } => return None,

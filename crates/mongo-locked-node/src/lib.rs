@@ -5,23 +5,22 @@
 //! properties through Node-API, and `JSON.parse` makes its objects in the caller's realm, which under Jest is
 //! not the addon's.
 
-mod answer;
 mod asks;
-mod call;
-mod check;
+mod async_call;
+mod cursor;
 mod document;
 mod driver;
+mod error;
 mod events;
-mod failure;
 mod id;
 mod mailbox;
 mod options;
 mod port;
-mod resource;
+mod product;
 mod resources;
-mod runner;
+mod section;
+mod sync_call;
 mod task;
-mod testing;
 #[cfg_attr(not(target_family = "wasm"), path = "wake/native.rs")]
 #[cfg_attr(target_family = "wasm", path = "wake/wasm.rs")]
 mod wake;

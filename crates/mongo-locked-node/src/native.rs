@@ -61,11 +61,6 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn recall(&self) -> Vec<i64> {
-        self.port.recall()
-    }
-
-    #[napi(catch_unwind)]
     pub fn shared_value(&self, call: i64) -> String {
         self.port.shared_value(call)
     }
@@ -81,47 +76,19 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn abandon(&self, grant: i64) -> bool {
-        self.port.resources.borrow_mut().abandon(grant)
+    pub fn is_held(&self, section: i64, index: u32) -> bool {
+        self.port.is_held(section, index)
     }
 
     #[napi(catch_unwind)]
-    pub fn is_held(&self, grant: i64, index: u32) -> bool {
-        self.port.is_held(grant, index)
+    pub fn stop_reason(&self, section: i64, index: u32) -> Option<String> {
+        self.port.stop_reason(section, index)
     }
 
     #[napi(catch_unwind)]
-    pub fn holds_with_others(&self, grant: i64, index: u32) -> bool {
-        self.port.holds_with_others(grant, index)
+    pub fn call_sync(&self, call: String) -> String {
+        self.port.call_sync(&call)
     }
-
-    #[napi(catch_unwind)]
-    pub fn ending(&self, grant: i64, index: u32) -> Option<String> {
-        self.port.ending(grant, index)
-    }
-
-    #[napi(catch_unwind)]
-    pub fn control_test_store(&self, control: String) -> String {
-        crate::testing::control(&control, &self.port.mailbox)
-    }
-}
-
-/// What is wrong with the arguments of a call, if anything is.
-#[napi(catch_unwind)]
-pub fn check(call: String) -> Option<String> {
-    crate::check::check(&call)
-}
-
-/// How long a duration in text is, if it is one.
-#[napi(catch_unwind)]
-pub fn milliseconds_in(text: String) -> Option<f64> {
-    mongo_locked::parse_duration(&text).ok().map(crate::mailbox::milliseconds)
-}
-
-/// An error's message as a history would keep it: with its secrets masked, and cut short.
-#[napi(catch_unwind)]
-pub fn summary_of(message: String) -> String {
-    crate::failure::summary_of(&message)
 }
 
 /// The `mongo-locked` command. It blocks, and returns the exit code.

@@ -1,29 +1,42 @@
-//! Options as JavaScript sends them. Their types have been checked there, and the core checks their ranges.
+//! Options as JavaScript sends them. Their types have been checked there, and the library checks their ranges.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::__private::JobOptions;
-use mongo_locked::{Builder, Close, Holder, LockRequest, Locks, parse_duration};
+use mongo_locked::internal::{Settings, Source};
+use mongo_locked::{Close, Holder, parse_duration};
+use mongo_locked_spec::{Defaults, Reentry, Rule, Spec, Value};
 use serde::Deserialize;
 
-use crate::failure::{Failure, Result};
+use crate::driver::NodeDriver;
+use crate::error::{ErrorFields, Result};
+use crate::id::Id;
+use crate::mailbox::Mailbox;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub enum Span {
+pub enum GivenDuration {
     Milliseconds(f64),
     Text(String),
 }
 
-impl Span {
+impl GivenDuration {
     pub fn read(&self, argument: &str) -> Result<Duration> {
         match self {
             Self::Milliseconds(ms) => Duration::try_from_secs_f64(*ms)
                 .map(|thousandfold| thousandfold / 1000)
-                .map_err(|_| Failure::invalid(format!("{argument} is out of range: {ms:e} ms"))),
+                .map_err(|_| ErrorFields::invalid(format!("{argument} is out of range: {ms:e} ms"))),
             Self::Text(text) => {
-                parse_duration(text).map_err(|error| Failure::invalid(format!("{argument}: {error}")))
+                parse_duration(text).map_err(|error| ErrorFields::invalid(format!("{argument}: {error}")))
             }
+        }
+    }
+
+    pub fn read_or_forever(&self, argument: &str) -> Result<Duration> {
+        match self {
+            Self::Text(text) if text.trim().eq_ignore_ascii_case("forever") => Ok(Duration::MAX),
+            _ => self.read(argument),
         }
     }
 }
@@ -44,143 +57,117 @@ impl From<ProcessId> for Holder {
     }
 }
 
+/// The options of a call, by their names in JavaScript. The [`Spec`] knows which there are.
+#[derive(Default, Deserialize)]
+pub struct CallOptions(BTreeMap<String, serde_json::Value>);
+
+impl CallOptions {
+    pub fn read(self) -> Result<Spec> {
+        let mut spec = Spec::default();
+        for (name, given) in self.0 {
+            let option = in_snake_case(&name);
+            let unknown = || ErrorFields::bug(format!("no option {name} takes this value"));
+            let value = value_of(&name, &Spec::rule(&option).ok_or_else(unknown)?, given)?;
+            spec.set(&option, value).ok_or_else(unknown)?;
+        }
+        Ok(spec)
+    }
+}
+
+fn value_of(name: &str, rule: &Rule, given: serde_json::Value) -> Result<Value> {
+    Ok(match rule {
+        Rule::Flag => Value::Flag(typed(given)?),
+        Rule::Count(range) => Value::Count(u32::deserialize(&given).map_err(|_| {
+            ErrorFields::invalid(format!("{name} must be {} to {}, not {given}", range.start(), range.end()))
+        })?),
+        Rule::Duration(_) => Value::Duration(typed::<GivenDuration>(given)?.read(name)?),
+        Rule::DurationOrForever(_) => Value::Duration(typed::<GivenDuration>(given)?.read_or_forever(name)?),
+        Rule::Text | Rule::Label => Value::Text(typed(given)?),
+        Rule::Reentry if given == "wait" => Value::Reentry(Reentry::Wait),
+        Rule::Reentry => Value::Reentry(if typed(given)? { Reentry::Enter } else { Reentry::Refuse }),
+    })
+}
+
+fn typed<T: serde::de::DeserializeOwned>(given: serde_json::Value) -> Result<T> {
+    serde_json::from_value(given).map_err(ErrorFields::bug)
+}
+
+fn in_snake_case(name: &str) -> String {
+    let mut snake = String::with_capacity(name.len() + 1);
+    for letter in name.chars() {
+        snake.extend(letter.is_ascii_uppercase().then_some('_'));
+        snake.push(letter.to_ascii_lowercase());
+    }
+    snake
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConnectOptions {
     database: Option<String>,
     collection: Option<String>,
     holder: Option<String>,
-    timeout: Option<Span>,
+    timeout: Option<GivenDuration>,
     create_indexes: Option<bool>,
     prefix: Option<String>,
     #[serde(default)]
-    defaults: Defaults,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Defaults {
-    ttl: Option<Span>,
-    wait: Option<Span>,
-    max_hold: Option<Span>,
+    defaults: CallOptions,
 }
 
 impl ConnectOptions {
-    pub fn builder(self) -> Result<Builder> {
-        Ok(Locks::builder()
-            .with(self.database, Builder::database)
-            .with(self.collection, Builder::collection)
-            .with(self.prefix, Builder::prefix)
-            .with(read(self.defaults.ttl, "ttl")?, Builder::default_ttl)
-            .with(read_or_forever(self.defaults.wait, "wait")?, Builder::default_wait)
-            .with(read_or_forever(self.defaults.max_hold, "maxHold")?, Builder::default_max_hold)
-            .with(self.holder, Builder::holder)
-            .with(read(self.timeout, "timeout")?, Builder::timeout)
-            .with(self.create_indexes, Builder::create_indexes))
+    pub fn read(self) -> Result<Settings> {
+        let (usual, Spec { ttl, wait, max_hold, .. }) = (Settings::default(), self.defaults.read()?);
+        Ok(Settings {
+            database: self.database,
+            collection: self.collection.unwrap_or(usual.collection),
+            holder: self.holder,
+            timeout: self.timeout.map_or(Ok(usual.timeout), |timeout| timeout.read("timeout"))?,
+            create_indexes: self.create_indexes.unwrap_or(usual.create_indexes),
+            prefix: self.prefix.unwrap_or(usual.prefix),
+            defaults: Defaults {
+                ttl: ttl.unwrap_or(usual.defaults.ttl),
+                wait: wait.unwrap_or(usual.defaults.wait),
+                max_hold: max_hold.unwrap_or(usual.defaults.max_hold),
+            },
+            ..usual
+        })
+    }
+}
+
+/// The URI, the options, and whether JavaScript has a link to Node's driver. Without a URI, that leads to the application's client.
+#[derive(Deserialize)]
+pub struct GivenSettings(Option<String>, ConnectOptions, bool);
+
+impl GivenSettings {
+    pub fn read(self, link: Id, mailbox: &Arc<Mailbox>) -> Result<Settings> {
+        let Self(uri, options, has_link) = self;
+        // First, since JavaScript keeps the link until this is dropped.
+        let host_driver = has_link.then(|| Arc::new(NodeDriver { link, mailbox: mailbox.clone() }) as _);
+        Ok(Settings { source: uri.map(Source::Uri), host_driver, ..options.read()? })
     }
 }
 
 #[derive(Deserialize)]
 pub struct CloseOptions {
-    grace: Option<Span>,
-    timeout: Option<Span>,
-    release: Option<bool>,
+    grace: Option<GivenDuration>,
+    timeout: Option<GivenDuration>,
+    #[serde(default)]
+    release: bool,
 }
 
 impl CloseOptions {
-    pub fn read(self) -> Result<Close> {
-        Ok(Close::new()
-            .with(read_or_forever(self.grace, "grace")?, Close::grace)
-            .with(read_or_forever(self.timeout, "timeout")?, Close::timeout)
-            .when(self.release == Some(true), Close::release))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Reentrant {
-    Wait,
-    #[serde(untagged)]
-    Share(bool),
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "the fields are the options")]
-pub struct LockOptions {
-    ttl: Option<Span>,
-    wait: Option<Span>,
-    max_hold: Option<Span>,
-    shared: bool,
-    limit: Option<u32>,
-    weight: Option<u32>,
-    reentrant: Option<Reentrant>,
-    holder: Option<String>,
-    every: Option<Span>,
-    remember: Option<Span>,
-    cron: Option<String>,
-    time_zone: Option<String>,
-    host_zone: Option<String>,
-    attempts: Option<u32>,
-    retry_delay: Option<Span>,
-    catch_up: Option<Span>,
-    force: bool,
-    history: bool,
-    share: bool,
-}
-
-impl LockOptions {
-    pub fn apply<Names>(self, request: LockRequest<Names>) -> Result<LockRequest<Names>> {
-        let request = request.with(read_or_forever(self.wait, "wait")?, LockRequest::wait);
-        let job = JobOptions {
-            every: read(self.every, "every")?,
-            remember: read_or_forever(self.remember, "remember")?,
-            cron: self.cron,
-            time_zone: self.time_zone,
-            host_zone: self.host_zone,
-            attempts: self.attempts,
-            retry_delay: read(self.retry_delay, "retryDelay")?,
-            catch_up: read_or_forever(self.catch_up, "catchUp")?,
-            force: self.force,
-            history: self.history,
-            share: self.share,
+    /// The grace and the timeout.
+    pub fn times(&self) -> Result<[Option<Duration>; 2]> {
+        let read = |time: &Option<GivenDuration>, name| {
+            time.as_ref().map(|time| time.read_or_forever(name)).transpose()
         };
-        Ok(request
-            .job(job)
-            .with(read(self.ttl, "ttl")?, LockRequest::ttl)
-            .with(read_or_forever(self.max_hold, "maxHold")?, LockRequest::max_hold)
-            .with(self.limit, LockRequest::limit)
-            .with(self.weight, LockRequest::weight)
-            .with(self.holder, LockRequest::holder)
-            .when(self.shared, LockRequest::shared)
-            .when(matches!(self.reentrant, Some(Reentrant::Share(true))), LockRequest::reentrant)
-            .when(matches!(self.reentrant, Some(Reentrant::Wait)), LockRequest::reentrant_wait))
-    }
-}
-
-pub fn read(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
-    span.map(|span| span.read(argument)).transpose()
-}
-
-pub fn read_or_forever(span: Option<Span>, argument: &str) -> Result<Option<Duration>> {
-    match span {
-        Some(Span::Text(text)) if text.trim().eq_ignore_ascii_case("forever") => Ok(Some(Duration::MAX)),
-        span => read(span, argument),
-    }
-}
-
-/// Calls a builder's method only for an option that was given, so that the defaults stay in the core.
-pub trait Optionally: Sized {
-    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
-        match value {
-            Some(value) => set(self, value),
-            None => self,
-        }
+        Ok([read(&self.grace, "grace")?, read(&self.timeout, "timeout")?])
     }
 
-    fn when(self, wanted: bool, set: impl FnOnce(Self) -> Self) -> Self {
-        if wanted { set(self) } else { self }
+    pub fn read(&self) -> Result<Close> {
+        let [grace, timeout] = self.times()?;
+        let close = if self.release { Close::new().release() } else { Close::new() };
+        let close = grace.map_or(close, |grace| close.grace(grace));
+        Ok(timeout.map_or(close, |timeout| close.timeout(timeout)))
     }
 }
-
-impl<Builder> Optionally for Builder {}

@@ -1,23 +1,21 @@
 //! What JavaScript refers to by number. A call's id names its task, and then whatever the call produced.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use mongo_locked::{Lease, Locks, Watch};
+use mongo_locked::internal::{Engine, Lease};
 use serde_json::Value;
-use tokio::sync::Mutex;
 
-use crate::answer::Answer;
-use crate::failure::{Failure, Result};
+use crate::error::{ErrorFields, Result};
 use crate::id::Id;
-use crate::resource::{Grant, Pages, Resource};
-use crate::runner::Runner;
+use crate::product::{Cursor, OpenSection, Product, Resource};
 use crate::task::Task;
 
 #[derive(Default)]
 pub struct Resources {
     tasks: HashMap<Id, Task>,
     produced: HashMap<Id, Resource>,
+    /// The calls that the latest batch has answered.
+    answered: Vec<Id>,
 }
 
 impl Resources {
@@ -25,10 +23,29 @@ impl Resources {
         self.tasks.insert(id, task);
     }
 
+    pub fn add(&mut self, id: Id, resource: Resource) {
+        self.produced.insert(id, resource);
+    }
+
+    pub fn start_batch(&mut self) {
+        self.answered.clear();
+    }
+
+    /// For a batch that has not reached JavaScript: lets go of what its calls have produced, and gives their ids.
+    pub fn recall(&mut self) -> Vec<Id> {
+        let answered = std::mem::take(&mut self.answered);
+        for id in &answered {
+            self.discard(*id);
+        }
+        answered
+    }
+
     /// Puts what a finished call produced in the place of its task, and gives the reply. A call that was
     /// discarded has none.
     pub fn settle(&mut self, id: Id) -> Option<Result<Value>> {
-        Some(self.tasks.remove(&id)?.into_outcome().map(|Answer { value, resource }| {
+        let task = self.tasks.remove(&id)?;
+        self.answered.push(id);
+        Some(task.into_outcome().map(|Product { value, resource }| {
             self.produced.extend(resource.map(|resource| (id, resource)));
             value
         }))
@@ -46,7 +63,7 @@ impl Resources {
         if let Some(Resource::Fixed(undo)) = self.produced.get_mut(&id) {
             undo.disarm();
         }
-        let held = self.leases(id).iter().filter(|lease| lease.view().abandon()).count();
+        let held = self.leases(id).iter().filter(|lease| lease.abandon()).count();
         self.discard(id);
         held > 0
     }
@@ -60,31 +77,17 @@ impl Resources {
     }
 
     /// JavaScript discards a client once it has closed, or has been collected.
-    pub fn client(&self, id: Id) -> Result<Locks> {
+    pub fn client(&self, id: Id) -> Result<Engine> {
         match self.produced.get(&id) {
-            Some(Resource::Client(locks)) => Ok(locks.clone()),
-            _ => Err(Failure::closed()),
+            Some(Resource::Client(engine)) => Ok(engine.clone()),
+            _ => Err(ErrorFields::closed()),
         }
     }
 
-    pub fn pages(&self, id: Id) -> Result<Pages> {
+    pub fn cursor(&self, id: Id) -> Result<&Cursor> {
         match self.produced.get(&id) {
-            Some(Resource::Pages(pages)) => Ok(pages.clone()),
-            _ => Err(Failure::bug("no such list")),
-        }
-    }
-
-    pub fn states(&self, id: Id) -> Result<Arc<Mutex<Watch>>> {
-        match self.produced.get(&id) {
-            Some(Resource::States(states)) => Ok(states.clone()),
-            _ => Err(Failure::bug("no such watch")),
-        }
-    }
-
-    pub fn runner(&self, id: Id) -> Result<Runner> {
-        match self.produced.get(&id) {
-            Some(Resource::Runner(runner)) => Ok(runner.clone()),
-            _ => Err(Failure::bug("no such schedule or election")),
+            Some(Resource::Cursor(cursor)) => Ok(cursor),
+            _ => Err(ErrorFields::bug("no such cursor")),
         }
     }
 
@@ -95,21 +98,25 @@ impl Resources {
         }
     }
 
-    pub fn leases(&self, id: Id) -> &[Lease] {
+    fn leases(&self, id: Id) -> &[Lease] {
         match self.produced.get(&id) {
-            Some(Resource::Grant(grant)) => &grant.leases,
+            Some(Resource::Section(open)) => open.section.leases(),
             _ => &[],
         }
     }
 
-    pub fn lease(&self, id: Id, index: usize) -> Result<&Lease> {
-        self.leases(id).get(index).ok_or_else(|| Failure::bug("no such lease"))
+    pub fn leases_of_all(&self, sections: &[Id]) -> Vec<Lease> {
+        sections.iter().flat_map(|section| self.leases(*section)).cloned().collect()
     }
 
-    pub fn take_grant(&mut self, id: Id) -> Result<Grant> {
+    pub fn lease(&self, id: Id, index: usize) -> Result<&Lease> {
+        self.leases(id).get(index).ok_or_else(|| ErrorFields::bug("no such lease"))
+    }
+
+    pub fn take_section(&mut self, id: Id) -> Result<OpenSection> {
         match self.produced.remove(&id) {
-            Some(Resource::Grant(grant)) => Ok(*grant),
-            _ => Err(Failure::bug("no such grant")),
+            Some(Resource::Section(open)) => Ok(*open),
+            _ => Err(ErrorFields::bug("no such section")),
         }
     }
 }

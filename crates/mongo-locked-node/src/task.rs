@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::{AbortHandle, FutureExt, abortable};
-use mongo_locked::__private::spawn;
+use mongo_locked::internal::spawn;
 
-use crate::answer::{Answer, Work};
-use crate::failure::{Failure, Result};
+use crate::error::{ErrorFields, Result};
 use crate::id::Id;
 use crate::mailbox::{Mailbox, Message};
+use crate::product::{Product, Work};
 
 thread_local! {
     static CURRENT: Cell<Option<Id>> = const { Cell::new(None) };
@@ -34,7 +34,7 @@ pub struct Task {
 enum Stage {
     Running(Work),
     /// Boxed, so that the many calls that still wait keep no room for it.
-    Done(Box<Result<Answer>>),
+    Done(Box<Result<Product>>),
     Gone,
 }
 
@@ -59,10 +59,10 @@ impl Task {
         })
     }
 
-    pub fn into_outcome(self) -> Result<Answer> {
+    pub fn into_outcome(self) -> Result<Product> {
         match self.take() {
             Stage::Done(outcome) => *outcome,
-            Stage::Running(_) | Stage::Gone => Err(Failure::bug("the call has not finished")),
+            Stage::Running(_) | Stage::Gone => Err(ErrorFields::bug("the call has not finished")),
         }
     }
 
@@ -83,7 +83,8 @@ impl Stage {
     fn advance(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if let Self::Running(work) = self {
             let polled = catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context)));
-            let outcome = ready!(polled.unwrap_or_else(|_| Poll::Ready(Err(Failure::bug("it panicked")))));
+            let outcome =
+                ready!(polled.unwrap_or_else(|_| Poll::Ready(Err(ErrorFields::bug("it panicked")))));
             *self = Self::Done(Box::new(outcome));
         }
         Poll::Ready(())

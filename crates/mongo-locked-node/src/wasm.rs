@@ -37,11 +37,6 @@ impl Port {
         Ok(self.0.receive()?)
     }
 
-    #[expect(clippy::cast_precision_loss, reason = "the ids came from JavaScript")]
-    pub fn recall(&self) -> Vec<f64> {
-        self.0.recall().into_iter().map(|id| id as f64).collect()
-    }
-
     #[wasm_bindgen(js_name = sharedValue)]
     pub fn shared_value(&self, call: f64) -> String {
         self.0.shared_value(call as i64)
@@ -55,47 +50,24 @@ impl Port {
         self.0.resources.borrow_mut().discard(id as i64);
     }
 
-    pub fn abandon(&self, grant: f64) -> bool {
-        self.0.resources.borrow_mut().abandon(grant as i64)
-    }
-
     #[wasm_bindgen(js_name = isHeld)]
-    pub fn is_held(&self, grant: f64, index: u32) -> bool {
-        self.0.is_held(grant as i64, index)
+    pub fn is_held(&self, section: f64, index: u32) -> bool {
+        self.0.is_held(section as i64, index)
     }
 
-    #[wasm_bindgen(js_name = holdsWithOthers)]
-    pub fn holds_with_others(&self, grant: f64, index: u32) -> bool {
-        self.0.holds_with_others(grant as i64, index)
+    #[wasm_bindgen(js_name = stopReason)]
+    pub fn stop_reason(&self, section: f64, index: u32) -> Option<String> {
+        self.0.stop_reason(section as i64, index)
     }
 
-    pub fn ending(&self, grant: f64, index: u32) -> Option<String> {
-        self.0.ending(grant as i64, index)
+    #[wasm_bindgen(js_name = callSync)]
+    pub fn call_sync(&self, call: &str) -> String {
+        self.0.call_sync(call)
     }
-
-    #[wasm_bindgen(js_name = controlTestStore)]
-    pub fn control_test_store(&self, control: &str) -> String {
-        crate::testing::control(control, &self.0.mailbox)
-    }
-}
-
-#[wasm_bindgen]
-pub fn check(call: &str) -> Option<String> {
-    crate::check::check(call)
-}
-
-#[wasm_bindgen(js_name = millisecondsIn)]
-pub fn milliseconds_in(text: &str) -> Option<f64> {
-    mongo_locked::parse_duration(text).ok().map(crate::mailbox::milliseconds)
-}
-
-#[wasm_bindgen(js_name = summaryOf)]
-pub fn summary_of(message: &str) -> String {
-    crate::failure::summary_of(message)
 }
 
 /// Gives the milliseconds until it is to be called again at the latest.
 #[wasm_bindgen(js_name = runReadyTasks)]
 pub fn run_ready_tasks() -> Option<f64> {
-    mongo_locked::__private::run_ready_tasks().map(crate::mailbox::milliseconds)
+    mongo_locked::internal::run_ready_tasks().map(crate::mailbox::milliseconds)
 }

@@ -6,11 +6,19 @@ import { inCleanContext } from '../common/context.js';
 import { messageOf } from '../common/thrown.js';
 import { cancel, checkSockets, links, serve, unlink } from '../driver/links.js';
 import { loadAddon } from './addon.js';
-import { type Calls, type Delivery, type Id, type Outcome, type TestControls, toError } from './protocol.js';
+import {
+  type AsyncCalls,
+  type Delivery,
+  type Id,
+  type Outcome,
+  type Settings,
+  type SyncCalls,
+  toError,
+} from './protocol.js';
 import { forgetCaller, isObserved, publish, rememberCaller } from './telemetry.js';
 
-export type Arguments<Name extends keyof Calls> = Parameters<Calls[Name]>[0];
-export type Answer<Name extends keyof Calls> = ReturnType<Calls[Name]>;
+export type Arguments<Name extends keyof AsyncCalls> = Parameters<AsyncCalls[Name]>[0];
+export type Returned<Name extends keyof AsyncCalls> = ReturnType<AsyncCalls[Name]>;
 
 const listeners = new Map<Id, (outcome: Outcome<never>) => void>();
 const clients = new Set<Id>();
@@ -37,8 +45,9 @@ function closePortIfIdle(): void {
   port().close();
 }
 
-/** Keeps the port open for a client's events, until the client is discarded. */
-export function addClient(id: Id): void {
+/** The port stays open for the client's events, until the client is discarded. */
+export function createClient(id: Id, settings: Settings): void {
+  callSync('create', [id, settings]);
   openPort();
   clients.add(id);
 }
@@ -48,11 +57,11 @@ export function nextId(): Id {
 }
 
 /** Starts a call that does not keep Node alive. */
-export function send<Name extends keyof Calls>(
+export function send<Name extends keyof AsyncCalls>(
   id: Id,
   name: Name,
   args: Arguments<Name>,
-  listener: (outcome: Outcome<Answer<Name>>) => void,
+  listener: (outcome: Outcome<Returned<Name>>) => void,
 ): void {
   const observed = isObserved();
   openPort().send(id, `{"${name}":${JSON.stringify(args)}}`, observed);
@@ -61,11 +70,11 @@ export function send<Name extends keyof Calls>(
 }
 
 /** Makes a call. Give an `id` to refer to what it produces. */
-export async function call<Name extends keyof Calls>(
+export async function call<Name extends keyof AsyncCalls>(
   name: Name,
   args: Arguments<Name>,
   id = nextId(),
-): Promise<Answer<Name>> {
+): Promise<Returned<Name>> {
   const started = new StartedCall(name, args, id);
   return started.finish(await started.outcome);
 }
@@ -74,9 +83,9 @@ export async function call<Name extends keyof Calls>(
  * The two halves of `call`, which a signal can cancel. Calls that wait for a lock use it directly, since there
  * may be very many, and each further async function would cost every one of them some 800 bytes.
  */
-export class StartedCall<Name extends keyof Calls> {
+export class StartedCall<Name extends keyof AsyncCalls> {
   /** Await this, and give it to `finish`. */
-  readonly outcome: Promise<Outcome<Answer<Name>> | 'cancelled'>;
+  readonly outcome: Promise<Outcome<Returned<Name>> | 'cancelled'>;
   readonly #signal: AbortSignal | undefined;
   #stopListening: (() => void) | undefined;
 
@@ -95,10 +104,10 @@ export class StartedCall<Name extends keyof Calls> {
     });
   }
 
-  finish(outcome: Outcome<Answer<Name>> | 'cancelled'): Answer<Name> {
+  finish(outcome: Outcome<Returned<Name>> | 'cancelled'): Returned<Name> {
     letExit();
     this.#stopListening?.();
-    // An abort between the reply and this line has discarded the grant too.
+    // An abort between the reply and this line has discarded the section too.
     if (outcome === 'cancelled' || this.#signal?.aborted) throw this.#signal?.reason;
     // Made here, after the await, the error gets the stack of the callers that await it.
     if (outcome.Err) throw toError(outcome.Err);
@@ -106,23 +115,24 @@ export class StartedCall<Name extends keyof Calls> {
   }
 }
 
-/** Throws if the addon would refuse these arguments. */
-export function check(name: 'connect' | 'schedule' | 'elect' | 'close', args: unknown): void {
-  const failure = loadAddon().check(JSON.stringify({ [name]: args }));
-  if (failure) throw toError(JSON.parse(failure));
-}
-
-/** Acts on a test store, and returns once that has had its effect. */
-export function controlTestStore<Name extends keyof TestControls>(
+export function callSync<Name extends keyof SyncCalls>(
   name: Name,
-  args: Parameters<TestControls[Name]>[0],
-): ReturnType<TestControls[Name]> {
-  const outcome: Outcome<never> = JSON.parse(port().controlTestStore(JSON.stringify({ [name]: args })));
+  args: Parameters<SyncCalls[Name]>[0],
+): ReturnType<SyncCalls[Name]> {
+  const outcome: Outcome<never> = JSON.parse(port().callSync(JSON.stringify({ [name]: args })));
   if (outcome.Err) throw toError(outcome.Err);
   return outcome.Ok;
 }
 
-/** Cancels a call, or lets go of what it produced. A grant is released. */
+let knownLimits: ReturnType<SyncCalls['limits']> | undefined;
+
+/** The addon checks these exactly. Knowing them here keeps a far larger argument from being copied first. */
+export function limits(): ReturnType<SyncCalls['limits']> {
+  knownLimits ??= callSync('limits', null);
+  return knownLimits;
+}
+
+/** Cancels a call, or lets go of what it produced. A section is released. */
 export function discard(id: Id): void {
   listeners.delete(id);
   clients.delete(id);
@@ -146,7 +156,7 @@ export function receive(): void {
   inCleanContext(() => {
     for (const delivery of collect()) {
       try {
-        take(delivery);
+        dispatch(delivery);
       } catch (error) {
         // The rest of the batch may have grants, which would be renewed for ever if nobody heard of them.
         process.nextTick(() => {
@@ -165,11 +175,11 @@ function collect(): Delivery[] {
   } catch (error) {
     const message = `a reply could not be delivered: ${messageOf(error)}`;
     const Err = { code: 'UNAVAILABLE', message, lock: null, holder: null, reason: null } as const;
-    return Array.from(port().recall(), (id) => [id, { Err }]);
+    return callSync('recall', null).map((id) => [id, { Err }]);
   }
 }
 
-function take([key, content]: Delivery): void {
+function dispatch([key, content]: Delivery): void {
   if (typeof key === 'number') {
     const listener = listeners.get(key);
     listeners.delete(key);

@@ -1,10 +1,9 @@
-// The JSON that crosses to and from the addon, whose side is crates/mongo-locked-node/src/call.rs.
+// The JSON that crosses to and from the addon, whose side is async_call.rs and sync_call.rs in crates/mongo-locked-node.
 
 import { LockError, type LockErrorCode } from '../common/error.js';
 import type {
   ConnectOptions,
   Duration,
-  LeaseInfo,
   LockInfo,
   LockStatus,
   LossReason,
@@ -13,19 +12,40 @@ import type {
 } from '../common/types.js';
 import type { Ask } from '../driver/asks.js';
 
-/** Names a call, and afterwards the client, list, watch, runner or grant that the call produced. */
+/** Names a call, and afterwards the client, cursor or section that the call produced. */
 export type Id = number;
 
-type Take<Names> = [client: Id, names: Names, options: object, enclosing: Id[]];
+/** The library's `Method`, as far as `take` serves it. The names that start with `run` are those with a body. */
+export type Method = 'acquire' | 'tryAcquire' | 'resume' | 'run' | 'runResumed' | 'once';
+
+/** Without a URI, the client's link leads to the application's MongoClient. */
+export type Settings = [uri: string | null, options: ConnectOptions, hasLink: boolean];
+
 type Fixed = [client: Id, name: string, ttl: Duration, processId: string | number];
 
-export interface Calls {
-  /** Gives the place, as text for people. */
-  connect(call: [uri: string | null, options: ConnectOptions, hasLink: boolean]): string;
-  /** Gives the place that `connect` would, without a word to any server. */
-  locate(call: [uri: string | null, options: ConnectOptions, hasLink: boolean]): string;
+/** The calls that are answered by a later delivery. They reach the engine in the order in which they were sent. */
+export interface AsyncCalls {
+  connect(client: Id): null;
+  /** Gives the place of a client with these settings, without a word to any server. */
+  locate(settings: Settings): string;
   ping(client: Id): null;
   close(call: [client: Id, options: object]): null;
+
+  /**
+   * Only `tryAcquire` and `once` give `busy`, which is an error for the others. A token is that of a shared value, whose
+   * text the port's `sharedValue` gives until the call is discarded.
+   */
+  take(
+    call: [client: Id, method: Method, names: string[], options: object, enclosing: Id[]],
+  ): Granted[] | 'busy' | 'done' | 'failed' | { token: number };
+  /** Sending this counts as the body's asking for its signal. */
+  awaitLoss(call: [section: Id, index: number]): ErrorFields;
+  awaitOverrun(section: Id): ErrorFields;
+  detach(call: [section: Id, index: number, ttl: Duration | null]): string;
+  release(call: [section: Id, index: number]): ErrorFields | null;
+  finish(
+    call: [section: Id, end: BodyEnd],
+  ): [verdict: ErrorFields | null, losses: (ErrorFields | null)[], isFinal: boolean];
 
   /** Discarding its id undoes it, and abandoning that lets the lease stand. */
   acquireLock(call: [lease: Fixed, options: object, enclosing: Id[]]): boolean;
@@ -33,36 +53,52 @@ export interface Calls {
   releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;
   getLockStatus(call: [client: Id, name: string]): LockStatus;
 
-  acquire(call: Take<string>): Granted[];
-  tryAcquire(call: Take<string>): Granted[] | null;
-  begin(call: Take<string[]>): Granted[];
-  /** A token is that of a shared value, whose text the port's `sharedValue` gives until the call is discarded. */
-  beginOnce(call: Take<string>): Granted[] | 'done' | 'failed' | { token: number };
-  resume(call: Take<string>): Granted[];
-  beginResumed(call: Take<string>): Granted[];
-  /** Sending this counts as the body's asking for its signal. */
-  awaitLoss(call: [grant: Id, index: number]): Failure;
-  awaitOverrun(grant: Id): Failure;
-  detach(call: [grant: Id, index: number, ttl: Duration | null]): string;
-  release(call: [grant: Id, index: number]): Failure | null;
-  finish(
-    call: [grant: Id, ending: Ending],
-  ): [verdict: Failure | null, losses: (Failure | null)[], isFinal: boolean];
-
-  schedule(call: [client: Id, name: string, options: object]): null;
-  elect(call: [client: Id, name: string, options: object]): null;
-  /** The end comes when the runner has stopped or its client has closed. */
-  step(call: [runner: Id, hasFailed: boolean]): Granted[] | Abandoned | 'again' | 'end';
-  stop(runner: Id): null;
+  /** Gives a `Page` of a list or a watch, and a `Step` of a schedule or an election. */
+  next(cursor: Id): Page | Step;
   history(call: [client: Id, name: string]): Json<Run>[];
   forget(call: [client: Id, name: string, token: number | null]): boolean;
-
   inspect(call: [client: Id, name: string]): Json<LockInfo>;
-  list(call: [client: Id, prefix: string]): null;
-  nextPage(list: Id): Outcome<Json<LockInfo>>[];
-  watch(call: [client: Id, name: string]): null;
-  nextState(watch: Id): Json<LockInfo> | null;
   revoke(call: [client: Id, name: string, token: number, now: boolean, note: string | null]): boolean;
+}
+
+/** The calls that have had their effect when they return. None of them waits for a server. */
+export interface SyncCalls {
+  /** Throws if the options are bad. */
+  validate(options: ConnectOptions): null;
+  /** Makes a client, which connects when it is used. */
+  create(call: [client: Id, settings: Settings]): null;
+  /** A client has a place once it has connected. It is text for people, and equal for clients that exclude each other. */
+  place(client: Id): string | null;
+  /** The name of a list is its prefix. */
+  open(
+    call: [
+      cursor: Id,
+      client: Id,
+      kind: 'list' | 'watch' | 'schedule' | 'elect',
+      name: string,
+      options: object,
+    ],
+  ): null;
+  /** Has a schedule or an election start no more runs. */
+  stop(cursor: Id): null;
+  /** As the port's `discard`, but leaves leases to expire. Gives whether any was held. */
+  abandon(call: Id): boolean;
+  /** Lets go of what the calls in the latest batch of deliveries have produced, and gives their ids. */
+  recall(call: null): Id[];
+  /** Gives the options of `close` in milliseconds, or throws if they are bad. */
+  closeTimes(options: object): [grace: number | null, timeout: number | null];
+  /** An error's message as a history would keep it: with its secrets masked, and cut short. */
+  summary(message: string): string;
+  limits(call: null): { names: number; valueBytes: number };
+
+  /** Gives the name of a new test store. */
+  createStore(now: number): string;
+  /** A time is the addon's own value. */
+  timeAfter(call: [store: string, duration: Duration]): object;
+  /** False if it has stopped early, because there is something to receive. */
+  advanceTo(call: [store: string, time: object]): boolean;
+  outage(call: [store: string, isOn: boolean]): null;
+  lose(call: [store: string, name: string]): null;
 }
 
 export type Granted = [
@@ -71,36 +107,30 @@ export type Granted = [
   previous: Json<Previous> | null,
   attempt: [tick: number, attempt: number] | null,
   storedName: string,
+  isExclusive: boolean,
 ];
 
-/** A tick that has ended without success, and without an error that anybody has seen. */
-export interface Abandoned {
-  failure: Failure;
-  tick: number;
-  attempt: number | null;
-}
+/** An empty page is the last. */
+export type Page = Outcome<Json<LockInfo>>[];
 
-export type Ending = { succeeded: Success } | { refused: string } | { failed: string | null };
+/** The end comes when the runner has stopped or its client has closed. */
+export type Step =
+  | Granted[]
+  | { error: ErrorFields; tick: number | null; attempt: number | null; final: boolean }
+  | 'again'
+  | 'end';
+
+/** A body that was refused never started. A failed one has its message, if a history wants that. */
+export type BodyEnd = { succeeded: Success } | { refused: string } | { failed: string | null };
 
 export interface Success {
   /** The result, if it is shared. */
   json?: string;
-  /** In place of the request's. */
+  /** In place of the call's own option. */
   remember?: Duration;
 }
 
-export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: Failure };
-
-/** See crates/mongo-locked-node/src/testing.rs. A time is the addon's own value. */
-export interface TestControls {
-  /** Gives the store's name. */
-  create(now: number): string;
-  timeAfter(call: [store: string, duration: Duration]): object;
-  /** False if it has stopped early, because there is something to receive. */
-  advanceTo(call: [store: string, time: object]): boolean;
-  outage(call: [store: string, isOn: boolean]): null;
-  lose(call: [store: string, name: string]): null;
-}
+export type Outcome<T> = { Ok: T; Err?: undefined } | { Ok?: undefined; Err: ErrorFields };
 
 export type Delivery =
   | [call: Id, outcome: Outcome<unknown>]
@@ -112,12 +142,13 @@ export type Delivery =
 
 export type Event = [
   name: string,
-  fields: { lock?: string; token?: number; message?: string; error?: Failure },
+  fields: { lock?: string; token?: number; message?: string; error?: ErrorFields },
   client: Id,
   call: Id | null,
 ];
 
-export interface Failure {
+/** A `LockError` on its way here. */
+export interface ErrorFields {
   code: LockErrorCode;
   message: string;
   lock: string | null;
@@ -128,7 +159,7 @@ export interface Failure {
 type Json<T> = T extends Date ? string : T extends object ? { [Key in keyof T]: Json<T[Key]> } : T;
 
 export function toError(
-  { code, message, lock, holder, reason }: Failure,
+  { code, message, lock, holder, reason }: ErrorFields,
   extra?: { value: unknown },
 ): LockError {
   return new LockError(code, message, {
@@ -139,47 +170,26 @@ export function toError(
   });
 }
 
-export function toPrevious(previous: Json<Previous> | null): Previous | null {
-  return previous && { ...previous, at: new Date(previous.at) };
-}
+/** The fields of `LockInfo`, `Run` and their parts that are dates. JSON has those as text. */
+const DATES = new Set([
+  'now',
+  'at',
+  'tick',
+  'lockedAt',
+  'renewedAt',
+  'expiresAt',
+  'startedAt',
+  'finishedAt',
+  'until',
+]);
 
-export function toLockInfo(lock: Json<LockInfo>): LockInfo {
-  const { name, now, holders, waiters, queued, previous, last } = lock;
-  return {
-    name,
-    now: new Date(now),
-    holders: holders.map(toLeaseInfo),
-    waiters: waiters.map(toLeaseInfo),
-    queued,
-    previous: toPrevious(previous),
-    last: last && {
-      ...last,
-      startedAt: new Date(last.startedAt),
-      finishedAt: new Date(last.finishedAt),
-      until: new Date(last.until),
-    },
-  };
-}
-
-export function toRun(run: Json<Run>): Run {
-  return {
-    ...run,
-    tick: toDate(run.tick),
-    startedAt: new Date(run.startedAt),
-    finishedAt: toDate(run.finishedAt),
-  };
-}
-
-function toDate(time: string | null): Date | null {
-  return time === null ? null : new Date(time);
-}
-
-function toLeaseInfo(lease: Json<LeaseInfo>): LeaseInfo {
-  return {
-    ...lease,
-    lockedAt: toDate(lease.lockedAt),
-    renewedAt: new Date(lease.renewedAt),
-    expiresAt: new Date(lease.expiresAt),
-    revoked: lease.revoked && { ...lease.revoked, at: new Date(lease.revoked.at) },
-  };
+/** Changes `json` in place. */
+export function withDates<T>(json: Json<T>): T {
+  const fields = json as Record<string, unknown>;
+  for (const key in fields) {
+    const value = fields[key];
+    if (typeof value === 'object') withDates<unknown>(value);
+    else if (typeof value === 'string' && DATES.has(key)) fields[key] = new Date(value);
+  }
+  return json as T;
 }

@@ -7,7 +7,7 @@ import type { Addon } from './native.js';
 import { hooks } from './wasm-host.js';
 
 /** See crates/mongo-locked-node/src/wasm.rs. */
-interface Module extends Omit<Addon, 'Port'> {
+interface Module {
   Port: new () => Omit<Port, 'open' | 'close' | 'keepAlive'> & { open(): void; close(): void };
   runReadyTasks(): number | undefined;
 }
@@ -37,7 +37,7 @@ export function loadWasm(): Addon {
       this.#channel?.port1[alive ? 'ref' : 'unref']();
     }
   }
-  return { ...module, Port: WasmPort };
+  return { Port: WasmPort };
 }
 
 function requireModule(): Module {

@@ -1,15 +1,21 @@
-// Checks the types of arguments, and coerces nothing. Their ranges are the core's to check.
+// Checks the types of arguments, and coerces nothing. Their ranges, and which options go together, are the addon's to check.
 
 import { isDate, isGeneratorFunction, isGeneratorObject, isProxy } from 'node:util/types';
+import { callSync, limits } from '../bridge/calls.js';
 import { LockError } from '../common/error.js';
-import type { Duration } from '../common/types.js';
+import type {
+  CloseOptions,
+  CronOptions,
+  Duration,
+  LockOptions,
+  RunOptions,
+  ScheduleOptions,
+} from '../common/types.js';
 import { sourceOf } from '../driver/source.js';
 
 type Reader<T> = (value: unknown, argument: string) => T;
 
 const MAX_U32 = 2 ** 32 - 1;
-/** The core's limit. Here it keeps a far longer list from being copied. */
-const MAX_NAMES = 1000;
 const MAX_QUOTED_LENGTH = 200;
 /** Early in 1973 as milliseconds, and far beyond any date that is meant as seconds. */
 const SMALLEST_DATE = 1e11;
@@ -92,9 +98,6 @@ const signal = guarded((value, argument) => {
 });
 
 const pid = integer(MAX_U32, `a string, or an integer from 0 to ${MAX_U32}`);
-const limit = integer(MAX_U32, 'an integer from 1 to 200');
-const weight = integer(MAX_U32, 'an integer from 1 to the limit');
-const attempts = integer(MAX_U32, 'an integer from 1 to 1000');
 const count = integer(Number.MAX_SAFE_INTEGER, 'a whole number');
 export const token = integer(Number.MAX_SAFE_INTEGER, "a lease's token");
 
@@ -103,8 +106,8 @@ export const processId: Reader<string | number> = (value, argument) =>
 
 export const names = guarded((value, argument) => {
   if (!Array.isArray(value)) throw expected(argument, 'a string or an array of strings', value);
-  if (value.length > MAX_NAMES)
-    throw invalid(`one call takes at most ${MAX_NAMES} names, not ${value.length}`);
+  const most = limits().names;
+  if (value.length > most) throw invalid(`one call takes at most ${most} names, not ${value.length}`);
   return Array.from(value, (name) => text(name, 'each name'));
 });
 
@@ -164,36 +167,53 @@ function parseDate(value: unknown): number {
   return day && new Date(day).toJSON()?.startsWith(day) ? Date.parse(value as string) : NaN;
 }
 
-const common = { ttl: period, wait, signal, maxHold, holder: text, reentrant };
-const ticks = { cron: text, timeZone: text, every: period, attempts };
+type Kind = 'lock' | 'once' | 'schedule' | 'elect' | 'resume';
 
-export const lockOptions = options({ ...common, shared: flag, limit, weight, history: flag });
-export const onceOptions = options({
-  ...ticks,
-  remember,
-  share: flag,
-  force: flag,
-  history: flag,
-  ...common,
-});
-export const scheduleOptions = options({
-  ...ticks,
-  retryDelay: duration,
-  catchUp: orForever(period),
-  onError: callback,
-  ...common,
-});
-export const electOptions = options({
-  ttl: period,
-  maxHold,
-  holder: text,
-  limit,
-  weight,
-  history: flag,
-  signal,
-  onError: callback,
-});
-export const resumeOptions = options({ ttl: period, wait, signal, maxHold, holder: text });
+/** Every option of a call that takes a lock: its reader, and the calls that have it. It crosses to the addon by its name. */
+const CALL_OPTIONS = {
+  ttl: [period, 'lock', 'once', 'schedule', 'elect', 'resume'],
+  wait: [wait, 'lock', 'once', 'schedule', 'resume'],
+  signal: [signal, 'lock', 'once', 'schedule', 'elect', 'resume'],
+  maxHold: [maxHold, 'lock', 'once', 'schedule', 'elect', 'resume'],
+  holder: [text, 'lock', 'once', 'schedule', 'elect', 'resume'],
+  reentrant: [reentrant, 'lock', 'once', 'schedule'],
+  shared: [flag, 'lock'],
+  limit: [count, 'lock', 'elect'],
+  weight: [count, 'lock', 'elect'],
+  history: [flag, 'lock', 'once', 'elect'],
+  cron: [text, 'once', 'schedule'],
+  timeZone: [text, 'once', 'schedule'],
+  every: [period, 'once', 'schedule'],
+  attempts: [count, 'once', 'schedule'],
+  remember: [remember, 'once'],
+  share: [flag, 'once'],
+  force: [flag, 'once'],
+  retryDelay: [duration, 'schedule'],
+  catchUp: [orForever(period), 'schedule'],
+  onError: [callback, 'schedule', 'elect'],
+} satisfies Record<
+  keyof (LockOptions & RunOptions & CronOptions) | keyof ScheduleOptions,
+  [Reader<unknown>, ...Kind[]]
+>;
+
+export type CallOptions = {
+  [Name in keyof typeof CALL_OPTIONS]?: ReturnType<(typeof CALL_OPTIONS)[Name][0]>;
+};
+
+function optionsOf(kind: Kind): Reader<CallOptions> {
+  const own = Object.entries(CALL_OPTIONS).filter(([, [, ...kinds]]) =>
+    kinds.some((other) => other === kind),
+  );
+  return options(Object.fromEntries(own.map(([name, [reader]]) => [name, reader as Reader<unknown>])));
+}
+
+export const callOptions: Record<Kind, Reader<CallOptions>> = {
+  lock: optionsOf('lock'),
+  once: optionsOf('once'),
+  schedule: optionsOf('schedule'),
+  elect: optionsOf('elect'),
+  resume: optionsOf('resume'),
+};
 export const detachOptions = options({ ttl: period });
 export const waitOptions = options({ wait, signal });
 export const watchOptions = options({ signal });
@@ -228,7 +248,14 @@ export const testStoreOptions = options({
 } satisfies { now: Reader<number> });
 
 export const shutdownLimits = options({ grace: wait, timeout: wait });
-export const closeOptions = options({ grace: wait, timeout: wait, release: flag });
+const closeTypes = options({ grace: wait, timeout: wait, release: flag });
+
+/** This checks the values too, since a bad one must be refused before anything has been closed. */
+export const closeOptions: Reader<CloseOptions> = (value, argument) => {
+  const how = closeTypes(value, argument);
+  callSync('closeTimes', how);
+  return how;
+};
 
 /** The signal in a call's options. Whatever is wrong with those is for the call itself to report. */
 export function signalAmong(args: unknown[]): AbortSignal | undefined {

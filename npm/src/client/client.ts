@@ -1,161 +1,212 @@
+// The methods of a client, whether it comes from `connect` or from `createLocks`.
+
 import { runtime } from '../bridge/addon.js';
-import { call, check, discard, nextId, port, StartedCall } from '../bridge/calls.js';
-import { type Failure, type Id, toError, toLockInfo, toRun } from '../bridge/protocol.js';
+import { call, callSync, discard, nextId, StartedCall } from '../bridge/calls.js';
+import {
+  type ErrorFields,
+  type Granted,
+  type Id,
+  type Page,
+  toError,
+  withDates,
+} from '../bridge/protocol.js';
 import type { Locks } from '../common/locks.js';
 import type {
-  CloseOptions,
+  ConnectOptions,
   Duration,
   Election,
   LockInfo,
   LockStatus,
   Run,
-  Runtime,
   Schedule,
+  Source,
 } from '../common/types.js';
 import * as read from './arguments.js';
-import { type Caller, Grant } from './grant.js';
+import { enclosingBodies, enclosingSections, runBody } from './body.js';
+import { Connection } from './connection.js';
 import { Lease } from './lease.js';
 import { runOnce } from './once.js';
-import { startElection, startSchedule, type Target } from './runner.js';
-import { enclosingGrants, enclosingTurns, giveUpOnTurns, takeTurn } from './turn.js';
-import { startWait } from './wait.js';
+import { Runner } from './runner.js';
+import { type Caller, Section } from './section.js';
+import { startTake, startWait } from './take.js';
 
 /** Frees the cursor of a list or a watch whose reader walked away without ending it. */
 const unfinishedCursors = new FinalizationRegistry(discard);
 
-/** Takes `unknown` because JavaScript may pass anything. `Locks` has the types and the documentation. */
-export class Client implements Locks {
-  readonly #id: Id;
-  readonly #onClose: () => void;
-  #closed: Promise<void> | undefined;
+const dropped = new FinalizationRegistry((connection: Connection) => connection.release());
 
-  constructor(id: Id, onClose: () => void) {
-    this.#id = id;
-    this.#onClose = onClose;
+/**
+ * Gives a client at once, so that a module can export one and a program can start while MongoDB is down. It connects
+ * when it is first used, and a call that finds it unconnected tries again. It is never the default client.
+ *
+ * @param source As for `connect`. Without one it reads `MONGO_LOCKED_URI` when it connects.
+ */
+export function createLocks(source?: Source, options?: ConnectOptions): Locks {
+  const connection = new Connection([source, options]);
+  if (connection.mistake) throw connection.mistake;
+  const client = new LockClient(connection);
+  dropped.register(client, connection);
+  return client;
+}
+
+/**
+ * The methods take `unknown` because JavaScript may pass anything, and `Locks` has their types and documentation. They are
+ * arrow functions so that a program can take them off the client.
+ *
+ * @internal
+ */
+export class LockClient implements Locks {
+  readonly runtime = runtime();
+  #connection: Connection;
+
+  constructor(connection: Connection) {
+    this.#connection = connection;
   }
 
-  static callerOf(locks: Locks): Caller {
-    return { client: locks, id: (locks as Client).#id };
-  }
-
-  get runtime(): Runtime {
-    return runtime();
-  }
-
-  async ping(): Promise<void> {
+  ping = async (): Promise<void> => {
     await call('ping', this.#id);
-  }
+  };
 
-  async withLock<T>(name: unknown, ...rest: unknown[]): Promise<T> {
-    const [options, work] = read.optionsAndBody(rest);
-    const isSingle = typeof name === 'string';
-    const names = isSingle ? [read.text(name, 'name')] : read.names(name, 'name');
-    const { signal, ...terms } = read.lockOptions(options, 'options');
-    const body = read.body(work);
+  withLock = <T>(name: unknown, ...rest: unknown[]) => this.#run('run', name, rest) as Promise<T>;
 
-    const id = nextId();
-    const started = startWait(names, 'begin', [this.#id, names, terms, enclosingGrants()], id, signal);
-    const granted = started.finish(await started.outcome);
-    const grant = new Grant(Client.callerOf(this), id, granted);
-    return (await takeTurn(grant, terms, (leases) => body(isSingle ? leases[0] : leases))) as T;
-  }
+  acquire = (name: unknown, options?: unknown) => this.#takeBare('acquire', name, options) as Promise<Lease>;
 
-  once<Result>(name: unknown, options: unknown, body: unknown): Promise<Result> {
-    return runOnce(Client.callerOf(this), name, options, body) as Promise<Result>;
-  }
+  tryAcquire = (name: unknown, options?: unknown) => this.#takeBare('tryAcquire', name, options);
 
-  schedule(...args: unknown[]): Schedule {
-    return startSchedule(args, this.#target());
-  }
+  once = <T>(name: unknown, options: unknown, body: unknown) =>
+    runOnce(this.#caller, name, options, body) as Promise<T>;
 
-  elect(...args: unknown[]): Election {
-    return startElection(args, this.#target());
-  }
+  resume = <T>(handle: unknown, ...rest: unknown[]) => {
+    const [options, body] = read.optionsAndBody(rest);
+    const resumed =
+      body === undefined ? this.#takeBare('resume', handle, options) : this.#run('runResumed', handle, rest);
+    return resumed as Promise<T>;
+  };
 
-  async resume<T>(handle: unknown, ...rest: unknown[]): Promise<T> {
-    const [options, work] = read.optionsAndBody(rest);
-    const text = read.text(handle, 'handle');
-    if (work === undefined) return (await this.#takeBare('resume', text, options)) as T;
-    const { signal, ...terms } = read.resumeOptions(options, 'options');
-    const body = read.body(work);
+  schedule = (name: unknown, options: unknown, body: unknown): Schedule => {
+    const runner = new Runner('schedule', name, options, body, this.#caller);
+    return { stop: () => runner.stop() };
+  };
 
-    const id = nextId();
-    const started = startWait([], 'beginResumed', [this.#id, text, terms, enclosingGrants()], id, signal);
-    const granted = started.finish(await started.outcome);
-    const grant = new Grant(Client.callerOf(this), id, granted, { isResumed: true });
-    return (await takeTurn(grant, {}, ([lease]) => body(lease))) as T;
-  }
+  elect = (name: unknown, ...rest: unknown[]): Election => {
+    const runner = new Runner('elect', name, ...read.optionsAndBody(rest), this.#caller);
+    return {
+      get isLeader() {
+        return runner.lease?.isHeld ?? false;
+      },
+      stop: () => runner.stop(),
+    };
+  };
 
-  async history(name: unknown, options?: unknown): Promise<Run[]> {
+  history = async (name: unknown, options?: unknown): Promise<Run[]> => {
     const lock = read.text(name, 'name');
     const { limit } = read.historyOptions(options, 'options');
-    return (await call('history', [this.#id, lock])).slice(0, limit).map(toRun);
-  }
+    return withDates<Run[]>(await call('history', [this.#id, lock])).slice(0, limit);
+  };
 
-  async forget(name: unknown, options?: unknown): Promise<boolean> {
+  forget = async (name: unknown, options?: unknown): Promise<boolean> => {
     const lock = read.text(name, 'name');
     const { token = null } = read.forgetOptions(options, 'options');
     return await call('forget', [this.#id, lock, token]);
-  }
+  };
 
-  acquire(name: unknown, options?: unknown): Promise<Lease> {
-    return this.#takeBare('acquire', name, options) as Promise<Lease>;
-  }
-
-  tryAcquire(name: unknown, options?: unknown): Promise<Lease | null> {
-    return this.#takeBare('tryAcquire', name, options);
-  }
-
-  async acquireLock(
+  acquireLock = async (
     name: unknown,
     expireAt: unknown,
     processId: unknown,
     options?: unknown,
-  ): Promise<boolean> {
+  ): Promise<boolean> => {
     const lease = this.#fixed(name, expireAt, processId);
-    const { signal, ...terms } = read.waitOptions(options, 'options');
+    const { signal, ...spec } = read.waitOptions(options, 'options');
 
     const id = nextId();
-    const started = startWait([lease[1]], 'acquireLock', [lease, terms, enclosingGrants()], id, signal);
+    const started = startWait([lease[1]], 'acquireLock', [lease, spec, enclosingSections()], id, signal);
     const isGranted = started.finish(await started.outcome);
-    port().abandon(id);
+    callSync('abandon', id);
     return isGranted;
+  };
+
+  extendLock = async (name: unknown, expireAt: unknown, processId: unknown): Promise<boolean> =>
+    await call('extendLock', this.#fixed(name, expireAt, processId));
+
+  releaseLock = async (name: unknown, processId: unknown): Promise<boolean> =>
+    await call('releaseLock', [this.#id, read.text(name, 'name'), read.processId(processId, 'processId')]);
+
+  getLockStatus = async (name: unknown): Promise<LockStatus> =>
+    await call('getLockStatus', [this.#id, read.text(name, 'name')]);
+
+  inspect = async (name: unknown): Promise<LockInfo> =>
+    withDates<LockInfo>(await call('inspect', [this.#id, read.text(name, 'name')]));
+
+  list = (options?: unknown) => this.#read('list', () => [read.listOptions(options, 'options').prefix ?? '']);
+
+  watch = (name: unknown, options?: unknown) =>
+    this.#read('watch', () => [read.text(name, 'name'), read.watchOptions(options, 'options').signal]);
+
+  revoke = async (name: unknown, options: unknown): Promise<boolean> => {
+    const lock = read.text(name, 'name');
+    const { token, now = false, note = null } = read.revokeOptions(options, 'options');
+    return await call('revoke', [this.#id, lock, read.token(token, 'token'), now, note]);
+  };
+
+  close = async (options?: unknown): Promise<void> => {
+    const closed = this.#connection.close(read.closeOptions(options, 'options'));
+    // Closing waits for the running bodies, so one of them cannot wait for it.
+    if (!enclosingBodies().some(({ section }) => section.clientId === this.#id)) await closed;
+  };
+
+  get #id(): Id {
+    while (this.#connection.successor) this.#connection = this.#connection.successor;
+    return this.#connection.id;
   }
 
-  async extendLock(name: unknown, expireAt: unknown, processId: unknown): Promise<boolean> {
-    return await call('extendLock', this.#fixed(name, expireAt, processId));
+  readonly #caller = (): Caller => ({ client: this, id: this.#id });
+
+  /** The arguments are read in another function, since every call that waits keeps all the variables of this one. */
+  async #run(method: 'run' | 'runResumed', name: unknown, rest: unknown[]): Promise<unknown> {
+    const { names, spec, signal, body } = readRun(method, name, rest);
+    const id = nextId();
+    const started = startTake(id, this.#id, method, names, spec, signal);
+    const granted = started.finish(await started.outcome) as Granted[];
+    const section = new Section(this.#caller(), id, granted, method);
+    return await runBody(section, spec, (leases) => body(typeof name === 'string' ? leases[0] : leases));
   }
 
-  async releaseLock(name: unknown, processId: unknown): Promise<boolean> {
-    return await call('releaseLock', [
-      this.#id,
-      read.text(name, 'name'),
-      read.processId(processId, 'processId'),
-    ]);
+  async #takeBare(
+    method: 'acquire' | 'tryAcquire' | 'resume',
+    name: unknown,
+    options: unknown,
+  ): Promise<Lease | null> {
+    const names = [read.text(name, method === 'resume' ? 'handle' : 'name')];
+    const { signal, ...spec } = read.callOptions[method === 'resume' ? 'resume' : 'lock'](options, 'options');
+
+    const id = nextId();
+    const started = startTake(id, this.#id, method, names, spec, signal);
+    const granted = started.finish(await started.outcome) as [Granted] | 'busy';
+    if (granted === 'busy') return null;
+    const section = new Section(this.#caller(), id, granted, method);
+    const reason = section.stopReason();
+    return reason ? await section.refuse(reason) : new Lease(section, 0, granted[0]);
   }
 
-  async getLockStatus(name: unknown): Promise<LockStatus> {
-    return await call('getLockStatus', [this.#id, read.text(name, 'name')]);
-  }
-
-  async inspect(name: unknown): Promise<LockInfo> {
-    return toLockInfo(await call('inspect', [this.#id, read.text(name, 'name')]));
-  }
-
-  async *list(options?: unknown): AsyncGenerator<LockInfo> {
-    const { prefix = '' } = read.listOptions(options, 'options');
+  /** The arguments are read at the first item, so that a bad one is a rejection too. */
+  async *#read(
+    kind: 'list' | 'watch',
+    readArguments: () => [name: string, signal?: AbortSignal],
+  ): AsyncGenerator<LockInfo> {
+    const [name, signal] = readArguments();
     const cursor = { id: nextId() };
-    await call('list', [this.#id, prefix], cursor.id);
+    callSync('open', [cursor.id, this.#id, kind, name, {}]);
     unfinishedCursors.register(cursor, cursor.id);
-    let failure: Failure | undefined;
+    let failure: ErrorFields | undefined;
     try {
-      for (
-        let page = await call('nextPage', cursor.id);
-        page.length > 0;
-        page = await call('nextPage', cursor.id)
-      ) {
+      // A list goes on after a document that it cannot read.
+      while (!failure || kind === 'list') {
+        const started = new StartedCall('next', cursor.id, nextId(), signal);
+        const page = started.finish(await started.outcome) as Page;
+        if (page.length === 0) break;
         for (const item of page) {
-          if (item.Ok) yield toLockInfo(item.Ok);
+          if (item.Ok) yield withDates<LockInfo>(item.Ok);
           // Any other failure cuts the list short, which matters more than one bad document.
           else if (!failure || item.Err.code !== 'INCOMPATIBLE') failure = item.Err;
         }
@@ -164,80 +215,6 @@ export class Client implements Locks {
       discard(cursor.id);
     }
     if (failure) throw toError(failure);
-  }
-
-  async *watch(name: unknown, options?: unknown): AsyncGenerator<LockInfo> {
-    const lock = read.text(name, 'name');
-    const { signal } = read.watchOptions(options, 'options');
-    const cursor = { id: nextId() };
-    await call('watch', [this.#id, lock], cursor.id);
-    unfinishedCursors.register(cursor, cursor.id);
-    try {
-      for (;;) {
-        const started = new StartedCall('nextState', cursor.id, nextId(), signal);
-        const state = started.finish(await started.outcome);
-        if (!state) return;
-        yield toLockInfo(state);
-      }
-    } finally {
-      discard(cursor.id);
-    }
-  }
-
-  async revoke(name: unknown, options: unknown): Promise<boolean> {
-    const lock = read.text(name, 'name');
-    const { token, now = false, note = null } = read.revokeOptions(options, 'options');
-    return await call('revoke', [this.#id, lock, read.token(token, 'token'), now, note]);
-  }
-
-  async close(options?: unknown): Promise<void> {
-    const how = readCloseOptions(options);
-    // A later call may bring a timeout to one that hangs.
-    if (!this.#closed || Object.keys(how).length > 0) {
-      const forget = () => {
-        // Not before, since the bodies that closing waits for may still take locks through the named exports.
-        this.#onClose();
-        if (how.timeout !== undefined) giveUpOnTurns(this.#id);
-        discard(this.#id);
-      };
-      this.#closed = call('close', [this.#id, how]).then(forget, forget);
-    }
-    // Closing waits for the running bodies, so one of them cannot wait for it.
-    if (!enclosingTurns().some(({ grant }) => grant.clientId === this.#id)) await this.#closed;
-  }
-
-  async #takeBare(
-    how: 'acquire' | 'tryAcquire' | 'resume',
-    name: unknown,
-    options: unknown,
-  ): Promise<Lease | null> {
-    const lock = read.text(name, 'name');
-    const { signal, ...terms } = (how === 'resume' ? read.resumeOptions : read.lockOptions)(
-      options,
-      'options',
-    );
-
-    const id = nextId();
-    // A handle is a credential, and no name.
-    const started = startWait(
-      how === 'resume' ? [] : [lock],
-      how,
-      [this.#id, lock, terms, enclosingGrants()],
-      id,
-      signal,
-    );
-    const granted = started.finish(await started.outcome)?.[0];
-    if (!granted) return null;
-    const grant = new Grant(Client.callerOf(this), id, [granted], {
-      isBare: true,
-      isResumed: how === 'resume',
-    });
-    const ending = grant.ending();
-    return ending ? await grant.refuse(ending) : Lease.bare(grant, granted);
-  }
-
-  #target(): Target {
-    return { connect: async () => Client.callerOf(this), current: () => this };
   }
 
   #fixed(name: unknown, expireAt: unknown, processId: unknown): [Id, string, Duration, string | number] {
@@ -250,9 +227,10 @@ export class Client implements Locks {
   }
 }
 
-/** Throws if they are bad, before anything has been closed. */
-export function readCloseOptions(options: unknown): CloseOptions {
-  const how = read.closeOptions(options, 'options');
-  check('close', how);
-  return how;
+function readRun(method: 'run' | 'runResumed', name: unknown, rest: unknown[]) {
+  const [options, work] = read.optionsAndBody(rest);
+  const isList = method === 'run' && typeof name !== 'string';
+  const names = isList ? read.names(name, 'name') : [read.text(name, method === 'run' ? 'name' : 'handle')];
+  const { signal, ...spec } = read.callOptions[method === 'run' ? 'lock' : 'resume'](options, 'options');
+  return { names, spec, signal, body: read.body(work) };
 }

@@ -1,11 +1,9 @@
 // A body's result as the JSON that is shared.
 
 import { isDate } from 'node:util/types';
-import { LockError } from '../common/error.js';
+import { limits } from '../bridge/calls.js';
+import { errorAbout } from '../common/error.js';
 import { messageOf } from '../common/thrown.js';
-
-/** The core's limit, which it checks to the byte. Here it keeps the JSON of a far larger result from being built. */
-const MAX_BYTES = 2 ** 20;
 
 /** Throws `INVALID_ARGUMENT`, with the result as its `value`, if that is no JSON or is plainly too large. */
 export function toJson(value: unknown, lock: string): string {
@@ -15,8 +13,7 @@ export function toJson(value: unknown, lock: string): string {
     if (json === undefined) throw new TypeError(`${typeof value} is not JSON; return null for nothing`);
     return json;
   } catch (cause) {
-    const message = `lock ${JSON.stringify(lock)}: the result cannot be shared: ${messageOf(cause)}`;
-    throw new LockError('INVALID_ARGUMENT', message, { lock, value });
+    throw errorAbout(lock, 'INVALID_ARGUMENT', `the result cannot be shared: ${messageOf(cause)}`, { value });
   }
 }
 
@@ -46,7 +43,8 @@ function refuseLargeBytes(value: unknown): void {
 }
 
 function refuseAboveLimit(size: number): void {
-  if (size > MAX_BYTES) throw new RangeError(`its JSON must be at most ${MAX_BYTES} bytes long`);
+  const { valueBytes } = limits();
+  if (size > valueBytes) throw new RangeError(`its JSON must be at most ${valueBytes} bytes long`);
 }
 
 /** The callers would get `{}` or `null` in its place. */

@@ -1,9 +1,9 @@
 import { setTimeout } from 'node:timers';
-import { type Failure, type Granted, toError, toPrevious } from '../bridge/protocol.js';
+import { type ErrorFields, type Granted, toError, withDates } from '../bridge/protocol.js';
 import { warn } from '../bridge/telemetry.js';
 import type { Previous, Lease as PublicLease } from '../common/types.js';
 import * as read from './arguments.js';
-import { type Grant, isRefusal } from './grant.js';
+import { isRefusal, type Section } from './section.js';
 
 const RECHECK_MS = 1000;
 
@@ -13,34 +13,27 @@ export class Lease implements PublicLease {
   readonly name: string;
   readonly token: number;
   readonly previous: Previous | null;
-  readonly #grant: Grant;
+  readonly #section: Section;
   readonly #storedName: string;
   readonly #index: number;
-  #isBare = false;
-  #released: Promise<Failure | null> | undefined;
+  readonly #isExclusive: boolean;
+  #released: Promise<ErrorFields | null> | undefined;
   #detached: Promise<string> | undefined;
 
-  /** The lease of a body, whose end releases it. */
-  constructor(grant: Grant, index: number, [name, token, previous, , storedName]: Granted) {
-    this.#storedName = storedName;
+  constructor(section: Section, index: number, [name, token, previous, , storedName, isExclusive]: Granted) {
     this.name = name;
     this.token = token;
-    this.previous = toPrevious(previous);
-    this.#grant = grant;
+    this.previous = withDates<Previous | null>(previous);
+    this.#section = section;
+    this.#storedName = storedName;
+    this.#isExclusive = isExclusive;
     this.#index = index;
+    if (section.isBare) unreleased.register(this, { section, name }, this);
   }
 
-  /** A lease that its holder must release. */
-  static bare(grant: Grant, granted: Granted): Lease {
-    const lease = new Lease(grant, 0, granted);
-    lease.#isBare = true;
-    unreleased.register(lease, { grant, name: lease.name }, lease);
-    return lease;
-  }
-
-  /** Whether `lease` is one of a shared lock or a semaphore. */
+  /** Whether `lease` is one of a shared lock or a semaphore. One that has been given back holds with nobody. */
   static holdsWithOthers(lease: Lease): boolean {
-    return lease.#grant.holdsWithOthers(lease.#index);
+    return !lease.#isExclusive && !lease.#section.isFinished;
   }
 
   /** The name with the client's prefix. A fence goes by this, since clients with other prefixes may guard the same data. */
@@ -49,16 +42,16 @@ export class Lease implements PublicLease {
   }
 
   /** What the lease's signal would give as its reason, without asking for the signal on the body's behalf. */
-  static loss(lease: PublicLease): Failure | undefined {
-    return (lease as Lease).#grant.loss((lease as Lease).#index);
+  static loss(lease: PublicLease): ErrorFields | undefined {
+    return (lease as Lease).#section.loss((lease as Lease).#index);
   }
 
   get isHeld(): boolean {
-    return !this.#released && this.#grant.isHeld(this.#index);
+    return !this.#released && this.#section.isHeld(this.#index);
   }
 
   get signal(): AbortSignal {
-    return this.#grant.signal(this.#index);
+    return this.#section.signal(this.#index);
   }
 
   async release(): Promise<void> {
@@ -68,7 +61,7 @@ export class Lease implements PublicLease {
 
   async detach(options?: unknown): Promise<string> {
     const { ttl = null } = read.detachOptions(options, 'options');
-    this.#detached ??= this.#grant.detach(this.#index, this.name, ttl);
+    this.#detached ??= this.#section.detach(this.#index, this.name, ttl);
     try {
       return await this.#detached;
     } catch (error) {
@@ -84,21 +77,21 @@ export class Lease implements PublicLease {
     await (this.#released ?? this.release());
   }
 
-  #end(): Promise<Failure | null> {
-    if (this.#isBare) unreleased.unregister(this);
-    this.#released ??= this.#isBare
-      ? this.#grant.finish({ succeeded: {} })
-      : this.#grant.releaseEarly(this.#index);
+  #end(): Promise<ErrorFields | null> {
+    if (this.#section.isBare) unreleased.unregister(this);
+    this.#released ??= this.#section.isBare
+      ? this.#section.finish({ succeeded: {} })
+      : this.#section.releaseEarly(this.#index);
     return this.#released;
   }
 }
 
 /** Nobody can release a collected lease. But whoever listens to its signal still works under it. */
-function abandonOnceUnused({ grant, name }: { grant: Grant; name: string }): void {
-  if (grant.hasListeners()) {
-    setTimeout(abandonOnceUnused, RECHECK_MS, { grant, name }).unref();
+function abandonOnceUnused({ section, name }: { section: Section; name: string }): void {
+  if (section.hasListeners()) {
+    setTimeout(abandonOnceUnused, RECHECK_MS, { section, name }).unref();
     return;
   }
   const message = `lock ${JSON.stringify(name)}: a lease was discarded without release(), and is left to expire`;
-  if (grant.abandon(name, message)) warn(message);
+  if (section.abandon(name, message)) warn(message);
 }

@@ -1,15 +1,15 @@
 // A call of `once`: its run, or the reason why it has none, and the value that it shares.
 
-import { discard, nextId, port } from '../bridge/calls.js';
-import type { Calls, Id, Success } from '../bridge/protocol.js';
+import { discard, nextId, port, type Returned } from '../bridge/calls.js';
+import type { Id, Success } from '../bridge/protocol.js';
 import { skipped } from '../bridge/telemetry.js';
-import { LockError } from '../common/error.js';
+import { errorAbout } from '../common/error.js';
 import * as read from './arguments.js';
-import { type Caller, Grant } from './grant.js';
+import { runBody } from './body.js';
 import { withHostZone } from './host-zone.js';
 import { toJson } from './json.js';
-import { enclosingGrants, takeTurn } from './turn.js';
-import { isBusy, startWait } from './wait.js';
+import { type Caller, Section } from './section.js';
+import { startTake } from './take.js';
 
 /** The calls of one client that wait for one job. A value's text leaves the addon for the first, and the rest parse that. */
 interface Crowd {
@@ -21,28 +21,26 @@ const crowds = new Map<string, Crowd>();
 
 /** Takes the arguments of `once`. */
 export async function runOnce(
-  caller: Caller,
+  callerNow: () => Caller,
   name: unknown,
   options: unknown,
   work: unknown,
 ): Promise<object> {
   const lock = read.text(name, 'name');
-  const { signal, remember, ...terms } = withHostZone(read.onceOptions(options, 'options'));
+  const { signal, remember, ...spec } = withHostZone(read.callOptions.once(options, 'options'));
   const body = read.body(work);
 
+  const caller = callerNow();
   const [id, key] = [nextId(), `${caller.id} ${lock}`];
   const crowd = crowds.get(key) ?? { calls: 0 };
   crowds.set(key, crowd);
   crowd.calls++;
-  let begun: ReturnType<Calls['beginOnce']> | 'busy';
+  let begun: Returned<'take'>;
   try {
     // What a function says takes the place of this time, once the body has given its result.
-    const request = { ...terms, remember: typeof remember === 'function' ? '1s' : remember };
-    const started = startWait([lock], 'beginOnce', [caller.id, lock, request, enclosingGrants()], id, signal);
+    const sent = { ...spec, remember: typeof remember === 'function' ? '1s' : remember };
+    const started = startTake(id, caller.id, 'once', [lock], sent, signal);
     begun = started.finish(await started.outcome);
-  } catch (error) {
-    if (!isBusy(error, signal)) throw error;
-    begun = 'busy';
   } finally {
     if (--crowd.calls === 0) crowds.delete(key);
   }
@@ -56,12 +54,12 @@ export async function runOnce(
 
   const success: Success = {};
   const conclude = (value: unknown) => {
-    if (terms.share) success.json = toJson(value, lock);
+    if (spec.share) success.json = toJson(value, lock);
     if (typeof remember === 'function') success.remember = read.remembered(remember(value), { lock, value });
     return success;
   };
-  const grant = new Grant(caller, id, begun);
-  const value = await takeTurn(grant, { ...terms, isJob: true, conclude }, ([lease], attempt) =>
+  const section = new Section(caller, id, begun, 'once');
+  const value = await runBody(section, { ...spec, isJob: true, conclude }, ([lease], attempt) =>
     body(lease, ...attempt),
   );
   if (success.json === undefined) return { ran: true, value };
@@ -75,8 +73,7 @@ function readValue(crowd: Crowd, lock: string, id: Id, token: number): { value: 
     return { value: JSON.parse(crowd.value.json), token };
   } catch (cause) {
     if (Object(cause).name !== 'SyntaxError') throw cause;
-    const message = `lock ${JSON.stringify(lock)}: its shared value is not JSON; forget() drops it`;
-    throw new LockError('INCOMPATIBLE', message, { lock });
+    throw errorAbout(lock, 'INCOMPATIBLE', 'its shared value is not JSON; forget() drops it');
   } finally {
     discard(id);
   }

@@ -1,6 +1,6 @@
 // The message for an error of a schedule or an election that has no `onError`.
 
-import { loadAddon } from '../bridge/addon.js';
+import { callSync } from '../bridge/calls.js';
 import { describe } from '../common/thrown.js';
 import type { ErrorContext } from '../common/types.js';
 
@@ -8,5 +8,5 @@ import type { ErrorContext } from '../common/types.js';
 export function reportOf(subject: string, error: unknown, { tick, attempt, final }: ErrorContext): string {
   const run = `${attempt ? ` in attempt ${attempt}` : ''}${tick ? ` at the tick ${tick.toISOString()}` : ''}`;
   const outlook = final ? ', which will not be tried again' : '';
-  return `${subject} had an error${run}${outlook}: ${loadAddon().summaryOf(describe(error))}`;
+  return `${subject} had an error${run}${outlook}: ${callSync('summary', describe(error))}`;
 }

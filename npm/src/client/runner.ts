@@ -1,195 +1,132 @@
-// Runs the body of a schedule or an election whenever the addon gives it a turn.
+// Runs the body of a schedule or an election whenever the addon's runner has a section for it.
 
-import { setTimeout as sleep } from 'node:timers/promises';
-import { call, check, discard, nextId, StartedCall, send } from '../bridge/calls.js';
-import { type Id, toError } from '../bridge/protocol.js';
+import { call, callSync, discard, nextId, send } from '../bridge/calls.js';
+import { type Step, toError } from '../bridge/protocol.js';
 import { warn } from '../bridge/telemetry.js';
-import { onAbort, unlessAborted } from '../common/abort.js';
+import { onAbort } from '../common/abort.js';
 import { inCleanContext } from '../common/context.js';
 import { LockError } from '../common/error.js';
 import { chainOf } from '../common/thrown.js';
-import type { Election, ErrorContext, Schedule } from '../common/types.js';
+import type { ErrorContext } from '../common/types.js';
 import * as read from './arguments.js';
-import { type Caller, Grant } from './grant.js';
+import { enclosingBodies, runBody } from './body.js';
 import { withHostZone } from './host-zone.js';
 import type { Lease } from './lease.js';
 import { reportOf } from './report.js';
-import { enclosingTurns, takeTurn } from './turn.js';
+import { type Caller, Section } from './section.js';
 
-const RECONNECT_MS = 1000;
-const REPORT_INTERVAL_MS = 60_000;
-
-/** The client that a runner is for, which may have yet to connect. */
-export interface Target {
-  /** It may be asked again after a failure, until the client that it would give is `closed`. */
-  connect(): Promise<Caller>;
-  /** That client, or until there is one, an object that stands for it. */
-  current(): object;
-  closed?: AbortSignal;
-}
-
-/** The schedules that have not been stopped, by name. */
-const schedules = new Map<string, Set<Runner>>();
-
-/** Takes the arguments of `schedule`, and throws if they are bad. */
-export function startSchedule([name, options, work]: unknown[], target: Target): Schedule {
-  const terms = withHostZone(read.scheduleOptions(options, 'options'));
-  const runner = new Runner('schedule', name, terms, work, target);
-  return { stop: () => runner.stop() };
-}
-
-/** Takes the arguments of `elect`, and throws if they are bad. */
-export function startElection([name, ...rest]: unknown[], target: Target): Election {
-  const [options, work] = read.optionsAndBody(rest);
-  const runner = new Runner('elect', name, read.electOptions(options, 'options'), work, target);
-  return {
-    get isLeader() {
-      return runner.lease?.isHeld ?? false;
-    },
-    stop: () => runner.stop(),
-  };
-}
-
-interface Options {
-  signal?: AbortSignal;
-  onError?: (error: unknown, context: ErrorContext) => unknown;
-}
-
-class Runner {
+export class Runner {
   /** That of the body which is running. */
   lease: Lease | undefined;
+  isStopping = false;
   giveUp = (): void => {};
   readonly #kind: 'schedule' | 'elect';
   readonly #name: string;
-  readonly #terms: object;
+  readonly #spec: object;
   readonly #body: read.Body;
-  readonly #onError: Options['onError'];
-  readonly #target: Target;
-  #client: object | undefined;
-  readonly #stopping = new AbortController();
+  readonly #onError: read.CallOptions['onError'];
+  readonly #callerNow: () => Caller;
+  readonly #cursor = nextId();
   readonly #ended: Promise<void>;
 
-  constructor(kind: 'schedule' | 'elect', name: unknown, options: Options, work: unknown, target: Target) {
-    const { signal, onError, ...terms } = options;
+  /** Throws if an argument is bad. `callerNow` may give another client for as long as none has connected. */
+  constructor(
+    kind: 'schedule' | 'elect',
+    name: unknown,
+    options: unknown,
+    work: unknown,
+    callerNow: () => Caller,
+  ) {
+    const { signal, onError, ...spec } = withHostZone(read.callOptions[kind](options, 'options'));
     this.#kind = kind;
     this.#name = read.text(name, 'name');
+    this.#spec = spec;
     this.#body = read.body(work);
     this.#onError = onError;
-    this.#terms = terms;
-    this.#target = target;
-    check(kind, kind === 'schedule' ? [this.#name, terms, this.#namesake()] : [this.#name, terms]);
+    this.#callerNow = callerNow;
+    const caller = this.#open(inCleanContext(callerNow));
 
-    if (signal?.aborted) this.#stopping.abort();
-    const stopListening = signal && onAbort(signal, () => this.#stopping.abort());
-    const unlist = kind === 'schedule' ? this.#list() : undefined;
-    const run = async () => {
-      const stopWatching = target.closed && onAbort(target.closed, () => this.#stopping.abort());
-      const caller = await this.#keepTrying().finally(stopWatching);
-      if (caller) await this.#run(caller);
-    };
+    if (signal?.aborted) this.#signalStop();
+    const stopListening = signal && onAbort(signal, () => this.#signalStop());
     this.#ended = new Promise<void>((resolve, reject) => {
       this.giveUp = resolve;
-      inCleanContext(run).then(resolve, reject);
-    })
-      .finally(stopListening)
-      .finally(unlist);
-  }
-
-  get isStopping(): boolean {
-    return this.#stopping.signal.aborted;
+      inCleanContext(() => this.#run(caller)).then(resolve, reject);
+    }).finally(stopListening);
   }
 
   async stop(): Promise<void> {
-    this.#stopping.abort();
+    this.#signalStop();
     // A body cannot wait for itself, nor for one that may be waiting for it.
-    const mayBeAwaited = enclosingTurns().some(
-      ({ grant, runner }) => runner?.isStopping || (grant.attempt && this.#kind === 'schedule'),
+    const mayBeAwaited = enclosingBodies().some(
+      ({ section, runner }) => runner?.isStopping || (section.attempt && this.#kind === 'schedule'),
     );
     if (!mayBeAwaited) await this.#ended;
   }
 
-  /** The options of one schedule of this name on this client, which the core would meet only once that has connected. */
-  #namesake(): object | null {
-    const client = this.#target.current();
-    const isOnClient = (other: Runner) => (other.#client ?? other.#target.current()) === client;
-    const namesake = [...(schedules.get(this.#name) ?? [])].find(
-      (other) => !other.isStopping && isOnClient(other),
-    );
-    return namesake ? namesake.#terms : null;
+  /** This acts at once, so that the name is free for a schedule that is started on the next line. */
+  #signalStop(): void {
+    this.isStopping = true;
+    callSync('stop', this.#cursor);
   }
 
-  /** Gives the function that takes this schedule off the list again. */
-  #list(): () => void {
-    const named = schedules.get(this.#name) ?? new Set();
-    schedules.set(this.#name, named.add(this));
-    return () => {
-      named.delete(this);
-      if (named.size === 0) schedules.delete(this.#name);
-    };
-  }
-
-  async #keepTrying(): Promise<Caller | undefined> {
-    const { signal } = this.#stopping;
-    for (let reportAt = 0; !signal.aborted; await sleep(RECONNECT_MS, null, { signal }).catch(() => {})) {
-      try {
-        return await unlessAborted(this.#target.connect(), signal);
-      } catch (error) {
-        if (signal.aborted || performance.now() < reportAt) continue;
-        reportAt = performance.now() + REPORT_INTERVAL_MS;
-        this.#report(error);
-      }
-    }
-    return undefined;
-  }
-
-  async #run(caller: Caller): Promise<void> {
-    const [id, { signal }] = [nextId(), this.#stopping];
-    const stop = () => void call('stop', id).catch(() => {});
-    this.#client = caller.client;
+  /** Gives nothing if the client has closed. */
+  #open(caller: Caller): Caller | undefined {
     try {
-      // A stop discards this at once, so that the name is free for a schedule that is started on the next line.
-      const started = new StartedCall(this.#kind, [caller.id, this.#name, this.#terms], id, signal);
-      started.finish(await started.outcome);
-      signal.addEventListener('abort', stop);
-      let outcome = await this.#step(caller, id, false);
-      while (outcome !== 'end') outcome = await this.#step(caller, id, outcome === 'failed');
+      callSync('open', [this.#cursor, caller.id, this.#kind, this.#name, this.#spec]);
+      return caller;
     } catch (error) {
-      if (!isClosed(error) && error !== signal.reason) this.#report(error);
-    } finally {
-      signal.removeEventListener('abort', stop);
-      discard(id);
+      if (isClosed(error)) return undefined;
+      throw error;
     }
   }
 
-  async #step(caller: Caller, runner: Id, hasFailed: boolean): Promise<'again' | 'failed' | 'end'> {
-    const id = nextId();
+  async #run(caller: Caller | undefined): Promise<void> {
     try {
-      const step = await call('step', [runner, hasFailed], id);
-      if (typeof step === 'string') return step;
-      if (Array.isArray(step)) return await inCleanContext(() => this.#runBody(new Grant(caller, id, step)));
-      this.#report(toError(step.failure), { tick: new Date(step.tick), attempt: step.attempt, final: true });
-      return 'again';
+      while (caller) {
+        const hasEnded = await this.#step(caller);
+        const next = this.isStopping ? caller : this.#callerNow();
+        if (next.id !== caller.id) caller = this.#open(next);
+        else if (hasEnded) return;
+      }
     } catch (error) {
       this.#report(error);
-      return 'failed';
+    } finally {
+      discard(this.#cursor);
     }
   }
 
-  async #runBody(grant: Grant): Promise<'again' | 'failed'> {
+  /** Gives whether the addon's runner has ended. */
+  async #step(caller: Caller): Promise<boolean> {
+    const id = nextId();
+    try {
+      const step = (await call('next', this.#cursor, id)) as Step;
+      if (typeof step === 'string') return step === 'end';
+      if (Array.isArray(step))
+        await inCleanContext(() => this.#runBody(new Section(caller, id, step, 'run')));
+      else {
+        const { error, tick, ...run } = step;
+        this.#report(toError(error), { ...run, tick: tick === null ? null : new Date(tick) });
+      }
+    } catch (error) {
+      this.#report(error);
+    }
+    return false;
+  }
+
+  async #runBody(section: Section): Promise<void> {
     const [overrun, isJob] = [nextId(), this.#kind === 'schedule'];
     // The next tick has taken this one's place, so whatever comes of the run, its tick is not tried again.
-    const overdue = { ...grant.attempt, final: true };
-    if (isJob) send(overrun, 'awaitOverrun', grant.id, ({ Ok }) => Ok && this.#report(toError(Ok), overdue));
+    const overdue = { ...section.attempt, final: true };
+    if (isJob)
+      send(overrun, 'awaitOverrun', section.id, ({ Ok }) => Ok && this.#report(toError(Ok), overdue));
     try {
-      await takeTurn(grant, { history: true, isJob, runner: this }, ([lease], attempt) => {
+      await runBody(section, { history: true, isJob, runner: this }, ([lease], attempt) => {
         this.lease = lease;
         return this.#body(lease, ...attempt);
       });
-      return 'again';
     } catch (error) {
-      if (grant.isFinal || !this.#isDismissal(error))
-        this.#report(error, { ...grant.attempt, final: grant.isFinal });
-      return 'failed';
+      if (section.isFinal || !this.#isDismissal(error))
+        this.#report(error, { ...section.attempt, final: section.isFinal });
     } finally {
       this.lease = undefined;
       discard(overrun);

@@ -9,6 +9,14 @@ export type Ask =
   | { kind: 'changes'; database: string; collection: string; pipeline: Document[]; heartbeat: number }
   | { kind: 'close' };
 
-type Cause = 'unsent' | 'unconfirmed' | 'lasting' | 'invalid' | 'unauthorized' | 'incompatible' | 'closed';
+type Cause =
+  | 'unsent'
+  | 'unconfirmed'
+  | 'lasting'
+  | 'invalid'
+  | 'notConfigured'
+  | 'unauthorized'
+  | 'incompatible'
+  | 'closed';
 
 export type Fault = { server: [code: number, message: string] } | { [Key in Cause]?: string };

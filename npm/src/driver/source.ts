@@ -1,5 +1,6 @@
 // Which MongoClient carries a client's commands: the application's, or one that we make for a URI.
 
+import type { LockError } from '../common/error.js';
 import { messageOf } from '../common/thrown.js';
 import { inBackground } from './background.js';
 import { DriverFault } from './faults.js';
@@ -28,6 +29,14 @@ export function sourceOf(value: unknown): ClientSource | undefined {
   const { connection, default: instance } = has(value, 'createConnection') ? Object(value) : Object();
   const ofInstance = connection ?? instance?.connection;
   return has(ofInstance, 'getClient') ? ofMongoose(ofInstance) : undefined;
+}
+
+/** Stands in for a source that is bad or missing, so that every attempt to connect says so. */
+export function refusing({ code, message }: LockError): ClientSource {
+  const refuse = () => {
+    throw new DriverFault(code === 'NOT_CONFIGURED' ? { notConfigured: message } : { invalid: message });
+  };
+  return { client: refuse, database: refuse };
 }
 
 function ofClient(client: MongoClient): ClientSource {

@@ -37,7 +37,7 @@ export function Locked<Method extends (...args: never[]) => PromiseLike<unknown>
 ): (target: object, key: string | symbol, descriptor?: TypedPropertyDescriptor<Method>) => void {
   if (typeof name === 'string') read.text(name, 'name');
   else if (typeof name !== 'function') read.names(name, 'name');
-  read.lockOptions(options, 'options');
+  read.callOptions.lock(options, 'options');
 
   // The descriptor is optional in the type only so that Nest's applyDecorators accepts this function.
   return (target, key, descriptor = {}) => {
@@ -82,7 +82,7 @@ export function Scheduled(
   descriptor?: TypedPropertyDescriptor<Method>,
 ) => void {
   read.text(name, 'name');
-  read.scheduleOptions(options, 'options');
+  read.callOptions.schedule(options, 'options');
   return (target, key, descriptor) => {
     register('@Scheduled', target, descriptor).push({ key, name, options });
   };

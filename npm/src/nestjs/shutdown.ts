@@ -10,8 +10,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { IncomingMessage, Server } from 'node:http';
 import type { Locks } from '../common/locks.js';
-import type { Duration, Schedule } from '../common/types.js';
-import { check, LockError, loadAddon, read } from '../core.js';
+import type { Schedule } from '../common/types.js';
+import { callSync, LockError, read } from '../core.js';
 
 const DEFAULT_GRACE_MS = 20_000;
 const DEFAULT_TIME_AFTER_GRACE_MS = 5000;
@@ -37,7 +37,7 @@ export class Shutdown {
 
   /** Takes `locks` over, and replaces some of its methods. */
   constructor(locks: Locks, limits: unknown) {
-    const { grace = DEFAULT_GRACE_MS, timeout = grace + DEFAULT_TIME_AFTER_GRACE_MS } = readLimits(limits);
+    const [grace = DEFAULT_GRACE_MS, timeout = grace + DEFAULT_TIME_AFTER_GRACE_MS] = readLimits(limits);
     this.#grace = Math.min(grace, timeout);
     this.#timeout = timeout;
     this.locks = locks;
@@ -136,16 +136,8 @@ export class Shutdown {
   }
 }
 
-/** A mistake here would otherwise show only at the first shutdown. */
-function readLimits(shutdown: unknown): Record<'grace' | 'timeout', number | undefined> {
-  const limits = read.shutdownLimits(shutdown, 'shutdown');
-  check('close', limits);
-  return { grace: milliseconds(limits.grace), timeout: milliseconds(limits.timeout) };
-}
-
-function milliseconds(limit: Duration | undefined): number | undefined {
-  if (limit === undefined) return undefined;
-  // The only text that has passed the check and is no duration is `forever`.
-  const ms = typeof limit === 'number' ? limit : (loadAddon().millisecondsIn(limit) ?? Infinity);
-  return Math.min(ms, MAX_MS);
+/** Gives milliseconds. A mistake here would otherwise show only at the first shutdown. */
+function readLimits(shutdown: unknown): (number | undefined)[] {
+  const limits = callSync('closeTimes', read.shutdownLimits(shutdown, 'shutdown'));
+  return limits.map((ms) => (ms === null ? undefined : Math.min(ms, MAX_MS)));
 }

@@ -2,7 +2,7 @@
 
 import { MessageChannel } from 'node:worker_threads';
 import type { Duration } from '../common/types.js';
-import { controlTestStore as control, read, receive } from '../core.js';
+import { callSync, read, receive } from '../core.js';
 
 /** How a test store starts. */
 export interface TestStoreOptions {
@@ -32,21 +32,21 @@ export interface TestStore {
 /** Makes a store of its own for one test. */
 export function createTestStore(options?: TestStoreOptions): TestStore {
   const { now = Date.now() } = read.testStoreOptions(options, 'options');
-  const store = control('create', now);
+  const store = callSync('createStore', now);
   return {
     uri: `memory://${store}`,
     async advance(duration) {
-      const time = control('timeAfter', [store, read.duration(duration, 'duration')]);
+      const time = callSync('timeAfter', [store, read.duration(duration, 'duration')]);
       do {
         receive();
         await nextTurn();
-      } while (!control('advanceTo', [store, time]));
+      } while (!callSync('advanceTo', [store, time]));
     },
     outage(on) {
-      control('outage', [store, read.flag(on, 'on')]);
+      callSync('outage', [store, read.flag(on, 'on')]);
     },
     lose(name) {
-      control('lose', [store, read.text(name, 'name')]);
+      callSync('lose', [store, read.text(name, 'name')]);
       receive();
     },
   };

@@ -49,6 +49,12 @@ test('createLocks connects only on use, is never the default, and stays closed',
   assert.deepEqual(reports, ['NOT_CONFIGURED', 'NOT_CONFIGURED', 'ran', ['CLOSED', 'CLOSED']]);
 });
 
+test('the methods of a client work apart from it, and a grace covers a call that has yet to connect', async () => {
+  const { withLock, close } = createLocks(server.uri(), PATIENT);
+  const [result] = await Promise.all([withLock('x', () => 'ran'), close({ grace: '1h' })]);
+  assert.equal(result, 'ran');
+});
+
 test('createLocks throws a bad argument at once', () => {
   for (const [args, message] of [
     [[{}], /^source must be a URI, a MongoClient/],

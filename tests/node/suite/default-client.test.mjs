@@ -281,3 +281,40 @@ describe('the default client', { concurrency: true }, () => {
     assert.deepEqual(reports, [...Array(3).fill('NOT_CONFIGURED'), 'INVALID_ARGUMENT', 'available']);
   });
 });
+
+describe('a schedule and an election that have no client yet', { concurrency: true }, () => {
+  /** Starts both with what `before` gives, waits for their errors, and expects both to run after `after`. */
+  function reportsAround(before, after) {
+    return reportsOf(`async ({ report, ...exports }) => {
+      const locks = (await (${before})(exports)) ?? exports;
+      const ran = [];
+      const start = (method, options) => new Promise((onError) => {
+        ran.push(new Promise((body) => locks[method](method, { ...options, onError }, body)));
+      });
+      const errors = await Promise.all([start('schedule', { every: '100ms' }), start('elect')]);
+      report(errors.map(({ code }) => code));
+      await (${after})(exports);
+      report((await Promise.all(ran)).map(({ name }) => name));
+      await locks.close();
+    }`);
+  }
+  const setVariable = () => {
+    process.env.MONGO_LOCKED_URI = 'memory://';
+  };
+  const connectToMemory = ({ connect }) => connect('memory://');
+  const connectBadly = ({ connect }) => connect('memory://', { database: 'no good' }).catch(() => {});
+
+  for (const [title, before, code, after] of [
+    ['run on the first connect', () => {}, 'NOT_CONFIGURED', connectToMemory],
+    ['run on the connect that corrects a bad one', connectBadly, 'INVALID_ARGUMENT', connectToMemory],
+    ['run once the environment has a URI', () => {}, 'NOT_CONFIGURED', setVariable],
+    ['do so on a created client too', ({ createLocks }) => createLocks(), 'NOT_CONFIGURED', setVariable],
+  ]) {
+    test(title, async () => {
+      assert.deepEqual(await reportsAround(before, after), [
+        [code, code],
+        ['schedule', 'elect'],
+      ]);
+    });
+  }
+});

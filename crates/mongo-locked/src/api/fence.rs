@@ -1,6 +1,6 @@
 //! Fencing: the application's own data refuses a holder that a later one has overtaken.
 //!
-//! `npm/src/fence.ts` stores the same fields, so that either language fences out the other.
+//! `npm/src/fence/` stores the same fields, so that either language fences out the other.
 
 mod filter;
 mod identity;

@@ -16,7 +16,7 @@ use wasm_bindgen::prelude::wasm_bindgen;
 use super::timers::{Timer, Timers};
 use crate::sync::Locking;
 
-// See npm/src/wasm-host.ts.
+// See npm/src/bridge/wasm-host.ts.
 #[wasm_bindgen(raw_module = "./wasm-host.js")]
 extern "C" {
     #[wasm_bindgen(js_name = runSoon)]

@@ -1,21 +1,28 @@
-// What one call was granted, until it is given back. Callers see it through the leases of lease.ts.
+// The leases of one call, until they are given back. Callers see them through the leases of lease.ts.
 
 import { getEventListeners } from 'node:events';
-import { call, discard, nextId, port, send } from '../bridge/calls.js';
-import { type Ending, type Failure, type Granted, type Id, toError } from '../bridge/protocol.js';
+import { call, callSync, discard, nextId, port, send } from '../bridge/calls.js';
+import {
+  type BodyEnd,
+  type ErrorFields,
+  type Granted,
+  type Id,
+  type Method,
+  toError,
+} from '../bridge/protocol.js';
 import { isObserved, rememberHolder } from '../bridge/telemetry.js';
-import { LockError } from '../common/error.js';
+import { errorAbout, LockError } from '../common/error.js';
 import type { Attempt, Duration } from '../common/types.js';
 
 /** What is known of one lease. Most holders never ask for a signal, so all of it is filled in on demand. */
 interface Alarm {
   controller?: AbortController;
   watch?: Id;
-  loss?: Failure;
+  loss?: ErrorFields;
   isDetached?: boolean;
 }
 
-/** A client, and the number by which the addon knows it. */
+/** A client, which must not be collected while it is at work, and the number by which the addon knows it. */
 export interface Caller {
   client: object;
   id: Id;
@@ -25,14 +32,15 @@ export function isRefusal(error: unknown): boolean {
   return error instanceof LockError && error.code === 'INVALID_ARGUMENT';
 }
 
-export class Grant {
+export class Section {
   /** Known once it has finished without success: whether its tick will not be tried again. */
   isFinal = false;
   readonly clientId: Id;
   readonly #alarms: Alarm[];
-  readonly #isBare: boolean;
+  /** It has no body, so its holder must release it. */
+  readonly isBare: boolean;
   readonly #isResumed: boolean;
-  /** Held until the grant ends, so that a client that is still at work does not count as dropped. */
+  /** Held until the section ends, so that a client that is still at work does not count as dropped. */
   #client: object | undefined;
   readonly #forgetHolder: (() => void) | undefined;
 
@@ -40,13 +48,13 @@ export class Grant {
     caller: Caller,
     readonly id: Id,
     readonly leases: Granted[],
-    { isBare = false, isResumed = false } = {},
+    method: Method,
   ) {
     this.#client = caller.client;
     this.clientId = caller.id;
     if (isObserved()) this.#forgetHolder = rememberHolder(caller.id, leases);
-    this.#isBare = isBare;
-    this.#isResumed = isResumed;
+    this.isBare = method === 'acquire' || method === 'tryAcquire' || method === 'resume';
+    this.#isResumed = method === 'resume' || method === 'runResumed';
     this.#alarms = leases.map(() => ({}));
   }
 
@@ -64,33 +72,29 @@ export class Grant {
     return port().isHeld(this.id, index);
   }
 
-  holdsWithOthers(index: number): boolean {
-    return port().holdsWithOthers(this.id, index);
-  }
-
-  /** Gives the grant back if it ended on its way here, as it can while the process is paused or busy. */
-  async refuse(ending: Failure): Promise<never> {
+  /** Gives the leases back if it ended on its way here, as it can while the process is paused or busy. */
+  async refuse(reason: ErrorFields): Promise<never> {
     // Discarding a resumed lease detaches it again, where finishing would end it.
     if (this.#isResumed) {
       this.#end();
       discard(this.id);
-    } else await this.finish({ refused: ending.message });
-    throw toError(ending);
+    } else await this.finish({ refused: reason.message });
+    throw toError(reason);
   }
 
-  /** Why work under this grant should not start, if it should not. */
-  ending(): Failure | undefined {
+  /** Why work under these leases should not start, if it should not. */
+  stopReason(): ErrorFields | undefined {
     for (let index = 0; index < this.#alarms.length; index++) {
-      const ending = this.#endingOf(index);
-      if (ending) return ending;
+      const reason = this.#stopReasonOf(index);
+      if (reason) return reason;
     }
     return undefined;
   }
 
   /** Why one lease has ended, if it has, and not by its own release. */
-  loss(index: number): Failure | undefined {
+  loss(index: number): ErrorFields | undefined {
     const alarm = this.#alarms[index];
-    this.#raise(index, alarm?.loss ?? this.#endingOf(index));
+    this.#raise(index, alarm?.loss ?? this.#stopReasonOf(index));
     return alarm?.loss;
   }
 
@@ -100,7 +104,7 @@ export class Grant {
     alarm.controller ??= new AbortController();
     // Asking now, and not just listening, makes `signal.aborted` right even before the event loop turns.
     this.loss(index);
-    // Even for a signal that has aborted, since this is how the core learns that it was asked for.
+    // Even for a signal that has aborted, since this is how the engine learns that it was asked for.
     if (!this.isFinished && alarm.watch === undefined) {
       alarm.watch = nextId();
       send(alarm.watch, 'awaitLoss', [this.id, index], (outcome) =>
@@ -118,7 +122,7 @@ export class Grant {
   }
 
   /** Releases one lease while its body runs on. */
-  async releaseEarly(index: number): Promise<Failure | null> {
+  async releaseEarly(index: number): Promise<ErrorFields | null> {
     if (!this.isFinished) return await call('release', [this.id, index]);
     const loss = this.#alarms[index]?.loss;
     return loss?.code === 'LOST' ? loss : null;
@@ -128,8 +132,8 @@ export class Grant {
   async detach(index: number, lock: string, ttl: Duration | null): Promise<string> {
     const alarm = this.#alarms[index] ?? {};
     if (this.isFinished) {
-      const message = `lock ${JSON.stringify(lock)}: the lease has been released, so it cannot be detached`;
-      throw alarm.loss ? toError(alarm.loss) : new LockError('LOST', message, { lock });
+      if (alarm.loss) throw toError(alarm.loss);
+      throw errorAbout(lock, 'LOST', 'the lease has been released, so it cannot be detached');
     }
     alarm.isDetached = true;
     try {
@@ -141,9 +145,9 @@ export class Grant {
   }
 
   /** Releases every lease, and gives the failure that the caller should see. */
-  async finish(ending: Ending): Promise<Failure | null> {
+  async finish(end: BodyEnd): Promise<ErrorFields | null> {
     this.#end();
-    const [verdict, losses, isFinal] = await call('finish', [this.id, ending]);
+    const [verdict, losses, isFinal] = await call('finish', [this.id, end]);
     this.isFinal = isFinal;
     for (const [index, loss] of losses.entries()) this.#raise(index, loss);
     return verdict;
@@ -151,9 +155,9 @@ export class Grant {
 
   /** Stops renewing, and says whether the lease was still held. */
   abandon(lock: string, message: string): boolean {
-    const loss = this.#endingOf(0);
+    const loss = this.#stopReasonOf(0);
     this.#end();
-    const wasHeld = port().abandon(this.id);
+    const wasHeld = callSync('abandon', this.id);
     // The signal may have outlived its lease, or feed an AbortSignal.any, which is not a listener.
     const controller = this.#alarms[0]?.controller;
     if (wasHeld) controller?.abort(new LockError('LOST', message, { lock, reason: 'expired' }));
@@ -167,18 +171,18 @@ export class Grant {
     for (const { watch } of this.#alarms) if (watch !== undefined) discard(watch);
   }
 
-  #endingOf(index: number): Failure | undefined {
-    const ending = port().ending(this.id, index);
-    return ending ? JSON.parse(ending) : undefined;
+  #stopReasonOf(index: number): ErrorFields | undefined {
+    const reason = port().stopReason(this.id, index);
+    return reason ? JSON.parse(reason) : undefined;
   }
 
-  #raise(index: number, ending: Failure | null | undefined): void {
+  #raise(index: number, reason: ErrorFields | null | undefined): void {
     const alarm = this.#alarms[index];
     // A release is no loss, unless it was another's: that of the bodies with which a bare lease was shared.
     const isOwnRelease =
-      ending?.reason === 'released' && (this.isFinished || !this.#isBare || alarm?.isDetached);
-    if (!alarm || !ending || isOwnRelease) return;
-    alarm.loss = ending;
-    if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(ending));
+      reason?.reason === 'released' && (this.isFinished || !this.isBare || alarm?.isDetached);
+    if (!alarm || !reason || isOwnRelease) return;
+    alarm.loss = reason;
+    if (alarm.controller?.signal.aborted === false) alarm.controller.abort(toError(reason));
   }
 }

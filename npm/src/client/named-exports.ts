@@ -1,14 +1,23 @@
 // The functions that need no client of the caller's: the methods of the default client, and `outside`.
 
+import { unlessAborted } from '../common/abort.js';
 import type { Locks } from '../common/locks.js';
-import { callback } from './arguments.js';
-import { closeDefault, defaultClient, defaultTarget } from './connections.js';
-import { connected, type Forwarded, forwarding } from './forward.js';
-import { startElection, startSchedule } from './runner.js';
-import { inNoTurn } from './turn.js';
+import { callback, signalAmong } from './arguments.js';
+import { inNoBody } from './body.js';
+import { closeDefault, defaultClient, defaultClientForRunner } from './default-client.js';
 
-function onDefault<Name extends Forwarded>(name: Name): Locks[Name] {
-  return forwarding(name, defaultClient);
+/** The methods that give a promise, and so can wait for the default client. */
+type AsyncMethod = Exclude<keyof Locks, 'list' | 'watch' | 'schedule' | 'elect' | 'close' | 'runtime'>;
+
+function onDefault<Name extends AsyncMethod>(name: Name): Locks[Name] {
+  const callOn = (locks: Locks, args: unknown[]) => Reflect.apply(locks[name], locks, args);
+  // An async function here would add a frame and two promises to every call that waits.
+  const method = (...args: unknown[]) => {
+    const locks = defaultClient();
+    if (!(locks instanceof Promise)) return callOn(locks, args);
+    return unlessAborted(locks, signalAmong(args)).then((locks) => callOn(locks, args));
+  };
+  return Object.defineProperty(method, 'name', { value: name }) as Locks[Name];
 }
 
 /** Waits for the lock, runs `body`, and releases on every way out. See {@link Locks.withLock}. */
@@ -24,7 +33,7 @@ export const tryAcquire: Locks['tryAcquire'] = onDefault('tryAcquire');
 export const once: Locks['once'] = onDefault('once');
 
 /** Runs `body` once on every tick, in one of the processes that call this. See {@link Locks.schedule}. */
-export const schedule: Locks['schedule'] = (...args) => startSchedule(args, defaultTarget());
+export const schedule: Locks['schedule'] = (...args) => defaultClientForRunner().schedule(...args);
 
 /** Reads a job's last runs. See {@link Locks.history}. */
 export const history: Locks['history'] = onDefault('history');
@@ -33,11 +42,12 @@ export const history: Locks['history'] = onDefault('history');
 export const forget: Locks['forget'] = onDefault('forget');
 
 /** Runs `body` whenever this process leads. See {@link Locks.elect}. */
-export const elect: Locks['elect'] = (...args: unknown[]) => startElection(args, defaultTarget());
+export const elect: Locks['elect'] = (...args: unknown[]) =>
+  Reflect.apply(defaultClientForRunner().elect, undefined, args);
 
 /** Gives a lock's state now, and whenever its holders change. See {@link Locks.watch}. */
 export const watch: Locks['watch'] = async function* watch(name, options) {
-  yield* (await connected([name, options], defaultClient())).watch(name, options);
+  yield* (await unlessAborted(Promise.resolve(defaultClient()), signalAmong([options]))).watch(name, options);
 };
 
 /** Takes over a lease that was detached. See {@link Locks.resume}. */
@@ -76,5 +86,5 @@ export const close: Locks['close'] = (options?: unknown) => closeDefault(options
  * Their calls would otherwise inherit the body's context, and be taken for part of its work.
  */
 export function outside<T>(fn: () => T): T {
-  return inNoTurn(callback(fn, 'fn')) as T;
+  return inNoBody(callback(fn, 'fn')) as T;
 }

@@ -1,16 +1,14 @@
 //! An error, as the fields of a `LockError`.
 
-use mongo_locked::{Error, ErrorKind, Lease, LossReason};
-use mongo_locked_core::rules::secrets::mask;
+use mongo_locked::internal::Lease;
+use mongo_locked::{Error, ErrorKind, LossReason};
+use mongo_locked_spec::Spec;
 use serde::Serialize;
 
-/// As much of a message as a history keeps.
-const SUMMARY_BYTES: usize = 1024;
-
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type Result<T> = std::result::Result<T, ErrorFields>;
 
 #[derive(Serialize)]
-pub struct Failure {
+pub struct ErrorFields {
     code: &'static str,
     message: String,
     lock: Option<String>,
@@ -18,7 +16,7 @@ pub struct Failure {
     reason: Option<LossReason>,
 }
 
-impl Failure {
+impl ErrorFields {
     fn new(kind: ErrorKind, message: String) -> Self {
         Self { code: kind.code(), message, lock: None, holder: None, reason: None }
     }
@@ -36,10 +34,10 @@ impl Failure {
     }
 
     /// Why the work under a lease should stop.
-    pub fn ending(lease: &Lease, reason: LossReason) -> Self {
+    pub fn stopping(lease: &Lease, reason: LossReason) -> Self {
         let lock = lease.name();
         let failure = match reason {
-            LossReason::Closed if lease.is_client_closed() => Self::closed(),
+            LossReason::Closed if lease.engine().is_closed() => Self::closed(),
             LossReason::Closed => Self::new(ErrorKind::Closed, "the election has been stopped".to_owned()),
             _ => Self {
                 reason: Some(reason),
@@ -66,26 +64,31 @@ impl Failure {
     }
 }
 
-pub fn summary_of(message: &str) -> String {
-    let mut masked = mask(message);
-    masked.truncate(masked.floor_char_boundary(SUMMARY_BYTES));
-    masked
+/// A message about an option starts with its name in words, such as `max hold` for `maxHold`.
+fn with_option_in_camel_case(message: String) -> String {
+    let mut words = message.splitn(3, ' ');
+    match (words.next(), words.next().and_then(|second| second.split_at_checked(1)), words.next()) {
+        (Some(first), Some((initial, tail)), Some(rest))
+            if Spec::rule(&format!("{first}_{initial}{tail}")).is_some() =>
+        {
+            format!("{first}{}{tail} {rest}", initial.to_ascii_uppercase())
+        }
+        _ => message,
+    }
 }
 
-impl From<&Error> for Failure {
+impl From<&Error> for ErrorFields {
     fn from(error: &Error) -> Self {
         Self {
             lock: error.lock().map(str::to_owned),
             holder: error.holder().map(str::to_owned),
             reason: error.reason(),
-            ..Self::new(error.kind(), error.to_string())
-                .renaming("max hold", "maxHold")
-                .renaming("time zone", "timeZone")
+            ..Self::new(error.kind(), with_option_in_camel_case(error.to_string()))
         }
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ErrorFields {
     fn from(error: Error) -> Self {
         Self::from(&error)
     }

@@ -1,0 +1,75 @@
+//! Lists, watches, schedules and elections, which JavaScript drives one item at a time.
+
+use std::sync::Arc;
+
+use futures_util::stream::{BoxStream, StreamExt};
+use mongo_locked::internal::{self, Call, Engine, Runner, Step};
+use mongo_locked::{Error, LockInfo, RunError};
+use mongo_locked_spec::{Method, Spec};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::error::{ErrorFields, Result};
+use crate::product::{Cursor, Product};
+use crate::section::{granted, since_1970};
+
+/// The most items of a list that cross at once.
+const PAGE: usize = 500;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CursorKind {
+    List,
+    Watch,
+    Schedule,
+    Elect,
+}
+
+/// The `name` of a list is its prefix. There is no `engine` if the client has closed.
+pub fn open(engine: Result<Engine>, kind: CursorKind, name: String, spec: Spec) -> Result<Cursor> {
+    match kind {
+        CursorKind::List => Ok(pages(internal::operate::list(&engine?, &name), PAGE)),
+        // One state at a time, so that a slow reader skips those that are out of date.
+        CursorKind::Watch => Ok(pages(internal::watch(&engine?, &name), 1)),
+        CursorKind::Schedule => steps(engine, Method::Schedule, name, spec, internal::schedule),
+        CursorKind::Elect => steps(engine, Method::Elect, name, spec, internal::elect),
+    }
+}
+
+fn pages(items: BoxStream<'static, mongo_locked::Result<LockInfo>>, size: usize) -> Cursor {
+    Cursor::Pages(Arc::new(items.ready_chunks(size).into()))
+}
+
+fn steps(
+    engine: Result<Engine>,
+    method: Method,
+    name: String,
+    spec: Spec,
+    start: fn(Call) -> mongo_locked::Result<Runner>,
+) -> Result<Cursor> {
+    // A bad option is thrown at once, even by a client that has closed.
+    let engine = engine
+        .map_err(|closed| spec.validate(method).map_or_else(|bad| Error::from(bad).into(), |_| closed))?;
+    Ok(Cursor::Steps(start(Call::new(&engine, method, vec![name], spec)?)?))
+}
+
+pub async fn next(cursor: Cursor) -> Result<Product> {
+    match cursor {
+        Cursor::Pages(pages) => {
+            let page = pages.lock().await.next().await.unwrap_or_default();
+            Product::new(page.into_iter().map(|item| item.map_err(ErrorFields::from)).collect::<Vec<_>>())
+        }
+        Cursor::Steps(runner) => match runner.step().await {
+            Step::Run(section) => granted(section, Method::Run),
+            Step::Report(RunError { error, tick, attempt, is_final, .. }) => {
+                let error =
+                    error.downcast_ref::<Error>().map_or_else(|| ErrorFields::bug(&error), Into::into);
+                Product::new(
+                    json!({ "error": error, "tick": tick.map(since_1970), "attempt": attempt, "final": is_final }),
+                )
+            }
+            Step::Note(_) | Step::Again => Product::new("again"),
+            Step::End => Product::new("end"),
+        },
+    }
+}
