@@ -24,6 +24,7 @@ import { replace } from './replace.mjs';
 import { runInstaller } from './run-installer.mjs';
 import { ensureTools } from './tools.mjs';
 import { buildWasm } from './wasm.mjs';
+import { WORKSPACE } from './workspace.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const dist = join(root, 'npm/dist');
@@ -44,7 +45,7 @@ export const WASM_MODULE = 'wasm-module.js';
 export async function build({ debug = false, wasm = false, binding = false, crates = [] } = {}) {
   await ensureTools();
   const packages = [ADDON_CRATE, 'mongo-locked-cli', ...crates].map((name) => `--package=${name}`);
-  const outDir = await compileRust(debug ? ['--workspace'] : ['--release', ...packages]);
+  const outDir = await compileRust(debug ? WORKSPACE : ['--release', ...packages]);
   const output = outputDirectory(debug ? 'debug' : 'release');
   const [library, addon] = [join(output, libraryName()), join(root, 'npm', await addonName())];
   if (stamp(library) !== stamp(addon)) install(addon, library);

@@ -51,3 +51,15 @@ test("by default it brings the driver's defaults", () => {
     [],
   );
 });
+
+// CI builds without them, so nothing else there would notice their loss.
+test('the command line, the addon and the feature `batteries` bring AWS authentication', () => {
+  for (const selection of [
+    ['mongo-locked-cli'],
+    ['mongo-locked-node'],
+    ['mongo-locked', '--features=batteries'],
+  ]) {
+    const args = ['tree', '--quiet', '--edges=normal', '--format={p} {f}', '--package', ...selection];
+    assert.match(execFileSync('cargo', args, { cwd: root, encoding: 'utf8' }), / mongodb v.*\baws-auth\b/);
+  }
+});

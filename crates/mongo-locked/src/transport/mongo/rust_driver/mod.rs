@@ -3,7 +3,7 @@
 mod failure;
 mod members;
 mod options;
-#[cfg(feature = "batteries")]
+#[cfg(feature = "batteries-without-aws")]
 mod roots;
 mod tls;
 
@@ -53,7 +53,7 @@ impl RustDriver {
         let mut options = options.0.clone();
         tls::check_files(&mut options)?;
         let key_file = tls::key_file(&options).map(Path::to_owned);
-        #[cfg(feature = "batteries")]
+        #[cfg(feature = "batteries-without-aws")]
         let options = roots::with_system_roots(options)?;
         let driver = Self::new(options, timeout);
         driver.driver().map_err(|failure| tls::blame_key_file(failure.error, key_file.as_deref()))?;
