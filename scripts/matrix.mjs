@@ -4,14 +4,17 @@
 
 import { spawnSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
+import { WORKSPACE } from './workspace.mjs';
 
 const versions = process.argv.length > 2 ? process.argv.slice(2) : ['5.0', '7.0', '8.0', '8.3'];
-const suites = ['--lib', '--test', 'contract', '--test', 'contract-sharded', '--test', 'stored'];
-const withoutServer = ['--skip', 'simulation::', '--skip', 'memory::'];
+const cargoTest = ['cargo', 'test', ...WORKSPACE, '--no-fail-fast'];
+const withoutServer = ['--skip', 'simulation::', '--skip', 'model_check::', '--skip', 'memory::'];
 const nodeTests = ['faults/journal', 'cli/places'];
 
 const commands = [
-  ['cargo', 'test', '--workspace', '--no-fail-fast', ...suites, '--', ...withoutServer],
+  [...cargoTest, '--lib', '--', ...withoutServer],
+  [...cargoTest, '--test=main', '--', 'contract::', 'stored::', ...withoutServer],
+  [...cargoTest, '--test=main', '--', '--ignored', 'contract::sharded'],
   [process.execPath, 'scripts/test.mjs', ...nodeTests],
   [process.execPath, 'scripts/test.mjs', '--checks', ...nodeTests],
 ];

@@ -1,28 +1,75 @@
-// `npm test` runs every Rust test and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow *.check.mjs instead,
-// `--long` the *.long.mjs, for which CI has no time, and `--installs` the *.install.mjs, which build the last commit from source.
-// The Node suite and the link faults run in each of three ways, or only in the one that `--way` names.
+// `npm test` runs the Rust tests and every *.test.mjs. `node scripts/test.mjs --checks` runs the slow *.check.mjs and the
+// slow Rust tests instead, `--long` the *.long.mjs, for which CI has no time, and `--installs` the *.install.mjs, which
+// build the last commit from source. Some Node files run in each of three ways, or only in the one that `--way` names.
 // Further arguments pick the Node files whose paths contain one of them.
 
-import { spawnSync } from 'node:child_process';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { WAYS } from '../tests/rig/ways.mjs';
 import { build } from './build.mjs';
 import { findMongod } from './mongod.mjs';
+import { runPool } from './pool.mjs';
+import { runInstaller } from './run-installer.mjs';
+import { WORKSPACE } from './workspace.mjs';
+
+/** @typedef {import('./pool.mjs').Task} Task */
 
 const root = fileURLToPath(new URL('..', import.meta.url));
-const { values, positionals } = parseArgs({
-  options: {
-    checks: { type: 'boolean' },
-    long: { type: 'boolean' },
-    installs: { type: 'boolean' },
-    way: { type: 'string' },
+const CARGO_TEST = ['test', ...WORKSPACE, '--no-fail-fast'];
+
+/** The modules of Rust tests that have clocks of their own, and need nothing but the processor. */
+const COMPUTING = ['simulation::', 'model_check::'];
+
+/** The Node files that keep a core busy for most of their time. */
+const HEAVY = /(faults.(batches|load|tickets)|suite.(life|memory))\.test|(next|package)\.check/;
+
+/**
+ * For each ending of a file's name: how many tasks run at once, how long a file may take, and the Rust tests that go with it.
+ * Tests mostly wait for leases and servers, so more of them than there are cores can run at once.
+ */
+const KINDS = {
+  test: {
+    width: Math.max(3, availableParallelism()),
+    minutes: 8,
+    rust: [
+      cargoTest('Rust', ['--tests', '--', ...COMPUTING.flatMap((module) => ['--skip', module])], {
+        heavy: true,
+      }),
+      cargoTest('the Rust examples in the documentation', ['--doc'], { heavy: true }),
+      cargoTest('the simulations and the model check', ['--tests', '--', ...COMPUTING], { yields: true }),
+    ],
   },
-  allowPositionals: true,
-});
-const slowKind = (values.installs && 'install') || (values.long && 'long') || (values.checks && 'check');
+  check: {
+    width: 2,
+    minutes: 15,
+    rust: [
+      cargoTest(
+        'the contract on a sharded cluster',
+        ['--test=main', '--', '--ignored', 'contract::sharded'],
+        { heavy: true },
+      ),
+      cargoTest('the simulation with 300 seeds', ['--tests', '--', '--nocapture', 'simulation::chance'], {
+        env: { SEEDS: '300' },
+        yields: true,
+      }),
+    ],
+  },
+  long: { width: 1, minutes: 60, rust: [] },
+  install: { width: 1, minutes: 90, rust: [] },
+};
+
+/**
+ * @param {string} name
+ * @param {string[]} args
+ * @param {Partial<Task>} [settings]
+ * @returns {Task}
+ */
+function cargoTest(name, args, settings) {
+  return { name, command: ['cargo', ...CARGO_TEST, ...args], minutes: 20, ...settings };
+}
 
 /**
  * @param {string} directory
@@ -37,53 +84,69 @@ function filesIn(directory) {
 }
 
 /**
- * @param {string} program
- * @param {string[]} args
- * @param {NodeJS.ProcessEnv} [way]
- */
-function passes(program, args, way) {
-  // The tests mostly wait for leases and servers, so more of them than there are cores can run at once.
-  const env = { RUST_TEST_THREADS: '8', ...process.env, ...way, MONGO_LOCKED_URI: undefined };
-  return spawnSync(program, args, { cwd: root, env, stdio: 'inherit' }).status === 0;
-}
-
-/**
  * @param {string} file
  * @param {string} way
  */
 function runsIn(file, way) {
   if (way === 'native') return true;
+  if (!/node.suite.|faults.(link|late|outage|failover)\.test/.test(file)) return false;
+  // WebAssembly has a binding and a runtime of its own, which even the memory store goes through.
+  // The one file left out measures JavaScript's heap, and current-node.long.mjs runs it.
+  if (way === 'wasm') return !file.endsWith('memory.test.mjs');
   // The application's own client has parsed its URI, and owns its sockets.
-  const isAboutUris = /(dropped|oversize|tls|uris)\.test/.test(file);
-  return (
-    /node.suite.|faults.(link|late|outage|failover)\.test/.test(file) && !(way === 'client' && isAboutUris)
-  );
+  if (/(dropped|oversize|tls|uris)\.test/.test(file)) return false;
+  // Only a connection to a server goes over that client. A file that makes none would repeat its native run.
+  return /\b(standalone|replicaSet|sharded|way)\b|mongodb:\/\//.test(readFileSync(join(root, file), 'utf8'));
 }
+
+const { values, positionals } = parseArgs({
+  options: {
+    checks: { type: 'boolean' },
+    long: { type: 'boolean' },
+    installs: { type: 'boolean' },
+    way: { type: 'string' },
+  },
+  allowPositionals: true,
+});
+const kind =
+  (values.installs && 'install') || (values.long && 'long') || (values.checks && 'check') || 'test';
+const { width, minutes, rust } = KINDS[kind];
 
 const ways = Object.entries(WAYS).filter(([name]) => (values.way ?? name) === name);
 if (ways.length === 0) throw new Error(`--way must be one of ${Object.keys(WAYS).join(', ')}.`);
 
-// In any other zone, many a test's cron expression would need a zone of its own.
-process.env.TZ = 'UTC';
-
-await build({ debug: true, wasm: true });
-await findMongod();
-
 const files = ['tests', 'examples', 'bench']
   .flatMap(filesIn)
-  .filter((file) => file.endsWith(`.${slowKind || 'test'}.mjs`))
+  .filter((file) => file.endsWith(`.${kind}.mjs`))
   .filter((file) => positionals.length === 0 || positionals.some((part) => file.includes(part)));
 if (files.length === 0) throw new Error(`No test file has ${positionals.join(' or ')} in its path.`);
 
-const skipsRust = slowKind || positionals.length > 0 || values.way;
-const rust = skipsRust || passes('cargo', ['test', '--workspace', '--no-fail-fast']);
-const concurrency = `--test-concurrency=${slowKind ? 1 : 2}`;
-const failures = ways.filter(([name, env]) => {
-  const chosen = files.filter((file) => runsIn(file, name));
-  if (chosen.length === 0) return false;
-  console.log(`\nThe Node tests, in the way named ${name}`);
-  return !passes(process.execPath, ['--test', '--test-reporter=spec', concurrency, ...chosen], env);
-});
-if (!rust) console.error('Some Rust tests failed; see above.');
-for (const [name] of failures) console.error(`Some Node tests failed with --way ${name}; see above.`);
-process.exitCode = rust && failures.length === 0 ? 0 : 1;
+const rustTasks = positionals.length > 0 || values.way ? [] : rust;
+const nodeTasks = ways.flatMap(([way, env]) =>
+  files
+    .filter((file) => runsIn(file, way))
+    .map((file) => ({
+      name: way === 'native' ? file : `${file} --way ${way}`,
+      command: [process.execPath, '--test-reporter=spec', file],
+      env,
+      minutes,
+      heavy: HEAVY.test(file),
+    })),
+);
+
+// In any other zone, many a test's cron expression would need a zone of its own.
+process.env.TZ = 'UTC';
+process.env.RUST_TEST_THREADS ??= '8';
+delete process.env.MONGO_LOCKED_URI;
+
+// Everything is compiled first, so that the compiler does not take the processor from tests with short leases.
+await build({ debug: true, wasm: true });
+if (rustTasks.length > 0) await runInstaller('cargo', [...CARGO_TEST, '--no-run'], { cwd: root });
+await findMongod();
+
+// The sharded contract suffers most from a busy machine, and last in its lane it has the fewest neighbours.
+const tasks = [...nodeTasks, ...rustTasks];
+const failures = await runPool(tasks, width);
+console.log(`\n${tasks.length - failures.length} of ${tasks.length} passed`);
+for (const name of failures) console.error(`FAILED: ${name}`);
+process.exitCode = failures.length === 0 ? 0 : 1;

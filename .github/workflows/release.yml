@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 publishes the npm packages and the crates. A manual run builds and stages them, and
+# A tag such as v0.2.0 publishes the npm packages and the crates. A manual run tests, builds and stages them, and
 # publishes nothing. docs/releasing.md has the setup, and how to finish a release that failed halfway.
 name: Release
 
@@ -15,6 +15,25 @@ defaults:
     shell: bash
 
 jobs:
+  long-tests:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # A test builds the last release from the history.
+          fetch-depth: 0
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup update stable --no-self-update && rustup default stable
+      - name: Install what skews clocks and stalls journals
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes libfaketime strace
+          sudo sysctl kernel.yama.ptrace_scope=0
+      - run: npm run test:long
+
   build:
     strategy:
       fail-fast: false
@@ -110,7 +129,7 @@ jobs:
 
   publish:
     if: github.event_name == 'push' && github.ref_type == 'tag'
-    needs: stage
+    needs: [long-tests, stage]
     runs-on: ubuntu-24.04
     environment: release
     concurrency: publish
