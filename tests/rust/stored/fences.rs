@@ -57,7 +57,6 @@ async fn transact(lease: &Lease, data: &Collection<Document>, id: i32) -> Result
     Ok(())
 }
 
-#[expect(clippy::panic, reason = "the driver's error is no answer of a fence")]
 fn reason(error: FenceError) -> Option<LossReason> {
     match error {
         FenceError::Lock(error) => error.reason(),
