@@ -13,14 +13,24 @@ import { fileURLToPath } from 'node:url';
  * @property {string[]} command Runs at the top of the checkout.
  * @property {NodeJS.ProcessEnv} [env] Adds to our own environment.
  * @property {number} minutes After so long the command is taken to hang. It is killed, and has failed.
- * @property {boolean} [heavy] Keeps the processor busy and still depends on timing, so no two of these run together.
- * @property {boolean} [yields] Gets the processor only when no other task wants it. It must not depend on timing.
+ * @property {Lane} lane
+ */
+
+/**
+ * What a task can bear beside it. Only the shared lane runs more than one of its tasks at a time.
+ *
+ * - `shared`: mostly waits, and can run beside anything.
+ * - `heavy`: keeps a core busy and still depends on timing.
+ * - `alone`: fails on a busy machine, so only idle tasks run beside it.
+ * - `idle`: does not depend on timing, and gets the processor only when no other task wants it.
+ *
+ * @typedef {'shared' | 'heavy' | 'alone' | 'idle'} Lane
  */
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 
 /**
- * Runs `width` tasks at a time, and beside them those that yield, one at a time.
+ * Runs `width` tasks at a time, not counting the idle one.
  *
  * @param {Task[]} tasks
  * @param {number} width
@@ -29,23 +39,27 @@ const root = fileURLToPath(new URL('..', import.meta.url));
 export async function runPool(tasks, width) {
   /** @type {string[]} */
   const failures = [];
-  /** @param {Task[]} queue */
-  const drain = async (queue) => {
-    for (let task = queue.shift(); task; task = queue.shift()) {
+  const waiting = new Set(tasks);
+  /** @param {Lane} lane */
+  const drain = async (lane) => {
+    for (const task of waiting) {
+      if (task.lane !== lane) continue;
+      waiting.delete(task);
       if (!(await passes(task))) failures.push(task.name);
     }
   };
-  const ordinary = tasks.filter(({ heavy, yields }) => !heavy && !yields);
+  const idle = drain('idle');
+  await drain('alone');
   await Promise.all([
-    drain(tasks.filter(({ heavy }) => heavy)).then(() => drain(ordinary)),
-    ...Array.from({ length: width - 1 }, () => drain(ordinary)),
-    drain(tasks.filter(({ yields }) => yields)),
+    idle,
+    drain('heavy').then(() => drain('shared')),
+    ...Array.from({ length: width - 1 }, () => drain('shared')),
   ]);
   return failures;
 }
 
 /** @param {Task} task */
-async function passes({ name, command: [program = '', ...args], env, minutes, yields }) {
+async function passes({ name, command: [program = '', ...args], env, minutes, lane }) {
   const started = performance.now();
   // A file, because a pipe would stay open for as long as any process that a failed test has left behind.
   const directory = mkdtempSync(join(tmpdir(), 'mongo-locked-output-'));
@@ -60,7 +74,7 @@ async function passes({ name, command: [program = '', ...args], env, minutes, yi
   closeSync(output);
   await once(child, 'spawn');
   const pid = /** @type {number} */ (child.pid);
-  if (yields) setPriority(pid, constants.priority.PRIORITY_LOW);
+  if (lane === 'idle') setPriority(pid, constants.priority.PRIORITY_LOW);
 
   let hung = false;
   const deadline = setTimeout(() => {

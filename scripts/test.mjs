@@ -15,16 +15,13 @@ import { runPool } from './pool.mjs';
 import { runInstaller } from './run-installer.mjs';
 import { WORKSPACE } from './workspace.mjs';
 
-/** @typedef {import('./pool.mjs').Task} Task */
+/** @import { Lane, Task } from './pool.mjs' */
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const CARGO_TEST = ['test', ...WORKSPACE, '--no-fail-fast'];
 
 /** The modules of Rust tests that have clocks of their own, and need nothing but the processor. */
 const COMPUTING = ['simulation::', 'model_check::'];
-
-/** The Node files that keep a core busy for most of their time. */
-const HEAVY = /(faults.(batches|load|tickets)|suite.(life|memory))\.test|(next|package)\.check/;
 
 /**
  * For each ending of a file's name: how many tasks run at once, how long a file may take, and the Rust tests that go with it.
@@ -35,26 +32,17 @@ const KINDS = {
     width: Math.max(3, availableParallelism()),
     minutes: 8,
     rust: [
-      cargoTest('Rust', ['--tests', '--', ...COMPUTING.flatMap((module) => ['--skip', module])], {
-        heavy: true,
-      }),
-      cargoTest('the Rust examples in the documentation', ['--doc'], { heavy: true }),
-      cargoTest('the simulations and the model check', ['--tests', '--', ...COMPUTING], { yields: true }),
+      cargoTest('heavy', ['--tests', '--', ...COMPUTING.flatMap((module) => ['--skip', module])]),
+      cargoTest('heavy', ['--doc']),
+      cargoTest('idle', ['--tests', '--', ...COMPUTING]),
     ],
   },
   check: {
     width: 2,
     minutes: 15,
     rust: [
-      cargoTest(
-        'the contract on a sharded cluster',
-        ['--test=main', '--', '--ignored', 'contract::sharded'],
-        { heavy: true },
-      ),
-      cargoTest('the simulation with 300 seeds', ['--tests', '--', '--nocapture', 'simulation::chance'], {
-        env: { SEEDS: '300' },
-        yields: true,
-      }),
+      cargoTest('alone', ['--test=main', '--', '--ignored', 'contract::sharded']),
+      cargoTest('idle', ['--tests', '--', '--nocapture', 'simulation::chance'], { SEEDS: '300' }),
     ],
   },
   long: { width: 1, minutes: 60, rust: [] },
@@ -62,13 +50,27 @@ const KINDS = {
 };
 
 /**
- * @param {string} name
+ * @param {Lane} lane
  * @param {string[]} args
- * @param {Partial<Task>} [settings]
+ * @param {NodeJS.ProcessEnv} [env]
  * @returns {Task}
  */
-function cargoTest(name, args, settings) {
-  return { name, command: ['cargo', ...CARGO_TEST, ...args], minutes: 20, ...settings };
+function cargoTest(lane, args, env) {
+  const command = ['cargo', ...CARGO_TEST, ...args];
+  return { name: command.join(' '), command, env, minutes: 20, lane };
+}
+
+/**
+ * @param {string} file
+ * @returns {Lane}
+ */
+function laneOf(file) {
+  // It starts all of its tests at once, with timeouts of two seconds.
+  if (/faults.link\.test/.test(file)) return 'alone';
+  const isHeavy = /(faults.(batches|load|tickets)|suite.(life|memory))\.test|(next|package)\.check/.test(
+    file,
+  );
+  return isHeavy ? 'heavy' : 'shared';
 }
 
 /**
@@ -130,7 +132,7 @@ const nodeTasks = ways.flatMap(([way, env]) =>
       command: [process.execPath, '--test-reporter=spec', file],
       env,
       minutes,
-      heavy: HEAVY.test(file),
+      lane: laneOf(file),
     })),
 );
 
@@ -144,8 +146,7 @@ await build({ debug: true, wasm: true });
 if (rustTasks.length > 0) await runInstaller('cargo', [...CARGO_TEST, '--no-run'], { cwd: root });
 await findMongod();
 
-// The sharded contract suffers most from a busy machine, and last in its lane it has the fewest neighbours.
-const tasks = [...nodeTasks, ...rustTasks];
+const tasks = [...rustTasks, ...nodeTasks];
 const failures = await runPool(tasks, width);
 console.log(`\n${tasks.length - failures.length} of ${tasks.length} passed`);
 for (const name of failures) console.error(`FAILED: ${name}`);
