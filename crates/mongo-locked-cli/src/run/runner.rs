@@ -84,7 +84,7 @@ async fn next_step(runner: &Runner, signals: &mut Signals) -> Step {
 fn report(error: &RunError, runner: &Runner) -> Outcome<()> {
     match error.downcast_ref::<Error>().filter(|_| !runner.engine().is_connected()) {
         Some(error) if error.is_transient() => {
-            say(format_args!("warning: {error}; trying again until it answers"))
+            say(format_args!("warning: {error}; trying again until it answers"));
         }
         Some(error) => return Err(Exit::from(error.clone())),
         None if error.tick.is_some() => say(error),

@@ -40,7 +40,7 @@ impl Client {
                     let is_trusted = !may_be_miscounted || matches!(outcome, Outcome::Written(_));
                     let outcome = if is_trusted { outcome } else { Outcome::Unclear };
                     self.update_item(item, |lock, context| {
-                        lock.on_outcome(dispatch, outcome, batch, context)
+                        lock.on_outcome(dispatch, outcome, batch, context);
                     });
                 }
             }
