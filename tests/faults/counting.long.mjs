@@ -53,7 +53,7 @@ const CONTEXT = /^(let \w+ = |(None|Some\(\w+\)) if )?/;
 
 function plant() {
   rmSync(join(SCRATCH, 'crates'), { recursive: true, force: true });
-  for (const path of ['Cargo.lock', 'crates/mongo-locked-core', 'crates/mongo-locked-duration']) {
+  for (const path of ['Cargo.lock', 'crates/mongo-locked-core', 'crates/mongo-locked-spec']) {
     cpSync(join(ROOT, path), join(SCRATCH, path), { recursive: true });
   }
   const manifest = readFileSync(join(ROOT, 'Cargo.toml'), 'utf8');
