@@ -128,7 +128,8 @@ impl<'a> Expansion<'a> {
         }
     }
 
-    /// Evaluates the name and the keys. That is a statement of its own, so that none of their temporaries lives across an `await`.
+    /// Evaluates the name and the keys. That is a statement of its own, so that none of their temporaries lives across an
+    /// `await`.
     fn prepare(&self, Parameters { variables, lend, .. }: &Parameters) -> Result<TokenStream> {
         let Self { private, call, keys: Keys { names, options, locks, lease, cancel, krate, .. }, .. } = self;
         if let Some(lease) = lease.as_ref().filter(|lease| variables.contains(lease)) {

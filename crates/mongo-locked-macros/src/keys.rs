@@ -12,7 +12,7 @@ use crate::name::{Names, WRITE_A_LIST};
 use crate::option::{OptionKey, is_word};
 
 /// Every key, with an example of its use. A key that has the name of an option of the [`Spec`] needs nothing but its row.
-const KEYS: [(&str, &str); 20] = [
+const KEYS: &[(&str, &str)] = &[
     ("ttl", "ttl = 60"),
     ("wait", "wait = 5"),
     ("max_hold", "max_hold = \"10 min\""),
@@ -163,8 +163,8 @@ fn key(input: ParseStream) -> Result<(&'static str, bool)> {
         return Err(Error::new(span, format!("expected a key; {WRITE_A_LIST}")));
     }
     let word = input.call(Ident::parse_any).ok();
-    let Some((key, example)) = word.and_then(|word| KEYS.into_iter().find(|(key, _)| word == key)) else {
-        let keys = KEYS.map(|(key, _)| format!("`{key}`")).join(", ");
+    let Some(&(key, example)) = word.and_then(|word| KEYS.iter().find(|(key, _)| word == key)) else {
+        let keys = KEYS.iter().map(|(key, _)| format!("`{key}`")).collect::<Vec<_>>().join(", ");
         return Err(Error::new(span, format!("unknown key; the keys are {keys}")));
     };
     let has_sign = input.parse::<Option<Token![=]>>()?.is_some();

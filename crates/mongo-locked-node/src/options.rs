@@ -134,7 +134,8 @@ impl ConnectOptions {
     }
 }
 
-/// The URI, the options, and whether JavaScript has a link to Node's driver. Without a URI, that leads to the application's client.
+/// The URI, the options, and whether JavaScript has a link to Node's driver. Without a URI, that leads to the
+/// application's client.
 #[derive(Deserialize)]
 pub struct GivenSettings(Option<String>, ConnectOptions, bool);
 

@@ -47,7 +47,7 @@ export interface AsyncCalls {
     call: [section: Id, end: BodyEnd],
   ): [verdict: ErrorFields | null, losses: (ErrorFields | null)[], isFinal: boolean];
 
-  /** Discarding its id undoes it, and abandoning that lets the lease stand. */
+  /** The grant is undone if this call's id is discarded. To keep the lease, `abandon` the id. */
   acquireLock(call: [lease: Fixed, options: object, enclosing: Id[]]): boolean;
   extendLock(call: Fixed): boolean;
   releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;

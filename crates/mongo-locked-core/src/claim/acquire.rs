@@ -23,7 +23,7 @@ impl State {
         matches!(self, Self::Joining(joining) if self.is_entering() && record.lease(&joining.id).is_some())
     }
 
-    /// The next write has room for this queued caller. `is_called` says that the client's ticket is.
+    /// The next write has room for this queued caller. `is_called` says that the turn of the client's ticket has come.
     pub fn join(self, is_called: bool, cx: &mut ClaimContext) -> Self {
         let Self::Queued(mut caller) = self else { return self };
         caller.has_turn |= is_called;
@@ -104,7 +104,8 @@ impl Joining {
         let term = Term::confirmed(stored, image.dispatch.sent, caller.terms.ttl);
         let renew_at = term.waiter_renews_at(image.record.leases.len(), cx.client.grid);
         let lease = OwnLease { id, token: stored.token, known_after: cx.client.last_seq, joins };
-        // If an earlier copy of the join was granted, part of the term has passed. Only a lease with an end date can accept that.
+        // If an earlier copy of the join was granted, part of the term has passed, so the lease has to be started again.
+        // A lease with an end date need not be, since it ends at that date whenever it began.
         let has_end_date = matches!(caller.terms.kind, LeaseKind::Fixed { has_end_date: true, .. });
         let is_whole = stored.locked_at.is_some_and(|at| at == stored.renewed_at || has_end_date);
         let start = if is_whole { Start::Confirmed } else { Start::NotAsked };

@@ -100,7 +100,8 @@ impl Standing {
         if record.token >= self.lease.token {
             return self.on_record(dispatch, record, cx);
         }
-        // Either the lease was released and its document purged, or a deposed primary has never had it. Only a write can tell which.
+        // Either the lease was released and its document purged, or a deposed primary has never had it. Only a write can
+        // tell which.
         if dispatch.seq > self.lease.known_after {
             cx.spawn(State::start(Operation::Sweep, cx.client));
         }

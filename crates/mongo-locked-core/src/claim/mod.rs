@@ -73,7 +73,8 @@ impl State {
         }
     }
 
-    /// A read has shown the record. It may come from a deposed primary, so it neither confirms a renewal nor ends a holder's lease.
+    /// A read has shown the record. It may come from a deposed primary, so it neither confirms a renewal nor ends a
+    /// holder's lease.
     pub fn on_read(self, dispatch: Dispatch, record: &LockRecord, cx: &mut ClaimContext) -> Self {
         match self {
             Self::Waiting(waiting) => waiting.on_read(dispatch, record),

@@ -116,7 +116,8 @@ fn lease_of<'a>(owner: &str, record: &'a LockRecord, others: &[Claim]) -> Option
             .iter()
             .find(|lease| lease.locked_at.is_some() && lease.owner.as_deref() == Some(owner)),
     }?;
-    // A lease that is leaving belongs to an earlier release. One whose grant has not been announced cannot be the one that is meant.
+    // A lease that is leaving belongs to an earlier release. One whose grant has not been announced cannot be the one
+    // that is meant.
     let is_coming_or_going = states.any(|state| match state {
         State::Leaving(leaving) => leaving.leave.id == stored.id,
         other => other.waiting_lease() == Some(&stored.id),

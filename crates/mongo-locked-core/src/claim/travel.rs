@@ -74,7 +74,8 @@ impl Detaching {
         if !self.copies.contains(image.dispatch.seq) {
             return State::Detaching(self);
         }
-        // The lease is looked up by its token, since somebody who has the handle from an earlier time may have resumed it already.
+        // The lease is looked up by its token, since somebody who has the handle from an earlier time may have resumed it
+        // already.
         match image.record.good_lease(cx.lock, self.swap.token) {
             Ok(_) => {
                 cx.answer(Answer::Done(true), None);
@@ -84,7 +85,8 @@ impl Detaching {
         }
     }
 
-    /// The caller gets no handle and so could never free the lease. It is therefore taken out, under both the ids that it may have.
+    /// The caller gets no handle and so could never free the lease. It is therefore taken out, under both the ids that it
+    /// may have.
     pub(super) fn fail(self, error: Error, cx: &mut ClaimContext) -> State {
         let Swap { from, to, term, .. } = self.swap;
         // Whoever has the handle of a lease that is put back may be counting on it.

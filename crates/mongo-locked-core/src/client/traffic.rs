@@ -33,8 +33,9 @@ impl Client {
                     Err(failure) => vec![Outcome::Failed(failure); items.len()],
                 };
                 let batch = Batch { size: items.len(), jitter };
-                // The repeats of lost leaves may have landed first, which upsets the count that tells which of these
-                // missed. A holder whose leave landed would then be told that its lease had been removed.
+                // `wire/batch.rs` infers which leaves missed from the number of documents that the command changed. If we
+                // have given this request up and repeated its leaves, the repeats may have landed first and made that
+                // number too low. A holder whose leave landed would then be told that its lease had been removed.
                 let may_be_miscounted = was_lost && form == Form::Leave && batch.size > 1;
                 for (item, outcome) in items.iter().zip(outcomes) {
                     let is_trusted = !may_be_miscounted || matches!(outcome, Outcome::Written(_));

@@ -42,7 +42,7 @@ impl Guess {
 pub(crate) fn form_of_request(planned: Form, size: usize, forecast: &Forecast) -> Form {
     match planned {
         Form::Join(_) => Form::Join(forecast.names()),
-        // The shortcut misses a lock that has a waiter, whose grant would then take a second round trip.
+        // The command for `Form::Leave` misses a lock that has a waiter, whose grant would then take a second round trip.
         Form::Leave if size == 1 && forecast.expects_waiter => Form::General,
         other => other,
     }

@@ -150,7 +150,8 @@ impl Lock {
         self.view.as_ref()?.record.waiters().iter().enumerate().find(|(_, lease)| is_ours(lease))
     }
 
-    /// The view, if a caller is in the record. Other callers need no polls: they are about to join, or their ticket polls for them.
+    /// The view, if a caller is in the record. Other callers need no polls: they are about to join, or their ticket polls
+    /// for them.
     fn waiting_view(&self) -> Option<&View> {
         self.view.as_deref().filter(|_| self.callers_in_record() > 0)
     }

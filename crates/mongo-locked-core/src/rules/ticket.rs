@@ -2,7 +2,8 @@
 //!
 //! Every waiter in a record rewrites all of it once a second, so the record has [`PLACES`] for only a few clients. Each
 //! further client draws a number from the lock's counter, and stores a ticket of its own under that number. Neither
-//! touches the record, which says only where the [`Front`] of the tickets is. Clients enter it in about the order of their numbers.
+//! touches the record, which says only where the [`Front`] of the tickets is. Clients enter it in about the order of
+//! their numbers.
 //!
 //! Tickets decide only who may join next. Exclusion never rests on them, so their writes need not be durable, and a
 //! ticket that is lost or damaged costs its client no more than its place.
@@ -51,7 +52,8 @@ pub struct Front {
     pub keep_alive: KeepAlive,
 }
 
-/// Counts as a renewal, `at` this time, of every ticket whose own last renewal is after `cutoff`. The time is stored as `vouchedAt`.
+/// Counts as a renewal, `at` this time, of every ticket whose own last renewal is after `cutoff`. The time is stored as
+/// `vouchedAt`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct KeepAlive {
     pub at: ServerTime,

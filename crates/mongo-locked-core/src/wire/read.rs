@@ -10,8 +10,8 @@ use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::millis;
 
 impl<S: Server> Collection<S> {
-    /// Missing records are left out, and unreadable ones are `None`. With the reply to a write as `after`, the read shows that write
-    /// even if another server has become the primary since.
+    /// Missing records are left out, and unreadable ones are `None`. With the reply to a write as `after`, the read shows
+    /// that write even if another server has become the primary since.
     pub(super) async fn read<'a>(
         &self,
         names: impl Iterator<Item = &'a Name>,

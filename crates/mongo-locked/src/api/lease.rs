@@ -82,7 +82,8 @@ impl Lease {
     }
 
     /// Waits until the work under this lease should stop: the lease is lost or released, the client is
-    /// [closing](crate::Locks::close), or its [`Election`](crate::Election) is stopping. The future does not keep the lease alive.
+    /// [closing](crate::Locks::close), or its [`Election`](crate::Election) is stopping. The future does not keep the
+    /// lease alive.
     ///
     /// A job that has called this and ends after its client began to close is [interrupted](crate::RunOutcome::Interrupted)
     /// and not done, even if it returns `Ok`.
@@ -106,7 +107,7 @@ impl Lease {
         self.inner.lost()
     }
 
-    /// Releases the lock, starting at the call, and waits until it is free.
+    /// Releases the lock, and waits until it is free. The release starts before the future is polled.
     ///
     /// The lock is kept, and this returns at once, while another body shares it through
     /// [`reentrant`](crate::LockRequest::reentrant). So it is in the body of [`once`](crate::LockRequest::once),
@@ -125,7 +126,7 @@ impl Lease {
         self.inner.release()
     }
 
-    /// Stops renewing and holding, starting at the call, and gives a handle with which any process can
+    /// Stops renewing and holding before the future is polled, and gives a handle with which any process can
     /// [`resume`](crate::Locks::resume) the lease. Until then the lease keeps the lock for `ttl`, by default its own.
     ///
     /// The handle is safe in a URL, in JSON and in a shell, and stays the same when the lease is detached again. Whoever
@@ -146,9 +147,10 @@ impl Lease {
     ///
     /// # Errors
     ///
-    /// [`Lost`](crate::ErrorKind::Lost) if the lease is not held. [`Unavailable`](crate::ErrorKind::Unavailable) if MongoDB did not
-    /// answer in time; the lease is then released in the background. [`InvalidArgument`](crate::ErrorKind::InvalidArgument)
-    /// for a bad `ttl`, in the body of [`once`](crate::LockRequest::once), and while the lease is shared through
+    /// [`Lost`](crate::ErrorKind::Lost) if the lease is not held. [`Unavailable`](crate::ErrorKind::Unavailable) if
+    /// MongoDB did not answer in time; the lease is then released in the background.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a bad `ttl`, in the body of
+    /// [`once`](crate::LockRequest::once), and while the lease is shared through
     /// [`reentrant`](crate::LockRequest::reentrant); the lease is then dropped like any other.
     ///
     /// # Cancel safety

@@ -55,7 +55,7 @@ impl Locks {
         operate::ping(&self.0).await
     }
 
-    /// Shuts down this client and its clones, starting at the call.
+    /// Shuts down this client and its clones. That starts before the future is polled.
     ///
     /// Waiters and new calls get [`Closed`](crate::ErrorKind::Closed). Running bodies are told through
     /// [`Lease::lost`](crate::Lease::lost) but keep their locks, and the future ends once they have ended and

@@ -214,8 +214,8 @@ impl<Errors> LockRequest<String, Errors> {
         self
     }
 
-    /// For a [`Schedule`](crate::Schedule): how long after a failure or a death the next attempt comes. By default it is 10 s, and then six
-    /// times longer each time, up to an hour and to a quarter of the gap between the ticks.
+    /// For a [`Schedule`](crate::Schedule): how long after a failure or a death the next attempt comes. By default it is
+    /// 10 s, and then six times longer each time, up to an hour and to a quarter of the gap between the ticks.
     pub fn retry_delay(mut self, retry_delay: Duration) -> Self {
         self.spec.retry_delay = Some(retry_delay);
         self

@@ -84,7 +84,7 @@ impl Actor {
             tokio::select! {
                 biased;
                 () = std::future::ready(()), if !commands.is_empty() => {}
-                // The exit alone is no reason to keep this loop going.
+                // Once nothing else is left to wait for, the loop must end and not wait for the process to exit.
                 Some(guard) = &mut exiting, if has_handles || timer.is_some() => {
                     (is_exiting, exit_guard) = (true, Some(guard));
                 }
@@ -217,7 +217,7 @@ impl Actor {
             self.tell_events();
             match self.client.poll_action() {
                 Some(action) => self.act(action),
-                // That has fired the timers, which may have had only events to give.
+                // `poll_action` fires the timers that are due, and those may give events but no action.
                 None if self.tell_events() => {}
                 None => return,
             }

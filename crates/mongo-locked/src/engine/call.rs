@@ -22,7 +22,7 @@ pub struct Call {
     pub(crate) spec: Box<Spec>,
     pub(crate) timetable: Option<Box<Timetable>>,
     pub(super) names: Box<[Name]>,
-    /// The leases of the bodies in a binding that the caller is inside, innermost last.
+    /// The leases of the JavaScript bodies that the caller is inside, innermost last. Rust bodies are in [`scope`].
     enclosing: Box<[Lease]>,
     /// Its `wait` counts from here, through all its steps.
     began: Moment,
@@ -81,7 +81,7 @@ impl Call {
         self.engine.admit(self.name(), || self.enclosing(is_running).is_some())
     }
 
-    /// The innermost such lease of the bodies that the caller is inside, in a binding or in Rust.
+    /// The innermost such lease of the bodies that the caller is inside, in JavaScript or in Rust.
     pub(crate) fn enclosing(&self, wanted: impl Fn(&Lease) -> bool) -> Option<Lease> {
         self.enclosing.iter().rfind(|lease| wanted(lease)).cloned().or_else(|| scope::enclosing(wanted))
     }

@@ -319,7 +319,7 @@ impl Engine {
         CallId(self.0.calls_made.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Sends a command at the call. Telemetry about its answer is emitted by the task that awaits it.
+    /// Sends a command before the future is polled. Telemetry about its answer is emitted by the task that awaits it.
     pub(super) fn ask(&self, command: impl FnOnce(Reply) -> Command) -> Answered {
         let (reply, replied) = oneshot::channel();
         self.send(command(reply));

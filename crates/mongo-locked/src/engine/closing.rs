@@ -67,7 +67,8 @@ impl Close {
 }
 
 impl Engine {
-    /// Starts closing at the call. The future ends once running bodies have ended and released, or at the timeout.
+    /// Starts closing before the future is polled. The future ends once running bodies have ended and released, or at
+    /// the timeout.
     pub fn close(&self, plan: Close) -> impl Future<Output = ()> + use<> {
         self.enter(Phase::Draining);
         // At the call, so that it comes before whatever the caller does next.

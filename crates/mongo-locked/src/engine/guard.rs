@@ -82,8 +82,8 @@ impl Guard {
         self.leases.iter().try_for_each(|lease| lease.verdict())
     }
 
-    /// Starts every release at the call, with a mark if there is something to `remember`. The future gives a loss if there
-    /// is one, and otherwise any other error.
+    /// Starts every release before the future is polled, with a mark if there is something to `remember`. The future
+    /// gives a loss if there is one, and otherwise any other error.
     pub(crate) fn release(
         &self,
         succeeded: bool,

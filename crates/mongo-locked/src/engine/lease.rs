@@ -205,8 +205,8 @@ impl Lease {
         }
     }
 
-    /// Ends this caller's part at the call. If no keeper is left, the future waits for the release, for at most `patience`
-    /// or the client's timeout. After that the release is retried in the background.
+    /// Ends this caller's part before the future is polled. If no keeper is left, the future waits for the release, for
+    /// at most `patience` or the client's timeout. After that the release is retried in the background.
     pub(super) fn end(
         &self,
         remember: Option<Memory>,

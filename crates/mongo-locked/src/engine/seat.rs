@@ -17,7 +17,8 @@ pub(super) struct Seat {
     turn: Mutex<Option<Arc<Turn>>>,
 }
 
-/// The right to run, at the head of one body's line. It keeps that body's own turn too, since a call may outlive the body that made it.
+/// The right to run, at the head of one body's line. It keeps that body's own turn too, since a call may outlive the body
+/// that made it.
 pub(super) struct Turn {
     _head: OwnedMutexGuard<()>,
     _outer: Option<Arc<Turn>>,

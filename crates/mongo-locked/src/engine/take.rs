@@ -74,7 +74,8 @@ impl Call {
         Ok(self.guard(vec![Lease::granted(self.engine.clone(), hold, Role::Keeper, None)]))
     }
 
-    /// Takes a lease that stands by itself. If it `has_end_date`, its TTL counts from the call, and the wait ends in time for that.
+    /// Takes a lease that stands by itself. If it `has_end_date`, its TTL counts from the call, and the wait ends in time
+    /// for that.
     pub(crate) async fn take_fixed(&self, owner: Arc<str>, has_end_date: bool) -> Result<()> {
         let mut terms = Terms { kind: LeaseKind::Fixed { owner, has_end_date }, ..self.terms() };
         if has_end_date {
@@ -117,7 +118,7 @@ impl Call {
         }
     }
 
-    /// Starts at the call.
+    /// Asks the core for one lock, before the future is polled.
     fn claim<'a>(
         &'a self,
         name: &'a Name,

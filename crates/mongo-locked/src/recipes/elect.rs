@@ -11,7 +11,7 @@ use super::runner::{Cycle, Runner, Step};
 use super::section::Section;
 use crate::engine::{Call, Lease};
 
-/// After a body has failed. It starts again from the shortest delay once one has led for the longest.
+/// The pause after a body has failed. It goes back to `first` once a body has led for as long as `longest`.
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 
 /// A body that returns at once must not keep the server busy.

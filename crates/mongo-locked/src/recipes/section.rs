@@ -108,7 +108,8 @@ impl Section {
     /// For a call that has its locks.
     pub(super) async fn new(call: &Call, guard: Guard) -> Result<Self> {
         let section = Self { record: None, guard, memory: None, is_interrupted: false };
-        // An attempt at a tick has to be counted too, which `jobs::tick` does. A shared value counts no attempts.
+        // `jobs::tick` records a run that has a tick, as it counts the attempt. A shared value counts no attempts, so
+        // its run is recorded here even with a tick.
         if call.spec.history && (call.spec.share || !call.spec.has_ticks()) {
             return Box::pin(section.record_start(call.holder())).await;
         }
@@ -196,7 +197,7 @@ impl Section {
         Some(wanted.map_or(memory, |wanted| Memory::lasting(*wanted.0.locked())))
     }
 
-    /// Releases, starting at the call unless there is a history to write first.
+    /// Releases. That starts before the future is polled, unless there is a history to write first.
     ///
     /// It fails only if the body `succeeded`, since the body's own error wins: with `Lost`, or with `Failed` if it was
     /// interrupted in the only attempt at its tick. A release that merely fails is retried in the background.

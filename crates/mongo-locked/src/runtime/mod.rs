@@ -59,7 +59,7 @@ impl Runtime {
         self.executor.spawn(task);
     }
 
-    /// Counts from the call. The caller needs no runtime of its own.
+    /// The time counts from now, and not from the first poll. The caller needs no runtime of its own.
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         match &self.clock {
             Clock::Real => Either::Left(self.executor.sleep(duration)),
@@ -80,7 +80,7 @@ pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Result<()> {
     Executor::shared().map(|executor| executor.spawn(task))
 }
 
-/// Runs `work` among the engine's tasks, starting at the call. A caller that stops waiting does not interrupt it.
+/// Runs `work` among the engine's tasks, whether or not the caller awaits the result.
 pub(crate) fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {

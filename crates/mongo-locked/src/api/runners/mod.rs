@@ -20,7 +20,11 @@ use crate::recipes::runner::error::RunError;
 /// [`LockRequest::schedule`], and its clones are the same schedule.
 ///
 /// There is no leader. If a run fails or its process dies, any process tries again after the
-/// [`retry_delay`](LockRequest::retry_delay). One that is interrupted by a shutdown is taken over at once. Runs never overlap. A name that is new waits for its first tick.
+/// [`retry_delay`](LockRequest::retry_delay). One that is interrupted by a shutdown is taken over at once. Runs never
+/// overlap. A name that is new waits for its first tick. [`Lease::tick`] says which tick a run is for.
+///
+/// [`on_error`](Self::on_error) also hears of a tick that was missed or whose last run died, and of a run that outlasts its
+/// next tick. Those are errors of the kind [`Failed`](crate::ErrorKind::Failed).
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -38,6 +42,9 @@ use crate::recipes::runner::error::RunError;
 pub struct Schedule(Loop);
 
 /// This process's part in an election. It is made by [`LockRequest::elect`], and its clones are the same candidate.
+///
+/// The body runs while this process leads, and should return when [`Lease::lost`] does. The lock then passes on, and this
+/// process stands again. After an error or a loss it first waits for about a second, which doubles up to 30 s while they go on.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> mongo_locked::Result<()> {
@@ -84,50 +91,59 @@ impl<Errors> LockRequest<String, Errors> {
     }
 }
 
+/// The methods that every kind of runner has.
+macro_rules! runner_methods {
+    ($($runner:ident),*) => {$(
+        impl $runner {
+            /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to
+            /// `tracing`, or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
+            pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
+                self.0.on_error = Some(Arc::new(on_error));
+                self
+            }
+
+            /// Runs `body` whenever it is this process's turn, until [`stop`](Self::stop) or the client's closing. No
+            /// error or panic ends that.
+            ///
+            /// # Cancel safety
+            ///
+            /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does. A history then has
+            /// that run as interrupted.
+            pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
+            where
+                B: FnMut(Lease) -> F,
+                F: Future<Output = Result<(), E>>,
+                E: Into<Box<dyn std::error::Error + Send + Sync>>,
+            {
+                self.0.clone().run(body)
+            }
+
+            /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the
+            /// future, have the closure own its state: `async move |lease| ..`.
+            pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
+            where
+                B: AsyncFnMut(Lease) -> Result<(), E>,
+                E: Into<Box<dyn std::error::Error + Send + Sync>>,
+            {
+                self.0.clone().run_stateful(body)
+            }
+
+            /// The blocking form of [`run`](Self::run).
+            pub fn run_blocking<E>(&self, body: impl FnMut(Lease) -> Result<(), E>)
+            where
+                E: Into<Box<dyn std::error::Error + Send + Sync>>,
+            {
+                self.0.run_blocking(body);
+            }
+        }
+    )*};
+}
+
+runner_methods!(Schedule, Election);
+
 impl Schedule {
-    /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to `tracing`, or to stderr
-    /// if nothing subscribes. An outage that goes on is reported once a minute. A tick that was missed or whose last run
-    /// died, and a run that outlasts its next tick, are errors of the kind [`Failed`](crate::ErrorKind::Failed).
-    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
-        self.0.on_error = Some(Arc::new(on_error));
-        self
-    }
-
-    /// Runs `body` whenever this process has an attempt, until the schedule is [stopped](Self::stop) or the client
-    /// closes. No error or panic ends it. [`Lease::tick`] says which tick a run is for.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future drops a body that is running, which has then been interrupted.
-    pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
-    where
-        B: FnMut(Lease) -> F,
-        F: Future<Output = Result<(), E>>,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.clone().run(body)
-    }
-
-    /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the future, have
-    /// the closure own its state: `async move |lease| ..`.
-    pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
-    where
-        B: AsyncFnMut(Lease) -> Result<(), E>,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.clone().run_stateful(body)
-    }
-
-    /// The blocking form of [`run`](Self::run).
-    pub fn run_blocking<E>(&self, body: impl FnMut(Lease) -> Result<(), E>)
-    where
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.run_blocking(body);
-    }
-
-    /// Starts no more runs in this process, from the call on. The future ends once a run that is under way has ended,
-    /// or at once inside the body of any job with ticks, since two of those could wait for each other.
+    /// Starts no more runs in this process. The future ends once a run that is under way has ended, or at once inside the
+    /// body of any job with ticks, since two of those could wait for each other.
     ///
     /// # Cancel safety
     ///
@@ -138,56 +154,13 @@ impl Schedule {
 }
 
 impl Election {
-    /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to `tracing`,
-    /// or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
-    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
-        self.0.on_error = Some(Arc::new(on_error));
-        self
-    }
-
-    /// Runs `body` whenever this process leads, until the election is [stopped](Self::stop) or the client closes. The
-    /// body should return when [`Lease::lost`] does.
-    ///
-    /// When the body ends, the lock passes on and this process stands again. After an error or a loss it first waits for
-    /// about a second, which doubles up to 30 s while they go on. No error or panic ends the election.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does.
-    pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
-    where
-        B: FnMut(Lease) -> F,
-        F: Future<Output = Result<(), E>>,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.clone().run(body)
-    }
-
-    /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the future, have
-    /// the closure own its state: `async move |lease| ..`.
-    pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
-    where
-        B: AsyncFnMut(Lease) -> Result<(), E>,
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.clone().run_stateful(body)
-    }
-
-    /// The blocking form of [`run`](Self::run).
-    pub fn run_blocking<E>(&self, body: impl FnMut(Lease) -> Result<(), E>)
-    where
-        E: Into<Box<dyn std::error::Error + Send + Sync>>,
-    {
-        self.0.run_blocking(body);
-    }
-
     /// Whether this process leads right now, as [`Lease::is_held`] says.
     #[must_use]
     pub fn is_leader(&self) -> bool {
         self.0.holds_lock()
     }
 
-    /// Leaves the queue, or signals the body through [`Lease::lost`], starting at the call. The future ends once the body
+    /// Leaves the queue, or signals the body through [`Lease::lost`]. The future ends once the body
     /// has ended and the lock is released, or at once inside that body.
     ///
     /// # Cancel safety

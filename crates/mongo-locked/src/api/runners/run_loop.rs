@@ -82,7 +82,7 @@ impl Loop {
         }));
     }
 
-    /// Stops at the call. If it `waits`, the future ends once no body runs.
+    /// Stops before the future is polled. If it `waits`, the future ends once no body runs.
     pub fn stop(&self, waits: bool) -> impl Future<Output = ()> + Send + use<> {
         self.runner.stop();
         let running = self.running.clone();

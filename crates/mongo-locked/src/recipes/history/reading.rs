@@ -87,7 +87,7 @@ impl Reading {
     }
 }
 
-/// Why a save that has no other condition has not landed.
+/// The error for a write that missed because a foreign document has the side document's `_id`.
 pub(crate) fn displaced(name: &str) -> Error {
     Error::incompatible("another document is in its place").about(name)
 }

@@ -62,7 +62,7 @@ impl Recorder {
         (recorder, written)
     }
 
-    /// Says how the run has ended, starting at the call. A later note replaces an earlier one.
+    /// Says how the run has ended, whether or not the future is polled. A later note replaces an earlier one.
     pub fn note(&self, outcome: RunOutcome, remarks: &Remarks) -> oneshot::Receiver<()> {
         self.has_ended.store(true, Ordering::Relaxed);
         self.send(self.run.ended(outcome, remarks, self.run.lease.is_used()))

@@ -76,8 +76,8 @@ impl Ticks {
     }
 }
 
-/// The process that last wrote a history has a head start at its next tick. This gives how many other schedules a process
-/// without it has, which says how long it holds back.
+/// The process that last wrote a history has a head start at the next tick, and gets 0 here. Any other process waits a
+/// little for each of its other schedules, and gets their number.
 fn held_back(call: &Call, reading: &Reading) -> u32 {
     let has_head_start =
         reading.history.revision.as_ref().is_some_and(|revision| call.engine.has_made(revision));

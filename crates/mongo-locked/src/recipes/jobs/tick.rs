@@ -89,7 +89,8 @@ pub(super) async fn count_attempt(
     mut is_due: impl FnMut(&Reading) -> bool,
 ) -> Result<Option<Section>> {
     let (lease, holder) = (section.lease().clone(), call.holder());
-    // The last run may say how it has ended through its release alone, which the save would not notice.
+    // A run can store its outcome in the lock's record as it releases. That leaves the history's revision as it was, so
+    // saving our attempt would succeed on an old reading. While a run has no outcome, only a new reading will do.
     let is_in_doubt = |reading: &Reading| {
         reading.history.last_attempt_at(tick).is_some_and(|run| run.finished_at.is_none())
     };

@@ -58,7 +58,7 @@ struct Pacing {
 }
 
 impl Runner {
-    /// It drops `until_stopped` at the call of [`stop`](Self::stop).
+    /// `until_stopped` is kept until [`stop`](Self::stop) is called.
     pub(super) fn new<C: Cycle + 'static>(
         mut call: Call,
         until_stopped: impl Send + 'static,
@@ -98,7 +98,7 @@ impl Runner {
                 return step;
             }
             Err(error) if self.is_ended_by(&error) => return Step::End,
-            // The application may open its own client again, so that one's closing is an outage.
+            // The application has closed the `MongoClient` that it lent us. It may open it again, so this is an outage.
             Err(error) if error.kind() == ErrorKind::Closed => Error::unavailable(error),
             Err(error) => error,
         };
@@ -107,7 +107,8 @@ impl Runner {
         if is_news { Step::Report(RunError::new(self.name(), error.into())) } else { Step::Again }
     }
 
-    /// Stops at the call. A step that is under way has to end by itself, since it may be counting an attempt or leaving the queue.
+    /// Starts no more bodies. A step that is under way has to end by itself, since it may be counting an attempt or
+    /// leaving the queue.
     pub fn stop(&self) {
         self.0.until_stopped.locked().take();
         self.0.is_stopped.send_replace(true);

@@ -42,7 +42,7 @@ pub trait Driver: Send + Sync {
     /// answer within `patience`.
     fn check(&self, patience: Duration);
 
-    /// Ends when the commands that are in flight at the call can expect no answer.
+    /// Ends when the commands that are in flight now can expect no answer.
     fn interrupted(&self) -> BoxFuture<'static, ()> {
         Box::pin(std::future::pending())
     }
