@@ -54,7 +54,7 @@ fn items() -> String {
     // By name, so that moving a file does not reorder the listing.
     files.sort_by_key(|file| (file.file_name().map(ToOwned::to_owned), file.clone()));
     files.dedup();
-    let all: Vec<_> = files.iter().flat_map(|file| parse(file)).collect();
+    let all: Vec<_> = files.iter().flat_map(|file| parse(file)).flat_map(with_shared_methods).collect();
 
     let listing = |(name, file): (&String, &PathBuf)| {
         let definition = parse(file).into_iter().find_map(|item| definition(item, name));
@@ -183,6 +183,16 @@ fn public_part(mut block: ItemImpl) -> Option<Item> {
     (is_trait || !block.items.is_empty()).then_some(Item::Impl(block))
 }
 
+/// The blocks that a call of `impl_for!(A, B => { .. })` stands for.
+fn with_shared_methods(item: Item) -> Vec<Item> {
+    let call = match &item {
+        Item::Macro(call) if call.mac.path.is_ident("impl_for") => call.mac.tokens.to_string(),
+        _ => return vec![item],
+    };
+    let (names, methods) = call.split_once("=>").unwrap();
+    names.split(',').map(|name| syn::parse_str(&format!("impl {name} {methods}")).unwrap()).collect()
+}
+
 /// The methods that a call of `blocking!` stands for. Each row of that is `SIGNATURE = original;`.
 fn with_blocking_forms(item: ImplItem) -> Vec<ImplItem> {
     let ImplItem::Macro(call) = item else { return vec![item] };
@@ -213,7 +223,8 @@ fn macro_keys() -> String {
                 _ => None,
             },
         );
-    let Some(Expr::Array(table)) = table else { panic!("the macro has no table of keys") };
+    let Some(Expr::Reference(table)) = table else { panic!("the macro has no table of keys") };
+    let Expr::Array(table) = *table.expr else { panic!("the keys should be an array") };
     let example = |row: &Expr| {
         let Expr::Tuple(row) = row else { panic!("a row should be a key and an example") };
         let Expr::Lit(syn::ExprLit { lit: Lit::Str(example), .. }) = &row.elems[1] else {

@@ -5,10 +5,15 @@
 #[allow(unused_imports)]
 use mongo_locked_macros::mongo_locked;
 
-pub struct Error;
-
-// The probes import `futures_util::Stream`, which this makes the trait below.
+// The probes import `Error` and `Stream` from two crates, which this makes the items below.
 extern crate self as futures_util;
+extern crate self as mongo_locked_core;
+
+use error::Error;
+
+pub mod error {
+    pub struct Error;
+}
 
 pub trait Stream {}
 

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::marker::PhantomData;
 
 use futures_util::Stream;
+use mongo_locked_core::error::Error;
 
 use super::probes::Returns;
-use crate::Error;
 
 /// A future, a stream, or a container with one inside.
 ///

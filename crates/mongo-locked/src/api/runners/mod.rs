@@ -91,55 +91,53 @@ impl<Errors> LockRequest<String, Errors> {
     }
 }
 
-/// The methods that every kind of runner has.
-macro_rules! runner_methods {
-    ($($runner:ident),*) => {$(
-        impl $runner {
-            /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to
-            /// `tracing`, or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
-            pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
-                self.0.on_error = Some(Arc::new(on_error));
-                self
-            }
-
-            /// Runs `body` whenever it is this process's turn, until [`stop`](Self::stop) or the client's closing. No
-            /// error or panic ends that.
-            ///
-            /// # Cancel safety
-            ///
-            /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does. A history then has
-            /// that run as interrupted.
-            pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
-            where
-                B: FnMut(Lease) -> F,
-                F: Future<Output = Result<(), E>>,
-                E: Into<Box<dyn std::error::Error + Send + Sync>>,
-            {
-                self.0.clone().run(body)
-            }
-
-            /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the
-            /// future, have the closure own its state: `async move |lease| ..`.
-            pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
-            where
-                B: AsyncFnMut(Lease) -> Result<(), E>,
-                E: Into<Box<dyn std::error::Error + Send + Sync>>,
-            {
-                self.0.clone().run_stateful(body)
-            }
-
-            /// The blocking form of [`run`](Self::run).
-            pub fn run_blocking<E>(&self, body: impl FnMut(Lease) -> Result<(), E>)
-            where
-                E: Into<Box<dyn std::error::Error + Send + Sync>>,
-            {
-                self.0.run_blocking(body);
-            }
-        }
-    )*};
+/// Gives several types the same methods.
+macro_rules! impl_for {
+    ($($name:ident),* => $methods:tt) => { $(impl $name $methods)* };
 }
 
-runner_methods!(Schedule, Election);
+impl_for!(Schedule, Election => {
+    /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to
+    /// `tracing`, or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
+    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
+        self.0.on_error = Some(Arc::new(on_error));
+        self
+    }
+
+    /// Runs `body` whenever it is this process's turn, until [`stop`](Self::stop) or the client's closing. No
+    /// error or panic ends that.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the queue, or drops the body as [`LockRequest::run`] does. A history then has
+    /// that run as interrupted.
+    pub fn run<B, E, F>(&self, body: B) -> impl Future<Output = ()> + use<B, E, F>
+    where
+        B: FnMut(Lease) -> F,
+        F: Future<Output = Result<(), E>>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.0.clone().run(body)
+    }
+
+    /// As [`run`](Self::run), for an `async` closure that keeps state from one call to the next. To spawn the
+    /// future, have the closure own its state: `async move |lease| ..`.
+    pub fn run_stateful<B, E>(&self, body: B) -> impl Future<Output = ()> + use<B, E>
+    where
+        B: AsyncFnMut(Lease) -> Result<(), E>,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.0.clone().run_stateful(body)
+    }
+
+    /// The blocking form of [`run`](Self::run).
+    pub fn run_blocking<E>(&self, body: impl FnMut(Lease) -> Result<(), E>)
+    where
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
+        self.0.run_blocking(body);
+    }
+});
 
 impl Schedule {
     /// Starts no more runs in this process. The future ends once a run that is under way has ended, or at once inside the
