@@ -98,3 +98,14 @@ async fn what_serializes_also_deserializes() {
     let json = serde_json::to_string(&(&lock, &runs)).unwrap();
     assert_eq!(serde_json::from_str::<(LockInfo, Vec<Run>)>(&json).unwrap(), (lock, runs));
 }
+
+#[tokio::test]
+async fn on_error_may_be_given_after_the_schedule_has_started() {
+    let (store, (told, reports)) = (TestStore::new(), std::sync::mpsc::channel());
+    let locks = Locks::connect(store.uri()).await.unwrap();
+    let schedule = locks.lock("x").every(HOUR).attempts(1).schedule().unwrap();
+    tokio::spawn(schedule.run(|_| async { Err("no paper") }));
+    let _schedule = schedule.on_error(move |error| told.send(error.error.to_string()).unwrap());
+    store.advance(HOUR).await.unwrap();
+    assert_eq!(reports.try_iter().collect::<Vec<_>>(), ["no paper"]);
+}

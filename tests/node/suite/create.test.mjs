@@ -59,6 +59,8 @@ test('createLocks throws a bad argument at once', () => {
   for (const [args, message] of [
     [[{}], /^source must be a URI, a MongoClient/],
     [[Promise.resolve()], /await it first$/],
+    [['localhost:27017'], /mongodb:\/\//],
+    [['mongodb://127.0.0.1:1/a.b'], /database/],
     [['memory://', { prefix: 'app:\r' }], /stray character '\\r'/],
     [
       ['memory://', { prefix: 'tenant1' }],
