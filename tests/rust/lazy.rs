@@ -36,7 +36,13 @@ fn a_bad_setting_is_refused_at_once() {
 #[test]
 fn a_uri_that_cannot_be_read_is_refused_at_once() {
     let server = "mongodb://me:hunter2@127.0.0.1";
-    for uri in ["", "localhost:27017", &format!("{server}:99999"), &format!("{server}/?bogus=1"), &format!("{server}/a.b")] {
+    for uri in [
+        "",
+        "localhost:27017",
+        &format!("{server}:99999"),
+        &format!("{server}/?bogus=1"),
+        &format!("{server}/a.b"),
+    ] {
         let refusal = Locks::connect_lazy(uri).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::InvalidArgument, "{uri}");
         assert!(!refusal.to_string().contains("hunter2"), "{refusal}");

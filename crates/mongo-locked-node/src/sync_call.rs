@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use mongo_locked::internal::{Engine, ManualStore, Settings};
+use mongo_locked::internal::{Engine, ManualStore, Settings, Source};
 use mongo_locked_core::rules::run::error_summary;
 use mongo_locked_spec::limits;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ use crate::resources::Resources;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SyncCall {
-    Validate(ConnectOptions),
+    Validate(Option<String>, ConnectOptions),
     Create(Id, GivenSettings),
     Place(Id),
     Open(Id, Id, CursorKind, String, CallOptions),
@@ -45,7 +45,10 @@ impl SyncCall {
         let store =
             |name: String| ManualStore::named(&name).ok_or_else(|| ErrorFields::bug("no such test store"));
         Ok(match self {
-            Self::Validate(options) => options.read()?.validate()?.into(),
+            Self::Validate(uri, options) => {
+                let settings = Settings { source: uri.map(Source::Uri), ..options.read()? };
+                settings.validate().and_then(|()| settings.check_uri())?.into()
+            }
             Self::Create(id, settings) => {
                 let settings =
                     Settings { observer: Some(events::observer(mailbox, id)), ..settings.read(id, mailbox)? };

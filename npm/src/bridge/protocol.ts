@@ -63,8 +63,8 @@ export interface AsyncCalls {
 
 /** The calls that have had their effect when they return. None of them waits for a server. */
 export interface SyncCalls {
-  /** Throws if the options are bad. */
-  validate(options: ConnectOptions): null;
+  /** Throws if the URI or the options are bad. */
+  validate(call: [uri: string | null, options: ConnectOptions]): null;
   /** Makes a client, which connects when it is used. */
   create(call: [client: Id, settings: Settings]): null;
   /** A client has a place once it has connected. It is text for people, and equal for clients that exclude each other. */

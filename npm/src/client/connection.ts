@@ -41,7 +41,7 @@ export class Connection {
     try {
       const options = read.connectOptions(args[1], 'options');
       if (args[0] !== undefined) this.#source = read.source(args[0], 'the URI or client');
-      callSync('validate', options);
+      callSync('validate', [typeof this.#source === 'string' ? this.#source : null, options]);
       this.#options = options;
     } catch (error) {
       this.#source = this.mistake = error as LockError;

@@ -146,9 +146,11 @@ impl Builder {
     /// # Errors
     ///
     /// [`NotConfigured`](crate::ErrorKind::NotConfigured) without a URI, and
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for any other setting that is bad.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a URI that cannot be read, or any other bad setting.
     pub fn connect_lazy(self) -> Result<Locks> {
-        Engine::new(self.0).map(Locks)
+        let settings = self.0.complete()?;
+        settings.check_uri()?;
+        Engine::new(settings).map(Locks)
     }
 }
 

@@ -38,12 +38,25 @@ impl Settings {
     }
 
     /// Validates the settings, and reads the environment if they have no source.
-    pub(super) fn complete(mut self) -> Result<Self> {
+    pub(crate) fn complete(mut self) -> Result<Self> {
         self.validate()?;
         if self.source.is_none() && self.host_driver.is_none() {
             self.source = Some(Source::Uri(uri_in_environment()?));
         }
         Ok(self)
+    }
+
+    /// Refuses a URI with which no attempt to connect could succeed, as far as its text shows that.
+    pub fn check_uri(&self) -> Result<()> {
+        let (Some(Source::Uri(uri)), None) = (&self.source, self.memory_store()) else { return Ok(()) };
+        #[cfg(not(target_family = "wasm"))]
+        DriverOptions::read(uri.trim())?;
+        #[cfg(target_family = "wasm")]
+        uri::for_node(uri.trim()).map_err(|error| uri::without_secrets(&error, uri.trim()))?;
+        if self.database.is_none() {
+            uri::database(uri.trim())?.iter().try_for_each(|database| limits::check_database(database))?;
+        }
+        Ok(())
     }
 
     /// This must run among the engine's tasks, since it may look up DNS records.

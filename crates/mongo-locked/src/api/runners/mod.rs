@@ -15,6 +15,7 @@ use crate::recipes::elect::elect;
 use crate::recipes::history::attempt::Attempt;
 use crate::recipes::jobs::schedule::schedule;
 use crate::recipes::runner::error::RunError;
+use crate::sync::Locking;
 
 /// A job that runs once on every tick, among all the processes that [`run`](Self::run) its schedule. It is made by
 /// [`LockRequest::schedule`], and its clones are the same schedule.
@@ -99,13 +100,13 @@ macro_rules! impl_for {
 impl_for!(Schedule, Election => {
     /// Takes the errors and panics of the body, and this crate's [`Error`](crate::Error)s. They otherwise go to
     /// `tracing`, or to stderr if nothing subscribes. An outage that goes on is reported once a minute.
-    pub fn on_error(mut self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
-        self.0.on_error = Some(Arc::new(on_error));
+    pub fn on_error(self, on_error: impl Fn(RunError) + Send + Sync + 'static) -> Self {
+        *self.0.on_error.locked() = Some(Arc::new(on_error));
         self
     }
 
     /// Runs `body` whenever it is this process's turn, until [`stop`](Self::stop) or the client's closing. No
-    /// error or panic ends that.
+    /// error or panic ends that. `stop` waits for this future, so spawn it or `join!` the two.
     ///
     /// # Cancel safety
     ///

@@ -21,11 +21,13 @@ use crate::recipes::section::{Section, describe_panic};
 use crate::runtime::lockstep::Sleeper;
 use crate::sync::{Locking, block_on};
 
-/// Clones have the same runner, but each has its own `on_error`.
+type OnError = Arc<dyn Fn(RunError) + Send + Sync>;
+
+/// Clones are the same loop.
 #[derive(Clone)]
 pub(super) struct Loop {
     pub runner: Runner,
-    pub on_error: Option<Arc<dyn Fn(RunError) + Send + Sync>>,
+    pub on_error: Arc<Mutex<Option<OnError>>>,
     /// Locked for as long as bodies may run.
     running: Arc<tokio::sync::Mutex<()>>,
     /// That of the latest body, which may have ended.
@@ -41,7 +43,7 @@ struct OverrunReported(AtomicBool);
 impl Loop {
     pub fn new(runner: Runner) -> Self {
         let sleeper = runner.engine().runtime().lockstep.as_ref().map(|lockstep| lockstep.new_sleeper());
-        Self { runner, on_error: None, running: Arc::default(), lease: Arc::default(), sleeper }
+        Self { runner, on_error: Arc::default(), running: Arc::default(), lease: Arc::default(), sleeper }
     }
 
     pub async fn run<E: Into<AnyError>, F>(self, mut body: impl FnMut(Lease) -> F)
@@ -150,7 +152,8 @@ impl Loop {
     }
 
     fn report(&self, error: RunError) {
-        match &self.on_error {
+        let on_error = self.on_error.locked().clone();
+        match on_error {
             Some(on_error) => guarded(|| on_error(error)),
             None => raise_error(Some(self.runner.name()), &error.in_full()),
         }

@@ -1,6 +1,6 @@
 //! The Rust driver's settings.
 
-use mongo_locked_core::error::Result;
+use mongo_locked_core::error::{Error, Result};
 use mongodb::options::{ClientOptions, ConnectionString, ServerAddress};
 
 use super::super::uri;
@@ -12,8 +12,12 @@ pub(crate) struct DriverOptions(pub ClientOptions);
 impl DriverOptions {
     /// This may look up DNS records.
     pub async fn parse(text: &str) -> Result<Self> {
-        let parsed = ClientOptions::parse(uri::adapt(text, knows_option)?).await;
-        parsed.map(Self).map_err(|error| uri::without_secrets(&failure::of_driver(&error).error, text))
+        ClientOptions::parse(Self::read(text)?).await.map(Self).map_err(|error| refusal(&error, text))
+    }
+
+    /// The part of parsing that needs only the text.
+    pub fn read(text: &str) -> Result<ConnectionString> {
+        ConnectionString::parse(uri::adapt(text, knows_option)?).map_err(|error| refusal(&error, text))
     }
 
     pub fn hosts(&self) -> Vec<String> {
@@ -31,6 +35,10 @@ impl DriverOptions {
         client.credential = None;
         Ok(Self(client))
     }
+}
+
+fn refusal(error: &mongodb::error::Error, uri: &str) -> Error {
+    uri::without_secrets(&failure::of_driver(error).error, uri)
 }
 
 /// Takes `name=value`. Of an option that it does not know, the driver would give only the offset, in a URI that the user
