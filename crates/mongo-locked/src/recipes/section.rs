@@ -89,8 +89,10 @@ impl Deref for Section {
 impl Section {
     /// Takes the locks of a call that is no job.
     pub(super) async fn enter(call: &Call) -> Result<Self> {
-        let marked = |_| Error::invalid("every and remember are only for once");
-        Self::enter_unless_marked(call, None, None).await?.map_err(marked)
+        let Taken::Locks(guard) = call.take(None).await? else {
+            return Err(Error::invalid("every and remember are only for once"));
+        };
+        Self::new(call, guard).await
     }
 
     /// Takes the locks, or gives the token of a mark that the caller `yields_to`. A success leaves the mark `memory`.
