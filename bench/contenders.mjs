@@ -77,3 +77,11 @@ export const fleets = {
   'mongo-locks': fleet('mongo-locks', 'peer', 'mongo-locks'),
   locco: fleet('locco', 'peer', 'locco'),
 };
+
+const rival = (label, library) => ({
+  label,
+  command: (uri) => [process.execPath, [join(root, 'bench/contention-worker.mjs'), uri, library]],
+});
+
+/** What the contention workloads measure. */
+export const rivals = { ours: rival('mongo-locked', 'ours'), polling: rival('polling lock', 'polling') };

@@ -7,6 +7,7 @@
 //
 // `pace.rounds(n)` and `pace.size(n)` are n, or less in a quick run.
 
+import { contention } from './contention.mjs';
 import { cycles } from './cycles.mjs';
 import { candidates, herd, mixes } from './fleet.mjs';
 import { flatMemory, loading, macro } from './footprint.mjs';
@@ -48,7 +49,7 @@ export const workloads = [
   renewals,
   slowLink,
   pending,
-  ...[herd, candidates, mixes, schedules, leaders].flatMap((workload) => [
+  ...[contention, herd, candidates, mixes, schedules, leaders].flatMap((workload) => [
     workload(alone),
     workload('one-member replica set'),
   ]),
