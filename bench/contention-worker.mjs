@@ -14,6 +14,9 @@ const READERS = 255;
 
 const pollDelay = () => 25 + 50 * Math.random();
 
+/** The calls that an overloaded server has not answered in time. */
+let failed = 0;
+
 /** Each gives a function that runs `body` under a lock, and says whether it got that. A `wait` of null is for ever. */
 const connectors = {
   async ours() {
@@ -21,7 +24,11 @@ const connectors = {
     return (name, terms, wait, signal, body) =>
       locks.withLock(name, { ...terms, wait: wait ?? 'forever', signal }, body).then(
         () => true,
-        (error) => (error.code === 'BUSY' || signal.aborted ? false : Promise.reject(error)),
+        (error) => {
+          if (error.code === 'UNAVAILABLE') failed++;
+          else if (error.code !== 'BUSY' && !signal.aborted) throw error;
+          return false;
+        },
       );
   },
 
@@ -74,6 +81,7 @@ await answer({
     const from = performance.now() + warmUp;
     const rest = (ms) => pause(ms, undefined, { signal }).catch(() => {});
     let [used, inside] = [0, 0];
+    failed = 0;
 
     const keepAsking = async (caller) => {
       await rest((Math.random() * warmUp) / 2);
@@ -86,7 +94,8 @@ await answer({
           if (inside > 1.001) throw new Error(`${library} let too many hold at once`);
           await rest(hold);
           inside -= terms.shared ? 1 / (READERS + 1) : share;
-          used += share * Math.max(0, Math.min(performance.now(), from + window) - Math.max(start, from));
+          // Not until now, since a timer that fires late in a busy process is no work done.
+          used += share * Math.max(0, Math.min(start + hold, from + window) - Math.max(start, from));
         });
         const isWriter = kind !== 'mutex' && !terms.limit && !terms.shared;
         if (hadTurn && isWriter) await rest(10 * hold);
@@ -95,6 +104,6 @@ await answer({
     };
     setTimeout(() => stop.abort(), warmUp + window);
     await Promise.all(Array.from({ length: everyone }, (_, caller) => keepAsking(caller)));
-    return { use: used / window };
+    return { use: used / window, failed };
   },
 });

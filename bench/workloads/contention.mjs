@@ -2,7 +2,7 @@
 
 import { oursInNode, rivals } from '../contenders.mjs';
 import { freshName } from '../stage.mjs';
-import { judge, median } from '../statistics.mjs';
+import { judge, median, sum } from '../statistics.mjs';
 
 export const SPACE = {
   kind: ['mutex', 'semaphore', 'weights', 'readers', 'readers and a writer'],
@@ -28,7 +28,8 @@ async function launch(stage, contender) {
 function summary(label, cells) {
   const ratios = cells.map(({ ratio }) => ratio);
   const misses = ratios.filter((ratio) => !(ratio >= GOAL)).length;
-  return { label: `${label} (Node)`, kind: 'ours', value: median(ratios), worst: Math.min(...ratios), misses };
+  const failed = sum(cells.map((cell) => cell.failed));
+  return { label: `${label} (Node)`, kind: 'ours', value: median(ratios), worst: Math.min(...ratios), misses, failed };
 }
 
 export const contention = (topology) => ({
@@ -43,15 +44,16 @@ export const contention = (topology) => ({
     const all = combinations(...Object.keys(SPACE));
     const cells = [];
     for (const cell of all.slice(0, pace.size(all.length))) {
-      const times = { warmUp: 500, window: Math.max(1000, 2 * cell.hold) };
-      const useOf = async (remote) => (await remote.call('contend', { name: freshName(), ...cell, ...times })).use;
-      cells.push({ ...cell, ratio: (await useOf(ours)) / (await useOf(polling)) });
+      const times = { warmUp: cell.size > 100 ? 2000 : 500, window: Math.max(1000, 2 * cell.hold) };
+      const contend = (remote) => remote.call('contend', { name: freshName(), ...cell, ...times });
+      const [own, rival] = [await contend(ours), await contend(polling)];
+      cells.push({ ...cell, ratio: own.use / rival.use, failed: own.failed });
     }
     const ofKind = (kind) => cells.filter((cell) => cell.kind === kind);
     const whole = summary(`All ${cells.length} cells`, cells);
     return {
       unit: "Median use against the polling lock's, ×",
-      columns: { worst: 'Worst cell, ×', misses: `Cells under ${GOAL}×` },
+      columns: { worst: 'Worst cell, ×', misses: `Cells under ${GOAL}×`, failed: 'Errors' },
       rows: [whole, ...SPACE.kind.map((kind) => summary(kind, ofKind(kind)))],
       targets: [judge([whole], "worst cell's use against polling", ({ worst }) => worst, ['at least', GOAL, '×'])],
       cells,

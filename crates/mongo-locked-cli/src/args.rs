@@ -32,10 +32,11 @@ With --cron or --every, COMMAND also gets MONGO_LOCKED_TICK and MONGO_LOCKED_ATT
 is interrupted: it is not done, and the exit code is not 0, even if COMMAND's was.
 
 Exit codes, apart from COMMAND's own:
-    0  already done        70  lock lost       77  unauthorized
-    1  no attempts left    74  output lost     78  no URI
-   64  usage               75  busy           126  COMMAND not executable
-   69  unavailable         76  incompatible   127  COMMAND not found
+    0  already done        71  deadlock        78  no URI
+    1  no attempts left    74  output lost    126  COMMAND not executable
+   64  usage               75  busy           127  COMMAND not found
+   69  unavailable         76  incompatible
+   70  lock lost           77  unauthorized
 
 Examples:
   mongo-locked run migrate:42 --remember forever --wait forever -- npm run migrate

@@ -13,6 +13,7 @@ pub const USAGE: u8 = 64;
 pub const NO_SUCH_TOKEN: u8 = 66;
 pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;
+pub const DEADLOCK: u8 = 71;
 pub const IO_ERROR: u8 = 74;
 pub const BUSY: u8 = 75;
 pub const INCOMPATIBLE: u8 = 76;
@@ -60,6 +61,7 @@ pub fn code_of(kind: ErrorKind) -> u8 {
         ErrorKind::Failed => NO_SUCCESS,
         ErrorKind::Busy => BUSY,
         ErrorKind::Lost => LOST,
+        ErrorKind::Deadlock => DEADLOCK,
         ErrorKind::InvalidArgument => USAGE,
         ErrorKind::Incompatible => INCOMPATIBLE,
         ErrorKind::Unauthorized => UNAUTHORIZED,

@@ -119,6 +119,7 @@ fn write_status(out: &mut impl Write, lock: &LockInfo, runs: &[Run], place: &str
     for paragraph in queued(lock)
         .into_iter()
         .chain(limits(lock))
+        .chain(awaited(lock))
         .chain(notes)
         .chain(past)
         .chain(history::summary(runs, lock.now))
@@ -136,22 +137,28 @@ fn queued(lock: &LockInfo) -> Option<Vec<String>> {
 
 /// The limit of a semaphore, and who waits because of another.
 fn limits(lock: &LockInfo) -> Option<Vec<String>> {
-    let first = lock.holders.first()?;
+    let lowest = lock.holders.iter().min_by_key(|holder| holder.limit)?;
     let is_semaphore = |lease: &LeaseInfo| lease.limit > Some(1);
     let other = lease::live_waiters(lock)
-        .find(|waiter| waiter.limit != first.limit && (is_semaphore(first) || is_semaphore(waiter)));
+        .find(|waiter| waiter.limit != lowest.limit && (is_semaphore(lowest) || is_semaphore(waiter)));
     let limit = |lease: &LeaseInfo| {
         lease.limit.map_or_else(|| "no limit (shared)".to_owned(), |n| format!("limit {n}"))
     };
     let clash = other.map(|waiter| {
-        format!(
-            "{} waits with {}, since callers with different limits take turns.",
-            waiter.holder,
-            limit(waiter)
-        )
+        let rule =
+            if waiter.shared || lowest.shared { "shared callers and others take turns" } else { "the lower limit applies" };
+        format!("{} waits with {}, and {rule}.", waiter.holder, limit(waiter))
     });
-    (is_semaphore(first) || clash.is_some())
-        .then(|| [format!("The holders have {}.", limit(first))].into_iter().chain(clash).collect())
+    let are_alike = lock.holders.iter().all(|holder| holder.limit == lowest.limit);
+    let held = format!("The holders have {}{}.", limit(lowest), if are_alike { "" } else { " or more, and the lowest applies" });
+    (is_semaphore(lowest) || clash.is_some()).then(|| [held].into_iter().chain(clash).collect())
+}
+
+/// What the holders are waiting for themselves.
+fn awaited(lock: &LockInfo) -> Option<Vec<String>> {
+    let waiting = lock.holders.iter().filter(|holder| !holder.expired && !holder.waiting_for.is_empty());
+    let line = |holder: &LeaseInfo| format!("{} is waiting for {}.", holder.holder, holder.waiting_for.join(", "));
+    Some(waiting.map(line).collect::<Vec<_>>()).filter(|lines| !lines.is_empty())
 }
 
 /// What a holder's state means for someone who wants the lock to move on.

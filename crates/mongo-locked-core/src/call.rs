@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::error::{Error, LossReason, Result};
 use crate::request::{NameRange, Snapshot};
-use crate::rules::change::Revoke;
+use crate::rules::change::{Revoke, Waits};
 use crate::rules::mark::{Memory, Yield};
 use crate::rules::record::{LockRecord, Name, PreviousRecord};
 use crate::rules::run::RunRecord;
@@ -101,6 +101,8 @@ pub enum Operation {
     Revoke(Revoke),
     /// [Forgets](crate::rules::change::Change::forget) the runs up to this token.
     Forget(i64),
+    /// Needs no finding, since it does no harm if it lands late.
+    ListWaits(Waits),
 }
 
 /// A call that changes no lock.

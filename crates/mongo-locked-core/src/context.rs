@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use crate::call::{Answer, CallId, Event};
 use crate::error::Result;
+use crate::refusals::Refusals;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, Name};
-use crate::rules::time::{Grid, Moment};
-use crate::rules::timeline::overtime;
+use crate::rules::time::{ClockSample, Grid, Moment};
+use crate::rules::timeline::{FASTEST_POLL, overtime};
 
 /// The settings of a [`Client`](crate::Client).
 #[derive(Debug, Clone)]
@@ -52,6 +53,7 @@ pub(crate) struct Context {
     pub is_listening: bool,
     /// The watched locks that those notices cover.
     pub followed: BTreeSet<Name>,
+    pub refusals: Refusals,
     pub reports_transitions: bool,
     pub events: VecDeque<Event>,
     leases_made: u64,
@@ -66,6 +68,7 @@ impl Context {
             last_seq: 0,
             is_listening: false,
             followed: BTreeSet::new(),
+            refusals: Refusals::default(),
             reports_transitions: false,
             events: VecDeque::new(),
             leases_made: 0,
@@ -92,6 +95,18 @@ impl Context {
     pub fn give_up_after(&self, wait_left: Option<Duration>) -> Moment {
         let overdue = wait_left.map(|left| self.now + left + overtime(self.round_trip));
         overdue.into_iter().fold(self.give_up_at(), Moment::min)
+    }
+
+    /// About how long a lock stands idle between two clients: for a leave, and for the poll that finds it.
+    pub fn hand_off(&self) -> Duration {
+        (self.round_trip + FASTEST_POLL) * 2
+    }
+
+    /// Where a write takes no time, callers have nothing to be wary of.
+    pub fn note_refusal(&mut self, lock: &Name, wait: Duration, clock: ClockSample) {
+        if !self.config.pass_on_window.is_zero() {
+            self.refusals.note(lock, wait, clock, self.grid);
+        }
     }
 
     /// Whether the reply to a request that was `sent` then is fresh enough to pass a lock on by. A revocation waits out

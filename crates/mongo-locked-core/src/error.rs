@@ -81,6 +81,8 @@ pub enum ErrorKind {
     Failed,
     /// The client is closed.
     Closed,
+    /// The caller and others each hold a lock that another of them waits for. This call fails so that the others can go on.
+    Deadlock,
 }
 
 /// Why a lease is no longer held.
@@ -285,7 +287,7 @@ impl From<Error> for io::Error {
             ErrorKind::Unauthorized => io::ErrorKind::PermissionDenied,
             ErrorKind::InvalidArgument | ErrorKind::NotConfigured => io::ErrorKind::InvalidInput,
             ErrorKind::Incompatible => io::ErrorKind::Unsupported,
-            ErrorKind::Reentered => io::ErrorKind::Deadlock,
+            ErrorKind::Reentered | ErrorKind::Deadlock => io::ErrorKind::Deadlock,
             ErrorKind::Lost | ErrorKind::Failed | ErrorKind::Closed => io::ErrorKind::Other,
         };
         Self::new(kind, error)
@@ -305,6 +307,7 @@ impl ErrorKind {
             Self::NotConfigured => "NOT_CONFIGURED",
             Self::Incompatible => "INCOMPATIBLE",
             Self::Reentered => "REENTERED",
+            Self::Deadlock => "DEADLOCK",
             Self::Failed => "FAILED",
             Self::Closed => "CLOSED",
         }

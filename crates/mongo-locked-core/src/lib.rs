@@ -25,6 +25,7 @@ mod context;
 pub mod error;
 mod flow;
 mod lock;
+mod refusals;
 pub mod request;
 pub mod rules;
 pub mod side_store;

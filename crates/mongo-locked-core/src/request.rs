@@ -160,7 +160,7 @@ pub enum Written {
     /// The record as this write left it.
     Exact(LockRecord),
     /// The record as a read found it after this write, which met the leases that it expected. Later writes may
-    /// show in it.
+    /// show in it. It is also the answer to a write that was [spared](Change::spared).
     ReadBack(LockRecord),
     /// The leaving lease was there and not revoked, and has left. The record was not read, and most likely has no other.
     Vacated,

@@ -316,6 +316,9 @@ impl Rig {
             return Outcome::KeptOut;
         }
         let now = server.now();
+        if let Some(record) = server.locks.get(name).and_then(|record| change.spared(record, now)) {
+            return Outcome::Written(Written::ReadBack(record));
+        }
         let record = server.locks.entry(name.clone()).or_default();
         change.apply(record, now);
         Outcome::Written(Written::Exact(record.clone()))

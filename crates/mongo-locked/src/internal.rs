@@ -6,7 +6,7 @@ pub use mongo_locked_core::call::Report;
 pub use crate::api::lease::lease_of;
 pub use crate::api::locks::engine_of;
 pub use crate::engine::telemetry::Observer;
-pub use crate::engine::{Call, Engine, Guard, Lease, Settings, Source};
+pub use crate::engine::{Call, Engine, Guard, Lease, Parent, Settings, Source};
 pub use crate::recipes::begin::begin;
 pub use crate::recipes::elect::elect;
 pub use crate::recipes::history::attempt::{Attempt, overrun};

@@ -10,6 +10,7 @@ export type LockErrorCode =
   | 'NOT_CONFIGURED'
   | 'INCOMPATIBLE'
   | 'REENTERED'
+  | 'DEADLOCK'
   | 'CLOSED'
   | 'FAILED';
 

@@ -66,7 +66,7 @@ export interface LockOptions {
   signal?: AbortSignal | undefined;
   /** Holds together with other shared callers, and with nobody else. */
   shared?: boolean | undefined;
-  /** Makes the lock a semaphore for 1 to 200 holders. Callers that give different limits take turns. */
+  /** Makes the lock a semaphore for 1 to 200 holders. If callers give different limits, the lowest applies. */
   limit?: number | undefined;
   /** Takes this many of the `limit`, all or nothing and in order of arrival. By default it is 1. */
   weight?: number | undefined;
@@ -385,6 +385,8 @@ export interface LeaseInfo {
   expired: boolean;
   /** Whether it is detached, and waits to be resumed. */
   detached: boolean;
+  /** The locks that calls inside its body have waited for, for a second or more. */
+  waitingFor: string[];
   /** Whether it came from `acquireLock`, and so does not renew. */
   fixed: boolean;
   /** Set if it has been revoked and has not yet let go. */

@@ -6,7 +6,7 @@ use crate::moves::has_waiting_caller;
 use crate::setup::Setup;
 use crate::world::World;
 
-pub const EXCLUSION: &str = "callers that believe they hold never exceed the limit";
+pub const EXCLUSION: &str = "callers that believe they hold never exceed the limit of any of them";
 pub const STORED: &str = "a lease that is believed in is on disk, and nobody else's write takes it out";
 pub const TOKENS_RISE: &str = "tokens rise, and a lease that travels keeps its own";
 pub const STARTS_HELD: &str = "a caller is granted only a lease that is still good";
@@ -43,8 +43,8 @@ pub fn answers_in_time(setup: &Setup, world: &World) -> bool {
 fn excludes(setup: &Setup, world: &World) -> bool {
     let believers = (0..setup.callers.len()).filter(|caller| world.belief(*caller).is_some());
     let shares = believers.map(|caller| setup.callers[caller].role.limit_and_weight());
-    let (first, total) = (shares.clone().next(), shares.clone().map(|(_, weight)| weight).sum::<u32>());
-    shares.into_iter().all(|(limit, _)| total <= limit && first.is_some_and(|(other, _)| other == limit))
+    let total: u32 = shares.clone().map(|(_, weight)| weight).sum();
+    shares.into_iter().all(|(limit, _)| total <= limit)
 }
 
 /// This fails sooner than exclusion does, since nobody has to take the lock.

@@ -28,12 +28,14 @@ pub fn all() -> Vec<Setup> {
     use Role::{Detach, Fixed, Once, Relay, Resume, Revoke, Share, Try, Wait, WaitBriefly};
     use Topology::{ReplicaSet, Standalone};
     let (light, heavy) = (Share { limit: 3, weight: 1 }, Share { limit: 3, weight: 2 });
+    let lower = Share { limit: 2, weight: 1 };
     vec![
         Setup::new("mutex", ReplicaSet, &[&[Wait], &[Wait]]),
         Setup::new("mutex-batched", Standalone, &[&[Wait], &[Wait]]).batched(),
         Setup::new("tries", Standalone, &[&[Try], &[WaitBriefly]]),
         Setup { moments: vec![0], ..Setup::new("neighbours", ReplicaSet, &[&[Wait, Wait], &[Wait]]) },
         Setup { moments: vec![0], ..Setup::new("weights", ReplicaSet, &[&[heavy], &[light], &[heavy]]) },
+        Setup { moments: vec![0], ..Setup::new("limits", Standalone, &[&[heavy], &[lower], &[light]]) },
         Setup::new("resume", Standalone, &[&[Detach], &[Resume], &[Relay]]),
         Setup::new("resume-queue", ReplicaSet, &[&[Wait], &[Detach], &[Resume]]).batched(),
         Setup::new("fixed", ReplicaSet, &[&[Fixed], &[Fixed]]),

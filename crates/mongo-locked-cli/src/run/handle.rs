@@ -10,7 +10,7 @@ use mongo_locked_spec::{Method, Spec};
 
 use super::closing::close_after;
 use super::os::Signals;
-use super::waiting;
+use super::{parents, waiting};
 use crate::args::Acquire;
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
@@ -32,6 +32,7 @@ async fn take_and_detach(engine: &Engine, args: &Acquire, signals: &mut Signals)
     // Until it has a handle the lease is short, since nobody could free it if this process died.
     let spec = Spec { ttl: Some(args.ttl.min(DEFAULT_TTL)), holder: args.holder.clone(), ..Spec::default() };
     let call = Call::new(engine, Method::Acquire, vec![args.name.clone()], args.queueing.added_to(spec))?;
+    let call = call.under(parents::of_this_process());
     let section =
         waiting::wait(begin(call), engine, &args.name, args.verbose, signals).await??.entered(&args.name)?;
     section.start();

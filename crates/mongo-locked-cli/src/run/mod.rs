@@ -7,6 +7,7 @@ mod handle;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod output;
+mod parents;
 mod program;
 mod runner;
 mod spec;
@@ -94,5 +95,5 @@ async fn begin(engine: &Engine, args: &Run) -> mongo_locked::Result<Begun> {
         None if spec.runs_once() => (Method::Once, &args.name),
         None => (Method::Run, &args.name),
     };
-    internal::begin(Call::new(engine, method, vec![target.clone()], spec)?).await
+    internal::begin(Call::new(engine, method, vec![target.clone()], spec)?.under(parents::of_this_process())).await
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::os::{Child, Signals};
 use super::output::Output;
-use super::program;
+use super::{parents, program};
 use super::tee::Tail;
 use super::termination::{KILL_PATIENCE, Leftovers, Overdue, POLL, Termination};
 use crate::exit::{self, Exit, Outcome};
@@ -84,6 +84,7 @@ impl Task<'_> {
         let (program, args) = program::split(self.command)?;
         let mut command = Command::new(program);
         command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
+        parents::pass_on(&mut command, &lease).map_err(io::Error::from)?;
         if let Some(attempt) = Attempt::of(&lease) {
             command.env("MONGO_LOCKED_TICK", show::instant(attempt.tick.at.into()));
             command.env("MONGO_LOCKED_ATTEMPT", attempt.number.to_string());

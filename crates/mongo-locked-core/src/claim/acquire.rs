@@ -4,7 +4,7 @@ use super::context::ClaimContext;
 use super::input::{Dispatch, Image};
 use super::lease::{Copies, OwnLease};
 use super::preview::Preview;
-use super::state::{Holding, Joining, Leaving, Standing, Start, State, Waiting};
+use super::state::{Caller, Holding, Joining, Leaving, Standing, Start, State, Waiting};
 use crate::call::{Answer, LeaseKind};
 use crate::context::Context;
 use crate::rules::change::{Change, Join, Renew};
@@ -21,6 +21,12 @@ impl State {
 
     pub fn has_entered(&self, record: &LockRecord) -> bool {
         matches!(self, Self::Joining(joining) if self.is_entering() && record.lease(&joining.id).is_some())
+    }
+
+    /// A read has failed, and only a write can tell the caller why.
+    pub fn stop_being_wary(self) -> Self {
+        let Self::Queued(caller) = self else { return self };
+        Self::Queued(Caller { is_wary: false, ..caller })
     }
 
     /// The next write has room for this queued caller. `is_called` says that the turn of the client's ticket has come.
@@ -51,7 +57,7 @@ impl Joining {
             term: caller.holding_term(now),
             waiting_term: (!caller.is_try()).then(|| caller.waiting_term(now)),
             once: terms.yields_to == Some(Yield::Any),
-            has_turn: caller.has_turn,
+            has_turn: caller.has_turn || caller.is_wary,
         });
     }
 
@@ -160,7 +166,7 @@ impl Waiting {
         let Some(stored) = self.lease.find_in(record) else { return State::Waiting(self) };
         let is_blocked = !preview.after_leaves.is_granted(&stored.id);
         if stored.revoked.is_some() || (is_blocked && self.caller.can_be_refused_by(preview)) {
-            self.caller.answer_busy(&preview.after_leaves, cx);
+            self.caller.answer_busy(preview, cx);
             return self.withdraw(cx);
         }
         if !record.is_granted(&stored.id) {

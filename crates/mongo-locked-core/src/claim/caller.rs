@@ -8,7 +8,6 @@ use super::state::{Caller, Patience, State};
 use crate::call::{Answer, Event, LeaseKind, Report, Terms};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
-use crate::rules::record::LockRecord;
 use crate::rules::time::Moment;
 use crate::rules::timeline;
 use mongo_locked_spec::limits::TTL;
@@ -23,11 +22,20 @@ impl Caller {
             None => Patience::Tries { since: arrived, give_up_at },
             Some(left) => Patience::Waits { until: arrived + left, give_up_at: Some(give_up_at) },
         };
-        Self { terms, arrived, has_turn: false, patience }
+        Self { terms, arrived, has_turn: false, is_wary: false, patience }
     }
 
     pub fn is_try(&self) -> bool {
         matches!(self.patience, Patience::Tries { .. })
+    }
+
+    /// A record from before this cannot decide what becomes of the caller.
+    pub fn asks_since(&self) -> Moment {
+        if let Patience::Tries { since, .. } = self.patience { since } else { self.arrived }
+    }
+
+    pub fn time_left(&self, now: Moment) -> Duration {
+        if let Patience::Waits { until, .. } = self.patience { until - now } else { Duration::ZERO }
     }
 
     /// The term to ask for in a write that is sent `now`.
@@ -95,7 +103,7 @@ impl Caller {
         if let Some(token) = self.mark_in(preview) {
             cx.answer(Answer::Marked(token), None);
         } else {
-            self.answer_busy(&preview.after_leaves, cx);
+            self.answer_busy(preview, cx);
         }
         State::Ended
     }
@@ -110,7 +118,11 @@ impl Caller {
         matches!(self.patience, Patience::Tries { since, .. } if preview.swept_after >= Some(since))
     }
 
-    pub(super) fn answer_busy(&self, record: &LockRecord, cx: &mut ClaimContext) {
+    pub(super) fn answer_busy(&self, preview: &Preview, cx: &mut ClaimContext) {
+        if !self.is_wary {
+            cx.client.note_refusal(cx.lock, self.terms.wait, preview.clock);
+        }
+        let record = &preview.after_leaves;
         let busy = Error::busy(cx.lock, record.holders().first().map(|lease| &*lease.holder));
         self.refuse(record.clash_of_limits(self.terms.limit).into_iter().fold(busy, Error::noting), cx);
     }

@@ -7,7 +7,7 @@ use super::state::{Caller, Detaching, Holding, Leaving, Lost, State, Tenure};
 use crate::call::{Answer, Event, Grant, LeaseKind, Release, Report, Shutdown};
 use crate::error::{Error, LossReason};
 use crate::rules::change::{Change, Renew};
-use crate::rules::record::{LeaseRecord, LockRecord};
+use crate::rules::record::{LeaseRecord, LockRecord, joint_limit};
 use crate::rules::time::Moment;
 use crate::rules::timeline::{self, Deadline, FIRST_RENEWAL_DELAY, Term};
 
@@ -32,7 +32,7 @@ impl State {
 
     /// Whether this claim holds the lock in a way that keeps out a lease with this limit.
     pub fn excludes(&self, limit: u32) -> bool {
-        matches!(self, Self::Holding(holding) if holding.limit == 1 || holding.limit != limit)
+        matches!(self, Self::Holding(holding) if joint_limit(holding.limit, limit) <= 1)
     }
 
     pub fn is_renewal_due(&self, now: Moment) -> bool {

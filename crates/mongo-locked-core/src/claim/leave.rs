@@ -125,6 +125,9 @@ impl Leaving {
             Some(margin) => change.cancels.push(Cancel { id: self.leave.id.clone(), margin }),
             None => change.leaves.push(Leave { expects_lease, ..self.leave.clone() }),
         }
+        if let LeaveCause::Release { held, .. } = self.cause {
+            change.turn = Some(held);
+        }
         change.unrecorded.extend(self.unrecorded.as_deref().cloned());
         self.leaves.add(change.seq);
         if self.needs_bar() {

@@ -17,7 +17,11 @@ use crate::rules::time::Moment;
 
 impl State {
     pub fn start(operation: Operation, context: &Context) -> Self {
-        Self::Finding(Lookup { give_up_at: context.give_up_at(), operation, called_after: context.last_seq })
+        let give_up_at = context.give_up_at();
+        match operation {
+            Operation::ListWaits(waits) => Amending::start(Amendment::ListWaits(waits), give_up_at),
+            operation => Self::Finding(Lookup { give_up_at, operation, called_after: context.last_seq }),
+        }
     }
 
     pub fn is_answerable_by(&self, image: Image) -> bool {
@@ -27,8 +31,7 @@ impl State {
     /// Looks for the call's lease in a fresh record. `others` are the client's other claims on the lock.
     pub fn find(self, record: &LockRecord, others: &mut [Claim], cx: &mut ClaimContext) -> Self {
         let Self::Finding(Lookup { operation, give_up_at, .. }) = self else { return self };
-        let amending =
-            |amendment| Self::Amending(Amending { give_up_at, amendment, copies: Copies::default() });
+        let amending = |amendment| Amending::start(amendment, give_up_at);
         let next = match operation {
             Operation::Sweep => {
                 cx.answer(Answer::Swept(Box::new(record.clone())), None);
@@ -36,6 +39,7 @@ impl State {
             }
             Operation::Revoke(revoke) => revocation(revoke, record).map(amending),
             Operation::Forget(token) => Some(amending(Amendment::Forget(token))),
+            Operation::ListWaits(waits) => Some(amending(Amendment::ListWaits(waits))),
             Operation::Extend { owner, ttl } => lease_of(&owner, record, others).map(|stored| {
                 let renewal = Renew { id: stored.id.clone(), term: ttl, holding: true };
                 amending(Amendment::Extend { renewal, token: stored.token })
@@ -59,8 +63,11 @@ impl Lookup {
 
 impl Amending {
     pub(super) fn bar(id: LeaseId, cx: &ClaimContext) -> State {
-        let give_up_at = cx.client.give_up_at();
-        State::Amending(Self { give_up_at, amendment: Amendment::Bar(id), copies: Copies::default() })
+        Self::start(Amendment::Bar(id), cx.client.give_up_at())
+    }
+
+    fn start(amendment: Amendment, give_up_at: Moment) -> State {
+        State::Amending(Self { give_up_at, amendment, copies: Copies::default() })
     }
 
     pub(super) fn add_to(&mut self, change: &mut Change) {
@@ -75,6 +82,7 @@ impl Amending {
                 change.bars.extend(evicted.clone());
             }
             Amendment::Forget(token) => change.forget = change.forget.max(Some(*token)),
+            Amendment::ListWaits(waits) => change.waits.push(waits.clone()),
             Amendment::Bar(id) => change.bars.push(id.clone()),
         }
         self.copies.add(change.seq);
@@ -89,7 +97,7 @@ impl Amending {
                 .record
                 .lease(&renewal.id)
                 .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
-            Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::Bar(_) => true,
+            Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::ListWaits(_) | Amendment::Bar(_) => true,
         };
         cx.answer(Answer::Done(is_done), None);
         State::Ended

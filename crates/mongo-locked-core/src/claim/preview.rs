@@ -14,8 +14,8 @@ pub(crate) struct Preview<'a> {
     /// Without any lease that is leaving, so that a caller is never busy against one that it has given up.
     pub after_leaves: Cow<'a, LockRecord>,
     pub clock: ClockSample,
-    /// When the write that gave this record was sent. It is `None` after a read, whose record may still have expired leases,
-    /// and so cannot show that the lock is busy.
+    /// When the request that gave this record was sent, if it can show that the lock is busy. That of a read cannot if it
+    /// may be outdated or have expired leases.
     pub swept_after: Option<Moment>,
 }
 

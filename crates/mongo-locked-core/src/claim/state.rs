@@ -7,7 +7,7 @@ use super::lease::{Copies, OwnLease};
 use crate::call::{CallId, Credential, Operation, Origin, Terms};
 use crate::error::LossReason;
 use crate::request::Seq;
-use crate::rules::change::{Leave, Renew, Revoke, Swap};
+use crate::rules::change::{Leave, Renew, Revoke, Swap, Waits};
 use crate::rules::record::LeaseId;
 use crate::rules::run::RunRecord;
 use crate::rules::time::{Moment, ServerTime};
@@ -45,7 +45,7 @@ pub(crate) enum State {
     Overrun(Overrun),
     /// It needs a fresh record to find the lease that its call is about.
     Finding(Lookup),
-    /// It is extending, revoking or barring a lease.
+    /// It is extending, revoking or barring a lease, or listing waits in it.
     Amending(Amending),
     /// Its holder has let go, and its lease is being left to stand for a handle.
     Detaching(Box<Detaching>),
@@ -62,6 +62,8 @@ pub(crate) struct Caller {
     /// It may join although other clients have tickets. Either its own client's ticket has been called, or it has already
     /// had a place in the record and lost that.
     pub has_turn: bool,
+    /// It joins only when a read shows that it [can expect its turn](crate::refusals), and draws no ticket.
+    pub is_wary: bool,
     pub(super) patience: Patience,
 }
 
@@ -71,7 +73,7 @@ pub(super) enum Patience {
     /// has, it rides out an outage.
     Waits { until: Moment, give_up_at: Option<Moment> },
     /// It takes the lock only if that is free. A caller whose wait has run out ends with one such try, since only
-    /// the server can say that the lock is busy. That takes the reply to a write that was sent no earlier than `since`.
+    /// the server can say that the lock is busy. That takes the reply to a request that was sent no earlier than `since`.
     Tries { since: Moment, give_up_at: Moment },
 }
 
@@ -229,6 +231,7 @@ pub(super) enum Amendment {
         evicted: Option<LeaseId>,
     },
     Forget(i64),
+    ListWaits(Waits),
     Bar(LeaseId),
 }
 

@@ -53,16 +53,18 @@ impl Client {
                     self.update(&name, |lock, context| lock.on_read(dispatch, record, context));
                 }
             }
-            // A watcher has no renewals, and would wait for ever. It finds the refusal when it looks for itself.
-            (Kind::Read, Err(failure)) if !failure.error.is_transient() => {
-                let names = items
-                    .into_iter()
-                    .filter_map(|item| if let BatchItem::Lock(name) = item { Some(name) } else { None });
-                let watched = names.filter(|name| self.listener.watched.contains(name));
-                self.context.events.extend(watched.map(Event::Changed));
-            }
             // The waiters' renewals will find out what is wrong.
-            (Kind::Read, _) => {}
+            (Kind::Read, reply) => {
+                let is_final = reply.is_err_and(|failure| !failure.error.is_transient());
+                for item in items {
+                    let BatchItem::Lock(name) = item else { continue };
+                    self.update(&name, Lock::on_read_failed);
+                    // A watcher has no renewals, and would wait for ever. It finds the refusal when it looks for itself.
+                    if is_final && self.listener.watched.contains(&name) {
+                        self.context.events.push_back(Event::Changed(name));
+                    }
+                }
+            }
             (Kind::Ticket, reply) => {
                 let reply = match reply {
                     Ok(Response::Ticket(reply)) => Ok(reply),

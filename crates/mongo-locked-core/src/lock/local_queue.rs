@@ -27,6 +27,8 @@ pub(super) struct LocalQueue {
     waiting: BTreeMap<CallId, Box<Claim>>,
     /// The callers that try only once, and so need not wait for a place in the record.
     trying: BTreeMap<CallId, Box<Claim>>,
+    /// The wary callers, whether or not they wait. The others do not queue behind them.
+    wary: BTreeMap<CallId, Box<Claim>>,
     timers: BTreeSet<(Moment, CallId)>,
     /// A caller has arrived while a place in the record was free, and is owed that place without delay.
     pub has_newcomer: bool,
@@ -48,7 +50,9 @@ impl LocalQueue {
     pub fn insert(&mut self, claim: Claim, callers_in_record: usize) {
         let Some(caller) = claim.state.caller() else { return };
         self.timers.extend(caller.next_timer().map(|at| (at, claim.id)));
-        if caller.is_try() {
+        if caller.is_wary {
+            self.wary.insert(claim.id, Box::new(claim));
+        } else if caller.is_try() {
             self.trying.insert(claim.id, Box::new(claim));
         } else {
             self.has_newcomer |= callers_in_record + self.waiting.len() < places_for(caller.terms.limit);
@@ -57,7 +61,7 @@ impl LocalQueue {
     }
 
     pub fn remove(&mut self, id: CallId) -> Option<Claim> {
-        let claim = self.waiting.remove(&id).or_else(|| self.trying.remove(&id))?;
+        let claim = [&mut self.waiting, &mut self.trying, &mut self.wary].into_iter().find_map(|line| line.remove(&id))?;
         if let Some(at) = claim.state.caller().and_then(Caller::next_timer) {
             self.timers.remove(&(at, id));
         }
@@ -69,7 +73,7 @@ impl LocalQueue {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.trying.is_empty()
+        self.waiting.is_empty() && self.trying.is_empty() && self.wary.is_empty()
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = (CallId, &Caller)> {
@@ -80,12 +84,16 @@ impl LocalQueue {
         callers(&self.trying)
     }
 
+    pub fn wary(&self) -> impl DoubleEndedIterator<Item = (CallId, &Caller)> {
+        callers(&self.wary)
+    }
+
     pub fn take(&mut self, ids: Vec<CallId>) -> Vec<Claim> {
         ids.into_iter().filter_map(|id| self.remove(id)).collect()
     }
 
     pub fn take_all(&mut self) -> Vec<Claim> {
-        self.take(self.waiting.keys().chain(self.trying.keys()).copied().collect())
+        self.take(self.waiting.keys().chain(self.trying.keys()).chain(self.wary.keys()).copied().collect())
     }
 
     pub fn take_due(&mut self, now: Moment) -> Vec<Claim> {
@@ -97,6 +105,6 @@ impl LocalQueue {
     }
 }
 
-fn callers(claims: &BTreeMap<CallId, Box<Claim>>) -> impl Iterator<Item = (CallId, &Caller)> {
+fn callers(claims: &BTreeMap<CallId, Box<Claim>>) -> impl DoubleEndedIterator<Item = (CallId, &Caller)> {
     claims.values().filter_map(|claim| Some((claim.id, claim.state.caller()?)))
 }

@@ -4,7 +4,8 @@
 //! caller's join share a write, and a busy lock costs about one write a grant. Only a few callers wait in the lock's
 //! record. The rest wait in the [`local_queue`], and join in order of arrival as places come free. That is fair
 //! within the client, and the record's order makes it fair between clients. When the record has no place for the
-//! client, its callers wait behind one [`Ticket`] ([`admission`]).
+//! client, its callers wait behind one [`Ticket`] ([`admission`]). Callers that may well give up before their turn stay
+//! outside, behind one [`Lookout`].
 //!
 //! The client drives a lock in a loop:
 //!
@@ -17,6 +18,7 @@
 mod admission;
 mod forecast;
 mod local_queue;
+mod lookout;
 mod observation;
 mod plan;
 mod poll;
@@ -31,6 +33,7 @@ pub(crate) use self::forecast::Forecast;
 pub(crate) use self::plan::form_of_request;
 pub(crate) use self::reply::Batch;
 pub(crate) use self::state::Lock;
+use self::lookout::Lookout;
 use self::ticket::Ticket;
 use crate::call::{Answer, CallId, Credential, Detach, Operation, Release, Shutdown, Terms};
 use crate::claim::{Caller, Claim, State};
@@ -40,11 +43,12 @@ use crate::rules::time::Moment;
 impl Lock {
     pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
         self.forget_old_failures();
-        self.file(Claim {
-            id,
-            origin: terms.origin.take(),
-            state: State::Queued(Caller::new(terms, context)),
-        });
+        let (origin, mut caller) = (terms.origin.take(), Caller::new(terms, context));
+        if let Some(clock) = context.refusals.warning_for(&self.name, caller.terms.wait, context.now) {
+            caller.is_wary = true;
+            self.lookout.get_or_insert_with(|| Box::new(Lookout::new(clock, context)));
+        }
+        self.file(Claim { id, origin, state: State::Queued(caller) });
     }
 
     pub fn resume(&mut self, id: CallId, credential: Credential, mut terms: Terms, context: &mut Context) {
@@ -108,6 +112,11 @@ impl Lock {
         due.extend(self.queue.take_due(now));
         self.step(due, context, State::on_time);
         self.adjust_ticket(context);
+        let mut callers = self.queue.wary().map(|(_, caller)| caller).chain(self.states().filter_map(State::caller));
+        if !callers.any(|caller| caller.is_wary) {
+            drop(callers);
+            self.lookout = None;
+        }
     }
 
     /// When the passing of time will next change what the lock does or wants.

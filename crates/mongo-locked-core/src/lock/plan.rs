@@ -4,6 +4,8 @@
 //! want that form. When their request is sent, [`form_of_request`] adjusts the form to the client's latest replies.
 
 use super::forecast::Forecast;
+use super::local_queue::places_for;
+use super::lookout::Move;
 use super::state::{Guess, Lock};
 use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
@@ -58,6 +60,7 @@ impl Lock {
         // A caller that only fills a vacated place in the record waits for the next write that is sent anyway, so a busy
         // lock costs one write for each grant.
         let is_entry_due = self.queue.trying().next().is_some()
+            || entrants.iter().any(|(_, caller)| caller.is_wary)
             || (!entrants.is_empty()
                 && (self.queue.has_newcomer || self.is_called() || self.callers_in_record() == 0));
         let mut times = self.states().filter_map(State::write_at).chain(self.sweep_at());
@@ -69,12 +72,14 @@ impl Lock {
 
     /// Makes the write that [`next_write`](Self::next_write) has announced, for the request with this number.
     pub fn take_write(&mut self, seq: Seq, context: &mut Context) -> Write {
-        let entrants = self.queue.take(self.entrants().into_iter().map(|(id, _)| id).collect());
+        let entrants = self.entrants();
+        let most_slots = self.most_slots(&entrants);
+        let entrants = self.queue.take(entrants.into_iter().map(|(id, _)| id).collect());
         self.queue.has_newcomer = false;
         let is_called = self.is_called();
         self.step(entrants, context, |state, cx| state.join(is_called, cx));
 
-        let mut change = Change { seq, ..Change::default() };
+        let mut change = Change { seq, most_slots, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);
         for claim in &mut self.claims {
             claim.state.add_to(&mut change, record, context);
@@ -100,6 +105,17 @@ impl Lock {
         }
     }
 
+    /// How long a queue makes a write with these joins needless. None does if it has anything else to do, or if one of
+    /// the callers will wait behind any queue.
+    fn most_slots(&self, entrants: &[(CallId, &Caller)]) -> Option<usize> {
+        let ordinary = entrants.iter().map(|(_, caller)| caller).filter(|caller| !caller.is_wary);
+        if self.states().any(|state| state.part().is_some()) || !ordinary.clone().all(|caller| caller.is_try()) {
+            return None;
+        }
+        let of_tries = ordinary.map(|caller| caller.terms.limit.saturating_sub(caller.terms.weight) as usize);
+        of_tries.chain(self.wary_entrants().map(|(.., most)| most)).max().filter(|most| *most < usize::MAX)
+    }
+
     /// The callers that the next write would take from the local queue, in order of arrival.
     fn entrants(&self) -> Vec<(CallId, &Caller)> {
         let taken = self.callers_in_record();
@@ -111,9 +127,22 @@ impl Lock {
         let has_chance =
             |(_, caller): &(CallId, &Caller)| !self.states().any(|state| state.excludes(caller.terms.limit));
         let trying = self.queue.trying().take(TRIES_PER_WRITE.saturating_sub(taken)).filter(has_chance);
-        let mut entrants: Vec<_> = waiting.chain(trying).collect();
+        let wary = self.wary_entrants().map(|(id, caller, _)| (id, caller));
+        let mut entrants: Vec<_> = waiting.chain(trying).chain(wary).collect();
         entrants.sort_by_key(|(id, _)| *id);
         entrants
+    }
+
+    /// The wary callers that are ready to join, each with the most slots that may be ahead of it.
+    fn wary_entrants(&self) -> impl Iterator<Item = (CallId, &Caller, usize)> {
+        let (mut added, mut taken) = (0, self.callers_in_record());
+        self.queue.wary().take(TRIES_PER_WRITE).filter_map(move |(id, caller)| {
+            let Move::Join(most) = self.lookout.as_ref()?.next_move(caller, added) else { return None };
+            (caller.is_try() || taken < places_for(caller.terms.limit)).then(|| {
+                (added, taken) = (added + caller.terms.weight as usize, taken + 1);
+                (id, caller, most)
+            })
+        })
     }
 }
 

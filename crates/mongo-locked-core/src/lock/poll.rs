@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::observation::pace;
+use super::lookout::Move;
 use super::state::{Lock, View};
 use crate::claim::{Dispatch, State};
 use crate::context::Context;
-use crate::rules::record::{LeaseRecord, LockRecord, Name, token_time};
+use crate::rules::record::{LeaseRecord, LockRecord, Name, client_of, time_for, token_time};
 use crate::rules::time::{ClockSample, Moment};
+use crate::rules::timeline::FASTEST_POLL;
 
-const FASTEST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(256);
 
 /// How many waiters count as near the head of a crowd.
@@ -38,12 +38,21 @@ impl Lock {
             .filter(|_| self.has_waiter())
             .and_then(|view| view.poll_at.filter(|at| view.record.tickets.is_none() || !is_writing_by(*at)));
         let of_watch = self.watch.as_ref().and_then(|watch| watch.poll_at);
-        self.states().filter_map(State::read_at).chain(poll_at).chain(of_watch).min()
+        self.states().filter_map(State::read_at).chain(poll_at).chain(of_watch).chain(self.look_at()).min()
+    }
+
+    /// When the wary callers want a read. They do not while a write is in flight, which will show the record too.
+    fn look_at(&self) -> Option<Moment> {
+        let lookout = self.lookout.as_ref().filter(|_| self.in_flight.is_none())?;
+        let (_, first) = self.queue.wary().next()?;
+        let (_, last) = self.queue.wary().next_back()?;
+        Some(lookout.look_at([first, last].iter().any(|caller| lookout.next_move(caller, 0) == Move::Look)))
     }
 
     /// Gives the name for a read that is about to be sent.
     pub fn take_read(&mut self, context: &Context) -> Name {
         self.claims.iter_mut().for_each(|claim| claim.state.on_read_sent(context.now));
+        self.lookout.iter_mut().for_each(|lookout| lookout.on_read_sent(context.now));
         self.schedule_poll(context);
         self.schedule_watch(context);
         self.name.clone()
@@ -53,11 +62,18 @@ impl Lock {
         self.step_all(context, |state, cx| state.on_read(dispatch, &record, cx));
         self.show_read_to_watch(dispatch, &record, context);
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
-        if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket) {
-            self.answer_callers(&record, dispatch.sent, clock, None, context);
+        let of_lookout = self.lookout.as_ref().map(|lookout| lookout.clock);
+        let is_conclusive = self.lookout.as_mut().is_some_and(|lookout| lookout.on_read(dispatch, &record, context));
+        if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket).or(of_lookout) {
+            self.answer_callers(&record, dispatch.sent, clock, is_conclusive.then_some(dispatch.sent), context);
             self.replace_view(dispatch, record, clock, context);
             self.adjust_poll(context);
         }
+    }
+
+    pub fn on_read_failed(&mut self, context: &mut Context) {
+        let wary = self.queue.take(self.queue.wary().map(|(id, _)| id).collect());
+        self.step(wary, context, |state, _| state.stop_being_wary());
     }
 
     /// Takes the record's [`wake`](LockRecord::wake) from a notice. A waiter that is named there without a `?`, once for each
@@ -128,16 +144,23 @@ impl Lock {
         }
     }
 
-    /// Polls quickly while a hand-off is likely: near the head of a queue that has lately moved.
+    /// Polls quickly while a hand-off is likely: near the head of a queue that has lately moved, or whose holder has had
+    /// its usual turn.
     fn schedule_poll(&mut self, context: &Context) {
-        let ahead = self.first_waiter().map_or(0, |(ahead, _)| u32::try_from(ahead).unwrap_or(u32::MAX - 1));
+        let ahead = self.first_waiter().map_or(0, |(ahead, _)| ahead);
         let Some(view) = &mut self.view else { return };
-        let at_head = FASTEST_POLL + (context.now - view.moved_at) / 12;
-        let mut interval = at_head.saturating_mul(ahead + 1).min(SLOWEST_POLL);
-        // In a crowd, reads compete with the hand-offs for the server. A waiter sleeps while those ahead take their turns.
+        let (ahead, turn, held) = (&view.record.waiters()[..ahead], view.record.turn, context.now - view.moved_at);
+        let at_head = FASTEST_POLL + held.min(held.abs_diff(turn)) / 12;
+        // A client's waiters that stand together need one hand-off, and those at a semaphore have theirs side by side.
+        let runs = ahead.chunk_by(|one, next| client_of(&one.id) == client_of(&next.id));
+        let each_hand_off = |delay: Duration| runs.clone().map(|run| delay / run[0].limit).sum::<Duration>();
+        // The turns ahead may be far shorter than usual.
+        let longest = (FASTEST_POLL * 2 + held / 12).saturating_mul(u32::try_from(ahead.len() + 1).unwrap_or(1));
+        let usual = at_head + each_hand_off(at_head + FASTEST_POLL) + time_for(ahead, turn / 2);
+        let mut interval = usual.min(longest).min(SLOWEST_POLL);
+        // In a crowd, reads compete with the hand-offs for the server.
         if view.record.tickets.is_some() {
-            let pace = pace(view.record.leases.iter(), &view.record, view.clock.earliest_at(context.now));
-            interval = interval.max(pace.saturating_mul(ahead)).max(interval * (ahead / NEAR_HEAD).min(4));
+            interval = (each_hand_off(interval) / NEAR_HEAD).clamp(interval, interval * 4);
         }
         let step = Duration::from_millis(1 << interval.as_millis().ilog2()) / 2;
         view.poll_at = (!context.is_listening).then(|| context.grid.align(context.now + interval, step));

@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::flow::Retry;
 use crate::request::{Failure, Outcome, Seq, Written};
-use crate::rules::record::LockRecord;
+use crate::rules::record::{LockRecord, client_of};
 use crate::rules::time::{ClockSample, Moment};
 
 /// What the writes of one request have in common.
@@ -20,6 +20,7 @@ pub(crate) struct Batch {
 impl Lock {
     pub fn on_outcome(&mut self, dispatch: Dispatch, outcome: Outcome, batch: Batch, context: &mut Context) {
         let was_awaited = self.in_flight.take_if(|seq| *seq == dispatch.seq).is_some();
+        self.lookout.iter_mut().for_each(|lookout| lookout.on_outcome(context));
         match outcome {
             Outcome::Written(written) => self.on_written(dispatch, written, context),
             Outcome::Missed => {
@@ -102,7 +103,7 @@ impl Lock {
             .filter_map(State::caller)
             .chain(first)
             .any(|caller| caller.mark_in(&preview).is_some());
-        let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying());
+        let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying()).chain(self.queue.wary());
         let answered =
             queued.filter(|(_, caller)| caller.has_answer_in(&preview)).map(|(id, _)| id).collect();
 
@@ -127,6 +128,12 @@ impl Lock {
             Written::Vacated | Written::Missing => return self.view = None,
         };
         let clock = ClockSample { server, sent: dispatch.sent, received: context.now };
+        if let Some(lookout) = &mut self.lookout {
+            lookout.on_written(dispatch, &record, clock, context);
+            if matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id) {
+                context.refusals.forget(&self.name);
+            }
+        }
         self.answer_callers(&record, dispatch.sent, clock, Some(dispatch.sent), context);
         self.keep_view(dispatch, record, clock, context);
     }

@@ -1,6 +1,7 @@
 //! The data of a lock, and the one way in which its claims change state. The other files of this folder build on it.
 
 use super::local_queue::LocalQueue;
+use super::lookout::Lookout;
 use super::ticket::Ticket;
 use crate::call::CallId;
 use crate::claim::{Claim, ClaimContext, Dispatch, Health, State};
@@ -34,6 +35,8 @@ pub(crate) struct Lock {
     pub(super) ticket_request: Option<Seq>,
     /// A join was refused because other clients have tickets, and the lock has not drawn one of its own since.
     pub(super) was_kept_out: bool,
+    /// Set while the lock has wary callers.
+    pub(super) lookout: Option<Box<Lookout>>,
     /// Set while a caller watches the lock.
     pub(super) watch: Option<Box<WatchState>>,
 }

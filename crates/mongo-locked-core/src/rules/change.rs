@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::mark::Memory;
 use super::record::{
     BAR_TERM, Bar, CAPACITY, LINGER, LeaseId, LeaseRecord, LockRecord, MarkRecord, PreviousRecord,
-    REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, client_of, token_time,
+    REPORT_LINGER, RevocationRecord, TOKENS_PER_MILLI, WaitRecord, client_of, token_time,
 };
 use super::run::{RUNS_KEPT, RunRecord};
 use super::ticket::Front;
-use super::time::ServerTime;
+use super::time::{ServerTime, millis};
 use crate::error::LossReason;
 
 /// All that one client has to say about one lock. Even an empty change drops the expired leases.
@@ -33,6 +33,12 @@ pub struct Change {
     pub swaps: Vec<Swap>,
     pub renewals: Vec<Renew>,
     pub joins: Vec<Join>,
+    pub waits: Vec<Waits>,
+    /// How long a holder that leaves has held the lock.
+    pub turn: Option<Duration>,
+    /// The change has only joins, which are of no use behind more slots than this. So a store may [spare](Self::spared)
+    /// the write.
+    pub most_slots: Option<usize>,
 }
 
 #[derive(Debug, Clone)]
@@ -120,6 +126,14 @@ pub struct Cancel {
     pub margin: Duration,
 }
 
+/// Replaces the waits that one client has listed in the lease with this token.
+#[derive(Debug, Clone)]
+pub struct Waits {
+    pub token: i64,
+    pub client: Arc<str>,
+    pub waits: Vec<WaitRecord>,
+}
+
 impl Change {
     /// Whether this change makes a record where there is none.
     pub fn creates(&self) -> bool {
@@ -128,10 +142,16 @@ impl Change {
 
     /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
     pub fn only_asks_for_places(&self) -> bool {
-        let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len();
+        let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len() + self.waits.len();
         let has_more =
             self.revoke.is_some() || self.forget.is_some() || !self.cancels.is_empty() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
+    }
+
+    /// If the write is not worth making to this record, which was read at `now`, the record to answer it with.
+    pub fn spared(&self, lock: &LockRecord, now: ServerTime) -> Option<LockRecord> {
+        let is_too_late = self.most_slots.is_some_and(|most| lock.slots().count() > most);
+        (is_too_late && lock.is_current(now)).then(|| LockRecord { written_at: now, ..lock.clone() })
     }
 
     /// Adds a renewal. Two of the same lease become one, with the longer term.
@@ -164,6 +184,9 @@ impl Change {
             cancel.apply(lock, now);
         }
         self.keep_unrecorded(lock);
+        if let Some(turn) = self.turn.filter(|_| lock.slots().count() > 1) {
+            lock.turn = mean_turn(lock.turn, turn);
+        }
         // Before the renewals, so that a late one finds nothing to revive.
         self.drop_leases(lock, now);
         self.bar_joins(lock, now);
@@ -172,6 +195,9 @@ impl Change {
         }
         for renewal in &self.renewals {
             renewal.apply(lock, self.seq, now);
+        }
+        for waits in &self.waits {
+            waits.apply(lock);
         }
         for join in &self.joins {
             join.apply(lock, self.seq, now);
@@ -302,6 +328,15 @@ impl Renew {
     }
 }
 
+impl Waits {
+    fn apply(&self, lock: &mut LockRecord) {
+        for lease in lock.leases.iter_mut().filter(|lease| lease.token == self.token) {
+            lease.waits.retain(|wait| client_of(&wait.id) != &*self.client);
+            lease.waits.extend_from_slice(&self.waits);
+        }
+    }
+}
+
 impl Join {
     pub fn passes_tickets(&self) -> bool {
         self.has_turn || self.waiting_term.is_none()
@@ -344,8 +379,15 @@ impl Join {
             expires_at: now + term,
             revoked: None,
             forgotten_at: None,
+            waits: Vec::new(),
         });
     }
+}
+
+/// In whole milliseconds. The latest turn counts as much as all before it.
+fn mean_turn(earlier: Duration, latest: Duration) -> Duration {
+    let earlier = if earlier.is_zero() { latest } else { earlier };
+    Duration::from_millis(millis(earlier).midpoint(millis(latest)).max(1).unsigned_abs())
 }
 
 fn forget(lock: &mut LockRecord, token: i64, now: ServerTime) {

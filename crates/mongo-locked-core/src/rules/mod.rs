@@ -1,6 +1,7 @@
 //! The rules of the lock as pure functions: no I/O, and time is always an argument.
 
 pub mod change;
+pub mod deadlock;
 pub mod history;
 pub mod mark;
 pub mod record;

@@ -53,6 +53,8 @@ pub struct LockRecord {
     /// changed string whole, and a changed array as a diff.
     pub wake: String,
     pub tickets: Option<Front>,
+    /// How long holders have lately kept the lock while others wanted it. It is only a hint, and zero until one has left.
+    pub turn: Duration,
     pub written_at: ServerTime,
     pub purge_at: ServerTime,
 }
@@ -79,6 +81,20 @@ pub struct LeaseRecord {
     pub revoked: Option<RevocationRecord>,
     /// When its job was forgotten. If it succeeds, its mark ends then.
     pub forgotten_at: Option<ServerTime>,
+    pub waits: Vec<WaitRecord>,
+}
+
+/// A call that waits for a lock, as listed in each lease that is not let go meanwhile. See [`deadlock`](super::deadlock).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WaitRecord {
+    /// It starts as those of its client's leases do.
+    pub id: Arc<str>,
+    /// The stored name of the awaited lock, and how the call wants that.
+    pub lock: Name,
+    pub limit: u32,
+    pub weight: u32,
+    pub since: ServerTime,
+    pub beat: u32,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -143,10 +159,14 @@ impl LockRecord {
         self.leases.iter().flat_map(|lease| repeat_n(lease, lease.weight as usize))
     }
 
-    /// Slot number i is granted when i is under its limit and all before it have the same limit.
+    /// Slot number i is granted when i is under its own limit and that of every slot before it, and either all of these
+    /// are shared or none is.
     pub fn granted_slots(&self) -> impl Iterator<Item = &LeaseRecord> {
-        let limit = self.leases.first().map_or(0, |first| first.limit);
-        self.slots().take(limit as usize).take_while(move |lease| lease.limit == limit)
+        let mut lowest = self.leases.first().map_or(0, |first| first.limit);
+        self.slots().zip(0..).map_while(move |(lease, place)| {
+            lowest = joint_limit(lowest, lease.limit);
+            (place < lowest).then_some(lease)
+        })
     }
 
     /// The leases whose slots are all granted. Taking a lease out never undoes a grant, so a grant seen in any image
@@ -196,25 +216,24 @@ impl LockRecord {
 
     /// Whether a lease with this limit and weight would be granted if it joined now.
     pub fn would_grant(&self, limit: u32, weight: u32) -> bool {
-        self.has_room_for(limit)
-            && self.slots().count() + weight as usize <= limit as usize
-            && self.leases.iter().all(|lease| lease.limit == limit)
+        let lowest = self.leases.iter().map(|lease| lease.limit).fold(limit, joint_limit);
+        self.has_room_for(limit) && self.slots().count() + weight as usize <= lowest as usize
     }
 
     /// Explains a semaphore that is busy although it may have free slots.
     pub fn clash_of_limits(&self, limit: u32) -> Option<String> {
         let is_semaphore = |limit| limit != 1 && limit != SHARED;
-        let clashes =
-            |lease: &&LeaseRecord| lease.limit != limit && (is_semaphore(limit) || is_semaphore(lease.limit));
-        let other = self.leases.iter().find(clashes)?;
+        let clashes = |lease: &&LeaseRecord| {
+            joint_limit(limit, lease.limit) < limit && (is_semaphore(limit) || is_semaphore(lease.limit))
+        };
+        let other = self.leases.iter().filter(clashes).min_by_key(|lease| joint_limit(limit, lease.limit))?;
         let asks =
             |limit| if limit == SHARED { "is shared".to_owned() } else { format!("has limit {limit}") };
-        Some(format!(
-            "this caller {} and {:?} {}, and callers with different limits take turns",
-            asks(limit),
-            other.holder,
-            asks(other.limit)
-        ))
+        let rule = match joint_limit(limit, other.limit) {
+            0 => "shared callers and others take turns",
+            _ => "the lower limit applies",
+        };
+        Some(format!("this caller {} and {:?} {}, and {rule}", asks(limit), other.holder, asks(other.limit)))
     }
 
     pub fn has_room_for(&self, limit: u32) -> bool {
@@ -243,10 +262,28 @@ impl LockRecord {
         self.leases.iter().map(|lease| lease.renewed_at).fold(self.written_at, ServerTime::max)
     }
 
+    /// Whether a majority read that gave this record by `now` shows as well as a write would that the lock is busy. A
+    /// deposed primary has had no write confirmed so lately, since an election takes longer.
+    pub fn is_current(&self, now: ServerTime) -> bool {
+        const RECENT: Duration = Duration::from_secs(1);
+
+        now < self.latest_time() + RECENT && self.leases.iter().all(|lease| lease.expires_at > now)
+    }
+
     /// Why the lease with this token is gone, if the record still says.
     pub fn fate_of(&self, token: i64) -> Option<LossReason> {
         self.previous.as_ref().filter(|previous| previous.token == token).map(|previous| previous.reason)
     }
+}
+
+/// How many slots can be granted while leases with these two limits both hold.
+pub fn joint_limit(one: u32, other: u32) -> u32 {
+    if (one == SHARED) == (other == SHARED) { one.min(other) } else { 0 }
+}
+
+/// How long these leases keep a lock, if each holds its share of it for one `turn`.
+pub fn time_for(leases: &[LeaseRecord], turn: Duration) -> Duration {
+    leases.iter().map(|lease| turn.saturating_mul(lease.weight) / lease.limit).sum()
 }
 
 /// How many slots make a record full for a lease with this limit. Readers leave the last one, or a crowd of them could

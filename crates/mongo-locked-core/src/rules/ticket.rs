@@ -26,7 +26,7 @@ pub const PLACES: usize = 12;
 /// How many clients may start on a lock within the [`RUSH_TIME`] before others need tickets. Readers need no place to wait in,
 /// but hundreds that all wrote the record at once would get in each other's way until they timed out.
 pub const RUSH: usize = 32;
-pub const RUSH_TIME: Duration = Duration::from_secs(1);
+pub const RUSH_TIME: Duration = Duration::from_millis(200);
 
 /// How far a client's number may be above the lowest live one when it enters. That bounds how many can pass a client.
 pub const MAX_LEAD: i64 = 32;

@@ -18,7 +18,10 @@ const WAITING_TERM: Duration = Duration::from_secs(5);
 const MAX_MARGIN: Duration = Duration::from_secs(5);
 
 /// A lease that the queue hands over puts off its first renewal this long, so that a brief hold needs none.
-pub const FIRST_RENEWAL_DELAY: Duration = Duration::from_millis(20);
+pub const FIRST_RENEWAL_DELAY: Duration = Duration::from_millis(50);
+
+/// How often the next waiter reads the record of a lock that has just changed hands, unless it gets notices.
+pub const FASTEST_POLL: Duration = Duration::from_millis(1);
 
 /// How recently a client must have seen a record for a release to pass the lock on to its next waiter without a write. In an
 /// outage that waiter would start on its short term and lose the lease, where it could have waited.

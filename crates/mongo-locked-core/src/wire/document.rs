@@ -2,11 +2,12 @@
 //! uses one to leave the rest untouched, and the client uses the other to say why.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
-    Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord,
+    Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord, WaitRecord, client_of,
 };
 use crate::rules::run::{RunOutcome, RunRecord};
 use crate::rules::ticket::{Front, KeepAlive, TicketRecord};
@@ -130,6 +131,7 @@ fn parse_lock(fields: Fields) -> Parsed<LockRecord> {
         tickets: front(fields.0),
         // The schema leaves these out, so damage to them must not make the document unreadable.
         unrecorded: fields.list("unrecorded", parse_run).ok().flatten().unwrap_or_default(),
+        turn: Duration::from_millis(fields.0.get("turn").and_then(as_u32).unwrap_or(0).into()),
         // Every write replaces these four, so damage to them does no harm.
         left,
         wake: fields.0.get_str("wake").unwrap_or_default().to_owned(),
@@ -164,7 +166,27 @@ fn parse_lease(fields: Fields) -> Parsed<LeaseRecord> {
         expires_at: fields.required("expiresAt", as_time)?,
         revoked: fields.object("revoked", parse_revocation)?,
         forgotten_at: time(fields.0, "forgottenAt"),
+        // The schema leaves these out, so damage to them must not make the document unreadable.
+        waits: fields.list("waits", parse_wait).ok().flatten().unwrap_or_default(),
     })
+}
+
+fn parse_wait(fields: Fields) -> Parsed<WaitRecord> {
+    Ok(WaitRecord {
+        id: fields.required("id", as_text)?,
+        lock: fields.required("lock", as_text)?,
+        limit: fields.required("limit", as_u32)?,
+        weight: fields.required("weight", as_u32)?,
+        since: fields.required("since", as_time)?,
+        beat: fields.required("beat", as_u32)?,
+    })
+}
+
+pub(super) fn of_wait(wait: &WaitRecord) -> Document {
+    doc! {
+        "id": &*wait.id, "client": client_of(&wait.id), "lock": &*wait.lock, "limit": wait.limit, "weight": wait.weight,
+        "since": date(wait.since), "beat": i64::from(wait.beat),
+    }
 }
 
 fn parse_revocation(fields: Fields) -> Parsed<RevocationRecord> {

@@ -51,6 +51,8 @@ pub struct Collection<S> {
     topology: Mutex<Topology>,
     /// The last reading of the server's clock, for the times in an insert.
     clock: Mutex<Option<ClockSample>>,
+    /// The server's time in a recent reply, and when that came. Only speed depends on it.
+    rough_clock: Mutex<(ServerTime, Moment)>,
 }
 
 impl<S: Server> Collection<S> {
@@ -63,6 +65,7 @@ impl<S: Server> Collection<S> {
             deadline,
             topology: Mutex::new(Topology::ReplicaSet),
             clock: Mutex::default(),
+            rough_clock: Mutex::new((ServerTime::default(), Moment::NEVER)),
         }
     }
 
@@ -99,11 +102,21 @@ impl<S: Server> Collection<S> {
         // A mongos refuses even this on `local`.
         let hello = self.server.run("admin", doc! { "hello": 1 }).await?;
         *locked(&self.topology) = Topology::of(&hello);
+        document::time(&hello, "localTime").into_iter().for_each(|time| self.set_rough_time(time));
         Ok(hello)
     }
 
     pub async fn server_time(&self) -> Result<ServerTime, Failure> {
         document::time(&self.hello().await?, "localTime").ok_or_else(|| failure::unexpected("hello"))
+    }
+
+    fn rough_time(&self) -> ServerTime {
+        let (time, received) = *locked(&self.rough_clock);
+        time + (self.server.now() - received)
+    }
+
+    fn set_rough_time(&self, time: ServerTime) {
+        *locked(&self.rough_clock) = (time, self.server.now());
     }
 
     /// Runs a write and waits until it would survive a crash or a failover. Errors of single statements are left

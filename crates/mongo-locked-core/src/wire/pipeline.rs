@@ -2,14 +2,14 @@
 //!
 //! Whatever a caller supplies goes inside `$literal`, or a name such as `$x` would be read as a field.
 
-use super::document::{FORMAT, date, of_unrecorded};
+use super::document::{FORMAT, date, of_unrecorded, of_wait};
 use super::strings;
 use crate::bson::{Bson, Document, bson, doc};
 use crate::request::Write;
-use crate::rules::change::{Cancel, Change, Join, Keeper, Renew, Revoke, Swap};
+use crate::rules::change::{Cancel, Change, Join, Keeper, Renew, Revoke, Swap, Waits};
 use crate::rules::mark::Memory;
 use crate::rules::record::{
-    BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, TOKENS_PER_MILLI, client_of, room_for,
+    BAR_TERM, CAPACITY, LINGER, REPORT_LINGER, SHARED, TOKENS_PER_MILLI, client_of, room_for,
 };
 use crate::rules::run::{RUNS_KEPT, RunRecord};
 use crate::rules::ticket::{PLACES, RUSH, RUSH_TIME};
@@ -32,6 +32,7 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     stages.push(drop_leases(change));
     stages.extend(change.swaps.iter().map(|each| swap(each, change.seq)));
     stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
+    stages.extend(change.waits.iter().map(list_waits));
     stages.extend((!change.joins.is_empty()).then(|| join(&change.joins, change.seq)));
     stages.push(finish(change));
     stages
@@ -151,6 +152,11 @@ fn drop_leases(change: &Change) -> Document {
         "previous": of_last_lease(fell, obituary, untold),
         "barred": bar_joins(change),
     };
+    if let Some(turn) = change.turn {
+        // `$avg` passes over a field that is missing or is no number.
+        let mean = bson!({ "$max": [{ "$floor": { "$avg": ["$turn", millis(turn)] } }, 1] });
+        fields.insert("turn", doc! { "$cond": [{ "$gt": [{ "$size": "$leases" }, 1] }, mean, "$turn"] });
+    }
     if let Some((id, remember)) = change.success() {
         let started_at = bson!({ "$ifNull": ["$$lease.lockedAt", NOW] });
         let mark = doc! {
@@ -217,22 +223,37 @@ fn renew(renewals: &[Renew], seq: i64) -> Document {
     doc! { "$set": { "leases": map("$leases", each) } }
 }
 
+fn list_waits(Waits { token, client, waits }: &Waits) -> Document {
+    let stored = bson!({ "$cond": [{ "$isArray": "$$this.waits" }, "$$this.waits", []] });
+    let others = filter(stored, bson!({ "$ne": ["$$this.client", literal(&**client)] }));
+    let added = literal(waits.iter().map(of_wait).collect::<Vec<_>>());
+    let fields = doc! { "waits": { "$concatArrays": [others, added] } };
+    doc! { "$set": { "leases": update_leases(bson!({ "$eq": ["$$this.token", token] }), fields) } }
+}
+
 fn join(joins: &[Join], seq: i64) -> Document {
     let request = |join: &Join| {
         doc! {
             "lease": identity(join, seq), "room": room_for(join.limit), "once": join.once,
-            "passes": join.passes_tickets(), "weight": join.weight, "fitsAfter": join.limit.saturating_sub(join.weight),
+            "passes": join.passes_tickets(), "weight": join.weight,
             "term": millis(join.term), "waitingTerm": join.waiting_term.map(millis),
         }
     };
     let size = bson!({ "$size": "$$value.leases" });
-    let vars = doc! {
-        "token": next_token("$$value.token".into(), NOW),
-        "granted": { "$and": [
-            { "$lte": [&size, "$$this.fitsAfter"] },
-            { "$setIsSubset": ["$$value.leases.limit", ["$$this.lease.limit"]] },
-        ] },
+    // The server parses the pipeline anew for every write, so whatever these joins cannot need is left out.
+    let granted = if joins.iter().all(|join| join.limit == 1) {
+        bson!({ "$not": &size })
+    } else {
+        let (lowest, highest) = (bson!({ "$min": "$$limits" }), bson!({ "$max": "$$limits" }));
+        bson!({ "$let": {
+            "vars": { "limits": { "$concatArrays": ["$$value.leases.limit", ["$$this.lease.limit"]] } },
+            "in": { "$and": [
+                { "$lte": [{ "$add": [&size, "$$this.weight"] }, &lowest] },
+                { "$eq": [is_shared(lowest), is_shared(highest)] },
+            ] },
+        } })
     };
+    let vars = doc! { "token": next_token("$$value.token".into(), NOW), "granted": granted };
     let is_moot = doc! { "$or": [
         { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] },
         { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] },
@@ -258,7 +279,6 @@ fn join(joins: &[Join], seq: i64) -> Document {
             let is_waiting = bson!({ "$not": "$$this.lockedAt" });
             let may_wait =
                 bson!({ "$and": ["$$this.waitingTerm", has_few_clients(is_waiting, PLACES, &waiter.id)] });
-            // The server parses the pipeline anew for every write, so this is left out if the limit is too low for a rush.
             let may_start = if joins.iter().any(|join| join.limit as usize > RUSH) {
                 let is_new = bson!({ "$gt": ["$$this.lockedAt", { "$subtract": [NOW, millis(RUSH_TIME)] }] });
                 bson!({ "$or": ["$$this.passes", has_few_clients(is_new, RUSH, &waiter.id)] })
@@ -325,14 +345,16 @@ fn granted_slots() -> Bson {
     bson!({ "$slice": ["$leases", granted_count()] })
 }
 
-/// How many slots are granted: those at the head of the queue that have the same limit, up to that limit.
+/// How many slots are granted. Each slot allows as many as its limit, but cannot undo the grants before it.
 fn granted_count() -> Bson {
-    let differs = map("$leases", bson!({ "$ne": ["$$this.limit", "$$limit"] }));
-    let alike = bson!({ "$indexOfArray": [{ "$concatArrays": [differs, [true]] }, true] });
-    bson!({ "$let": {
-        "vars": { "limit": { "$first": "$leases.limit" } },
-        "in": { "$min": ["$$limit", alike] },
-    } })
+    let is_alike = bson!({ "$eq": [is_shared("$$this.limit".into()), is_shared(bson!({ "$first": "$leases.limit" }))] });
+    let limits = map("$leases", bson!({ "$cond": [is_alike, "$$this.limit", 0] }));
+    let with_places = bson!({ "$zip": { "inputs": [limits, { "$range": [0, { "$size": "$leases" }] }] } });
+    bson!({ "$ifNull": [{ "$min": map(with_places, bson!({ "$max": "$$this" })) }, 0] })
+}
+
+fn is_shared(limit: Bson) -> Bson {
+    bson!({ "$eq": [limit, SHARED] })
 }
 
 /// The fields of a new lease that do not depend on the record.

@@ -17,7 +17,11 @@ impl<S: Server> Collection<S> {
         names: impl Iterator<Item = &'a Name>,
         after: Option<&Document>,
     ) -> Result<Vec<(Name, Option<LockRecord>)>, Failure> {
-        let find = doc! { "find": &self.name, "filter": { "_id": { "$in": strings(names) } }, "batchSize": i32::MAX };
+        let find = match &strings(names)[..] {
+            // This skips the query planner, which is half of the cost. A `batchSize` would not.
+            [only] => doc! { "find": &self.name, "filter": { "_id": *only } },
+            all => doc! { "find": &self.name, "filter": { "_id": { "$in": all } }, "batchSize": i32::MAX },
+        };
         let documents = self.committed(find, after.and_then(|reply| reply.get("operationTime"))).await?;
         let parse = |document| Some((document::name(document)?, document::parse(document).ok()));
         Ok(documents.iter().filter_map(parse).collect())
@@ -50,7 +54,7 @@ impl<S: Server> Collection<S> {
     }
 
     /// The first documents whose `_id` meets the condition, each with the server's time as `readAt`.
-    pub(super) async fn read_with_time(&self, ids: Document, limit: u32) -> Result<Vec<Document>, Failure> {
+    pub(super) async fn read_with_time(&self, ids: Bson, limit: u32) -> Result<Vec<Document>, Failure> {
         let command = doc! {
             "aggregate": &self.name,
             "pipeline": [
@@ -71,7 +75,7 @@ impl<S: Server> Collection<S> {
             Some(Snapshot::new(name, now, record))
         };
         let mut snapshots: Vec<_> =
-            self.read_with_time(names, limit).await?.iter().filter_map(snapshot).collect();
+            self.read_with_time(names.into(), limit).await?.iter().filter_map(snapshot).collect();
         for snapshot in &mut snapshots {
             if let Some(selection) = snapshot.live_tickets() {
                 snapshot.tickets = self.tickets(&snapshot.name, &selection).await?;

@@ -1,6 +1,8 @@
 //! Any change to one lock, in one `findAndModify`. Its reply holds the record as the write left it. If a document
 //! is in the way, a read finds out why.
 
+use std::time::Duration;
+
 use super::document::{self, FORMAT, SCHEMA};
 use super::{Collection, Server, Topology, failure, pipeline};
 use crate::bson::{Bson, DateTime, Document, doc};
@@ -11,6 +13,12 @@ use crate::rules::record::LockRecord;
 
 /// Two first upserts can race, and the loser has to try again.
 const UPSERT_ATTEMPTS: usize = 4;
+
+/// A lock may have come free between a join that did not match and the read after it.
+const SPARING_ATTEMPTS: usize = 3;
+
+/// A record that has not been written for this long has no crowd, so a write is the quickest way to an answer.
+const QUIET: Duration = Duration::from_millis(20);
 
 /// What a `findAndModify` did.
 pub(super) struct Modified {
@@ -38,6 +46,9 @@ impl<S: Server> Collection<S> {
 
     pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
         let untouched = |outcome| Ok(Modified { outcome, is_new: false });
+        if let Some(modified) = self.write_unless_spared(write).await? {
+            return Ok(modified);
+        }
         for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
             match self.modify_now(write).await {
                 Ok(Some(modified)) => return Ok(modified),
@@ -61,6 +72,34 @@ impl<S: Server> Collection<S> {
         Err(failure::unexpected("findAndModify"))
     }
 
+    /// Keeps a crowd of hopeless joins from writing, and so from conflicting with the hand-offs. They match only a record
+    /// that is short, or that nobody else is writing. `None` if the write has yet to be made.
+    async fn write_unless_spared(&self, write: &Write) -> Result<Option<Modified>, Failure> {
+        // A read behind a mongos tells the wrong time.
+        let Some(most) = write.change.most_slots.filter(|_| self.topology() != Topology::Sharded) else {
+            return Ok(None);
+        };
+        for _ in 0..SPARING_ATTEMPTS {
+            let quiet_since = document::date(self.rough_time().earlier_by(QUIET));
+            let mut filter = target_of(write);
+            let is_short = doc! { format!("leases.{most}"): { "$exists": false } };
+            filter.insert("$or", vec![is_short, doc! { "writtenAt": { "$lt": quiet_since } }]);
+            match self.modify(write, filter, "$$NOW".into()).await {
+                Err(failure) if failure::is_duplicate_key(&failure) => {}
+                modified => return modified,
+            }
+            let found = self.read_with_time((*write.name).into(), 1).await;
+            let found = found.map_err(|failure| Failure::certain(failure.error))?;
+            let read = |found| record_of(&write.name, found).ok().zip(document::time(found, "readAt"));
+            let Some((record, now)) = found.first().and_then(read) else { break };
+            self.set_rough_time(now);
+            if let Some(record) = write.change.spared(&record, now) {
+                return Ok(Some(Modified { outcome: Outcome::Written(Written::ReadBack(record)), is_new: false }));
+            }
+        }
+        Ok(None)
+    }
+
     async fn modify_now(&self, write: &Write) -> Result<Option<Modified>, Failure> {
         let now = match self.topology() {
             Topology::Sharded => self.shard_time(write).await?,
@@ -81,7 +120,9 @@ impl<S: Server> Collection<S> {
         };
         let reply = self.durably(command).await?;
         let Ok(document) = reply.get_document("value") else { return Ok(None) };
-        let written = Written::Exact(record_of(&write.name, document).map_err(Failure::doubtful)?);
+        let record = record_of(&write.name, document).map_err(Failure::doubtful)?;
+        self.set_rough_time(record.written_at);
+        let written = Written::Exact(record);
         let is_new =
             reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"));
         Ok(Some(Modified { outcome: Outcome::Written(written), is_new }))

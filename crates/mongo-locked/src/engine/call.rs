@@ -9,6 +9,7 @@ use mongo_locked_core::rules::record::{Name, SHARED};
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_spec::cron::Timetable;
 use mongo_locked_spec::{Method, Reentry, Spec, limits};
+use serde::{Deserialize, Serialize};
 
 use super::client::Engine;
 use super::closing::UnderWay;
@@ -24,8 +25,24 @@ pub struct Call {
     pub(super) names: Box<[Name]>,
     /// The leases of the JavaScript bodies that the caller is inside, innermost last. Rust bodies are in [`scope`].
     enclosing: Box<[Lease]>,
+    pub(super) parents: Box<[Parent]>,
     /// Its `wait` counts from here, through all its steps.
     began: Moment,
+}
+
+/// A lease of another process, whose body this whole process is.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parent {
+    pub(super) place: String,
+    /// Its stored name.
+    pub(super) lock: String,
+    pub(super) token: i64,
+}
+
+impl From<&Lease> for Parent {
+    fn from(lease: &Lease) -> Self {
+        Self { place: lease.engine().place().to_owned(), lock: lease.stored_name(), token: lease.token() }
+    }
 }
 
 impl Call {
@@ -36,14 +53,20 @@ impl Call {
         let checked =
             |name: String| if method.resumes() { Ok(name.into()) } else { engine.checked_name(&name) };
         let names = names.into_iter().map(checked).collect::<Result<_>>()?;
-        let (spec, enclosing) = (Box::new(spec), Box::default());
-        Ok(Self { engine: engine.clone(), method, spec, timetable, names, enclosing, began: engine.now() })
+        let (spec, enclosing, parents) = (Box::new(spec), Box::default(), Box::default());
+        Ok(Self { engine: engine.clone(), method, spec, timetable, names, enclosing, parents, began: engine.now() })
     }
 
     /// Says that the caller is inside the bodies of these leases, innermost last, where that cannot be seen from Rust.
     #[must_use]
     pub fn inside(self, leases: Vec<Lease>) -> Self {
         Self { enclosing: leases.into(), ..self }
+    }
+
+    /// The same for the leases of other processes. Those cannot be entered again, but can be in a deadlock.
+    #[must_use]
+    pub fn under(self, parents: Vec<Parent>) -> Self {
+        Self { parents: parents.into(), ..self }
     }
 
     /// The first name.
@@ -84,6 +107,10 @@ impl Call {
     /// The innermost such lease of the bodies that the caller is inside, in JavaScript or in Rust.
     pub(crate) fn enclosing(&self, wanted: impl Fn(&Lease) -> bool) -> Option<Lease> {
         self.enclosing.iter().rfind(|lease| wanted(lease)).cloned().or_else(|| scope::enclosing(wanted))
+    }
+
+    pub(super) fn all_enclosing(&self) -> Vec<Lease> {
+        [&self.enclosing[..], &scope::all_enclosing()].concat()
     }
 
     /// What the core is asked for, as of now.

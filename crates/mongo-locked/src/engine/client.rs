@@ -172,6 +172,11 @@ impl Engine {
         [&self.0.prefix, name].concat()
     }
 
+    /// The reverse, unless the name lacks this client's prefix.
+    pub(super) fn own_name(&self, stored: &str) -> Option<Name> {
+        stored.strip_prefix(&self.0.prefix).map(Name::from)
+    }
+
     pub(super) fn config(&self) -> &Config {
         self.0.found.get().map_or(&self.0.expected.0, |(config, _)| config)
     }

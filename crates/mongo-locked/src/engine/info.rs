@@ -1,5 +1,6 @@
 //! What is known about a lock. All times are the database server's.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -76,6 +77,9 @@ pub struct LeaseInfo {
     pub fixed: bool,
     /// Set if it has been revoked and has not yet let go. The lease of a body that was cancelled revokes itself.
     pub revoked: Option<Revocation>,
+    /// The locks that calls inside its body have waited for, for a second or more.
+    #[serde(default)]
+    pub waiting_for: Vec<String>,
 }
 
 /// Who revoked a lease, and why.
@@ -136,7 +140,7 @@ impl LockInfo {
         reader: &Engine,
     ) -> Result<Self> {
         let Config { pid, host, .. } = reader.config();
-        let (record, info) = (record?, |lease| LeaseInfo::new(lease, now));
+        let (record, info) = (record?, |lease| LeaseInfo::new(lease, now, reader));
         Ok(Self {
             name: name.to_string(),
             now: now.into(),
@@ -151,8 +155,10 @@ impl LockInfo {
 }
 
 impl LeaseInfo {
-    fn new(lease: &LeaseRecord, now: ServerTime) -> Self {
+    fn new(lease: &LeaseRecord, now: ServerTime, reader: &Engine) -> Self {
+        let awaited = lease.waits.iter().map(|wait| reader.own_name(&wait.lock).unwrap_or(wait.lock.clone()));
         Self {
+            waiting_for: awaited.collect::<BTreeSet<_>>().iter().map(ToString::to_string).collect(),
             holder: lease.holder.to_string(),
             host: lease.host.to_string(),
             pid: lease.pid,

@@ -267,7 +267,7 @@ impl Lease {
         Err(Error::invalid(obstacle).about(self.name()))
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.0.has_ended.load(Ordering::Relaxed)
     }
 

@@ -10,6 +10,7 @@ mod client;
 mod closing;
 mod command;
 mod connect;
+mod deadlock;
 mod destination;
 #[cfg(not(target_family = "wasm"))]
 mod doctor;
@@ -28,7 +29,7 @@ mod settings;
 mod take;
 pub(crate) mod telemetry;
 
-pub use self::call::Call;
+pub use self::call::{Call, Parent};
 pub use self::client::Engine;
 pub use self::closing::Close;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::rules::deadlock::BRIEF_WAIT;
 use mongo_locked_core::rules::record::SHARED;
 use mongo_locked_spec::{Method, Reentry};
 
@@ -33,8 +34,8 @@ impl Call {
         Ok(Some(outer))
     }
 
-    /// Returns when `lease` has its turn among the calls of the `outer` body, or has ended.
-    pub(super) async fn await_turn(&self, outer: &Lease, lease: &Lease) -> Result<()> {
+    /// Returns when `lease` has its turn among the calls of the `outer` body, or has ended. The call has `taken` others before.
+    pub(super) async fn await_turn(&self, outer: &Lease, lease: &Lease, taken: &[Lease]) -> Result<()> {
         if lease.limit == SHARED {
             return Ok(());
         }
@@ -45,6 +46,7 @@ impl Call {
             biased;
             () = lease.seat().take_behind(outer.seat()) => Ok(()),
             _ = lease.ended(false) => Ok(()),
+            error = self.deadlock_of_turns(outer, taken), if wait > BRIEF_WAIT => Err(error),
             () = self.engine.sleep_until(self.engine.now() + wait) => {
                 Err(Error::busy(lease.name(), None).noting("another call that shares the caller's lease has its turn"))
             }

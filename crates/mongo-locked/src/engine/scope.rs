@@ -51,13 +51,18 @@ impl Scope {
     pub fn around_blocking<T>(self: Arc<Self>, body: impl FnOnce() -> T) -> T {
         HELD.sync_scope(self, body)
     }
+
+    /// Its own, and then those of the bodies around it.
+    fn leases(&self) -> impl Iterator<Item = &Lease> {
+        std::iter::successors(Some(self), |scope| scope.outer.as_deref()).flat_map(|scope| &scope.leases)
+    }
 }
 
 /// The innermost such lease of the Rust bodies that the caller is inside.
 pub(crate) fn enclosing(wanted: impl Fn(&Lease) -> bool) -> Option<Lease> {
-    let find = |innermost: &Arc<Scope>| {
-        let scopes = std::iter::successors(Some(innermost), |scope| scope.outer.as_ref());
-        scopes.flat_map(|scope| &scope.leases).find(|lease| wanted(lease)).cloned()
-    };
-    HELD.try_with(find).ok().flatten()
+    HELD.try_with(|innermost| innermost.leases().find(|lease| wanted(lease)).cloned()).ok().flatten()
+}
+
+pub(super) fn all_enclosing() -> Vec<Lease> {
+    HELD.try_with(|innermost| innermost.leases().cloned().collect()).unwrap_or_default()
 }

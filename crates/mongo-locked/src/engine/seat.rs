@@ -20,16 +20,32 @@ pub(super) struct Seat {
 /// The right to run, at the head of one body's line. It keeps that body's own turn too, since a call may outlive the body
 /// that made it.
 pub(super) struct Turn {
-    _head: OwnedMutexGuard<()>,
-    _outer: Option<Arc<Turn>>,
+    head: OwnedMutexGuard<()>,
+    outer: Option<Arc<Turn>>,
 }
+
+/// Tells one line from another, for as long as somebody is in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct LineId(usize);
 
 impl Seat {
     /// Waits until the earlier calls of the `outer` body have ended. If there are none, the first poll is enough.
     pub async fn take_behind(&self, outer: &Self) {
         let (line, outer) = (outer.line.get_or_init(Arc::default).clone(), outer.turn.locked().clone());
         let head = tokio::task::coop::unconstrained(line.lock_owned()).await;
-        *self.turn.locked() = Some(Arc::new(Turn { _head: head, _outer: outer }));
+        *self.turn.locked() = Some(Arc::new(Turn { head, outer }));
+    }
+
+    /// That of the line behind this seat.
+    pub fn line_id(&self) -> LineId {
+        LineId(Arc::as_ptr(self.line.get_or_init(Arc::default)).addr())
+    }
+
+    /// The lines that stand still until this seat is vacated.
+    pub fn turns(&self) -> Vec<LineId> {
+        let turn = self.turn.locked();
+        let turns = std::iter::successors(turn.as_deref(), |turn| turn.outer.as_deref());
+        turns.map(|turn| LineId(Arc::as_ptr(OwnedMutexGuard::mutex(&turn.head)).addr())).collect()
     }
 
     /// The next call enters once the result is dropped.

@@ -1,10 +1,11 @@
 //! Taking the locks of one call.
 //!
-//! Several are taken one at a time, in the order of their bytes. One order for everyone is what rules out deadlock.
+//! Several are taken one at a time, in the order of their bytes. One order for everyone rules out a deadlock among them.
 //! Dropping any of these futures leaves the queue, and gives back a grant that was on its way.
 
 use std::sync::Arc;
 
+use futures_util::future::{Either, FutureExt};
 use mongo_locked_core::call::{Answer, CallId, Credential, LeaseKind, Release, Terms};
 use mongo_locked_core::error::{Error, LossReason, Result};
 use mongo_locked_core::rules::mark::Yield;
@@ -67,7 +68,7 @@ impl Call {
 
     /// Takes over a detached lease. Dropping the future leaves that detached.
     pub(crate) async fn take_detached(&self, credential: &Credential) -> Result<Guard> {
-        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(credential)).await? else {
+        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(credential), &[]).await? else {
             return Err(mismatch());
         };
         hold.owner.get_or_init(|| credential.owner.clone());
@@ -85,7 +86,7 @@ impl Call {
             // It never re-enters, but must not wait for the body that it is inside.
             self.lease_to_reenter(self.name())?;
         }
-        self.claim(self.name(), terms, None).await.map(drop)
+        self.claim(self.name(), terms, None, &[]).await.map(drop)
     }
 
     /// Adds a lease on `name` to the `guard`, or gives the token of the mark that the caller yields to.
@@ -104,10 +105,11 @@ impl Call {
             self.lease_to_reenter(name)?.and_then(|outer| Some((outer.reentered(role)?, outer)))
         {
             guard.leases.push(lease.clone());
-            return Box::pin(self.await_turn(&outer, &lease)).await.map(|()| None);
+            let taken = &guard.leases[..guard.leases.len() - 1];
+            return Box::pin(self.await_turn(&outer, &lease, taken)).await.map(|()| None);
         }
         let outer = self.enclosing(|_| guard.inherits);
-        match self.claim(name, Terms { yields_to, ..self.terms() }, None).await? {
+        match self.claim(name, Terms { yields_to, ..self.terms() }, None, &guard.leases).await? {
             Delivery::Lease(hold) => {
                 let role = if self.method.is_job() { Role::Job } else { Role::Keeper };
                 guard.leases.push(Lease::granted(self.engine.clone(), hold, role, outer.as_ref()));
@@ -118,22 +120,25 @@ impl Call {
         }
     }
 
-    /// Asks the core for one lock, before the future is polled.
+    /// Asks the core for one lock, before the future is polled. The call has `taken` others before.
     fn claim<'a>(
         &'a self,
         name: &'a Name,
         terms: Terms,
         credential: Option<&Credential>,
+        taken: &'a [Lease],
     ) -> impl Future<Output = Result<Delivery>> + use<'a> {
+        let may_deadlock = credential.is_none() && self.may_deadlock(taken);
         let claim = Unanswered(&self.engine, self.engine.new_call(), name);
         let (terms, credential) =
             (Terms { origin: telemetry::origin(), ..terms }, credential.cloned().map(Box::new));
         let delivery =
             self.engine.ask(|reply| Command::Acquire(claim.1, name.clone(), terms, credential, reply));
-        async move {
-            let delivery = delivery.await;
-            std::mem::forget(claim);
-            delivery
+        let answered = delivery.inspect(|_| std::mem::forget(claim));
+        if may_deadlock {
+            Either::Left(Box::pin(self.unless_deadlocked(name, taken, answered)))
+        } else {
+            Either::Right(answered)
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use mongo_locked_core::Config;
+use mongo_locked_core::rules::record::joint_limit;
 use mongo_locked_core::rules::time::Moment;
 use tokio::time::sleep;
 
@@ -109,13 +110,15 @@ impl World {
         self.log(&format!("{token} enters {name} with limit {limit}"));
         let mut tenants = self.tenants.locked();
         let earlier = || tenants.iter().filter(|other| other.name == *name);
-        for other in earlier().filter(|other| other.limit != *limit || *limit == 1) {
+        for other in earlier().filter(|other| joint_limit(other.limit, *limit) <= 1) {
             self.check(!(other.is_inside)(), || format!("{token} entered {name} beside {}", other.token));
             // A lease that has travelled enters again with its token.
             self.check(other.token <= *token, || format!("{token} entered {name} after {}", other.token));
         }
-        let inside: u32 = earlier().filter(|other| (other.is_inside)()).map(|other| other.weight).sum();
-        self.check(inside + weight <= *limit, || format!("{token} found {inside} inside {name}"));
+        let others = || earlier().filter(|other| (other.is_inside)());
+        let inside: u32 = others().map(|other| other.weight).sum();
+        let lowest = others().map(|other| other.limit).fold(*limit, u32::min);
+        self.check(inside + weight <= lowest, || format!("{token} found {inside} inside {name}"));
         tenants.push(new);
     }
 

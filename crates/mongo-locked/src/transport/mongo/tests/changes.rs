@@ -1,6 +1,7 @@
 //! Random changes to a lock.
 
-use mongo_locked_core::rules::change::Cancel;
+use mongo_locked_core::rules::change::{Cancel, Waits};
+use mongo_locked_core::rules::record::WaitRecord;
 use mongo_locked_core::rules::run::{Remarks, RunOutcome, RunRecord};
 use proptest::strategy::ValueTree;
 
@@ -16,7 +17,7 @@ fn term() -> impl Strategy<Value = Duration> {
 }
 
 pub fn join() -> impl Strategy<Value = Join> {
-    let mode = select(&[(1, 1), (1, 1), (2, 1), (3, 1), (3, 2), (3, 3), (200, 150), (SHARED, 1)][..]);
+    let mode = select(&[(1, 1), (1, 1), (2, 1), (2, 1), (3, 1), (3, 2), (3, 3), (200, 150), (SHARED, 1)][..]);
     let kind = (mode, weighted(0.2, Just("$owner")), prop::bool::weighted(0.2));
     let parts = (id(), kind, term(), weighted(0.8, term()), any::<bool>());
     parts.prop_map(|(id, ((limit, weight), owner, once), term, waiting_term, has_turn)| {
@@ -59,6 +60,16 @@ fn swap() -> impl Strategy<Value = Swap> {
         .prop_map(|(from, token, to, term, keeper)| Swap { from, token, to, term, keeper })
 }
 
+fn waits() -> impl Strategy<Value = Waits> {
+    (0..8_i64, select(&["one", "$other"][..]), 0..3_u32).prop_map(|(token, client, count)| {
+        let wait = |beat| {
+            let (id, lock) = (format!("{client}-{beat}").into(), "$lock".into());
+            WaitRecord { id, lock, limit: 3, weight: 2, since: ServerTime(7), beat }
+        };
+        Waits { token, client: client.into(), waits: (0..count).map(wait).collect() }
+    })
+}
+
 /// Some have not ended, and there are more tokens than a history keeps.
 pub fn run() -> impl Strategy<Value = RunRecord> {
     use RunOutcome::{Failed, Interrupted, Lost, Succeeded};
@@ -89,10 +100,10 @@ pub fn change() -> impl Strategy<Value = Change> {
         bar,
         vec(swap(), 0..3),
         renewals(),
-        vec(join(), 0..3),
+        (vec(join(), 0..3), weighted(0.4, term()), vec(waits(), 0..2)),
     )
         .prop_map(
-            |(seq, (revoke, forget, unrecorded), cancels, leaves, bars, swaps, renewals, joins)| Change {
+            |(seq, (revoke, forget, unrecorded), cancels, leaves, bars, swaps, renewals, (joins, turn, waits))| Change {
                 seq,
                 revoke,
                 forget,
@@ -103,6 +114,9 @@ pub fn change() -> impl Strategy<Value = Change> {
                 swaps,
                 renewals,
                 joins,
+                waits,
+                turn,
+                most_slots: None,
             },
         )
 }
@@ -113,6 +127,7 @@ pub fn aim(mut change: Change, model: &LockRecord) -> Change {
         model.previous.iter().map(|previous| previous.token).chain(model.last.iter().map(|m| m.token));
     let tokens: Vec<i64> = others.chain(leases).chain([0]).collect();
     let aimed = change.revoke.iter_mut().map(|revoke| &mut revoke.token).chain(&mut change.forget);
+    let aimed = aimed.chain(change.waits.iter_mut().map(|waits| &mut waits.token));
     for token in aimed.chain(change.leaves.iter_mut().filter_map(|leave| leave.told_of.as_mut())) {
         *token = tokens[usize::try_from(*token).unwrap() % tokens.len()];
     }

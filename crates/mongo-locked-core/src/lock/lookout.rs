@@ -1,0 +1,139 @@
+//! How [wary](crate::refusals) callers wait outside the record. They share one read at a time, which costs the server a
+//! fifteenth of a write and is in nobody's way.
+
+use std::time::Duration;
+
+use crate::claim::{Caller, Dispatch};
+use crate::context::Context;
+use crate::request::Seq;
+use crate::rules::record::{LockRecord, room_for, time_for};
+use crate::rules::time::{ClockSample, Moment};
+
+/// The time between two looks: while callers only wait, while one needs an answer, and while the last has had no reply.
+const USUAL_GAP: Duration = Duration::from_millis(64);
+const SHORTEST_GAP: Duration = Duration::from_millis(25);
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone)]
+pub(super) struct Lookout {
+    pub clock: ClockSample,
+    sight: Option<Sight>,
+    /// A read with this number or a lower one may not show the client's own last write.
+    known_after: Seq,
+    /// When the read was sent that has had no reply yet.
+    looking_since: Option<Moment>,
+}
+
+/// The latest record, and what it is good for.
+#[derive(Debug, Clone)]
+struct Sight {
+    record: LockRecord,
+    sent: Moment,
+    seen_at: Moment,
+    /// It has no expired lease, which would take a write to drop. A record that is missing or damaged does not count.
+    is_swept: bool,
+    /// It proves as well as a write would that the lock is busy.
+    is_conclusive: bool,
+    is_open: bool,
+    /// How long a turn takes, with its hand-off.
+    turn: Duration,
+}
+
+/// What a wary caller does next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Move {
+    /// Joins, unless the record has come to have more slots than this.
+    Join(usize),
+    Look,
+    Stay,
+}
+
+impl Lookout {
+    pub fn new(clock: ClockSample, context: &Context) -> Self {
+        Self { clock, sight: None, known_after: context.last_seq, looking_since: None }
+    }
+
+    /// For a caller behind this many slots that the same write adds.
+    pub fn next_move(&self, caller: &Caller, added: usize) -> Move {
+        let Some(sight) = &self.sight else { return Move::Look };
+        let most_slots = match sight.most_slots_ahead(caller, added) {
+            _ if !sight.is_swept => usize::MAX,
+            Some(most) => most,
+            None if !caller.is_try() => return Move::Stay,
+            None if sight.is_conclusive && added == 0 => return Move::Look,
+            None => usize::MAX,
+        };
+        if sight.sent >= caller.asks_since() { Move::Join(most_slots) } else { Move::Look }
+    }
+
+    /// When to read the record. That `is_urgent` if a caller's next move is to look.
+    pub fn look_at(&self, is_urgent: bool) -> Moment {
+        match (self.looking_since, &self.sight) {
+            (Some(since), _) => since + LONGEST_GAP,
+            (None, Some(sight)) => sight.seen_at + if is_urgent { SHORTEST_GAP } else { USUAL_GAP },
+            (None, None) => Moment::ORIGIN,
+        }
+    }
+
+    pub fn on_read_sent(&mut self, now: Moment) {
+        self.looking_since = Some(now);
+    }
+
+    /// Returns whether the record can show that the lock is busy.
+    pub fn on_read(&mut self, dispatch: Dispatch, record: &LockRecord, context: &Context) -> bool {
+        self.looking_since = None;
+        if dispatch.seq <= self.known_after {
+            return false;
+        }
+        self.known_after = dispatch.seq;
+        let is_conclusive = record.is_current(self.clock.latest_at(context.now));
+        self.see(dispatch, record, is_conclusive, context);
+        is_conclusive
+    }
+
+    /// A write has had its reply, so what was seen before is outdated.
+    pub fn on_outcome(&mut self, context: &Context) {
+        (self.sight, self.known_after) = (None, context.last_seq);
+    }
+
+    pub fn on_written(&mut self, dispatch: Dispatch, record: &LockRecord, clock: ClockSample, context: &Context) {
+        self.clock = clock;
+        self.see(dispatch, record, true, context);
+    }
+
+    fn see(&mut self, dispatch: Dispatch, record: &LockRecord, is_conclusive: bool, context: &Context) {
+        let earliest = self.clock.earliest_at(context.now);
+        self.sight = Some(Sight {
+            record: record.clone(),
+            sent: dispatch.sent,
+            seen_at: context.now,
+            is_swept: record.token > 0 && record.leases.iter().all(|lease| lease.expires_at > earliest),
+            is_conclusive,
+            is_open: record.tickets.is_none() && record.has_place_for(&context.config.id),
+            turn: record.turn + context.hand_off(),
+        });
+    }
+}
+
+impl Sight {
+    /// How many slots may be ahead of the caller if it is to have its turn in half the time that it has left. `None` if
+    /// there are more than that already.
+    fn most_slots_ahead(&self, caller: &Caller, added: usize) -> Option<usize> {
+        let (record, limit, weight) = (&self.record, caller.terms.limit, caller.terms.weight);
+        let slots = record.slots().count();
+        let weight_with_others = weight.saturating_add(u32::try_from(added).unwrap_or(u32::MAX));
+        let is_free = record.would_grant(limit, weight_with_others);
+        let may_wait = self.is_open && !caller.is_try() && record.has_room_for(limit);
+        if !is_free && !may_wait {
+            return None;
+        }
+        let patience = if may_wait { caller.time_left(self.seen_at) / 2 } else { Duration::ZERO };
+        let (capacity, taken) = (self.turn + patience, time_for(&record.leases, self.turn));
+        let fitting = (capacity.saturating_sub(taken).as_nanos() * u128::from(limit)) / self.turn.as_nanos();
+        let spare = usize::try_from(fitting).unwrap_or(usize::MAX).checked_sub(weight_with_others as usize);
+        // However long the turns are, one waiter spares the lock the time until somebody looks.
+        let is_next = is_free || (added == 0 && record.waiters().is_empty());
+        let most = slots.saturating_add(spare.or(is_next.then_some(0))?);
+        Some(most.min(room_for(limit) as usize))
+    }
+}
