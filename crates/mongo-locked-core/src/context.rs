@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::call::{Answer, CallId, Event};
+use crate::crowds::Crowds;
 use crate::error::Result;
-use crate::refusals::Refusals;
 use crate::request::Seq;
 use crate::rules::record::{LeaseId, Name};
 use crate::rules::time::{ClockSample, Grid, Moment};
@@ -53,7 +53,7 @@ pub(crate) struct Context {
     pub is_listening: bool,
     /// The watched locks that those notices cover.
     pub followed: BTreeSet<Name>,
-    pub refusals: Refusals,
+    pub crowds: Crowds,
     pub reports_transitions: bool,
     pub events: VecDeque<Event>,
     leases_made: u64,
@@ -68,7 +68,7 @@ impl Context {
             last_seq: 0,
             is_listening: false,
             followed: BTreeSet::new(),
-            refusals: Refusals::default(),
+            crowds: Crowds::default(),
             reports_transitions: false,
             events: VecDeque::new(),
             leases_made: 0,
@@ -105,7 +105,7 @@ impl Context {
     /// Where a write takes no time, callers have nothing to be wary of.
     pub fn note_refusal(&mut self, lock: &Name, wait: Duration, clock: ClockSample) {
         if !self.config.pass_on_window.is_zero() {
-            self.refusals.note(lock, wait, clock, self.grid);
+            self.crowds.on_refused(lock, wait, clock, self.grid);
         }
     }
 

@@ -23,6 +23,10 @@ impl State {
         matches!(self, Self::Joining(joining) if self.is_entering() && record.lease(&joining.id).is_some())
     }
 
+    pub fn has_lost_race(&self, record: &LockRecord) -> bool {
+        matches!(self, Self::Joining(joining) if joining.caller.is_wary && record.lease(&joining.id).is_none())
+    }
+
     /// A read has failed, and only a write can tell the caller why.
     pub fn stop_being_wary(self) -> Self {
         let Self::Queued(caller) = self else { return self };

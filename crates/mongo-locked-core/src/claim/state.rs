@@ -62,7 +62,7 @@ pub(crate) struct Caller {
     /// It may join although other clients have tickets. Either its own client's ticket has been called, or it has already
     /// had a place in the record and lost that.
     pub has_turn: bool,
-    /// It joins only when a read shows that it [can expect its turn](crate::refusals), and draws no ticket.
+    /// It joins only when a read shows that it [can expect its turn](crate::crowds), and draws no ticket.
     pub is_wary: bool,
     pub(super) patience: Patience,
 }

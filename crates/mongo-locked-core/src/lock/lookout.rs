@@ -1,22 +1,27 @@
-//! How [wary](crate::refusals) callers wait outside the record. They share one read at a time, which costs the server a
+//! How [wary](crate::crowds) callers wait outside the record. They share one read at a time, which costs the server a
 //! fifteenth of a write and is in nobody's way.
 
 use std::time::Duration;
 
 use crate::claim::{Caller, Dispatch};
 use crate::context::Context;
+use crate::crowds::Refusal;
 use crate::request::Seq;
 use crate::rules::record::{LockRecord, room_for, time_for};
-use crate::rules::time::{ClockSample, Moment};
+use crate::rules::time::{ClockSample, Grid, Moment};
 
-/// The time between two looks: while callers only wait, while one needs an answer, and while the last has had no reply.
+/// The time between two looks: while callers only wait, at most while one needs an answer, and while the last has had no reply.
 const USUAL_GAP: Duration = Duration::from_millis(64);
-const SHORTEST_GAP: Duration = Duration::from_millis(25);
+const URGENT_GAP: Duration = Duration::from_millis(25);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub(super) struct Lookout {
     pub clock: ClockSample,
+    /// A place that has only just come free is left to others at first. Each client looks again at another moment, so that
+    /// few of them race for it.
+    pub looks_twice: bool,
+    grid: Grid,
     sight: Option<Sight>,
     /// A read with this number or a lower one may not show the client's own last write.
     known_after: Seq,
@@ -35,6 +40,8 @@ struct Sight {
     /// It proves as well as a write would that the lock is busy.
     is_conclusive: bool,
     is_open: bool,
+    /// The sight before this one had no more slots.
+    is_second: bool,
     /// How long a turn takes, with its hand-off.
     turn: Duration,
 }
@@ -49,8 +56,9 @@ pub(super) enum Move {
 }
 
 impl Lookout {
-    pub fn new(clock: ClockSample, context: &Context) -> Self {
-        Self { clock, sight: None, known_after: context.last_seq, looking_since: None }
+    pub fn new(Refusal { clock, has_lost_race, .. }: Refusal, context: &Context) -> Self {
+        let (grid, known_after) = (context.grid, context.last_seq);
+        Self { clock, looks_twice: has_lost_race, grid, sight: None, known_after, looking_since: None }
     }
 
     /// For a caller behind this many slots that the same write adds.
@@ -63,14 +71,16 @@ impl Lookout {
             None if sight.is_conclusive && added == 0 => return Move::Look,
             None => usize::MAX,
         };
-        if sight.sent >= caller.asks_since() { Move::Join(most_slots) } else { Move::Look }
+        let is_sure = sight.sent >= caller.asks_since() && (sight.is_second || !self.looks_twice);
+        if is_sure { Move::Join(most_slots) } else { Move::Look }
     }
 
     /// When to read the record. That `is_urgent` if a caller's next move is to look.
     pub fn look_at(&self, is_urgent: bool) -> Moment {
         match (self.looking_since, &self.sight) {
             (Some(since), _) => since + LONGEST_GAP,
-            (None, Some(sight)) => sight.seen_at + if is_urgent { SHORTEST_GAP } else { USUAL_GAP },
+            (None, Some(sight)) if is_urgent => self.grid.align(sight.seen_at + URGENT_GAP, URGENT_GAP),
+            (None, Some(sight)) => sight.seen_at + USUAL_GAP,
             (None, None) => Moment::ORIGIN,
         }
     }
@@ -103,7 +113,9 @@ impl Lookout {
 
     fn see(&mut self, dispatch: Dispatch, record: &LockRecord, is_conclusive: bool, context: &Context) {
         let earliest = self.clock.earliest_at(context.now);
+        let is_second = self.sight.as_ref().is_some_and(|last| last.record.slots().count() <= record.slots().count());
         self.sight = Some(Sight {
+            is_second,
             record: record.clone(),
             sent: dispatch.sent,
             seen_at: context.now,

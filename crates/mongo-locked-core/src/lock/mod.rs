@@ -44,10 +44,11 @@ impl Lock {
     pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
         self.forget_old_failures();
         let (origin, mut caller) = (terms.origin.take(), Caller::new(terms, context));
-        if let Some(clock) = context.refusals.warning_for(&self.name, caller.terms.wait, context.now) {
+        if let Some(refusal) = context.crowds.refusal_for(&self.name, caller.terms.wait, context.now) {
             caller.is_wary = true;
-            self.lookout.get_or_insert_with(|| Box::new(Lookout::new(clock, context)));
+            self.lookout.get_or_insert_with(|| Box::new(Lookout::new(refusal, context)));
         }
+        self.join_at = context.crowds.join_at(&self.name);
         self.file(Claim { id, origin, state: State::Queued(caller) });
     }
 
@@ -112,9 +113,7 @@ impl Lock {
         due.extend(self.queue.take_due(now));
         self.step(due, context, State::on_time);
         self.adjust_ticket(context);
-        let mut callers = self.queue.wary().map(|(_, caller)| caller).chain(self.states().filter_map(State::caller));
-        if !callers.any(|caller| caller.is_wary) {
-            drop(callers);
+        if self.queue.wary().next().is_none() && !self.states().filter_map(State::caller).any(|caller| caller.is_wary) {
             self.lookout = None;
         }
     }
@@ -122,7 +121,8 @@ impl Lock {
     /// When the passing of time will next change what the lock does or wants.
     pub fn next_timer(&self, now: Moment) -> Option<Moment> {
         let of_claims = self.states().flat_map(|state| [state.next_timer(now), state.write_at()]);
-        let own = [self.queue.next_timer(), self.sweep_at(), self.read_at(), self.retry_at()];
+        let of_gap = self.join_at.filter(|_| !self.queue.is_empty());
+        let own = [of_gap, self.queue.next_timer(), self.sweep_at(), self.read_at(), self.retry_at()];
         let of_ticket = self.ticket.iter().flat_map(|ticket| [ticket.request_at(), ticket.give_up_at()]);
         of_claims.chain(own).chain(of_ticket).flatten().filter(|at| *at > now).min()
     }

@@ -63,6 +63,7 @@ impl Lock {
             || entrants.iter().any(|(_, caller)| caller.is_wary)
             || (!entrants.is_empty()
                 && (self.queue.has_newcomer || self.is_called() || self.callers_in_record() == 0));
+        let is_entry_due = is_entry_due && (self.join_at <= Some(now) || self.is_called());
         let mut times = self.states().filter_map(State::write_at).chain(self.sweep_at());
         (is_entry_due || times.any(|at| at <= now)).then(|| Class {
             kind: Kind::Write(self.form(&entrants)),

@@ -22,7 +22,7 @@ impl Lock {
         let was_awaited = self.in_flight.take_if(|seq| *seq == dispatch.seq).is_some();
         self.lookout.iter_mut().for_each(|lookout| lookout.on_outcome(context));
         match outcome {
-            Outcome::Written(written) => self.on_written(dispatch, written, context),
+            Outcome::Written(written) => self.on_written(dispatch, written, batch.jitter, context),
             Outcome::Missed => {
                 self.guess = self.guess.after_miss();
                 self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
@@ -112,11 +112,12 @@ impl Lock {
         self.step(claims, context, |state, cx| state.on_preview(&preview, cx));
     }
 
-    fn on_written(&mut self, dispatch: Dispatch, written: Written, context: &mut Context) {
+    fn on_written(&mut self, dispatch: Dispatch, written: Written, jitter: f64, context: &mut Context) {
         let empty = LockRecord::default();
         let image = Image { dispatch, written: &written, record: written.record().unwrap_or(&empty) };
         self.failures = None;
         self.guess = Guess::of(image.record);
+        self.learn_of_crowd(image, jitter, context);
         self.show_write_to_ticket(image, context);
         self.step_all(context, |state, cx| state.on_written(image, cx));
         self.find_leases(image, context);
@@ -130,12 +131,24 @@ impl Lock {
         let clock = ClockSample { server, sent: dispatch.sent, received: context.now };
         if let Some(lookout) = &mut self.lookout {
             lookout.on_written(dispatch, &record, clock, context);
-            if matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id) {
-                context.refusals.forget(&self.name);
-            }
         }
         self.answer_callers(&record, dispatch.sent, clock, Some(dispatch.sent), context);
         self.keep_view(dispatch, record, clock, context);
+    }
+
+    /// Call this before the claims see the write.
+    fn learn_of_crowd(&mut self, Image { dispatch, record, .. }: Image, jitter: f64, context: &mut Context) {
+        // A write's time is that of its start. The round trip bounds the stamps of a clock that has since gone back.
+        let overtaken = (record.latest_time() - record.written_at).min(context.now - dispatch.sent);
+        context.crowds.on_written(&self.name, overtaken, jitter, context.now);
+        self.join_at = context.crowds.join_at(&self.name);
+        let Some(lookout) = &mut self.lookout else { return };
+        if matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id) {
+            context.crowds.on_alone(&self.name);
+        } else if self.claims.iter().any(|claim| claim.state.has_lost_race(record)) {
+            lookout.looks_twice = true;
+            context.crowds.on_lost_race(&self.name);
+        }
     }
 
     /// One call at a time, since what one finds depends on what the others have found.

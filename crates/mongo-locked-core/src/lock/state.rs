@@ -35,6 +35,8 @@ pub(crate) struct Lock {
     pub(super) ticket_request: Option<Seq>,
     /// A join was refused because other clients have tickets, and the lock has not drawn one of its own since.
     pub(super) was_kept_out: bool,
+    /// Until then, callers join only with a write that is sent anyway.
+    pub(super) join_at: Option<Moment>,
     /// Set while the lock has wary callers.
     pub(super) lookout: Option<Box<Lookout>>,
     /// Set while a caller watches the lock.
