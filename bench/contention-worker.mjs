@@ -39,7 +39,8 @@ const connectors = {
     const take = async (_id, { limit, weight = 1, shared }, wait, signal, body) => {
       const [places, count] = limit ? [limit, weight] : [READERS, shared ? 1 : READERS];
       const end = performance.now() + (wait ?? Infinity);
-      const attempt = () => counters.updateOne({ _id, used: { $lte: places - count } }, { $inc: { used: count } });
+      const attempt = () =>
+        counters.updateOne({ _id, used: { $lte: places - count } }, { $inc: { used: count } });
       while ((await attempt()).modifiedCount === 0) {
         if (performance.now() >= end || signal.aborted) return false;
         await pause(Math.min(pollDelay(), end - performance.now()));

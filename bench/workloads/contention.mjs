@@ -17,7 +17,10 @@ export const GOAL = 0.9;
 
 /** Every combination of the values on these axes, with the last axis changing fastest. */
 export const combinations = (...axes) =>
-  axes.reduce((cells, axis) => cells.flatMap((cell) => SPACE[axis].map((value) => ({ ...cell, [axis]: value }))), [{}]);
+  axes.reduce(
+    (cells, axis) => cells.flatMap((cell) => SPACE[axis].map((value) => ({ ...cell, [axis]: value }))),
+    [{}],
+  );
 
 async function launch(stage, contender) {
   const [remote] = await stage.start(contender);
@@ -29,7 +32,14 @@ function summary(label, cells) {
   const ratios = cells.map(({ ratio }) => ratio);
   const misses = ratios.filter((ratio) => !(ratio >= GOAL)).length;
   const failed = sum(cells.map((cell) => cell.failed));
-  return { label: `${label} (Node)`, kind: 'ours', value: median(ratios), worst: Math.min(...ratios), misses, failed };
+  return {
+    label: `${label} (Node)`,
+    kind: 'ours',
+    value: median(ratios),
+    worst: Math.min(...ratios),
+    misses,
+    failed,
+  };
 }
 
 export const contention = (topology) => ({
@@ -55,7 +65,9 @@ export const contention = (topology) => ({
       unit: "Median use against the polling lock's, ×",
       columns: { worst: 'Worst cell, ×', misses: `Cells under ${GOAL}×`, failed: 'Errors' },
       rows: [whole, ...SPACE.kind.map((kind) => summary(kind, ofKind(kind)))],
-      targets: [judge([whole], "worst cell's use against polling", ({ worst }) => worst, ['at least', GOAL, '×'])],
+      targets: [
+        judge([whole], "worst cell's use against polling", ({ worst }) => worst, ['at least', GOAL, '×']),
+      ],
       cells,
     };
   },

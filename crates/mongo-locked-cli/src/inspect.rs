@@ -145,19 +145,27 @@ fn limits(lock: &LockInfo) -> Option<Vec<String>> {
         lease.limit.map_or_else(|| "no limit (shared)".to_owned(), |n| format!("limit {n}"))
     };
     let clash = other.map(|waiter| {
-        let rule =
-            if waiter.shared || lowest.shared { "shared callers and others take turns" } else { "the lower limit applies" };
+        let rule = if waiter.shared || lowest.shared {
+            "shared callers and others take turns"
+        } else {
+            "the lower limit applies"
+        };
         format!("{} waits with {}, and {rule}.", waiter.holder, limit(waiter))
     });
     let are_alike = lock.holders.iter().all(|holder| holder.limit == lowest.limit);
-    let held = format!("The holders have {}{}.", limit(lowest), if are_alike { "" } else { " or more, and the lowest applies" });
+    let held = format!(
+        "The holders have {}{}.",
+        limit(lowest),
+        if are_alike { "" } else { " or more, and the lowest applies" }
+    );
     (is_semaphore(lowest) || clash.is_some()).then(|| [held].into_iter().chain(clash).collect())
 }
 
 /// What the holders are waiting for themselves.
 fn awaited(lock: &LockInfo) -> Option<Vec<String>> {
     let waiting = lock.holders.iter().filter(|holder| !holder.expired && !holder.waiting_for.is_empty());
-    let line = |holder: &LeaseInfo| format!("{} is waiting for {}.", holder.holder, holder.waiting_for.join(", "));
+    let line =
+        |holder: &LeaseInfo| format!("{} is waiting for {}.", holder.holder, holder.waiting_for.join(", "));
     Some(waiting.map(line).collect::<Vec<_>>()).filter(|lines| !lines.is_empty())
 }
 

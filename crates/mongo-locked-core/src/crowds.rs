@@ -68,7 +68,7 @@ impl Crowds {
     /// then fades. `jitter` is a random number from 0 to 1.
     pub fn on_written(&mut self, lock: &Name, overtaken: Duration, jitter: f64, now: Moment) {
         self.edit(lock, |crowd| {
-            let gap = if overtaken < SHORTEST_GAP { crowd.gap * 3 / 4 } else { overtaken.max(crowd.gap * 2) };
+            let gap = if overtaken < SHORTEST_GAP { crowd.gap * 7 / 8 } else { overtaken.max(crowd.gap * 2) };
             crowd.gap = if gap < SHORTEST_GAP { Duration::ZERO } else { gap.min(LONGEST_GAP) };
             crowd.join_at = (!crowd.gap.is_zero()).then(|| now + crowd.gap.mul_f64(jitter));
         });

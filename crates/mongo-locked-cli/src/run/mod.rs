@@ -95,5 +95,6 @@ async fn begin(engine: &Engine, args: &Run) -> mongo_locked::Result<Begun> {
         None if spec.runs_once() => (Method::Once, &args.name),
         None => (Method::Run, &args.name),
     };
-    internal::begin(Call::new(engine, method, vec![target.clone()], spec)?.under(parents::of_this_process())).await
+    internal::begin(Call::new(engine, method, vec![target.clone()], spec)?.under(parents::of_this_process()))
+        .await
 }

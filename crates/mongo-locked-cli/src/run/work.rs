@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use super::os::{Child, Signals};
 use super::output::Output;
-use super::{parents, program};
 use super::tee::Tail;
 use super::termination::{KILL_PATIENCE, Leftovers, Overdue, POLL, Termination};
+use super::{parents, program};
 use crate::exit::{self, Exit, Outcome};
 use crate::show::{self, say};
 

@@ -231,7 +231,8 @@ impl State {
         match self {
             Self::Holding(holding) => Some(holding.deadline.term.trusted_until()),
             other => {
-                let of_place = if let Self::Waiting(waiting) = other { Some(waiting.term.ends_at()) } else { None };
+                let of_place =
+                    if let Self::Waiting(waiting) = other { Some(waiting.term.ends_at()) } else { None };
                 let of_grant = other.caller().map(|caller| now + caller.holding_term(now) / 2);
                 of_place.filter(|end| *end > now).into_iter().chain(of_grant).min()
             }

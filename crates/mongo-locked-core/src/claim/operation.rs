@@ -97,7 +97,9 @@ impl Amending {
                 .record
                 .lease(&renewal.id)
                 .is_some_and(|stored| stored.token == token && stored.revoked.is_none()),
-            Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::ListWaits(_) | Amendment::Bar(_) => true,
+            Amendment::Revoke { .. } | Amendment::Forget(_) | Amendment::ListWaits(_) | Amendment::Bar(_) => {
+                true
+            }
         };
         cx.answer(Answer::Done(is_done), None);
         State::Ended

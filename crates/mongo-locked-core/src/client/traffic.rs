@@ -97,7 +97,14 @@ impl Client {
                 _ => None,
             });
             let needed_by = of_locks.fold(self.context.give_up_at(), Ord::min);
+            let first_join = match (&items[..], opening.class.kind) {
+                ([BatchItem::Lock(name)], Kind::Write(Form::Join(_) | Form::General)) if failures == 0 => {
+                    self.locks.get(name).and_then(|entry| entry.lock.only_joins_until())
+                }
+                _ => None,
+            };
             self.flow.on_sent(seq, opening, items, failures, needed_by, now);
+            first_join.inspect(|until| self.flow.bear_with(seq, *until));
             self.actions.push_back(Action::Send(seq, request));
         }
     }

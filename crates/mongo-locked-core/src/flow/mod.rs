@@ -149,6 +149,14 @@ impl Flow {
             .insert(seq, Flight { opening, items, sent: now, timeout, needed_by, status: Status::Awaited });
     }
 
+    /// Gives a request that has no lease at stake a third of the time for which its callers will go on. When a thousand
+    /// clients arrive at once, the server needs seconds to answer them all, and their probes would keep it from ever doing so.
+    pub fn bear_with(&mut self, seq: Seq, until: Moment) {
+        if let Some(flight) = self.flights.get_mut(&seq) {
+            flight.timeout = flight.timeout.max((until.min(flight.needed_by) - flight.sent) / 3);
+        }
+    }
+
     pub fn items(&self, seq: Seq) -> Vec<BatchItem> {
         self.flights.get(&seq).map(|flight| flight.items.clone()).unwrap_or_default()
     }

@@ -61,7 +61,9 @@ impl LocalQueue {
     }
 
     pub fn remove(&mut self, id: CallId) -> Option<Claim> {
-        let claim = [&mut self.waiting, &mut self.trying, &mut self.wary].into_iter().find_map(|line| line.remove(&id))?;
+        let claim = [&mut self.waiting, &mut self.trying, &mut self.wary]
+            .into_iter()
+            .find_map(|line| line.remove(&id))?;
         if let Some(at) = claim.state.caller().and_then(Caller::next_timer) {
             self.timers.remove(&(at, id));
         }

@@ -106,14 +106,21 @@ impl Lookout {
         (self.sight, self.known_after) = (None, context.last_seq);
     }
 
-    pub fn on_written(&mut self, dispatch: Dispatch, record: &LockRecord, clock: ClockSample, context: &Context) {
+    pub fn on_written(
+        &mut self,
+        dispatch: Dispatch,
+        record: &LockRecord,
+        clock: ClockSample,
+        context: &Context,
+    ) {
         self.clock = clock;
         self.see(dispatch, record, true, context);
     }
 
     fn see(&mut self, dispatch: Dispatch, record: &LockRecord, is_conclusive: bool, context: &Context) {
         let earliest = self.clock.earliest_at(context.now);
-        let is_second = self.sight.as_ref().is_some_and(|last| last.record.slots().count() <= record.slots().count());
+        let is_second =
+            self.sight.as_ref().is_some_and(|last| last.record.slots().count() <= record.slots().count());
         self.sight = Some(Sight {
             is_second,
             record: record.clone(),

@@ -30,10 +30,10 @@ mod ticket;
 mod watch;
 
 pub(crate) use self::forecast::Forecast;
+use self::lookout::Lookout;
 pub(crate) use self::plan::form_of_request;
 pub(crate) use self::reply::Batch;
 pub(crate) use self::state::Lock;
-use self::lookout::Lookout;
 use self::ticket::Ticket;
 use crate::call::{Answer, CallId, Credential, Detach, Operation, Release, Shutdown, Terms};
 use crate::claim::{Caller, Claim, State};
@@ -113,7 +113,9 @@ impl Lock {
         due.extend(self.queue.take_due(now));
         self.step(due, context, State::on_time);
         self.adjust_ticket(context);
-        if self.queue.wary().next().is_none() && !self.states().filter_map(State::caller).any(|caller| caller.is_wary) {
+        if self.queue.wary().next().is_none()
+            && !self.states().filter_map(State::caller).any(|caller| caller.is_wary)
+        {
             self.lookout = None;
         }
     }

@@ -94,6 +94,15 @@ impl Lock {
         self.states().filter_map(|state| state.needs_reply_by(now)).min()
     }
 
+    /// If the write in flight has only joins, when the first of their callers stops waiting.
+    pub fn only_joins_until(&self) -> Option<Moment> {
+        let mut parts = self.states().filter(|state| state.part().is_some());
+        parts.try_fold(Moment::NEVER, |until, state| match state {
+            State::Joining(_) => Some(state.caller()?.next_timer().into_iter().fold(until, Moment::min)),
+            _ => None,
+        })
+    }
+
     fn form(&self, entrants: &[(CallId, &Caller)]) -> Form {
         let parts: Vec<Part> = self.states().filter_map(State::part).collect();
         let is_plain = |terms: &Terms| terms.yields_to != Some(Yield::Any) && terms.weight == 1;
@@ -110,7 +119,9 @@ impl Lock {
     /// the callers will wait behind any queue.
     fn most_slots(&self, entrants: &[(CallId, &Caller)]) -> Option<usize> {
         let ordinary = entrants.iter().map(|(_, caller)| caller).filter(|caller| !caller.is_wary);
-        if self.states().any(|state| state.part().is_some()) || !ordinary.clone().all(|caller| caller.is_try()) {
+        if self.states().any(|state| state.part().is_some())
+            || !ordinary.clone().all(|caller| caller.is_try())
+        {
             return None;
         }
         let of_tries = ordinary.map(|caller| caller.terms.limit.saturating_sub(caller.terms.weight) as usize);

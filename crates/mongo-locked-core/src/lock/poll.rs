@@ -63,9 +63,16 @@ impl Lock {
         self.show_read_to_watch(dispatch, &record, context);
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         let of_lookout = self.lookout.as_ref().map(|lookout| lookout.clock);
-        let is_conclusive = self.lookout.as_mut().is_some_and(|lookout| lookout.on_read(dispatch, &record, context));
+        let is_conclusive =
+            self.lookout.as_mut().is_some_and(|lookout| lookout.on_read(dispatch, &record, context));
         if let Some(clock) = self.view.as_ref().map(|view| view.clock).or(of_ticket).or(of_lookout) {
-            self.answer_callers(&record, dispatch.sent, clock, is_conclusive.then_some(dispatch.sent), context);
+            self.answer_callers(
+                &record,
+                dispatch.sent,
+                clock,
+                is_conclusive.then_some(dispatch.sent),
+                context,
+            );
             self.replace_view(dispatch, record, clock, context);
             self.adjust_poll(context);
         }
@@ -149,13 +156,15 @@ impl Lock {
     fn schedule_poll(&mut self, context: &Context) {
         let ahead = self.first_waiter().map_or(0, |(ahead, _)| ahead);
         let Some(view) = &mut self.view else { return };
-        let (ahead, turn, held) = (&view.record.waiters()[..ahead], view.record.turn, context.now - view.moved_at);
+        let (ahead, turn, held) =
+            (&view.record.waiters()[..ahead], view.record.turn, context.now - view.moved_at);
         let at_head = FASTEST_POLL + held.min(held.abs_diff(turn)) / 12;
         // A client's waiters that stand together need one hand-off, and those at a semaphore have theirs side by side.
         let runs = ahead.chunk_by(|one, next| client_of(&one.id) == client_of(&next.id));
         let each_hand_off = |delay: Duration| runs.clone().map(|run| delay / run[0].limit).sum::<Duration>();
         // The turns ahead may be far shorter than usual.
-        let longest = (FASTEST_POLL * 2 + held / 12).saturating_mul(u32::try_from(ahead.len() + 1).unwrap_or(1));
+        let longest =
+            (FASTEST_POLL * 2 + held / 12).saturating_mul(u32::try_from(ahead.len() + 1).unwrap_or(1));
         let usual = at_head + each_hand_off(at_head + FASTEST_POLL) + time_for(ahead, turn / 2);
         let mut interval = usual.min(longest).min(SLOWEST_POLL);
         // In a crowd, reads compete with the hand-offs for the server.

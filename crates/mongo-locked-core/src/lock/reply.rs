@@ -103,7 +103,12 @@ impl Lock {
             .filter_map(State::caller)
             .chain(first)
             .any(|caller| caller.mark_in(&preview).is_some());
-        let queued = self.queue.waiting().take_while(|_| any_covered).chain(self.queue.trying()).chain(self.queue.wary());
+        let queued = self
+            .queue
+            .waiting()
+            .take_while(|_| any_covered)
+            .chain(self.queue.trying())
+            .chain(self.queue.wary());
         let answered =
             queued.filter(|(_, caller)| caller.has_answer_in(&preview)).map(|(id, _)| id).collect();
 

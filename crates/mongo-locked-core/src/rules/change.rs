@@ -142,7 +142,8 @@ impl Change {
 
     /// Whether the change is only joins that tickets keep out, so that a record which has any need not be written at all.
     pub fn only_asks_for_places(&self) -> bool {
-        let others = self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len() + self.waits.len();
+        let others =
+            self.leaves.len() + self.bars.len() + self.swaps.len() + self.renewals.len() + self.waits.len();
         let has_more =
             self.revoke.is_some() || self.forget.is_some() || !self.cancels.is_empty() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)

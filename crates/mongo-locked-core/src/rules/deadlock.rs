@@ -64,8 +64,10 @@ impl Suspicions {
             for wait in &members {
                 self.beats.entry(wait.id.clone()).or_insert((wait.beat, now));
             }
-            let first = self.knots.entry(knot).or_insert_with(|| members.iter().map(|wait| wait.beat).collect());
-            let is_proven = members.iter().zip(first).all(|(wait, first)| wait.beat.saturating_sub(*first) >= 2);
+            let first =
+                self.knots.entry(knot).or_insert_with(|| members.iter().map(|wait| wait.beat).collect());
+            let is_proven =
+                members.iter().zip(first).all(|(wait, first)| wait.beat.saturating_sub(*first) >= 2);
             let is_ours = |wait: &&&WaitRecord| client_of(&wait.id) == client;
             let youngest = members.iter().max_by_key(|wait| (wait.since, &wait.id)).filter(is_ours);
             match youngest.filter(|_| is_proven) {
@@ -80,7 +82,12 @@ impl Suspicions {
 impl Graph {
     /// The locks that the holders of these wait for, and that have yet to be read.
     pub fn unread(&self) -> BTreeSet<Name> {
-        self.waits().values().map(|wait| &wait.lock).filter(|lock| !self.0.contains_key(*lock)).cloned().collect()
+        self.waits()
+            .values()
+            .map(|wait| &wait.lock)
+            .filter(|lock| !self.0.contains_key(*lock))
+            .cloned()
+            .collect()
     }
 
     /// The holders that will stay for as long as they wait.
@@ -91,7 +98,8 @@ impl Graph {
 
     /// A wait is listed once for each lease that it keeps, and the copy with the highest beat is the latest.
     fn waits(&self) -> BTreeMap<WaitId, &WaitRecord> {
-        let mut all: Vec<_> = self.0.keys().flat_map(|lock| self.holders(lock)).flat_map(|lease| &lease.waits).collect();
+        let mut all: Vec<_> =
+            self.0.keys().flat_map(|lock| self.holders(lock)).flat_map(|lease| &lease.waits).collect();
         all.sort_by_key(|wait| wait.beat);
         all.into_iter().map(|wait| (wait.id.clone(), wait)).collect()
     }
@@ -128,7 +136,9 @@ impl Graph {
             is_alike && lease.locked_at.is_none() && client_of(&lease.id) == client_of(&wait.id)
         };
         let mut staying = LockRecord::default();
-        for lease in record.leases.iter().filter(|lease| is_live(lease, *now)).take_while(|it| !may_be_own(it)) {
+        for lease in
+            record.leases.iter().filter(|lease| is_live(lease, *now)).take_while(|it| !may_be_own(it))
+        {
             let is_kept = lease.waits.iter().any(|wait| stuck.contains_key(&wait.id));
             let is_patient = *now - token_time(lease.token) > BRIEF_WAIT;
             if is_kept || (is_patient && !staying.would_grant(lease.limit, lease.weight)) {
@@ -149,7 +159,8 @@ impl Graph {
             }
         }
         let listed = links.iter().take(MOST_LISTED);
-        let listed = listed.map(|(held, awaited, holder)| format!("{holder:?} holds {held:?} and waits for {awaited:?}"));
+        let listed = listed
+            .map(|(held, awaited, holder)| format!("{holder:?} holds {held:?} and waits for {awaited:?}"));
         let more = links.len().checked_sub(MOST_LISTED + 1).map(|more| format!("and {} more", more + 1));
         listed.chain(more).collect::<Vec<_>>().join("; ")
     }

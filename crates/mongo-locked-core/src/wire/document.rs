@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::{Error, LossReason, Result};
 use crate::rules::record::{
-    Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord, WaitRecord, client_of,
+    Bar, CAPACITY, LeaseRecord, LockRecord, MarkRecord, Name, PreviousRecord, RevocationRecord, WaitRecord,
+    client_of,
 };
 use crate::rules::run::{RunOutcome, RunRecord};
 use crate::rules::ticket::{Front, KeepAlive, TicketRecord};

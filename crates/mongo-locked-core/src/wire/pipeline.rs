@@ -347,7 +347,8 @@ fn granted_slots() -> Bson {
 
 /// How many slots are granted. Each slot allows as many as its limit, but cannot undo the grants before it.
 fn granted_count() -> Bson {
-    let is_alike = bson!({ "$eq": [is_shared("$$this.limit".into()), is_shared(bson!({ "$first": "$leases.limit" }))] });
+    let is_alike =
+        bson!({ "$eq": [is_shared("$$this.limit".into()), is_shared(bson!({ "$first": "$leases.limit" }))] });
     let limits = map("$leases", bson!({ "$cond": [is_alike, "$$this.limit", 0] }));
     let with_places = bson!({ "$zip": { "inputs": [limits, { "$range": [0, { "$size": "$leases" }] }] } });
     bson!({ "$ifNull": [{ "$min": map(with_places, bson!({ "$max": "$$this" })) }, 0] })

@@ -94,7 +94,10 @@ impl<S: Server> Collection<S> {
             let Some((record, now)) = found.first().and_then(read) else { break };
             self.set_rough_time(now);
             if let Some(record) = write.change.spared(&record, now) {
-                return Ok(Some(Modified { outcome: Outcome::Written(Written::ReadBack(record)), is_new: false }));
+                return Ok(Some(Modified {
+                    outcome: Outcome::Written(Written::ReadBack(record)),
+                    is_new: false,
+                }));
             }
         }
         Ok(None)

@@ -54,7 +54,16 @@ impl Call {
             |name: String| if method.resumes() { Ok(name.into()) } else { engine.checked_name(&name) };
         let names = names.into_iter().map(checked).collect::<Result<_>>()?;
         let (spec, enclosing, parents) = (Box::new(spec), Box::default(), Box::default());
-        Ok(Self { engine: engine.clone(), method, spec, timetable, names, enclosing, parents, began: engine.now() })
+        Ok(Self {
+            engine: engine.clone(),
+            method,
+            spec,
+            timetable,
+            names,
+            enclosing,
+            parents,
+            began: engine.now(),
+        })
     }
 
     /// Says that the caller is inside the bodies of these leases, innermost last, where that cannot be seen from Rust.

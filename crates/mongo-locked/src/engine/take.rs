@@ -68,7 +68,8 @@ impl Call {
 
     /// Takes over a detached lease. Dropping the future leaves that detached.
     pub(crate) async fn take_detached(&self, credential: &Credential) -> Result<Guard> {
-        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(credential), &[]).await? else {
+        let Delivery::Lease(hold) = self.claim(self.name(), self.terms(), Some(credential), &[]).await?
+        else {
             return Err(mismatch());
         };
         hold.owner.get_or_init(|| credential.owner.clone());

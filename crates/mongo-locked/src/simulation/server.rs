@@ -166,7 +166,9 @@ impl Server {
             if is_kept_out && (!is_batch || matches!(form, Form::Join(_))) {
                 return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
             }
-            if let Some(record) = stored.as_ref().and_then(|record| change.spared(record, self.now()).filter(|_| !is_batch)) {
+            if let Some(record) =
+                stored.as_ref().and_then(|record| change.spared(record, self.now()).filter(|_| !is_batch))
+            {
                 return Outcome::Written(Written::ReadBack(record));
             }
             let takes_shortcut = is_batch || self.dice.below(2) == 0;

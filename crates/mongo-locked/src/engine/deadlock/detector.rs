@@ -61,7 +61,10 @@ pub(super) fn enter(wait: Wait, verdict: oneshot::Sender<String>) -> Entry {
         registry.has_news.notify_one();
     } else {
         let (records, listed, suspicions) = Default::default();
-        engine.spawn(Detector { engine: engine.clone(), registry: registry.clone(), records, listed, suspicions }.run());
+        engine.spawn(
+            Detector { engine: engine.clone(), registry: registry.clone(), records, listed, suspicions }
+                .run(),
+        );
     }
     Entry(registry, number)
 }
@@ -120,7 +123,8 @@ impl Detector {
         let mut unread = asked.clone();
         for _ in 0..LONGEST_CHAIN {
             let read = async |lock: Name| {
-                let mut engines = [&self.engine].into_iter().chain(self.listed.values().map(|(kept, _)| &kept.engine));
+                let mut engines =
+                    [&self.engine].into_iter().chain(self.listed.values().map(|(kept, _)| &kept.engine));
                 let (engine, name) = engines.find_map(|engine| Some((engine, engine.own_name(&lock)?)))?;
                 // Inspecting would read all of the lock's tickets too.
                 let snapshot = engine.read(Query::GetSide(SideKind::History, name), None).await.ok()?;
@@ -139,13 +143,15 @@ impl Detector {
     fn judge(&mut self, graph: &Graph) {
         let verdict = self.suspicions.judge(graph, &self.engine.config().id, self.engine.now());
         for (id, cycle) in verdict.to_fail {
-            let entry = self.registry.state.locked().waits.extract_if(.., |_, (wait, _)| wait.id == id).next();
+            let entry =
+                self.registry.state.locked().waits.extract_if(.., |_, (wait, _)| wait.id == id).next();
             entry.map(|(_, (_, verdict))| verdict.send(cycle));
         }
         let mut earlier = std::mem::take(&mut self.records);
         for wait in self.waits() {
             let new = || graph.0.get(&wait.lock).map(|(_, now)| wait.record(*now));
-            self.records.extend(earlier.remove(&wait.id).or_else(new).map(|record| (wait.id.clone(), record)));
+            self.records
+                .extend(earlier.remove(&wait.id).or_else(new).map(|record| (wait.id.clone(), record)));
         }
         // A beat proves something only if it is sent after the one before it has landed.
         if self.listed.values().all(|(_, waits)| waits.is_some()) {
@@ -162,10 +168,13 @@ impl Detector {
         for (key, (kept, _)) in &self.listed {
             wanted.entry(key.clone()).or_insert_with(|| (kept.clone(), Vec::new()));
         }
-        wanted.retain(|key, (_, waits)| self.listed.get(key).and_then(|(_, listed)| listed.as_ref()) != Some(waits));
+        wanted.retain(|key, (_, waits)| {
+            self.listed.get(key).and_then(|(_, listed)| listed.as_ref()) != Some(waits)
+        });
         let client: Arc<str> = self.engine.config().id.as_str().into();
         let write = |(kept, waits): &(Kept, Vec<WaitRecord>)| {
-            let (kept, waits) = (kept.clone(), Waits { token: kept.token, client: client.clone(), waits: waits.clone() });
+            let (kept, waits) =
+                (kept.clone(), Waits { token: kept.token, client: client.clone(), waits: waits.clone() });
             async move { kept.engine.operate(&kept.name, Operation::ListWaits(waits)).await }
         };
         let outcomes = join_all(wanted.values().map(write)).await;

@@ -32,7 +32,8 @@ impl Call {
     /// Whether the call could be in a deadlock, once it has `taken` these leases itself.
     pub(super) fn may_deadlock(&self, taken: &[Lease]) -> bool {
         let is_nested = || !self.parents.is_empty() || self.enclosing(|_| true).is_some();
-        (!taken.is_empty() || (self.spec.reentrant != Reentry::Wait && is_nested())) && self.terms().wait > BRIEF_WAIT
+        (!taken.is_empty() || (self.spec.reentrant != Reentry::Wait && is_nested()))
+            && self.terms().wait > BRIEF_WAIT
     }
 
     /// Awaits a `claim` on the lock `name`, unless that turns out to be in vain.
@@ -63,7 +64,8 @@ impl Call {
         let entry = TurnWait::enter(outer, self.kept_by(taken));
         self.engine.sleep(GRACE).await;
         let Some(locks) = entry.cycle() else { return std::future::pending().await };
-        let cycle = format!("calls that share the leases on {locks:?} each have a turn that another waits for");
+        let cycle =
+            format!("calls that share the leases on {locks:?} each have a turn that another waits for");
         deadlock_error(outer.name(), &cycle)
     }
 

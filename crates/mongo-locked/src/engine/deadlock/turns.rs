@@ -35,8 +35,10 @@ impl TurnWait {
 
     /// The locks of a cycle that this wait has closed. The other waits in it are older, and so find none.
     pub fn cycle(&self) -> Option<BTreeSet<String>> {
-        let with_turns: Vec<_> =
-            follow(&self.kept, self.number).into_iter().filter(|lease| !lease.seat().turns().is_empty()).collect();
+        let with_turns: Vec<_> = follow(&self.kept, self.number)
+            .into_iter()
+            .filter(|lease| !lease.seat().turns().is_empty())
+            .collect();
         let is_closed = with_turns.iter().any(|lease| lease.seat().turns().contains(&self.line));
         is_closed.then(|| with_turns.iter().map(|lease| lease.name().to_owned()).collect())
     }

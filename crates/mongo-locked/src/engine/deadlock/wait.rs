@@ -43,7 +43,8 @@ impl Wait {
     /// As of now, and only in the place where the awaited lock is.
     pub fn kept(&self) -> impl Iterator<Item = Kept> {
         let place = self.engine.place();
-        let own = with_dependents(&self.leases).into_iter().filter(move |lease| lease.engine().place() == place);
+        let own =
+            with_dependents(&self.leases).into_iter().filter(move |lease| lease.engine().place() == place);
         let own = own.map(|lease| Kept {
             engine: lease.engine().clone(),
             name: lease.name.clone(),

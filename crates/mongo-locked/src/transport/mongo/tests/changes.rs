@@ -103,7 +103,16 @@ pub fn change() -> impl Strategy<Value = Change> {
         (vec(join(), 0..3), weighted(0.4, term()), vec(waits(), 0..2)),
     )
         .prop_map(
-            |(seq, (revoke, forget, unrecorded), cancels, leaves, bars, swaps, renewals, (joins, turn, waits))| Change {
+            |(
+                seq,
+                (revoke, forget, unrecorded),
+                cancels,
+                leaves,
+                bars,
+                swaps,
+                renewals,
+                (joins, turn, waits),
+            )| Change {
                 seq,
                 revoke,
                 forget,
