@@ -12,6 +12,9 @@
 // `from` and `to` lie inside the time for which `isHeld` was true, so load can shrink a hold but never
 // stretch it. Every rule compares two facts, and none concludes anything from a hold that is missing.
 
+/** The limit of a shared hold. */
+export const SHARED = 256;
+
 const EXAMPLES_KEPT = 20;
 
 export class Checker {
@@ -64,8 +67,7 @@ export class Checker {
     const present = lock.open.filter((other) => other.from <= hold.from);
     const rival = lock.open.find((other) => other.from <= hold.to && conflict(other, hold));
     if (rival) this.report('exclusion', 'conflicting leases were held at once', rival, hold);
-    else if (weightOf([...present, hold]) > hold.limit)
-      this.report('limit', 'too many holders', ...present, hold);
+    else if (isOverfull([...present, hold])) this.report('limit', 'too many holders', ...present, hold);
     lock.open.push(hold);
   }
 
@@ -112,10 +114,11 @@ function nextAttemptAfter({ attempt, attempts, mayBeInterrupted }) {
   return mayBeInterrupted && attempts > 1 ? attempt : attempt + 1;
 }
 
-function weightOf(holds) {
-  return holds.reduce((sum, { weight = 1 }) => sum + weight, 0);
+function isOverfull(holds) {
+  const total = holds.reduce((sum, { weight = 1 }) => sum + weight, 0);
+  return holds.some(({ limit }) => total > limit);
 }
 
 function conflict(a, b) {
-  return a.limit === 1 || a.limit !== b.limit;
+  return a.limit === 1 || b.limit === 1 || (a.limit === SHARED) !== (b.limit === SHARED);
 }

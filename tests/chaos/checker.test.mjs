@@ -2,10 +2,9 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { BUGS } from './bugs.mjs';
-import { Checker } from './checker.mjs';
+import { Checker, SHARED } from './checker.mjs';
 import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
-const SHARED = 256;
 const hold = (from, to, token, rest) => ({ name: 'a', limit: 1, asked: 0, from, to, token, ...rest });
 const pair = (from, to, token, rest) => hold(from, to, token, { limit: 2, ...rest });
 const reader = (from, to, token) => hold(from, to, token, { limit: SHARED });
@@ -23,6 +22,12 @@ const histories = [
   ['a writer among readers', [reader(1, 5, 1), hold(2, 3, 2)], { exclusion: 1 }],
   ['limits that disagree', [reader(1, 5, 1), pair(2, 3, 2)], { exclusion: 1 }],
   ['a full semaphore', [pair(1, 9, 1), pair(2, 3, 2), pair(4, 5, 3)], {}],
+  ['limits that differ', [pair(1, 9, 1), hold(2, 5, 2, { limit: 3 })], {}],
+  [
+    'more holders than the lowest limit',
+    [pair(1, 9, 1), ...[2, 3].map((n) => hold(n, 5, n, { limit: 3 }))],
+    { limit: 1 },
+  ],
   ['an overfull semaphore', [pair(1, 9, 1), pair(2, 5, 2), pair(4, 5, 3)], { limit: 1 }],
   ['weights that fit', [pair(1, 2, 1, { weight: 2 }), pair(3, 9, 2), pair(4, 5, 3)], {}],
   ['weights that do not fit', [pair(1, 9, 1, { weight: 2 }), pair(4, 5, 2)], { limit: 1 }],

@@ -1,11 +1,10 @@
 // Turns what the workers report into holds for the checker, totals for the summary, and a window to draw.
 
-import { Checker } from './checker.mjs';
+import { Checker, SHARED } from './checker.mjs';
 import { now } from './clock.mjs';
 import { Ledger } from './ledger.mjs';
 import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
-const SHARED = 256;
 const EXPECTED = new Set(['OK', 'BUSY', 'LOST', 'UNAVAILABLE', 'KILLED']);
 
 /** A hold is known when its job ends, and no job lasts this long. */

@@ -55,7 +55,7 @@ const QUICK = [
   (random) => job('shared', ['catalog'], 2 * brief(random)),
   (random) => job('shared', ['catalog'], 2 * brief(random)),
   (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
-  (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: 2 }),
+  (random) => job('semaphore', ['pool'], 4 * brief(random), { limit: random.pick([2, 3]) }),
   (random) =>
     job('weighted', ['quota'], 4 * brief(random), { limit: 4, weight: random.pick([1, 1, 2, 3, 4]) }),
   (random) => job('send', ['parcel'], brief(random), { wait: 300 }),

@@ -132,6 +132,45 @@ describe('the last release', () => {
     await old.call('release', { name: 'x' });
   }
 
+  test('shares a semaphore whose limit has been raised, and the lowest limit is never exceeded', async (t) => {
+    const { old, locks } = await mixedFleet(t);
+    const holders = async () => (await locks.inspect('x')).holders.length;
+    await old.call('acquire', { name: 'x', limit: 2 });
+    const second = await locks.acquire('x', { limit: 3, wait: 0 });
+    assert.equal(await locks.tryAcquire('x', { limit: 3 }), null);
+    await old.call('release', { name: 'x' });
+
+    const third = await locks.acquire('x', { limit: 3, wait: 0 });
+    const grant = old.call('acquire', { name: 'x', limit: 2 });
+    await until(async () => (await locks.inspect('x')).waiters.length === 1);
+    assert.equal(await holders(), 2);
+    await Promise.all([second.release(), third.release()]);
+    assert.ok((await grant).token > third.token);
+  });
+
+  test('does not take out a lease that only this build counts as granted', async (t) => {
+    const { old, locks } = await mixedFleet(t);
+    await old.call('acquire', { name: 'x', limit: 2, ttl: 1500 });
+    const lease = await locks.acquire('x', { limit: 3, ttl: 3000, wait: 0 });
+    await pause(4000);
+    await old.call('release', { name: 'x' });
+    await assert.rejects(old.call('acquire', { name: 'x', wait: 200 }), { code: 'BUSY' });
+    await lease.release();
+  });
+
+  test('waits for a lease that lists a wait, and keeps that listed', async (t) => {
+    const { old, locks } = await mixedFleet(t);
+    const awaited = async () => (await locks.inspect('x')).holders[0]?.waitingFor.join();
+    await old.call('acquire', { name: 'y' });
+    const nested = locks.withLock('x', () => locks.withLock('y', () => {}));
+    await until(async () => (await awaited()) === 'y');
+    await assert.rejects(old.call('acquire', { name: 'x', wait: 200 }), { code: 'BUSY' });
+    assert.equal(await awaited(), 'y');
+    await old.call('release', { name: 'y' });
+    await nested;
+    await takesTheLock(old);
+  });
+
   test('reads a history with an interrupted run, and takes that tick', async (t) => {
     const { oldCli, oldOnce, locks } = await mixedFleet(t);
     const closing = async ({ signal }) => {

@@ -37,6 +37,13 @@ const calls = {
     return calls.acquire(args);
   },
 
+  /** Takes `name`, and asks for `inner` inside its body once somebody has that. */
+  nest: ({ name, inner }) =>
+    locks.withLock(name, async () => {
+      while ((await locks.inspect(inner)).holders.length === 0) await sleep(20);
+      await locks.withLock(inner, () => {});
+    }),
+
   /** Takes turn after turn, and writes its token to the file `log` at the start and the end of each. */
   async takeTurns({ name, turns, log }) {
     for (let turn = 0; turn < turns; turn++) {

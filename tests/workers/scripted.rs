@@ -22,6 +22,7 @@ struct Request {
     call: String,
     uri: String,
     name: String,
+    inner: String,
     handle: String,
     ttl: Option<u64>,
     wait: Option<u64>,
@@ -90,6 +91,7 @@ impl Worker {
                 self.release(name).await?;
                 self.acquire(&locks, request).await?
             }
+            "nest" => json!(nest(&locks, request).await?),
             "takeTurns" => json!(take_turns(&locks, request).await?),
             "once" => json!(try_join_all((0..request.callers).map(|_| once(&locks, request))).await?),
             "share" => json!(try_join_all((0..request.callers).map(|_| share(&locks, request))).await?),
@@ -158,6 +160,16 @@ impl Request {
             pid => u32::deserialize(pid)?.into(),
         })
     }
+}
+
+async fn nest(locks: &Locks, request: &Request) -> Result<(), Error> {
+    let body = |_| async {
+        while locks.inspect(&request.inner).await?.holders.is_empty() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        locks.lock(&request.inner).run(|_| async { Ok(()) }).await
+    };
+    request.lock(locks).run(body).await
 }
 
 async fn take_turns(locks: &Locks, request: &Request) -> Result<()> {

@@ -54,6 +54,15 @@ async fn a_cancellation_keeps_its_meaning() {
 }
 
 #[tokio::test]
+async fn a_listed_wait_and_a_turn_keep_their_meaning() {
+    let stored = Stored::with("waits.json").await;
+    let locks = stored.connect().await;
+    assert_eq!(locks.inspect("account:1").await.unwrap().holders[0].waiting_for, ["account:2"]);
+    assert!(locks.lock("account:1").try_acquire().await.unwrap().is_none());
+    assert_eq!(stored.document("account:1").await.get_f64("turn").unwrap().to_string(), "20");
+}
+
+#[tokio::test]
 async fn fields_that_a_later_release_adds_are_kept() {
     let stored = Stored::new().await;
     let locks = stored.connect().await;

@@ -35,15 +35,21 @@ struct Sight {
     record: LockRecord,
     sent: Moment,
     seen_at: Moment,
-    /// It has no expired lease, which would take a write to drop. A record that is missing or damaged does not count.
-    is_swept: bool,
-    /// It proves as well as a write would that the lock is busy.
-    is_conclusive: bool,
+    worth: Worth,
     is_open: bool,
     /// The sight before this one had no more slots.
     is_second: bool,
     /// How long a turn takes, with its hand-off.
     turn: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Worth {
+    /// The record is missing or damaged, or has an expired lease, which it takes a write to drop.
+    Nothing,
+    Hint,
+    /// It proves as well as a write would that the lock is busy.
+    Proof,
 }
 
 /// What a wary caller does next.
@@ -65,10 +71,10 @@ impl Lookout {
     pub fn next_move(&self, caller: &Caller, added: usize) -> Move {
         let Some(sight) = &self.sight else { return Move::Look };
         let most_slots = match sight.most_slots_ahead(caller, added) {
-            _ if !sight.is_swept => usize::MAX,
+            _ if sight.worth == Worth::Nothing => usize::MAX,
             Some(most) => most,
             None if !caller.is_try() => return Move::Stay,
-            None if sight.is_conclusive && added == 0 => return Move::Look,
+            None if sight.worth == Worth::Proof && added == 0 => return Move::Look,
             None => usize::MAX,
         };
         let is_sure = sight.sent >= caller.asks_since() && (sight.is_second || !self.looks_twice);
@@ -121,13 +127,19 @@ impl Lookout {
         let earliest = self.clock.earliest_at(context.now);
         let is_second =
             self.sight.as_ref().is_some_and(|last| last.record.slots().count() <= record.slots().count());
+        let worth = if record.token == 0 || record.leases.iter().any(|lease| lease.expires_at <= earliest) {
+            Worth::Nothing
+        } else if is_conclusive {
+            Worth::Proof
+        } else {
+            Worth::Hint
+        };
         self.sight = Some(Sight {
             is_second,
             record: record.clone(),
             sent: dispatch.sent,
             seen_at: context.now,
-            is_swept: record.token > 0 && record.leases.iter().all(|lease| lease.expires_at > earliest),
-            is_conclusive,
+            worth,
             is_open: record.tickets.is_none() && record.has_place_for(&context.config.id),
             turn: record.turn + context.hand_off(),
         });

@@ -102,7 +102,9 @@ impl<S: Server> Collection<S> {
         // A mongos refuses even this on `local`.
         let hello = self.server.run("admin", doc! { "hello": 1 }).await?;
         *locked(&self.topology) = Topology::of(&hello);
-        document::time(&hello, "localTime").into_iter().for_each(|time| self.set_rough_time(time));
+        if let Some(time) = document::time(&hello, "localTime") {
+            self.set_rough_time(time);
+        }
         Ok(hello)
     }
 

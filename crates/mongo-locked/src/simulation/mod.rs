@@ -1,12 +1,14 @@
 //! The real engine in virtual time, over a [link] and a [server] that go wrong in every way that we know of.
 //!
-//! [`chance`] makes random [`calls`] under random faults. [`stories`], [`load`], [`fleet`], [`ticks`], [`deploys`] and
-//! [`year`] plan theirs. All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
+//! [`chance`] makes random [`calls`] under random faults. [`stories`], [`load`], [`fleet`], [`contention`],
+//! [`deadlocks`], [`ticks`], [`deploys`] and [`year`] plan theirs. All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
 //!
 //! A run depends on its seed alone. `SEEDS=5000` runs more of them, and `SEED=17` replays one with its trace.
 
 mod calls;
 mod chance;
+mod contention;
+mod deadlocks;
 mod deploys;
 mod dice;
 mod fleet;

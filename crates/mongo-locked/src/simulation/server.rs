@@ -33,6 +33,10 @@ pub(super) struct Server {
     /// How long the server takes for one lock in a write. It works on one command at a time, and each costs as
     /// much as four more locks.
     pub cost: Mutex<Duration>,
+    /// What a read costs, if not as much as any other command.
+    read_cost: Mutex<Option<Duration>>,
+    /// The longest that a step of a request takes unless it goes wrong, in milliseconds.
+    jitter: Mutex<u64>,
     pub violations: Mutex<Vec<String>>,
     /// Fires when the server goes down.
     pub crash: Notify,
@@ -54,6 +58,8 @@ impl Server {
             dice,
             skew: Mutex::default(),
             cost: Mutex::default(),
+            read_cost: Mutex::default(),
+            jitter: Mutex::new(8),
             violations: Mutex::default(),
             crash: Notify::new(),
             down_until: Mutex::new(Moment::ORIGIN),
@@ -61,6 +67,13 @@ impl Server {
             busy_until: Mutex::new(Moment::ORIGIN),
             departed: Mutex::default(),
         }
+    }
+
+    /// As MongoDB on the clients' own machine: a lone write takes a millisecond, and a read a tenth of that.
+    pub fn work_as_measured(&self) {
+        *self.cost.locked() = Duration::from_micros(200);
+        *self.read_cost.locked() = Some(Duration::from_micros(100));
+        *self.jitter.locked() = 0;
     }
 
     pub fn now(&self) -> ServerTime {
@@ -92,7 +105,11 @@ impl Server {
 
     /// Usually milliseconds, but with a tail that outlasts leases, and even idle records.
     pub fn latency(&self) -> Duration {
-        let most = if self.goes_wrong() { self.dice.pick(&[300, 3000, 40_000, 150_000]) } else { 8 };
+        let most = if self.goes_wrong() {
+            self.dice.pick(&[300, 3000, 40_000, 150_000])
+        } else {
+            *self.jitter.locked()
+        };
         self.dice.millis(most)
     }
 
@@ -137,13 +154,21 @@ impl Server {
     }
 
     async fn read(&self, request: &Request) -> Response {
-        self.work(0).await;
+        let cost = self.read_cost.locked().unwrap_or(self.cost_of(0));
+        self.spend(cost).await;
         self.store.execute(request, |_| Outcome::Unclear)
     }
 
-    /// Waits for the server's turn. It does the work even if the client has given up.
+    fn cost_of(&self, locks: usize) -> Duration {
+        *self.cost.locked() * (u32::try_from(locks).unwrap() + 4)
+    }
+
     async fn work(&self, locks: usize) {
-        let cost = *self.cost.locked() * (u32::try_from(locks).unwrap() + 4);
+        self.spend(self.cost_of(locks)).await;
+    }
+
+    /// Waits for the server's turn. It does the work even if the client has given up.
+    async fn spend(&self, cost: Duration) {
         let done_at = self.busy_until.locked().max(clock::now()) + cost;
         *self.busy_until.locked() = done_at;
         sleep(done_at - clock::now()).await;

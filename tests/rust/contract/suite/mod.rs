@@ -46,7 +46,7 @@ macro_rules! contract {
                 a_crowd_of_local_waiters_takes_a_few_places
                 readers_share_and_never_starve_a_writer
                 callers_wait_outside_a_full_document
-                a_semaphore_admits_its_limit_and_other_limits_take_turns
+                a_semaphore_admits_the_lowest_limit_of_its_holders
                 several_names_in_any_order_do_not_deadlock
                 max_hold_starts_when_every_name_is_granted
             );

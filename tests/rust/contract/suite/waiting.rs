@@ -85,18 +85,25 @@ pub async fn callers_wait_outside_a_full_document(place: Place) {
     assert!(outside.await.unwrap().unwrap().is_held());
 }
 
-pub async fn a_semaphore_admits_its_limit_and_other_limits_take_turns(place: Place) {
-    let slot = |locks: &mongo_locked::Locks, limit| locks.lock("x").limit(limit);
-    let first = slot(&place.a, 2).acquire().await.unwrap();
-    assert!(slot(&place.c, 3).try_acquire().await.unwrap().is_none());
-    let second = slot(&place.b, 2).acquire().await.unwrap();
-    let third = place.queue("x", slot(&place.a, 2)).await;
-    let other_limit = place.queue("x", slot(&place.c, 3)).await;
-    second.release().await.unwrap();
-    third.await.unwrap().release().await.unwrap();
+pub async fn a_semaphore_admits_the_lowest_limit_of_its_holders(place: Place) {
+    let slot = |limit| place.a.lock("x").limit(limit);
+    let high = slot(3).acquire().await.unwrap();
+    let low = place.b.lock("x").limit(2).try_acquire().await.unwrap().unwrap();
+    let refusal = slot(3).wait(SECOND / 10).acquire().await.unwrap_err().to_string();
+    assert!(refusal.contains("has limit 2, and the lower limit applies"), "{refusal}");
+    let (second, third) = (place.queue("x", slot(3)).await, place.queue("x", slot(3)).await);
+    low.release().await.unwrap();
+    let (second, third) = (second.await.unwrap(), third.await.unwrap());
+
+    let low = place.queue("x", slot(2)).await;
+    third.release().await.unwrap();
     assert_eq!(place.c.inspect("x").await.unwrap().waiters.len(), 1);
-    first.release().await.unwrap();
-    assert!(other_limit.await.unwrap().is_held());
+    second.release().await.unwrap();
+    low.await.unwrap().release().await.unwrap();
+    for other in [place.b.lock("x"), place.b.lock("x").shared()] {
+        assert!(other.try_acquire().await.unwrap().is_none());
+    }
+    assert!(high.is_held());
 }
 
 pub async fn several_names_in_any_order_do_not_deadlock(place: Place) {
