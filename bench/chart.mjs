@@ -1,8 +1,8 @@
 import { figure } from './report.mjs';
 import { sum } from './statistics.mjs';
 
-const WIDTH = 780;
-const MARGIN = 20;
+export const WIDTH = 780;
+export const MARGIN = 20;
 const BARS_FROM = 230;
 const LONGEST_BAR = 480;
 const ROW = 20;
@@ -22,19 +22,28 @@ const STYLE = `
     .ours { fill: #3fb950 } .peer { fill: #9198a1 } .etcd { fill: #4493f8 } .floor { fill: #3d444d }
   }`;
 
-const escaped = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
+export const escaped = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 /** A bar chart of the results that have peers: a panel each, on a scale of its own that starts at zero. */
 export function chartOf(results) {
   const compared = results.filter(({ rows }) => rows.some(({ kind }) => kind === 'peer'));
   const heights = compared.map(({ rows }) => HEADING + ROW * rows.length);
-  const height = sum(heights) + MARGIN;
+  const panels = compared.flatMap((result, index) => panel(result, sum(heights.slice(0, index)) + HEADING));
+  return card(
+    'mongo-locked beside other MongoDB locks, etcd and the bare driver',
+    sum(heights) + MARGIN,
+    panels,
+  );
+}
+
+/** A whole image with these elements. */
+export function card(title, height, elements, style = '') {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${height}" viewBox="0 0 ${WIDTH} ${height}" role="img">`,
-    '<title>mongo-locked beside other MongoDB locks, etcd and the bare driver</title>',
-    `<style>${STYLE}\n</style>`,
+    `<title>${title}</title>`,
+    `<style>${STYLE}${style}\n</style>`,
     `<rect class="card" x="0.5" y="0.5" width="${WIDTH - 1}" height="${height - 1}" rx="6"/>`,
-    ...compared.flatMap((result, index) => panel(result, sum(heights.slice(0, index)) + HEADING)),
+    ...elements,
     '</svg>\n',
   ].join('\n');
 }

@@ -4,6 +4,7 @@ import { availableParallelism, cpus, machine, totalmem, type } from 'node:os';
 import { join } from 'node:path';
 import { chartOf } from './chart.mjs';
 import { root } from './checkout.mjs';
+import { contentionChartOf } from './contention-chart.mjs';
 import { ETCD_VERSION } from './etcd-cluster.mjs';
 import { nodePeers } from './prepare.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
@@ -38,4 +39,5 @@ export async function publish(results, mongodb) {
     await writeFile(page, fillIn(await readFile(page, 'utf8'), own));
   }
   await writeFile(join(root, 'docs/benchmarks.svg'), chartOf(results));
+  await writeFile(join(root, 'docs/contention.svg'), contentionChartOf(results));
 }

@@ -2,9 +2,11 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { chartOf } from './chart.mjs';
+import { contentionChartOf } from './contention-chart.mjs';
 import { PAGES } from './publish.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
 import { judge, median, mostPassed, takeTurns, waitsOf } from './statistics.mjs';
+import { combinations, SPACE } from './workloads/contention.mjs';
 import { withPurge } from './workloads/cycles.mjs';
 import { fasterThanEtcd, fasterThanPeers } from './workloads/shared.mjs';
 
@@ -67,6 +69,21 @@ test('bars are in proportion', () => {
   );
   assert.deepEqual(lengths, [60, 120, 480]);
   assert.doesNotMatch(chart, /<fast>/);
+});
+
+test('every cell of the contention chart has a square of its own, coloured by its ratio', () => {
+  const ratios = [0.899, 0.2, Infinity];
+  const cells = combinations(...Object.keys(SPACE)).map((cell, index) => ({
+    ...cell,
+    ratio: ratios[index] ?? 1,
+  }));
+  const chart = contentionChartOf([result, { title: 'Use', cells }]);
+  const squares = [...chart.matchAll(/class="(met|near|far)" (x="\d+" y="\d+").*\n.*>(.+)</g)];
+  assert.equal(new Set(squares.map(([, , place]) => place)).size, cells.length);
+  assert.deepEqual(
+    squares.slice(0, 4).map(([, grade, , text]) => `${grade} ${text}`),
+    ['near 89', 'far 20', 'met 10×', 'met 100'],
+  );
 });
 
 test('figures replace only what is between their markers', () => {

@@ -57,7 +57,7 @@ export const contention = (topology) => ({
       const times = { warmUp: cell.size > 100 ? 2000 : 500, window: Math.max(1000, 2 * cell.hold) };
       const contend = (remote) => remote.call('contend', { name: freshName(), ...cell, ...times });
       const [own, rival] = [await contend(ours), await contend(polling)];
-      cells.push({ ...cell, ratio: own.use / rival.use, failed: own.failed });
+      cells.push({ ...cell, ratio: own.use === rival.use ? 1 : own.use / rival.use, failed: own.failed });
     }
     const ofKind = (kind) => cells.filter((cell) => cell.kind === kind);
     const whole = summary(`All ${cells.length} cells`, cells);
