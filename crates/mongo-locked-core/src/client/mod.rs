@@ -208,7 +208,11 @@ impl Client {
             self.fire_timers();
             self.send_requests();
             let wants_notices = !self.listening.is_empty();
-            self.actions.extend(self.listener.adjust(wants_notices, self.is_closing, &mut self.context));
+            let action = self.listener.adjust(wants_notices, self.is_closing, &mut self.context);
+            if matches!(action, Some(Action::StopListening)) {
+                self.poll_everything();
+            }
+            self.actions.extend(action);
         }
         self.actions.pop_front()
     }
@@ -233,7 +237,11 @@ impl Client {
             });
         }
         self.listener.on_change(matches!(notice, Notice::Listening), self.random.f64(), &mut self.context);
-        // Before the notices began, or since they stopped, any waiter may have missed its news.
+        self.poll_everything();
+    }
+
+    /// Before the notices began, or since they stopped, any waiter may have missed its news.
+    fn poll_everything(&mut self) {
         for name in self.waiting.clone() {
             self.update(&name, |lock, context| lock.on_wake("", context));
         }

@@ -1,6 +1,9 @@
 //! How [wary](crate::crowds) callers wait outside the record. They share one read at a time, which costs the server a
 //! fifteenth of a write and is in nobody's way.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use crate::claim::{Caller, Dispatch};

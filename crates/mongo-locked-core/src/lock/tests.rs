@@ -191,3 +191,48 @@ fn a_caller_with_a_ticket_is_told_when_it_is_no_longer_authorized() {
     refuse_tickets(&mut rig, &Error::new(ErrorKind::Unauthorized, "not authorized"));
     assert_eq!(rig.answer(call), "UNAUTHORIZED");
 }
+
+#[test]
+fn a_client_whose_write_was_overtaken_leaves_a_gap_before_its_next_join() {
+    let mut rig = Rig::new();
+    rig.acquire(trying());
+    let sent = rig.intercept();
+    rig.pause(MILLI * 300);
+    rig.another().served(trying());
+    // A write's time is that of its start.
+    rig.set_server_back(MILLI * 300);
+    rig.deliver(&sent);
+
+    rig.served(waiting());
+    assert_eq!(rig.record().leases.len(), 1);
+    rig.run(MILLI * 300);
+    assert_eq!(rig.record().leases.len(), 2);
+}
+
+#[test]
+fn a_first_join_is_given_seconds_before_the_server_is_probed() {
+    let mut rig = Rig::new();
+    rig.acquire(waiting());
+    rig.stall(SECOND * 3);
+    assert_eq!(rig.sent.len(), 1);
+    rig.stall(SECOND);
+    assert!(rig.sent[1].is_probe());
+}
+
+#[test]
+fn a_waiter_keeps_its_place_through_a_cut_of_three_seconds() {
+    for phase in 0..10 {
+        let mut rig = Rig::new();
+        let mut holder = rig.another();
+        holder.served(waiting());
+        rig.served(waiting());
+        rig.run(SECOND + MILLI * 100 * phase);
+        let (token, end) = (rig.record().token, rig.elapsed() + SECOND * 3);
+        while rig.elapsed() < end {
+            rig.stall(MILLI * 10);
+            rig.in_flight.clear();
+        }
+        rig.run(SECOND * 5);
+        assert_eq!(rig.record().waiters()[0].token, token, "phase {phase}");
+    }
+}
