@@ -94,12 +94,13 @@ impl Lock {
         self.states().filter_map(|state| state.needs_reply_by(now)).min()
     }
 
-    /// If the write in flight has only joins, when the first of their callers stops waiting.
+    /// If the write in flight has only the joins of callers that wait, when the first of them stops waiting.
     pub fn only_joins_until(&self) -> Option<Moment> {
         let mut parts = self.states().filter(|state| state.part().is_some());
-        parts.try_fold(Moment::NEVER, |until, state| match state {
-            State::Joining(_) => Some(state.caller()?.next_timer().into_iter().fold(until, Moment::min)),
-            _ => None,
+        parts.try_fold(Moment::NEVER, |until, state| {
+            let caller =
+                state.caller().filter(|caller| matches!(state, State::Joining(_)) && !caller.is_try())?;
+            Some(caller.next_timer().into_iter().fold(until, Moment::min))
         })
     }
 

@@ -220,19 +220,20 @@ fn a_first_join_is_given_seconds_before_the_server_is_probed() {
 }
 
 #[test]
-fn a_waiter_keeps_its_place_through_a_cut_of_three_seconds() {
-    for phase in 0..10 {
+fn a_waiter_keeps_its_place_through_a_cut_that_ends_before_its_term() {
+    for tenths in 30..39 {
         let mut rig = Rig::new();
         let mut holder = rig.another();
         holder.served(waiting());
         rig.served(waiting());
-        rig.run(SECOND + MILLI * 100 * phase);
-        let (token, end) = (rig.record().token, rig.elapsed() + SECOND * 3);
+        let renewal = rig.intercept();
+        let (token, end) = (rig.record().token, rig.elapsed() + MILLI * 100 * tenths);
+        rig.cut(&renewal);
         while rig.elapsed() < end {
             rig.stall(MILLI * 10);
-            rig.in_flight.clear();
+            rig.in_flight.clone().iter().for_each(|sent| rig.cut(sent));
         }
         rig.run(SECOND * 5);
-        assert_eq!(rig.record().waiters()[0].token, token, "phase {phase}");
+        assert_eq!(rig.record().waiters()[0].token, token, "{tenths} tenths of a second");
     }
 }

@@ -115,6 +115,11 @@ impl<'a> Scope<'a> {
                 let variables: Vec<_> = variables.map(|(name, value)| (&**name, self.value(value))).collect();
                 self.value_with(variables, part("in"))
             }
+            ("$zip", _) => {
+                let inputs = self.value(part("inputs"));
+                let [firsts, seconds] = items(&inputs) else { panic!("only pairs are zipped") };
+                items(firsts).iter().zip(items(seconds)).map(|(a, b)| Bson::from(vec![a, b])).collect()
+            }
             ("$map" | "$filter" | "$reduce", _) => {
                 let Bson::Array(input) = self.value(part("input")) else { return Bson::Null };
                 let input = input.into_iter();
@@ -154,14 +159,18 @@ fn call(operator: &str, arguments: &[Bson]) -> Bson {
         ("$lte", [a, b]) => compare(a, b).is_le().into(),
         ("$ifNull", [value, otherwise]) => if is_null(value) { otherwise } else { value }.clone(),
         ("$type", [value]) => if *value == MISSING { "missing" } else { "another type" }.into(),
-        ("$max", [Bson::Array(list)]) => call(operator, list),
+        ("$max" | "$min", [Bson::Array(list)]) => call(operator, list),
         ("$max", _) => present().max_by(|a, b| compare(a, b)).cloned().unwrap_or(Bson::Null),
         ("$min", _) => present().min_by(|a, b| compare(a, b)).cloned().unwrap_or(Bson::Null),
         ("$add" | "$slice", _) if arguments.iter().any(is_null) => Bson::Null,
         ("$add", [first, ..]) => like(first, arguments.iter().map(number).sum()),
         ("$multiply", [a, b]) => (number(a) * number(b)).into(),
         ("$divide", [a, b]) => (number(a) / number(b)).into(),
-        ("$toLong", [value]) => number(value).into(),
+        ("$avg", _) => {
+            (present().map(number).sum::<i64>() / i64::try_from(present().count()).unwrap()).into()
+        }
+        ("$range", [from, to]) => (number(from)..number(to)).collect(),
+        ("$toLong" | "$floor", [value]) => number(value).into(),
         ("$toDate", [value]) => DateTime::from_millis(number(value)).into(),
         ("$concat", _) => arguments.iter().map(|text| text.as_str().unwrap()).collect::<String>().into(),
         ("$split", [Bson::String(text), Bson::String(by)]) => text.split(&**by).collect(),
