@@ -111,7 +111,7 @@ impl Observation {
 
 /// How long a client in a crowd can sleep for each one that is ahead of it: about half of what a grant has lately taken.
 /// The oldest waiter among the live `leases` of a full record has seen a dozen grants since it joined.
-fn pace<'a>(
+pub(super) fn pace<'a>(
     mut leases: impl Iterator<Item = &'a LeaseRecord>,
     record: &LockRecord,
     now: ServerTime,

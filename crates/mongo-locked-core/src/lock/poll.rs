@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::lookout::Move;
+use super::observation::pace;
 use super::state::{Lock, View};
 use crate::claim::{Dispatch, State};
 use crate::context::Context;
@@ -169,7 +170,9 @@ impl Lock {
         let mut interval = usual.min(longest).min(SLOWEST_POLL);
         // In a crowd, reads compete with the hand-offs for the server.
         if view.record.tickets.is_some() {
-            interval = (each_hand_off(interval) / NEAR_HEAD).clamp(interval, interval * 4);
+            let pace = pace(view.record.leases.iter(), &view.record, view.clock.earliest_at(context.now));
+            let slower = (each_hand_off(interval) / NEAR_HEAD).clamp(interval, interval * 4);
+            interval = slower.max(each_hand_off(pace));
         }
         let step = Duration::from_millis(1 << interval.as_millis().ilog2()) / 2;
         view.poll_at = (!context.is_listening).then(|| context.grid.align(context.now + interval, step));

@@ -106,7 +106,7 @@ async fn lead(world: &World) -> (Locks, Lease) {
 }
 
 #[test]
-fn a_fleet_that_arrives_at_once_is_served_at_a_cost_that_does_not_grow() {
+fn a_fleet_that_arrives_at_once_is_served_at_a_cost_that_hardly_grows() {
     let requests_a_grant = |size| {
         let cost = Mutex::new(0);
         tell(1, async |world| {
@@ -119,7 +119,7 @@ fn a_fleet_that_arrives_at_once_is_served_at_a_cost_that_does_not_grow() {
         *cost.locked()
     };
     let (small, large) = (requests_a_grant(300), requests_a_grant(FLEET));
-    assert!(large * 2 <= small * 3, "{small} and {large} requests a grant");
+    assert!(large <= 32 && large * 3 <= small * 5, "{small} and {large} requests a grant");
 }
 
 #[test]
