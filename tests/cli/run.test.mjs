@@ -192,8 +192,10 @@ describe('run', { concurrency: 6 }, () => {
 
   it('shows both limits when callers disagree', async (t) => {
     const cli = open(t);
-    await cli.hold('pool', ['--limit', 5, '--holder', 'old']);
+    await cli.hold('pool', ['--limit', 5, '--weight', 4, '--holder', 'old']);
     assert.match((await cli('status', 'pool')).stdout, /holders have limit 5/);
+    assert.equal((await cli('run', 'pool', '--limit', 10, '--', 'true')).code, 0);
+    await cli.hold('pool', ['--limit', 10]);
     const busy = await cli('run', 'pool', '--limit', 10, '--', 'true');
     assert.equal(busy.code, 75);
     assert.match(busy.stderr, /this caller has limit 10 and "old" has limit 5/);

@@ -135,7 +135,7 @@ describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
     await b.revoke('y', { token: held[1].token, now: true });
     const [x, y] = await waiting;
     assert.deepEqual([x.previous, y.previous?.reason], [null, 'revoked']);
-    assert.ok(sent('find').every(({ body }) => !body.filter._id.$in.includes('x')));
+    assert.ok(sent('find').every(({ body: { filter } }) => !(filter._id.$in ?? [filter._id]).includes('x')));
   });
 
   test('a change stream that has gone silent only delays a waiter', async (t) => {

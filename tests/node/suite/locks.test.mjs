@@ -240,8 +240,8 @@ describe('calls', { concurrency: 5 }, () => {
 
   test('a busy semaphore shows both limits when they differ', async (t) => {
     const [a, b] = await clients(t);
-    await a.withLock('x', { limit: 5 }, async () => {
-      await assert.rejects(b.acquire('x', { limit: 10, wait: 0 }), {
+    await a.withLock('x', { limit: 5, weight: 4 }, async () => {
+      await assert.rejects(b.acquire('x', { limit: 10, weight: 2, wait: 0 }), {
         code: 'BUSY',
         message: /this caller has limit 10 and "a" has limit 5/,
       });
@@ -269,6 +269,7 @@ describe('calls', { concurrency: 5 }, () => {
       detached: false,
       fixed: false,
       revoked: null,
+      waitingFor: [],
     });
     assert.ok(host && [now, lockedAt, renewedAt, expiresAt].every((time) => time instanceof Date));
     assert.deepEqual([waiters[0].holder, waiters[0].lockedAt], ['b', null]);

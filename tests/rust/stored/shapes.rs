@@ -30,6 +30,7 @@ async fn what_is_written_has_the_shape_of_the_samples() {
     travel(&stored, &locks, &mut written).await;
     run_jobs(&stored, &locks, &mut written).await;
     crowd(&stored, &locks, &mut written).await;
+    nest(&stored, &locks, &mut written).await;
     fence(&stored, &locks, &mut written).await;
 
     let mut sampled = Shapes::default();
@@ -114,6 +115,20 @@ async fn crowd(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     let served = async { tokio::join!(join_all(turns), look_and_release).0 };
     assert!(tokio::time::timeout(Duration::from_mins(2), served).await.unwrap().iter().all(Result::is_ok));
     written.add_all(&stored.documents).await;
+}
+
+async fn nest(stored: &Stored, locks: &Locks, written: &mut Shapes) {
+    let inner = stored.connect().await.lock("inner").acquire().await.unwrap();
+    let nested = locks.lock("outer").run(|_| locks.lock("inner").run(|_| async { Ok::<_, Error>(()) }));
+    let look_and_release = async {
+        while locks.inspect("outer").await.unwrap().holders.iter().all(|holder| holder.waiting_for.is_empty())
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        written.add_all(&stored.documents).await;
+        inner.release().await.unwrap();
+    };
+    tokio::join!(nested, look_and_release).0.unwrap();
 }
 
 async fn fence(stored: &Stored, locks: &Locks, written: &mut Shapes) {

@@ -154,7 +154,7 @@ fn drop_leases(change: &Change) -> Document {
     };
     if let Some(turn) = change.turn {
         // `$avg` passes over a field that is missing or is no number.
-        let mean = bson!({ "$max": [{ "$floor": { "$avg": ["$turn", millis(turn)] } }, 1] });
+        let mean = bson!({ "$max": [{ "$floor": { "$avg": ["$turn", millis(turn)] } }, 1.0] });
         fields.insert("turn", doc! { "$cond": [{ "$gt": [{ "$size": "$leases" }, 1] }, mean, "$turn"] });
     }
     if let Some((id, remember)) = change.success() {

@@ -33,7 +33,7 @@ pub struct Call {
 /// A lease of another process, whose body this whole process is.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Parent {
-    pub(super) place: String,
+    pub(super) store: String,
     /// Its stored name.
     pub(super) lock: String,
     pub(super) token: i64,
@@ -41,7 +41,7 @@ pub struct Parent {
 
 impl From<&Lease> for Parent {
     fn from(lease: &Lease) -> Self {
-        Self { place: lease.engine().place().to_owned(), lock: lease.stored_name(), token: lease.token() }
+        Self { store: lease.engine().store().to_owned(), lock: lease.stored_name(), token: lease.token() }
     }
 }
 

@@ -145,6 +145,10 @@ impl Engine {
         &self.known_place().text
     }
 
+    pub(super) fn store(&self) -> &str {
+        &self.known_place().store
+    }
+
     pub(crate) fn database(&self) -> &str {
         &self.known_place().database
     }

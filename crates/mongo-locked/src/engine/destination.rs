@@ -29,6 +29,8 @@ pub(crate) struct Place {
     pub database: String,
     /// Such as `app.locks on db1,db2:27018`. Clients with the same text exclude each other.
     pub text: String,
+    /// The same without the prefix. Clients that agree in this can have a lock in common.
+    pub store: String,
 }
 
 impl Settings {
@@ -127,7 +129,8 @@ impl Settings {
     fn place_of(&self, database: &str, hosts: &str) -> Place {
         let Self { collection, prefix, .. } = self;
         let under = if prefix.is_empty() { String::new() } else { format!(" under the prefix {prefix:?}") };
-        Place { database: database.to_owned(), text: format!("{database}.{collection} on {hosts}{under}") }
+        let store = format!("{database}.{collection} on {hosts}");
+        Place { database: database.to_owned(), text: format!("{store}{under}"), store }
     }
 
     #[cfg(not(target_family = "wasm"))]

@@ -91,6 +91,7 @@ pub async fn a_semaphore_admits_the_lowest_limit_of_its_holders(place: Place) {
     let low = place.b.lock("x").limit(2).try_acquire().await.unwrap().unwrap();
     let refusal = slot(3).wait(SECOND / 10).acquire().await.unwrap_err().to_string();
     assert!(refusal.contains("has limit 2, and the lower limit applies"), "{refusal}");
+    place.until("x", |lock| lock.waiters.is_empty()).await;
     let (second, third) = (place.queue("x", slot(3)).await, place.queue("x", slot(3)).await);
     low.release().await.unwrap();
     let (second, third) = (second.await.unwrap(), third.await.unwrap());

@@ -40,18 +40,18 @@ impl Wait {
         Self { engine, id, lock, limit, weight, began, leases, parents: call.parents.clone() }
     }
 
-    /// As of now, and only in the place where the awaited lock is.
+    /// As of now, and only in the collection where the awaited lock is.
     pub fn kept(&self) -> impl Iterator<Item = Kept> {
-        let place = self.engine.place();
+        let store = self.engine.store();
         let own =
-            with_dependents(&self.leases).into_iter().filter(move |lease| lease.engine().place() == place);
+            with_dependents(&self.leases).into_iter().filter(move |lease| lease.engine().store() == store);
         let own = own.map(|lease| Kept {
             engine: lease.engine().clone(),
             name: lease.name.clone(),
             token: lease.token(),
             lease: Some(lease),
         });
-        own.chain(self.parents.iter().filter(move |parent| parent.place == place).filter_map(|parent| {
+        own.chain(self.parents.iter().filter(move |parent| parent.store == store).filter_map(|parent| {
             let name = self.engine.own_name(&parent.lock)?;
             Some(Kept { engine: self.engine.clone(), name, token: parent.token, lease: None })
         }))
