@@ -67,7 +67,7 @@ describe('a deadlock', { concurrency: 4, timeout: 120_000 }, () => {
     const cli = commandLine(t, freshUri());
     const { code, stderr } = await cli.shell('CLI run a -- CLI run a --wait forever -- echo ran').result();
     assert.equal(code, 71);
-    assert.match(stderr, /holds "a" and waits for "a"/);
+    assert.match(stderr, /holds "a" and waits for "a".*env -u MONGO_LOCKED_INSIDE/);
   });
 
   test('of a body with itself through a second client fails the inner call, whatever the prefixes', async (t) => {

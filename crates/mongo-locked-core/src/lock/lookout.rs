@@ -73,7 +73,9 @@ impl Lookout {
     /// For a caller behind this many slots that the same write adds.
     pub fn next_move(&self, caller: &Caller, added: usize) -> Move {
         let Some(sight) = &self.sight else { return Move::Look };
-        let most_slots = match sight.most_slots_ahead(caller, added) {
+        // Where wary callers race, there are enough of them to keep the lock in use, and a shorter queue is cheaper.
+        let patience = caller.time_left(sight.seen_at) / if self.looks_twice { 2 } else { 1 };
+        let most_slots = match sight.most_slots_ahead(caller, added, patience) {
             _ if sight.worth == Worth::Nothing => usize::MAX,
             Some(most) => most,
             None if !caller.is_try() => return Move::Stay,
@@ -150,9 +152,9 @@ impl Lookout {
 }
 
 impl Sight {
-    /// How many slots may be ahead of the caller if it is to have its turn in half the time that it has left. `None` if
-    /// there are more than that already.
-    fn most_slots_ahead(&self, caller: &Caller, added: usize) -> Option<usize> {
+    /// How many slots may be ahead of the caller if it is to have its turn within `patience`. `None` if there
+    /// are more than that already.
+    fn most_slots_ahead(&self, caller: &Caller, added: usize, patience: Duration) -> Option<usize> {
         let (record, limit, weight) = (&self.record, caller.terms.limit, caller.terms.weight);
         let slots = record.slots().count();
         let weight_with_others = weight.saturating_add(u32::try_from(added).unwrap_or(u32::MAX));
@@ -161,7 +163,7 @@ impl Sight {
         if !is_free && !may_wait {
             return None;
         }
-        let patience = if may_wait { caller.time_left(self.seen_at) / 2 } else { Duration::ZERO };
+        let patience = if may_wait { patience } else { Duration::ZERO };
         let (capacity, taken) = (self.turn + patience, time_for(&record.leases, self.turn));
         let fitting = (capacity.saturating_sub(taken).as_nanos() * u128::from(limit)) / self.turn.as_nanos();
         let spare = usize::try_from(fitting).unwrap_or(usize::MAX).checked_sub(weight_with_others as usize);

@@ -158,11 +158,17 @@ impl Graph {
                 links.extend(waits.map(|wait| (lock, &wait.lock, &lease.holder)));
             }
         }
-        let listed = links.iter().take(MOST_LISTED);
-        let listed = listed
-            .map(|(held, awaited, holder)| format!("{holder:?} holds {held:?} and waits for {awaited:?}"));
-        let more = links.len().checked_sub(MOST_LISTED + 1).map(|more| format!("and {} more", more + 1));
-        listed.chain(more).collect::<Vec<_>>().join("; ")
+        let (mut steps, mut next) = (Vec::new(), None);
+        while steps.len() < MOST_LISTED
+            && let Some(&link) = links.iter().find(|(held, ..)| Some(*held) == next).or(links.first())
+        {
+            let (held, awaited, holder) = link;
+            steps.push(format!("{holder:?} holds {held:?} and waits for {awaited:?}"));
+            links.remove(&link);
+            next = Some(awaited);
+        }
+        steps.extend((!links.is_empty()).then(|| format!("and {} more", links.len())));
+        steps.join("; ")
     }
 }
 

@@ -233,7 +233,14 @@ impl LockRecord {
             0 => "shared callers and others take turns",
             _ => "the lower limit applies",
         };
-        Some(format!("this caller {} and {:?} {}, and {rule}", asks(limit), other.holder, asks(other.limit)))
+        let waits =
+            if self.waiters().iter().any(|lease| lease.id == other.id) { "the earlier waiter " } else { "" };
+        Some(format!(
+            "this caller {} and {waits}{:?} {}, and {rule}",
+            asks(limit),
+            other.holder,
+            asks(other.limit)
+        ))
     }
 
     pub fn has_room_for(&self, limit: u32) -> bool {

@@ -128,6 +128,25 @@ fn a_patient_caller_is_served_among_many_that_are_not() {
 }
 
 #[test]
+fn one_refusal_does_not_cost_a_client_the_turns_that_its_wait_is_long_enough_for() {
+    tell(2, async |world| {
+        let workers = Crowd { clients: 2, callers: 2, limit: 1, turn: MILLI * 100, wait: SECOND * 600 };
+        let brief = async {
+            let [locks, slow] = [(); 2].map(|()| world.connect_over(Duration::ZERO, SECOND * 10).0);
+            let ask = || locks.lock("x").wait(MILLI * 300).acquire();
+            let lease = slow.lock("x").acquire().await.unwrap();
+            assert_eq!(ask().await.unwrap_err().kind(), ErrorKind::Busy);
+            lease.release().await.unwrap();
+            sleep(SECOND).await;
+            for _ in 0..15 {
+                ask().await.unwrap().release().await.unwrap();
+            }
+        };
+        tokio::join!(contend(world, workers), brief);
+    });
+}
+
+#[test]
 fn a_steady_stream_of_readers_costs_two_writes_each() {
     tell(2, async |world| {
         let clients = connect(world, 60);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +24,7 @@ fn connect<const N: usize>(world: &World) -> [Locks; N] {
 }
 
 async fn hold(request: LockRequest, length: Duration) -> Result<(), Error> {
-    request.run(async |_| Ok(sleep(length).await)).await
+    request.run(|_| sleep(length).map(Ok)).await
 }
 
 /// Takes `outer`, and asks for `inner` when the others have theirs.
@@ -191,7 +192,8 @@ fn a_cycle_that_dissolves_while_it_is_read_is_no_deadlock() {
                 .await
                 .unwrap_err();
             link.go_silent(dice.millis(8000));
-            Ok::<_, Error>(sleep(SECOND * 15).await)
+            sleep(SECOND * 15).await;
+            Ok::<_, Error>(())
         });
         let comes_at = gives_up_at.saturating_sub(SECOND) + dice.millis(1500);
         let (first, ()) = tokio::join!(first, no_deadlock([nest_after(comes_at, b.lock("y"), b.lock("x"))]));

@@ -44,7 +44,7 @@ fn hopeless_callers_are_refused_by_reads_alone() {
 fn a_wary_caller_takes_a_lock_that_comes_free_at_the_last_moment() {
     let (mut rig, mut other, calls) = refused();
     let call = rig.served(briefly());
-    rig.run(BRIEF - MILLI);
+    rig.run(BRIEF.saturating_sub(MILLI));
     _ = calls.map(|call| other.release(call));
     other.serve();
     rig.run(BRIEF);

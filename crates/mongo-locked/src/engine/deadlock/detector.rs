@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use mongo_locked_core::call::{Operation, Query};
+use mongo_locked_core::error::Error;
 use mongo_locked_core::rules::change::Waits;
 use mongo_locked_core::rules::deadlock::{Graph, Suspicions};
 use mongo_locked_core::rules::record::{Name, WaitRecord};
@@ -76,7 +77,7 @@ impl Drop for Entry {
 }
 
 /// For each lease, by its lock's stored name and its token, the client's waits that keep it.
-type Listings = BTreeMap<(String, i64), (Kept, Vec<WaitRecord>)>;
+type Listings<Waits = Vec<WaitRecord>> = BTreeMap<(String, i64), (Kept, Waits)>;
 
 struct Detector {
     engine: Engine,
@@ -84,7 +85,7 @@ struct Detector {
     /// The waits as they are to be stored.
     records: BTreeMap<Arc<str>, WaitRecord>,
     /// What the server has confirmed. It is `None` where a write has failed.
-    listed: BTreeMap<(String, i64), (Kept, Option<Vec<WaitRecord>>)>,
+    listed: Listings<Option<Vec<WaitRecord>>>,
     suspicions: Suspicions,
 }
 
@@ -180,7 +181,7 @@ impl Detector {
         let outcomes = join_all(wanted.values().map(write)).await;
         let has_written = outcomes.iter().any(Result::is_ok);
         for ((key, (kept, waits)), outcome) in wanted.into_iter().zip(outcomes) {
-            if waits.is_empty() && !outcome.as_ref().is_err_and(|error| error.is_transient()) {
+            if waits.is_empty() && !outcome.as_ref().is_err_and(Error::is_transient) {
                 self.listed.remove(&key);
             } else {
                 self.listed.insert(key, (kept, outcome.ok().map(|_| waits)));

@@ -26,7 +26,9 @@ use super::lease::Lease;
 const GRACE: Duration = Duration::from_secs(1);
 
 const ADVICE: &str = "Take locks in one order everywhere, or all in one call. If the body does not await this call, \
-    use reentrant: 'wait' (reentrant_wait in Rust) or outside";
+    use `reentrant: 'wait'` (`reentrant_wait` in Rust), or start it through `outside`";
+const ADVICE_FOR_A_SHELL: &str = "Take locks in one order everywhere, and none twice. If the outer command does not wait \
+    for this one, start it with `env -u MONGO_LOCKED_INSIDE`";
 
 impl Call {
     /// Whether the call could be in a deadlock, once it has `taken` these leases itself.
@@ -49,7 +51,7 @@ impl Call {
             let (verdict, failed) = oneshot::channel();
             let _entry = detector::enter(Wait::new(self, name, self.kept_by(taken), began), verdict);
             match failed.await {
-                Ok(cycle) => deadlock_error(name, &cycle),
+                Ok(cycle) => self.deadlock_error(name, &cycle),
                 Err(_) => std::future::pending().await,
             }
         };
@@ -66,7 +68,7 @@ impl Call {
         let Some(locks) = entry.cycle() else { return std::future::pending().await };
         let cycle =
             format!("calls that share the leases on {locks:?} each have a turn that another waits for");
-        deadlock_error(outer.name(), &cycle)
+        self.deadlock_error(outer.name(), &cycle)
     }
 
     /// The leases that are not let go while this call waits.
@@ -74,8 +76,10 @@ impl Call {
         let inside = self.all_enclosing().into_iter().filter(|_| self.spec.reentrant != Reentry::Wait);
         inside.chain(taken.iter().cloned()).collect()
     }
-}
 
-fn deadlock_error(name: &str, cycle: &str) -> Error {
-    Error::new(ErrorKind::Deadlock, format!("waiting for it would never end: {cycle}. {ADVICE}")).about(name)
+    fn deadlock_error(&self, name: &str, cycle: &str) -> Error {
+        let advice = if self.parents.is_empty() { ADVICE } else { ADVICE_FOR_A_SHELL };
+        Error::new(ErrorKind::Deadlock, format!("waiting for it would never end: {cycle}. {advice}"))
+            .about(name)
+    }
 }

@@ -15,7 +15,10 @@ static WAITS_BEGUN: AtomicU64 = AtomicU64::new(0);
 
 /// The waits for a turn at one grant, by their numbers, which rise.
 #[derive(Default)]
-struct TurnWaits(Mutex<BTreeMap<u64, (LineId, Arc<[Lease]>)>>);
+struct TurnWaits(Mutex<BTreeMap<u64, Waiter>>);
+
+/// The line in which a call waits, and the leases that it keeps.
+type Waiter = (LineId, Arc<[Lease]>);
 
 /// Dropping it ends the wait.
 pub(super) struct TurnWait {
