@@ -142,9 +142,6 @@ describe('a crowd of locks', { timeout: 300_000 }, () => {
   test('a TTL of eight round trips loses no lease, and needs few connections', async (t) => {
     const { a, link } = await distantScene(t, TTL / 8);
     const before = link.connections.total;
-    // A new connection costs two round trips, and a first term of eight has no room for two of those.
-    const first = await acquireAll(a, namesOf(100).slice(50), LONG);
-    await Promise.all(first.map((lease) => lease.release()));
     const held = await acquireAll(a, namesOf(50), TTL);
     await pause(TTL * 2.5);
     const made = link.connections.total - before;

@@ -33,10 +33,14 @@ impl Lock {
         // A write shows the record too. In a crowd, a read beside it would cost the server a socket for each waiter.
         let is_writing_by =
             |at| self.in_flight.is_some() || self.states().filter_map(State::write_at).any(|due| due <= at);
-        // A caller whose join is on its way learns all that it needs from the reply to that.
+        // A caller whose join is on its way learns all that it needs from the reply to that. So does one whose grant awaits a
+        // renewal, and on a slow link its polls would take the sockets that the renewal needs.
+        let awaits_grant = |view: &&View| {
+            self.states().filter_map(State::waiting_lease).any(|id| !view.record.is_granted(id))
+        };
         let poll_at = self
             .waiting_view()
-            .filter(|_| self.has_waiter())
+            .filter(awaits_grant)
             .and_then(|view| view.poll_at.filter(|at| view.record.tickets.is_none() || !is_writing_by(*at)));
         let of_watch = self.watch.as_ref().and_then(|watch| watch.poll_at);
         self.states().filter_map(State::read_at).chain(poll_at).chain(of_watch).chain(self.look_at()).min()

@@ -237,3 +237,18 @@ fn a_waiter_keeps_its_place_through_a_cut_that_ends_before_its_term() {
         assert_eq!(rig.record().waiters()[0].token, token, "{tenths} tenths of a second");
     }
 }
+
+#[test]
+fn a_grant_that_came_too_late_to_use_is_renewed_without_polls() {
+    let mut rig = Rig::new();
+    let call = rig.acquire(Terms { ttl: SECOND * 3, ..waiting() });
+    let join = rig.intercept();
+    let reply = rig.land(&join);
+    rig.pause(SECOND * 2);
+    rig.reply(&join, Ok(reply));
+    rig.stall(SECOND / 4);
+    assert_eq!(rig.answer(call), "pending");
+    assert!(!rig.sent.iter().any(|sent| matches!(sent.request, Request::Read(_))));
+    rig.serve();
+    assert_eq!(rig.answer(call), "granted");
+}
