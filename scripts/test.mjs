@@ -65,11 +65,10 @@ function cargoTest(lane, args, env) {
  * @returns {Lane}
  */
 function laneOf(file) {
-  // It starts all of its tests at once, with timeouts of two seconds.
-  if (/faults.link\.test/.test(file)) return 'alone';
-  const isHeavy = /(faults.(batches|load|tickets)|suite.(life|memory))\.test|(next|package)\.check/.test(
-    file,
-  );
+  // The first starts all of its tests at once, with timeouts of two seconds. The second has a TTL of eight round trips, and
+  // a server that must wait for the processor makes the round trip longer.
+  if (/faults.(link|load)\.test/.test(file)) return 'alone';
+  const isHeavy = /(faults.(batches|tickets)|suite.(life|memory))\.test|(next|package)\.check/.test(file);
   return isHeavy ? 'heavy' : 'shared';
 }
 

@@ -220,22 +220,23 @@ fn a_first_join_is_given_seconds_before_the_server_is_probed() {
 }
 
 #[test]
-fn a_waiter_keeps_its_place_through_a_cut_that_ends_before_its_term() {
-    for tenths in 30..39 {
-        let mut rig = Rig::new();
-        let mut holder = rig.another();
-        holder.served(waiting());
-        rig.served(waiting());
-        let renewal = rig.intercept();
-        let (token, end) = (rig.record().token, rig.elapsed() + MILLI * 100 * tenths);
-        rig.cut(&renewal);
+fn a_waiter_that_is_cut_off_tries_more_often_as_its_place_runs_out() {
+    let mut rig = Rig::new();
+    let mut holder = rig.another();
+    holder.served(waiting());
+    rig.served(waiting());
+    let renewal = rig.intercept();
+    rig.cut(&renewal);
+    let mut writes_until = |end| {
+        rig.sent.clear();
         while rig.elapsed() < end {
             rig.stall(MILLI * 10);
             rig.in_flight.clone().iter().for_each(|sent| rig.cut(sent));
         }
-        rig.run(SECOND * 5);
-        assert_eq!(rig.record().waiters()[0].token, token, "{tenths} tenths of a second");
-    }
+        rig.sent.iter().filter(|sent| !sent.writes().is_empty()).count()
+    };
+    writes_until(SECOND * 4);
+    assert!(writes_until(SECOND * 5) >= 5);
 }
 
 #[test]
