@@ -125,17 +125,27 @@ describe('a server in the way', { concurrency: true, timeout: 120_000 }, () => {
     assert.equal(link.commands.filter(isWatch).length, 1);
   });
 
-  test('a change event starts a waiter without a read, unless there is more to tell', async (t) => {
-    const { b, link, held, waiting } = await waitingScene(t, ['x', 'y']);
-    const sent = (command) => link.commands.filter(({ name }) => name === command);
+  // One name only, since a batch of renewals is followed by a read of its own.
+  async function listeningScene(t) {
+    const stage = await waitingScene(t, ['x']);
+    const sent = (command) => stage.link.commands.filter(({ name }) => name === command);
     // By its second heartbeat, the read that follows the opening of the stream is over.
     await until(() => sent('getMore').length > 2);
-    link.takeCommands();
-    await held[0].release();
-    await b.revoke('y', { token: held[1].token, now: true });
-    const [x, y] = await waiting;
-    assert.deepEqual([x.previous, y.previous?.reason], [null, 'revoked']);
-    assert.ok(sent('find').every(({ body: { filter } }) => !(filter._id.$in ?? [filter._id]).includes('x')));
+    stage.link.takeCommands();
+    return { ...stage, sent };
+  }
+
+  test('a change event starts a waiter without a read', async (t) => {
+    const { sent, handOver } = await listeningScene(t);
+    await until(() => sent('findAndModify').length > 0, { what: 'a renewal' });
+    const [lease] = await handOver();
+    assert.deepEqual([lease.previous, sent('find')], [null, []]);
+  });
+
+  test('a waiter that a change event wakes still learns of a revocation', async (t) => {
+    const { b, held, waiting } = await listeningScene(t);
+    await b.revoke('x', { token: held[0].token, now: true });
+    assert.equal((await waiting)[0].previous?.reason, 'revoked');
   });
 
   test('a change stream that has gone silent only delays a waiter', async (t) => {
