@@ -1,6 +1,7 @@
 //! What a client remembers of the locks on which it has lately met a crowd. A lock is one document, so every write to it is in
 //! the way of the others, and the server runs each again until it gets through. A client that has been in the way backs off.
 //!
+//! - **After meeting others in the record,** the client is *familiar* with it, and sends writes that cost the server less.
 //! - **After a refusal,** callers that would wait no longer than the refused one are *wary* for a few seconds. They read the
 //!   record first, and join only if they can expect their turn. Then the client tries the queue again, so that it is not
 //!   kept out for good.
@@ -31,6 +32,7 @@ pub(crate) struct Crowds(VecDeque<(Name, Crowd)>);
 
 #[derive(Debug, Clone, Default)]
 struct Crowd {
+    met_at: Option<Moment>,
     refusal: Option<Refusal>,
     gap: Duration,
     join_at: Option<Moment>,
@@ -47,6 +49,15 @@ pub(crate) struct Refusal {
 }
 
 impl Crowds {
+    pub fn on_met(&mut self, lock: &Name, now: Moment) {
+        self.edit(lock, |crowd| crowd.met_at = Some(now));
+    }
+
+    /// The record may have been damaged, and only a write that checks all of it can tell.
+    pub fn on_failed(&mut self, lock: &Name) {
+        self.edit(lock, |crowd| crowd.met_at = None);
+    }
+
     pub fn on_refused(&mut self, lock: &Name, wait: Duration, clock: ClockSample, grid: Grid) {
         let until = grid.align(clock.received + TERM * 2, TERM);
         self.edit(lock, |crowd| {
@@ -79,6 +90,10 @@ impl Crowds {
         self.of(lock)?.refusal.filter(|refusal| wait <= refusal.wait && now + wait < refusal.until)
     }
 
+    pub fn is_familiar(&self, lock: &Name, now: Moment) -> bool {
+        self.of(lock).and_then(|crowd| crowd.met_at).is_some_and(|at| now < at + TERM * 2)
+    }
+
     /// The end of the gap.
     pub fn join_at(&self, lock: &Name) -> Option<Moment> {
         self.of(lock)?.join_at
@@ -92,7 +107,7 @@ impl Crowds {
         let known = self.0.iter().position(|(name, _)| name == lock).and_then(|index| self.0.remove(index));
         let mut crowd = known.map(|(_, crowd)| crowd).unwrap_or_default();
         edit(&mut crowd);
-        if crowd.refusal.is_some() || crowd.join_at.is_some() {
+        if crowd.met_at.is_some() || crowd.refusal.is_some() || crowd.join_at.is_some() {
             self.0.truncate(MOST_LOCKS - 1);
             self.0.push_front((lock.clone(), crowd));
         }

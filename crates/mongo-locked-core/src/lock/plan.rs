@@ -80,7 +80,8 @@ impl Lock {
         let is_called = self.is_called();
         self.step(entrants, context, |state, cx| state.join(is_called, cx));
 
-        let mut change = Change { seq, most_slots, ..Change::default() };
+        let is_familiar = context.crowds.is_familiar(&self.name, context.now);
+        let mut change = Change { seq, most_slots, is_familiar, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);
         for claim in &mut self.claims {
             claim.state.add_to(&mut change, record, context);

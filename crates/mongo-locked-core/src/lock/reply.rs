@@ -33,6 +33,7 @@ impl Lock {
             }
             Outcome::Unclear => self.guess = Guess::Irregular,
             Outcome::Failed(Failure { error, may_land, may_be_one_document, .. }) => {
+                context.crowds.on_failed(&self.name);
                 if !may_land {
                     self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
                 }
@@ -147,8 +148,12 @@ impl Lock {
         let overtaken = (record.latest_time() - record.written_at).min(context.now - dispatch.sent);
         context.crowds.on_written(&self.name, overtaken, jitter, context.now);
         self.join_at = context.crowds.join_at(&self.name);
+        let is_alone = matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id);
+        if !is_alone && !record.leases.is_empty() {
+            context.crowds.on_met(&self.name, context.now);
+        }
         let Some(lookout) = &mut self.lookout else { return };
-        if matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id) {
+        if is_alone {
             context.crowds.on_alone(&self.name);
         } else if self.claims.iter().any(|claim| claim.state.has_lost_race(record)) {
             lookout.looks_twice = true;

@@ -39,6 +39,8 @@ pub struct Change {
     /// The change has only joins, which are of no use behind more slots than this. So a store may [spare](Self::spared)
     /// the write.
     pub most_slots: Option<usize>,
+    /// The client has lately seen the record whole, so a store need not check all of it again.
+    pub is_familiar: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -147,6 +149,13 @@ impl Change {
         let has_more =
             self.revoke.is_some() || self.forget.is_some() || !self.cancels.is_empty() || others > 0;
         !has_more && !self.joins.is_empty() && !self.joins.iter().any(Join::passes_tickets)
+    }
+
+    /// Whether the change leaves a [calm](LockRecord::is_calm) record calm, and has nothing to add to its past.
+    pub fn is_routine(&self) -> bool {
+        let is_plain = |leave: &Leave| leave.told_of.is_none() && leave.remember.is_none();
+        let ends_lease = self.revoke.is_some() || !self.cancels.is_empty();
+        !ends_lease && self.forget.is_none() && self.unrecorded.is_empty() && self.leaves.iter().all(is_plain)
     }
 
     /// If the write is not worth making to this record, which was read at `now`, the record to answer it with.

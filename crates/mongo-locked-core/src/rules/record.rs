@@ -264,6 +264,11 @@ impl LockRecord {
         self.leases.is_empty() && self.tickets.is_none() && self.unrecorded.is_empty() && !has_past
     }
 
+    /// Whether no lease has expired or been revoked.
+    pub fn is_calm(&self, now: ServerTime) -> bool {
+        self.leases.iter().all(|lease| lease.expires_at > now && lease.revoked.is_none())
+    }
+
     /// The latest reading of the server's clock in the record. A stalled write leaves an old one in `written_at`.
     pub fn latest_time(&self) -> ServerTime {
         self.leases.iter().map(|lease| lease.renewed_at).fold(self.written_at, ServerTime::max)

@@ -11,7 +11,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::document::{self, FORMAT, SCHEMA_OF_THE_PAST};
-use super::single::{Modified, ours, without_tickets};
+use super::single::Modified;
+use super::update::{ours, without_tickets};
 use super::{Collection, Server, Topology, failure, locked, pipeline, strings};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Error;

@@ -13,6 +13,7 @@ mod side_format;
 mod single;
 mod tickets;
 mod topology;
+mod update;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

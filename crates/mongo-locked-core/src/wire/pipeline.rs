@@ -30,12 +30,29 @@ pub(super) fn of_change(change: &Change, now: Bson) -> Vec<Document> {
     stages.extend(change.cancels.iter().map(cancel));
     stages.extend((!change.unrecorded.is_empty()).then(|| keep_unrecorded(&change.unrecorded)));
     stages.push(drop_leases(change));
-    stages.extend(change.swaps.iter().map(|each| swap(each, change.seq)));
-    stages.extend((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)));
-    stages.extend(change.waits.iter().map(list_waits));
-    stages.extend((!change.joins.is_empty()).then(|| join(&change.joins, change.seq)));
-    stages.push(finish(change));
+    stages.extend(after_leaves(change));
     stages
+}
+
+/// The same for a [routine](Change::is_routine) change to a [calm](crate::rules::record::LockRecord::is_calm) record,
+/// where the only leases that go are those that leave, and there is nothing to tell of them.
+pub(super) fn of_routine(change: &Change, now: Bson) -> Vec<Document> {
+    let mut fields = doc! { "barred": bar_joins(change, now.clone()), "writtenAt": now, "left": [] };
+    if !change.leaves.is_empty() {
+        let leaves = has_id_in(strings(change.leaves.iter().map(|leave| &leave.id)));
+        fields.insert("left", map(filter("$leases", leaves.clone()), "$$this.id"));
+        fields.insert("leases", filter("$leases", bson!({ "$not": leaves })));
+    }
+    fields.extend(count_turn(change));
+    [doc! { "$set": fields }].into_iter().chain(after_leaves(change)).collect()
+}
+
+fn after_leaves(change: &Change) -> impl Iterator<Item = Document> {
+    (change.swaps.iter().map(|each| swap(each, change.seq)))
+        .chain((!change.renewals.is_empty()).then(|| renew(&change.renewals, change.seq)))
+        .chain(change.waits.iter().map(list_waits))
+        .chain((!change.joins.is_empty()).then(|| join(&change.joins, change.seq)))
+        .chain([finish(change)])
 }
 
 /// One join with a weight of 1, to a lock that has no leases or no document. Unlike the general write, it does not remove
@@ -150,13 +167,9 @@ fn drop_leases(change: &Change) -> Document {
         "leases": filter("$leases", stays),
         "left": map(filter("$leases", bson!({ "$and": [leaves, &good] })), "$$this.id"),
         "previous": of_last_lease(fell, obituary, untold),
-        "barred": bar_joins(change),
+        "barred": bar_joins(change, NOW.into()),
     };
-    if let Some(turn) = change.turn {
-        // `$avg` passes over a field that is missing or is no number.
-        let mean = bson!({ "$max": [{ "$floor": { "$avg": ["$turn", millis(turn)] } }, 1.0] });
-        fields.insert("turn", doc! { "$cond": [{ "$gt": [{ "$size": "$leases" }, 1] }, mean, "$turn"] });
-    }
+    fields.extend(count_turn(change));
     if let Some((id, remember)) = change.success() {
         let started_at = bson!({ "$ifNull": ["$$lease.lockedAt", NOW] });
         let mark = doc! {
@@ -170,14 +183,20 @@ fn drop_leases(change: &Change) -> Document {
     doc! { "$set": fields }
 }
 
-fn bar_joins(change: &Change) -> Bson {
-    let current = filter(bson!({ "$ifNull": ["$barred", []] }), bson!({ "$gt": ["$$this.until", NOW] }));
+fn count_turn(change: &Change) -> Option<(String, Bson)> {
+    // `$avg` passes over a field that is missing or is no number.
+    let mean = bson!({ "$max": [{ "$floor": { "$avg": ["$turn", millis(change.turn?)] } }, 1.0] });
+    Some(("turn".into(), bson!({ "$cond": [{ "$gt": [{ "$size": "$leases" }, 1] }, mean, "$turn"] })))
+}
+
+fn bar_joins(change: &Change, now: Bson) -> Bson {
+    let current = filter(bson!({ "$ifNull": ["$barred", []] }), bson!({ "$gt": ["$$this.until", &now] }));
     let ids = strings(&change.bars);
     if ids.is_empty() {
         return current;
     }
     let others = filter(current, bson!({ "$not": has_id_in(ids.clone()) }));
-    let added = map(literal(ids), doc! { "id": "$$this", "until": { "$add": [NOW, millis(BAR_TERM)] } });
+    let added = map(literal(ids), doc! { "id": "$$this", "until": { "$add": [now, millis(BAR_TERM)] } });
     bson!({ "$slice": [{ "$concatArrays": [others, added] }, -i64::from(CAPACITY)] })
 }
 
@@ -321,7 +340,7 @@ fn finish(change: &Change) -> Document {
     } });
     let reports = bson!({ "$max": [{ "$max": "$leases.expiresAt" }, "$previous.at"] });
     doc! { "$set": {
-        "wake": wake,
+        "wake": { "$cond": [{ "$eq": [{ "$size": "$leases.lockedAt" }, { "$size": "$leases" }] }, "", wake] },
         "barred": { "$cond": [{ "$size": "$barred" }, "$barred", "$$REMOVE"] },
         "purgeAt": purge_time(reports, NOW),
     } }
@@ -347,9 +366,11 @@ fn granted_slots() -> Bson {
 
 /// How many slots are granted. Each slot allows as many as its limit, but cannot undo the grants before it.
 fn granted_count() -> Bson {
-    let is_alike =
-        bson!({ "$eq": [is_shared("$$this.limit".into()), is_shared(bson!({ "$first": "$leases.limit" }))] });
-    let limits = map("$leases", bson!({ "$cond": [is_alike, "$$this.limit", 0] }));
+    let is_alike = bson!({ "$eq": [is_shared("$$this".into()), "$$readers"] });
+    let limits = bson!({ "$let": {
+        "vars": { "readers": is_shared(bson!({ "$first": "$leases.limit" })) },
+        "in": map("$leases.limit", bson!({ "$cond": [is_alike, "$$this", 0] })),
+    } });
     let with_places = bson!({ "$zip": { "inputs": [limits, { "$range": [0, { "$size": "$leases" }] }] } });
     bson!({ "$ifNull": [{ "$min": map(with_places, bson!({ "$max": "$$this" })) }, 0] })
 }

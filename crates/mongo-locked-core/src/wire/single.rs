@@ -1,10 +1,8 @@
 //! Any change to one lock, in one `findAndModify`. Its reply holds the record as the write left it. If a document
 //! is in the way, a read finds out why.
 
-use std::time::Duration;
-
-use super::document::{self, FORMAT, SCHEMA};
-use super::{Collection, Server, Topology, failure, pipeline};
+use super::update::{Update, ours, unless_kept_out};
+use super::{Collection, Server, Topology, document, failure};
 use crate::bson::{Bson, DateTime, Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Outcome, Write, Written};
@@ -14,11 +12,8 @@ use crate::rules::record::LockRecord;
 /// Two first upserts can race, and the loser has to try again.
 const UPSERT_ATTEMPTS: usize = 4;
 
-/// A lock may have come free between a join that did not match and the read after it.
-const SPARING_ATTEMPTS: usize = 3;
-
-/// A record that has not been written for this long has no crowd, so a write is the quickest way to an answer.
-const QUIET: Duration = Duration::from_millis(20);
+/// A lock may have changed between a write that did not match and the read after it.
+const CROWD_ATTEMPTS: usize = 3;
 
 /// What a `findAndModify` did.
 pub(super) struct Modified {
@@ -33,20 +28,25 @@ impl<S: Server> Collection<S> {
         let renewals = vec![Renew { id: "".into(), term: self.deadline, holding: false }];
         // No lock has the empty name.
         let write = Write { name: "".into(), change: Change { renewals, ..Change::default() } };
-        self.modify(&write, target_of(&write), "$$NOW".into()).await.map(drop)
+        self.modify(&write.name, Update::general(&write, "$$NOW".into())).await.map(drop)
     }
 
-    /// Runs the general write as if the server's clock showed `now`, so that a test can compare it with the rules.
+    /// Runs a write as if the server's clock showed `now`, so that a test can compare it with the rules.
     pub async fn write_at(&self, write: &Write, now: DateTime) -> Result<Written, Failure> {
-        match self.modify(write, ours(&*write.name), now.into()).await? {
-            Some(Modified { outcome: Outcome::Written(written), .. }) => Ok(written),
-            _ => Ok(Written::Missing),
+        let general = Update::general(write, now.into());
+        for update in Update::routine(write, now.into()).into_iter().chain([general]) {
+            if let Some(Modified { outcome: Outcome::Written(written), .. }) =
+                self.modify(&write.name, update).await?
+            {
+                return Ok(written);
+            }
         }
+        Ok(Written::Missing)
     }
 
     pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
         let untouched = |outcome| Ok(Modified { outcome, is_new: false });
-        if let Some(modified) = self.write_unless_spared(write).await? {
+        if let Some(modified) = self.write_in_a_crowd(write).await? {
             return Ok(modified);
         }
         for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
@@ -72,19 +72,21 @@ impl<S: Server> Collection<S> {
         Err(failure::unexpected("findAndModify"))
     }
 
-    /// Keeps a crowd of hopeless joins from writing, and so from conflicting with the hand-offs. They match only a record
-    /// that is short, or that nobody else is writing. `None` if the write has yet to be made.
-    async fn write_unless_spared(&self, write: &Write) -> Result<Option<Modified>, Failure> {
+    /// Tries the writes that are less in the way of others, and reads the record if they miss. `None` if the general write has
+    /// yet to be made.
+    async fn write_in_a_crowd(&self, write: &Write) -> Result<Option<Modified>, Failure> {
         // A read behind a mongos tells the wrong time.
-        let Some(most) = write.change.most_slots.filter(|_| self.topology() != Topology::Sharded) else {
+        if self.topology() == Topology::Sharded {
             return Ok(None);
-        };
-        for _ in 0..SPARING_ATTEMPTS {
-            let quiet_since = document::date(self.rough_time().earlier_by(QUIET));
-            let mut filter = target_of(write);
-            let is_short = doc! { format!("leases.{most}"): { "$exists": false } };
-            filter.insert("$or", vec![is_short, doc! { "writtenAt": { "$lt": quiet_since } }]);
-            match self.modify(write, filter, "$$NOW".into()).await {
+        }
+        let (change, mut is_calm) = (&write.change, true);
+        let untouched = |outcome| Ok(Some(Modified { outcome, is_new: false }));
+        for _ in 0..CROWD_ATTEMPTS {
+            let routine = is_calm.then(|| Update::routine(write, "$$NOW".into())).flatten();
+            let general = || change.most_slots.map(|_| Update::general(write, "$$NOW".into()));
+            let Some(update) = routine.or_else(general) else { break };
+            match self.modify(&write.name, update.unless_kept_out(change).unless_hopeless(change, self.rough_time())).await {
+                Ok(None) => {}
                 Err(failure) if failure::is_duplicate_key(&failure) => {}
                 modified => return modified,
             }
@@ -93,12 +95,12 @@ impl<S: Server> Collection<S> {
             let read = |found| record_of(&write.name, found).ok().zip(document::time(found, "readAt"));
             let Some((record, now)) = found.first().and_then(read) else { break };
             self.set_rough_time(now);
-            if let Some(record) = write.change.spared(&record, now) {
-                return Ok(Some(Modified {
-                    outcome: Outcome::Written(Written::ReadBack(record)),
-                    is_new: false,
-                }));
+            if record.tickets.is_some() && change.only_asks_for_places() {
+                return untouched(Outcome::KeptOut);
+            } else if let Some(record) = change.spared(&record, now) {
+                return untouched(Outcome::Written(Written::ReadBack(record)));
             }
+            is_calm = record.is_calm(now);
         }
         Ok(None)
     }
@@ -109,21 +111,21 @@ impl<S: Server> Collection<S> {
             Topology::Standalone | Topology::ReplicaSet => Some("$$NOW".into()),
         };
         let Some(now) = now else { return Ok(None) };
-        self.modify(write, target_of(write), now).await
+        self.modify(&write.name, Update::general(write, now).unless_kept_out(&write.change)).await
     }
 
     /// `None` if no document matched.
-    async fn modify(&self, write: &Write, filter: Document, now: Bson) -> Result<Option<Modified>, Failure> {
+    async fn modify(&self, name: &str, update: Update) -> Result<Option<Modified>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
-            "query": filter,
-            "update": pipeline::of_change(&write.change, now),
-            "upsert": write.change.creates(),
+            "query": update.filter,
+            "update": update.stages,
+            "upsert": update.upsert,
             "new": true,
         };
         let reply = self.durably(command).await?;
         let Ok(document) = reply.get_document("value") else { return Ok(None) };
-        let record = record_of(&write.name, document).map_err(Failure::doubtful)?;
+        let record = record_of(name, document).map_err(Failure::doubtful)?;
         self.set_rough_time(record.written_at);
         let written = Written::Exact(record);
         let is_new =
@@ -136,7 +138,7 @@ impl<S: Server> Collection<S> {
     async fn shard_time(&self, write: &Write) -> Result<Option<Bson>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
-            "query": target_of(write),
+            "query": unless_kept_out(ours(&*write.name), &write.change),
             "update": {
                 "$currentDate": { "writtenAt": true },
                 "$setOnInsert": { "token": 0_i64, "leases": [], "purgeAt": DateTime::from_millis(0) },
@@ -159,22 +161,6 @@ impl<S: Server> Collection<S> {
         let found = found.map_err(|failure| Failure::certain(failure.error))?;
         found.first().map(|document| record_of(name, document).map_err(Failure::certain)).transpose()
     }
-}
-
-/// The filter for a write. Joins that tickets keep out match nothing and fail on `_id`. Otherwise every client in a crowd
-/// would write the one document, and the server runs the whole pipeline again after each write conflict.
-fn target_of(Write { name, change }: &Write) -> Document {
-    if change.only_asks_for_places() { without_tickets(ours(&**name)) } else { ours(&**name) }
-}
-
-pub(super) fn without_tickets(mut filter: Document) -> Document {
-    filter.insert("tickets", doc! { "$exists": false });
-    filter
-}
-
-/// Matches a lock's document only if it is whole and in our format.
-pub(super) fn ours(id: impl Into<Bson>) -> Document {
-    doc! { "_id": id.into(), "v": FORMAT, "$jsonSchema": &*SCHEMA }
 }
 
 fn record_of(name: &str, document: &Document) -> Result<LockRecord, Error> {

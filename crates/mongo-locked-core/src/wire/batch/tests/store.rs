@@ -6,7 +6,7 @@ use crate::request::Seq;
 use crate::rules::change::Change;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::time::ServerTime;
-use crate::wire::single::ours;
+use crate::wire::update::ours;
 use crate::wire::{document, pipeline};
 
 /// The field that is given a wrong type to make a document unreadable.

@@ -126,6 +126,7 @@ pub fn change() -> impl Strategy<Value = Change> {
                 waits,
                 turn,
                 most_slots: None,
+ is_familiar: false,
             },
         )
 }
