@@ -8,7 +8,7 @@ use crate::call::{Answer, CallId, Event};
 use crate::crowds::Crowds;
 use crate::error::Result;
 use crate::request::Seq;
-use crate::rules::record::{LeaseId, Name};
+use crate::rules::record::{LeaseId, LockRecord, Name, client_of};
 use crate::rules::time::{ClockSample, Grid, Moment};
 use crate::rules::timeline::{FASTEST_POLL, overtime};
 
@@ -100,6 +100,16 @@ impl Context {
     /// About how long a lock stands idle between two clients: for a leave, and for the poll that finds it.
     pub fn hand_off(&self) -> Duration {
         (self.round_trip + FASTEST_POLL) * 2
+    }
+
+    pub fn is_alone_in(&self, record: &LockRecord) -> bool {
+        matches!(&record.leases[..], [only] if client_of(&only.id) == self.config.id)
+    }
+
+    pub fn note_record(&mut self, lock: &Name, record: &LockRecord) {
+        if !record.leases.is_empty() && !self.is_alone_in(record) {
+            self.crowds.on_met(lock, self.now);
+        }
     }
 
     /// Where a write takes no time, callers have nothing to be wary of.

@@ -1,7 +1,8 @@
 //! What a client remembers of the locks on which it has lately met a crowd. A lock is one document, so every write to it is in
 //! the way of the others, and the server runs each again until it gets through. A client that has been in the way backs off.
 //!
-//! - **After meeting others in the record,** the client is *familiar* with it, and sends writes that cost the server less.
+//! - **After meeting others in the record,** the client is *familiar* with it for a few seconds. Its writes then skip the
+//!   check for damage, which is a third of their cost.
 //! - **After a refusal,** callers that would wait no longer than the refused one are *wary* for a few seconds. They read the
 //!   record first, and join only if they can expect their turn. Then the client tries the queue again, so that it is not
 //!   kept out for good.
@@ -16,6 +17,8 @@ use crate::rules::time::{ClockSample, Grid, Moment};
 
 /// A refusal is remembered for between one and two of these, so that clients which were refused together come back apart.
 const TERM: Duration = Duration::from_secs(5);
+
+const FAMILIARITY: Duration = Duration::from_secs(10);
 
 /// A write that is overtaken by less has only met one other.
 const SHORTEST_GAP: Duration = Duration::from_millis(2);
@@ -91,7 +94,7 @@ impl Crowds {
     }
 
     pub fn is_familiar(&self, lock: &Name, now: Moment) -> bool {
-        self.of(lock).and_then(|crowd| crowd.met_at).is_some_and(|at| now < at + TERM * 2)
+        self.of(lock).and_then(|crowd| crowd.met_at).is_some_and(|at| now < at + FAMILIARITY)
     }
 
     /// The end of the gap.

@@ -66,6 +66,9 @@ impl Lock {
     pub fn on_read(&mut self, dispatch: Dispatch, record: LockRecord, context: &mut Context) {
         self.step_all(context, |state, cx| state.on_read(dispatch, &record, cx));
         self.show_read_to_watch(dispatch, &record, context);
+        if self.has_callers() {
+            context.note_record(&self.name, &record);
+        }
         let of_ticket = self.ticket.as_ref().and_then(|ticket| ticket.clock());
         let of_lookout = self.lookout.as_ref().map(|lookout| lookout.clock);
         let is_conclusive =

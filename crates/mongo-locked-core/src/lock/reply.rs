@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::flow::Retry;
 use crate::request::{Failure, Outcome, Seq, Written};
-use crate::rules::record::{LockRecord, client_of};
+use crate::rules::record::LockRecord;
 use crate::rules::time::{ClockSample, Moment};
 
 /// What the writes of one request have in common.
@@ -148,12 +148,9 @@ impl Lock {
         let overtaken = (record.latest_time() - record.written_at).min(context.now - dispatch.sent);
         context.crowds.on_written(&self.name, overtaken, jitter, context.now);
         self.join_at = context.crowds.join_at(&self.name);
-        let is_alone = matches!(&record.leases[..], [only] if client_of(&only.id) == context.config.id);
-        if !is_alone && !record.leases.is_empty() {
-            context.crowds.on_met(&self.name, context.now);
-        }
+        context.note_record(&self.name, record);
         let Some(lookout) = &mut self.lookout else { return };
-        if is_alone {
+        if context.is_alone_in(record) {
             context.crowds.on_alone(&self.name);
         } else if self.claims.iter().any(|claim| claim.state.has_lost_race(record)) {
             lookout.looks_twice = true;

@@ -85,7 +85,13 @@ impl<S: Server> Collection<S> {
             let routine = is_calm.then(|| Update::routine(write, "$$NOW".into())).flatten();
             let general = || change.most_slots.map(|_| Update::general(write, "$$NOW".into()));
             let Some(update) = routine.or_else(general) else { break };
-            match self.modify(&write.name, update.unless_kept_out(change).unless_hopeless(change, self.rough_time())).await {
+            match self
+                .modify(
+                    &write.name,
+                    update.unless_kept_out(change).unless_hopeless(change, self.rough_time()),
+                )
+                .await
+            {
                 Ok(None) => {}
                 Err(failure) if failure::is_duplicate_key(&failure) => {}
                 modified => return modified,

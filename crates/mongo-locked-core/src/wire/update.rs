@@ -28,8 +28,10 @@ impl Update {
     pub fn routine(Write { name, change }: &Write, now: Bson) -> Option<Self> {
         (change.is_familiar && change.is_routine()).then(|| {
             let first_expiry = doc! { "$ifNull": [{ "$min": "$leases.expiresAt" }, DateTime::MAX] };
-            let shape = doc! { "$eq": [["$v", "$leases.revoked", { "$type": "$token" }], [FORMAT, [], "long"]] };
-            let filter = doc! { "_id": &**name, "$expr": { "$and": [shape, { "$gt": [first_expiry, &now] }] } };
+            let shape =
+                doc! { "$eq": [["$v", "$leases.revoked", { "$type": "$token" }], [FORMAT, [], "long"]] };
+            let filter =
+                doc! { "_id": &**name, "$expr": { "$and": [shape, { "$gt": [first_expiry, &now] }] } };
             Self { filter, stages: pipeline::of_routine(change, now), upsert: false }
         })
     }

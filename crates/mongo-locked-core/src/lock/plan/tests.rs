@@ -1,7 +1,8 @@
 //! The form that a request gets from the client's earlier replies.
 
 use crate::call::Release;
-use crate::request::{Form, JoinStats, NameMix, Outcome, Request, Response};
+use crate::error::Error;
+use crate::request::{Failure, Form, JoinStats, NameMix, Outcome, Request, Response};
 use crate::testing::*;
 
 /// Joins this many locks in one request, whose reply has these statistics. Returns what the names were thought to be.
@@ -73,4 +74,36 @@ fn after_a_leave_has_met_a_waiter_only_a_batch_takes_the_shortcut_until_one_meet
     assert_eq!(release(&["a", "b"], false), Form::Leave);
     assert_eq!(release(&["a"], false), Form::General);
     assert_eq!(release(&["a"], false), Form::Leave);
+}
+
+#[test]
+fn a_record_is_familiar_for_a_while_after_others_were_met_in_it_unless_a_write_fails() {
+    let mut rig = Rig::new();
+    let mut other = rig.another();
+    let was_familiar = |rig: &mut Rig| {
+        let claim = rig.served(trying());
+        rig.release(claim);
+        rig.serve();
+        rig.sent.iter().flat_map(|sent| sent.writes()).last().unwrap().change.is_familiar
+    };
+    assert!(!was_familiar(&mut rig));
+
+    let meet = |rig: &mut Rig, other: &mut Rig| {
+        let held = other.served(trying());
+        rig.served(trying());
+        other.release(held);
+        other.serve();
+    };
+    meet(&mut rig, &mut other);
+    assert!(was_familiar(&mut rig));
+    rig.run(SECOND * 11);
+    assert!(!was_familiar(&mut rig));
+
+    meet(&mut rig, &mut other);
+    rig.acquire(waiting());
+    let sent = rig.intercept();
+    assert!(sent.writes()[0].change.is_familiar);
+    rig.reply(&sent, Err(Failure::doubtful(Error::incompatible("its document is damaged"))));
+    rig.run(SECOND);
+    assert!(!was_familiar(&mut rig));
 }

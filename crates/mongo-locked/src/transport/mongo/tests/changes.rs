@@ -100,7 +100,7 @@ pub fn change() -> impl Strategy<Value = Change> {
         bar,
         vec(swap(), 0..3),
         renewals(),
-        (vec(join(), 0..3), weighted(0.4, term()), vec(waits(), 0..2)),
+        (vec(join(), 0..3), weighted(0.4, term()), vec(waits(), 0..2), any::<bool>()),
     )
         .prop_map(
             |(
@@ -111,7 +111,7 @@ pub fn change() -> impl Strategy<Value = Change> {
                 bars,
                 swaps,
                 renewals,
-                (joins, turn, waits),
+                (joins, turn, waits, is_familiar),
             )| Change {
                 seq,
                 revoke,
@@ -126,9 +126,18 @@ pub fn change() -> impl Strategy<Value = Change> {
                 waits,
                 turn,
                 most_slots: None,
- is_familiar: false,
+                is_familiar,
             },
         )
+}
+
+pub fn routine_change() -> impl Strategy<Value = Change> {
+    change().prop_map(|change| {
+        let plain = |leave| Leave { told_of: None, remember: None, ..leave };
+        let leaves = change.leaves.into_iter().map(plain).collect();
+        let (cancels, unrecorded) = (Vec::new(), Vec::new());
+        Change { revoke: None, forget: None, cancels, unrecorded, leaves, is_familiar: true, ..change }
+    })
 }
 
 pub fn aim(mut change: Change, model: &LockRecord) -> Change {

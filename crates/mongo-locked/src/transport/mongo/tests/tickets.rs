@@ -14,7 +14,7 @@ fn write_of_a_crowd(limit: Option<u32>) -> impl Strategy<Value = Change> {
                 (own(&join.id), Duration::from_hours(1), limit.unwrap_or(join.limit));
         }
         let leaves = leaves.then(|| Leave { id: own("a"), ..Leave::default() }).into_iter().collect();
-        Change { joins, leaves, ..Change::default() }
+        Change { joins, leaves, is_familiar: client % 2 == 0, ..Change::default() }
     })
 }
 

@@ -2,15 +2,24 @@
 
 use std::collections::HashMap;
 
-use super::changes::{aim, change, first_join, id, join, renewals, some_join};
+use super::changes::{aim, change, first_join, id, join, renewals, routine_change, some_join};
 use super::*;
 
 #[test]
 fn the_general_write_agrees_with_the_rules() {
+    check_histories(change());
+}
+
+#[test]
+fn a_routine_write_agrees_with_the_rules_or_leaves_the_record_to_the_general_one() {
+    check_histories(prop_oneof![6 => routine_change(), 1 => change()]);
+}
+
+fn check_histories(change: impl Strategy<Value = Change>) {
     let (runtime, store) = connect();
     // Time also goes backwards, as it does for a stalled write or after a failover.
     let step = select(&[0, 0, 1, 1, 1000, 4000, -3000, 30_000, 1_200_000][..]);
-    let result = runner(60).run(&vec((step, change()), 1..40), |history| {
+    let result = runner(60).run(&vec((step, change), 1..40), |history| {
         let (name, mut model, mut now) = (new_name(), None::<LockRecord>, ServerTime(1_800_000_000_000));
         for (step, change) in history {
             now.0 += step;
@@ -26,6 +35,41 @@ fn the_general_write_agrees_with_the_rules() {
         Ok(())
     });
     result.unwrap();
+}
+
+#[test]
+fn a_routine_write_to_a_damaged_document_fails_and_takes_out_no_lease() {
+    let (runtime, store) = connect();
+    let join_as = |id: &str, is_familiar| {
+        let (term, limit) = (Duration::from_hours(1), SHARED);
+        Change { is_familiar, ..first_join(Join { id: id.into(), term, limit, ..some_join() }) }
+    };
+    let damages = [
+        (doc! { "$unset": { "leases.0.expiresAt": 1 } }, true),
+        (doc! { "$set": { "leases.0.pid": "x" } }, true),
+        (doc! { "$set": { "v": 2 } }, false),
+        (doc! { "$unset": { "token": 1 } }, false),
+        (doc! { "$rename": { "leases": "elsewhere" } }, false),
+    ];
+    for (damage, is_written) in damages {
+        runtime.block_on(async {
+            let (name, database) = (new_name(), &store.locks.database);
+            let find = doc! { "findAndModify": "locks", "query": { "_id": &*name }, "update": { "$unset": { "x": 1 } } };
+            let read = async || store.run_in(database, find.clone()).await.unwrap().remove("value").unwrap();
+            write(&store, Form::Single, std::slice::from_ref(&name), &join_as("holder", false)).await;
+            let update = doc! { "update": "locks", "updates": [{ "q": { "_id": &*name }, "u": &damage }] };
+            store.run_in(database, update).await.unwrap();
+            let before = read().await;
+
+            let writes = vec![Write { name: name.clone(), change: join_as("second", true) }];
+            let failure = store.locks.execute(&Request::Write(Form::General, writes)).await.unwrap_err();
+            assert_eq!(failure.error.kind(), crate::ErrorKind::Incompatible, "{damage}");
+            let after = read().await;
+            assert_eq!(after != before, is_written, "{damage}");
+            let first = |found: &mongo_locked_core::bson::Bson| found.as_document()?.get_array("leases").ok()?.first().cloned();
+            assert_eq!(first(&after), first(&before), "{damage}");
+        });
+    }
 }
 
 /// Whatever the client has guessed of a lock, a write of any form does what the rules do, or misses and does nothing.
