@@ -1,6 +1,5 @@
 // `contention-worker.mjs URI LIBRARY` is the worker of the contention workloads. It has many clients, each with its own sockets.
 
-import { setMaxListeners } from 'node:events';
 import { setTimeout as pause } from 'node:timers/promises';
 import { MongoClient } from 'mongodb';
 import { answer } from './answer.mjs';
@@ -76,15 +75,15 @@ await answer({
   /** Has every caller ask again and again. Gives the share of the lock that was in use once it had warmed up. */
   async contend({ name, kind, size, callers, hold, wait, warmUp, window }) {
     await clients[0].create?.(name);
-    const [stop, everyone] = [new AbortController(), size * callers];
-    const { signal } = stop;
-    setMaxListeners(0, signal);
+    const everyone = size * callers;
+    // One for each caller, since Node goes through all of a signal's listeners to add another.
+    const stops = Array.from({ length: everyone }, () => new AbortController());
     const from = performance.now() + warmUp;
-    const rest = (ms) => pause(ms, undefined, { signal }).catch(() => {});
     let [used, inside] = [0, 0];
     failed = 0;
 
-    const keepAsking = async (caller) => {
+    const keepAsking = async ({ signal }, caller) => {
+      const rest = (ms) => pause(ms, undefined, { signal }).catch(() => {});
       await rest((Math.random() * warmUp) / 2);
       while (!signal.aborted) {
         const terms = TERMS[kind](caller);
@@ -103,8 +102,11 @@ await answer({
         else if (!hadTurn && wait === 0) await rest(pollDelay());
       }
     };
-    setTimeout(() => stop.abort(), warmUp + window);
-    await Promise.all(Array.from({ length: everyone }, (_, caller) => keepAsking(caller)));
+    const stopAll = () => {
+      for (const stop of stops) stop.abort();
+    };
+    setTimeout(stopAll, warmUp + window);
+    await Promise.all(stops.map(keepAsking));
     return { use: used / window, failed };
   },
 });

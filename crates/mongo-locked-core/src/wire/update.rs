@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::document::{self, FORMAT, SCHEMA};
 use super::pipeline;
-use crate::bson::{Bson, DateTime, Document, doc};
+use crate::bson::{Bson, Document, doc};
 use crate::request::Write;
 use crate::rules::change::Change;
 use crate::rules::time::ServerTime;
@@ -27,7 +27,7 @@ impl Update {
     /// so it does no harm to a document that has been damaged since the client saw it.
     pub fn routine(Write { name, change }: &Write, now: Bson) -> Option<Self> {
         (change.is_familiar && change.is_routine()).then(|| {
-            let first_expiry = doc! { "$ifNull": [{ "$min": "$leases.expiresAt" }, DateTime::MAX] };
+            let first_expiry = doc! { "$ifNull": [{ "$min": "$leases.expiresAt" }, { "$add": [&now, 1] }] };
             let shape =
                 doc! { "$eq": [["$v", "$leases.revoked", { "$type": "$token" }], [FORMAT, [], "long"]] };
             let filter =

@@ -84,7 +84,7 @@ fn a_record_is_familiar_for_a_while_after_others_were_met_in_it_unless_a_write_f
         let claim = rig.served(trying());
         rig.release(claim);
         rig.serve();
-        rig.sent.iter().flat_map(|sent| sent.writes()).last().unwrap().change.is_familiar
+        rig.sent.iter().flat_map(Sent::writes).last().unwrap().change.is_familiar
     };
     assert!(!was_familiar(&mut rig));
 
