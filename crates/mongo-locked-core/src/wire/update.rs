@@ -23,7 +23,7 @@ impl Update {
         Self { filter: ours(&**name), stages: pipeline::of_change(change, now), upsert: change.creates() }
     }
 
-    /// Matches only a calm record, and costs the server less than half as much. It takes out no lease but the writer's own,
+    /// Matches only a calm record, and costs the server about half as much. It takes out no lease but the writer's own,
     /// so it does no harm to a document that has been damaged since the client saw it.
     pub fn routine(Write { name, change }: &Write, now: Bson) -> Option<Self> {
         (change.is_familiar && change.is_routine()).then(|| {
