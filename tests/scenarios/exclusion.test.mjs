@@ -8,27 +8,27 @@ import { mixed, startWorkers } from '../workers/index.mjs';
 const LONG = 3_600_000;
 const name = 'lock';
 const server = await replicaSet();
+after(() => server.stop());
+
+// Alone, since making 50 databases can stall the server for longer than a call whose wait has run out allows.
+test('ten processes that start together on an empty database have one winner, 50 times', async (t) => {
+  const workers = await startWorkers(t, server.uri('warm_up'), mixed(10));
+  for (let round = 0; round < 50; round++) {
+    const race = async (worker) => {
+      await worker.call('close');
+      await worker.call('connect', { uri: server.uri(`race_${round}`) });
+      if (round % 2) return worker.call('acquireLock', { name, ttl: LONG, owner: 1 });
+      return worker.call('acquire', { name, wait: 0 }).then(
+        () => true,
+        (error) => (error.code === 'BUSY' ? false : error),
+      );
+    };
+    const outcomes = await Promise.all(workers.map(race));
+    assert.deepEqual(outcomes.sort(), [...Array(9).fill(false), true], `round ${round}`);
+  }
+});
 
 describe('exclusion across processes', { concurrency: true }, () => {
-  after(() => server.stop());
-
-  test('ten processes that start together on an empty database have one winner, 50 times', async (t) => {
-    const workers = await startWorkers(t, server.uri('warm_up'), mixed(10));
-    for (let round = 0; round < 50; round++) {
-      const race = async (worker) => {
-        await worker.call('close');
-        await worker.call('connect', { uri: server.uri(`race_${round}`) });
-        if (round % 2) return worker.call('acquireLock', { name, ttl: LONG, owner: 1 });
-        return worker.call('acquire', { name, wait: 0 }).then(
-          () => true,
-          (error) => (error.code === 'BUSY' ? false : error),
-        );
-      };
-      const outcomes = await Promise.all(workers.map(race));
-      assert.deepEqual(outcomes.sort(), [...Array(9).fill(false), true], `round ${round}`);
-    }
-  });
-
   for (const way of ['release', 'revoke']) {
     test(`a late copy of a join does not undo another process's ${way}`, async (t) => {
       const link = await proxy(server);

@@ -6,7 +6,7 @@
 use super::forecast::Forecast;
 use super::local_queue::places_for;
 use super::lookout::Move;
-use super::state::{Guess, Lock};
+use super::state::{Guess, Lock, View};
 use crate::call::{CallId, Terms};
 use crate::claim::{Caller, Part, State};
 use crate::context::Context;
@@ -80,7 +80,10 @@ impl Lock {
         let is_called = self.is_called();
         self.step(entrants, context, |state, cx| state.join(is_called, cx));
 
-        let is_familiar = context.crowds.is_familiar(&self.name, context.now);
+        // A routine write that misses costs two more round trips.
+        let seems_calm = |view: &View| view.record.is_calm(view.clock.latest_at(context.now));
+        let is_familiar = context.crowds.is_familiar(&self.name, context.now)
+            && self.view.as_deref().is_none_or(seems_calm);
         let mut change = Change { seq, most_slots, is_familiar, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);
         for claim in &mut self.claims {

@@ -39,7 +39,7 @@ pub struct Change {
     /// The change has only joins, which are of no use behind more slots than this. So a store may [spare](Self::spared)
     /// the write.
     pub most_slots: Option<usize>,
-    /// The client has lately seen the record whole, so a store need not check all of it again.
+    /// The client has lately seen the record whole, and expects it to be calm. So a store need not check all of it again.
     pub is_familiar: bool,
 }
 

@@ -107,3 +107,18 @@ fn a_record_is_familiar_for_a_while_after_others_were_met_in_it_unless_a_write_f
     rig.run(SECOND);
     assert!(!was_familiar(&mut rig));
 }
+
+#[test]
+fn a_write_that_is_to_take_out_an_expired_lease_is_a_general_one() {
+    let mut rig = Rig::new();
+    rig.another().served(trying());
+    let call = rig.served(waiting());
+    let was_familiar = |rig: &Rig| rig.sent.iter().flat_map(Sent::writes).last().unwrap().change.is_familiar;
+    rig.run(SECOND * 2);
+    assert!(was_familiar(&rig));
+    while rig.record().leases.len() > 1 {
+        rig.run(MILLI);
+    }
+    assert!(!was_familiar(&rig));
+    assert_eq!(rig.answer(call), "granted");
+}
