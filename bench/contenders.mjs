@@ -26,7 +26,8 @@ export const contenders = [
 const etcd = { label: 'etcd (Node)', kind: 'etcd', waits: true, command: node('etcd'), deploy: etcdCluster };
 
 /** etcd has three members, so it stands beside a replica set of three. */
-export const contendersOn = (topology) => (topology === 'replica set' ? [...contenders, etcd] : contenders);
+export const contendersOn = (topology) =>
+  /^(replica set|members)/.test(topology) ? [...contenders, etcd] : contenders;
 
 export const ours = contenders.filter(({ kind }) => kind === 'ours');
 export const [oursInNode, oursInRust] = ours;

@@ -32,6 +32,7 @@ export async function timePurge(deployment, collection) {
   return ms;
 }
 
-function setMonitor({ client }, parameters) {
-  return client.db('admin').command({ setParameter: 1, ...parameters });
+function setMonitor(deployment, parameters) {
+  const set = ({ client }) => client.db('admin').command({ setParameter: 1, ...parameters });
+  return Promise.all((deployment.shards ?? [deployment]).map(set));
 }

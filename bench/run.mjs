@@ -1,7 +1,8 @@
 import { contenders, ours } from './contenders.mjs';
+import { topologies } from './deployments.mjs';
 import { hardware, publish } from './publish.mjs';
 import { figuresOf, scaleOf, targetsOf } from './report.mjs';
-import { Stage, topologies } from './stage.mjs';
+import { Stage } from './stage.mjs';
 
 const FULL = { rounds: (rounds) => rounds, size: (size) => size };
 const QUICK = { rounds: (rounds) => Math.ceil(rounds / 5), size: (size) => Math.ceil(size / 10) };

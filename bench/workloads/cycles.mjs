@@ -2,14 +2,25 @@ import { contendersOn } from '../contenders.mjs';
 import { timePurge, withoutMonitor } from '../purge.mjs';
 import { freshName } from '../stage.mjs';
 import { takeTurns } from '../statistics.mjs';
-import { enter, fasterThanPeers, withGrowth } from './shared.mjs';
+import { enter, fasterThanEtcd, fasterThanPeers, withGrowth } from './shared.mjs';
 
 /**
  * Acquires and releases, of names that nobody has used or, with `reuse`, of one name for each caller. A turn lasts for
  * `turn` milliseconds, and the first for `warmUp`, in which the Node driver fills its pool and is compiled. With a `count`,
- * that many cycles are the usual size.
+ * that many cycles are the usual size. The targets are multiples of the best peer's rate, and of etcd's.
  */
-export function cycles({ id, topology, callers, reuse = false, turn, warmUp, count, target }) {
+export function cycles({
+  id,
+  topology,
+  callers,
+  reuse = false,
+  turn,
+  warmUp,
+  count,
+  target,
+  etcdTarget,
+  group = 'cycles',
+}) {
   const run = (remote, extent) => remote.call('cycles', { name: reuse ? 'own' : freshName(), extent, reuse });
 
   async function race(stage, pace) {
@@ -33,13 +44,17 @@ export function cycles({ id, topology, callers, reuse = false, turn, warmUp, cou
   return {
     id,
     topology,
-    group: 'cycles',
+    group,
     title: `${callers === 1 ? 'One caller' : `${callers} callers`}, ${reuse ? 'reused' : 'fresh'} names, ${topology}`,
 
     async compare(stage, pace) {
       const rows = await withoutMonitor(stage.deployment, () => race(stage, pace));
       const columns = { writes: 'Writes a cycle', ...(!reuse && { unpurged: 'Before the deletions' }) };
-      return { unit: 'cycles/s', columns, rows, targets: [fasterThanPeers(rows, target)] };
+      const targets = [
+        fasterThanPeers(rows, target),
+        ...(etcdTarget ? [fasterThanEtcd(rows, etcdTarget)] : []),
+      ];
+      return { unit: 'cycles/s', columns, rows, targets };
     },
 
     scale: count && {

@@ -23,10 +23,11 @@ async function hold(stage, contender, { count, ttl, ms }) {
   return { units: count, ms: gathered.ms, bytes, lost: count - held, commands: (1000 * commands) / ms };
 }
 
-export const held = {
-  id: 'held',
-  topology: 'standalone',
-  title: `${LEASES.toLocaleString('en')} leases held for three TTLs, standalone`,
+export const held = ({ id, group, topology, mostCommands, scales = false }) => ({
+  id,
+  group,
+  topology,
+  title: `${LEASES.toLocaleString('en')} leases held for three TTLs, ${topology}`,
 
   async compare(stage, pace) {
     const ttl = Math.max(1000, pace.size(TTL));
@@ -42,13 +43,13 @@ export const held = {
       rows,
       targets: [
         judge(rows, 'leases lost', ({ lost }) => lost, ['at most', 0]),
-        judge(rows, 'commands a second', ({ value }) => value, ['under', 20]),
+        judge(rows, 'commands a second', ({ value }) => value, ['under', mostCommands]),
         judge(rows, 'memory a lease', ({ each }) => each / 1024, ['under', 2, ' KB']),
       ],
     };
   },
 
-  scale: {
+  scale: scales && {
     unit: 'lease',
     // A run takes a minute, and the addon's includes the Rust core.
     contenders: [oursInNode],
@@ -58,4 +59,4 @@ export const held = {
       return hold(stage, contender, { count: pace.size(LEASES) * factor, ttl, ms: factor > 1 ? ttl : 0 });
     },
   },
-};
+});

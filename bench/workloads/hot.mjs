@@ -38,7 +38,7 @@ export const hot = {
       rows,
       targets: [
         fasterThanPeers(rows, 5),
-        fasterThanEtcd(rows, 1.5),
+        fasterThanEtcd(rows, 2),
         judge(rows, 'writes a grant', ({ writes }) => writes, ['at most', 2]),
         judge(rows, 'longest wait against the mean', (row) => row.longestWait / row.meanWait, [
           'under',

@@ -7,10 +7,12 @@
 //
 // `pace.rounds(n)` and `pace.size(n)` are n, or less in a quick run.
 
+import { membersApart } from '../deployments.mjs';
 import { contention } from './contention.mjs';
 import { cycles } from './cycles.mjs';
 import { candidates, herd, mixes } from './fleet.mjs';
 import { flatMemory, loading, macro } from './footprint.mjs';
+import { growth } from './growth.mjs';
 import { handOff } from './hand-off.mjs';
 import { held } from './held.mjs';
 import { hot } from './hot.mjs';
@@ -22,20 +24,30 @@ import { wasmStart, ways } from './ways.mjs';
 
 const alone = 'standalone';
 const set = 'replica set';
+const shards = { topology: 'two shards', group: 'shards' };
 const single = { callers: 1, warmUp: 3000, turn: 500 };
 const crowd = { callers: 256, warmUp: 1500, turn: 1000 };
 
 export const workloads = [
-  cycles({ id: 'single', topology: alone, ...single, count: 300, target: 1 }),
+  cycles({ id: 'single', topology: alone, ...single, count: 300, target: 1.5 }),
   cycles({ id: 'single-rs', topology: set, ...single, count: 30, target: 1 }),
+  cycles({ id: 'single-2ms', topology: membersApart(2), ...single, turn: 1000, target: 1.4 }),
+  cycles({
+    id: 'single-10ms',
+    topology: membersApart(10),
+    ...single,
+    turn: 1000,
+    target: 1.7,
+    etcdTarget: 1,
+  }),
   cycles({ id: 'crowd', topology: alone, ...crowd, count: 2048, target: 5 }),
-  cycles({ id: 'crowd-rs', topology: set, ...crowd, count: 2048, target: 2 }),
+  cycles({ id: 'crowd-rs', topology: set, ...crowd, count: 2048, target: 2.5, etcdTarget: 1 }),
   cycles({ id: 'reuse', topology: alone, ...crowd, reuse: true, target: 5 }),
   cycles({ id: 'reuse-rs', topology: set, ...crowd, reuse: true, target: 2 }),
   hot,
   handOff({ id: 'hand-off-rs', topology: set }),
   handOff({ id: 'hand-off', topology: alone }),
-  held,
+  held({ id: 'held', topology: alone, mostCommands: 20, scales: true }),
   loading,
   ways,
   wasmStart,
@@ -53,4 +65,9 @@ export const workloads = [
     workload(alone),
     workload('one-member replica set'),
   ]),
+  cycles({ id: 'crowd-shards', ...shards, ...crowd, target: 3 }),
+  cycles({ id: 'reuse-shards', ...shards, ...crowd, reuse: true, target: 3 }),
+  held({ id: 'held-shards', ...shards, mostCommands: 40 }),
+  schedules(shards.topology, { id: 'schedules-shards', ...shards, size: 2000, seconds: 3 }),
+  growth,
 ];

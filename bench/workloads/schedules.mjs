@@ -4,7 +4,7 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { oursInNode, scheduler } from '../contenders.mjs';
 import { judge, median, sum } from '../statistics.mjs';
 
-const [SCHEDULES, PROCESSES, TICKS] = [1000, 3, 5];
+const [PROCESSES, TICKS] = [3, 5];
 const PERIOD = 20_000;
 
 /** By then the processes that lost a tick have seen that it is done. */
@@ -12,14 +12,15 @@ const SETTLING = 14_000;
 
 const until = (time) => pause(time - Date.now());
 
-export const schedules = (topology) => ({
-  id: topology === 'standalone' ? 'schedules' : 'schedules-rs',
-  title: `1,000 schedules in each of 3 processes, ${topology === 'standalone' ? topology : 'replica set'}`,
+export const schedules = (topology, { id, group, size = 1000, seconds = 2 } = {}) => ({
+  id: id ?? (topology === 'standalone' ? 'schedules' : 'schedules-rs'),
+  group,
+  title: `${size.toLocaleString('en')} schedules in each of 3 processes, ${topology.replace('one-member ', '')}`,
   contenders: [oursInNode],
   topology,
 
   async compare(stage, pace) {
-    const [count, rounds] = [pace.size(SCHEDULES), pace.rounds(TICKS)];
+    const [count, rounds] = [pace.size(size), pace.rounds(TICKS)];
     const remotes = await stage.start(scheduler, { processes: PROCESSES });
     await remotes[0].call('age', { count });
     await Promise.all(
@@ -50,7 +51,7 @@ export const schedules = (topology) => ({
       columns: { typical: 's to the median start', idle: 'Commands in 5 idle seconds', wrong: 'Wrong' },
       rows: [row],
       targets: [
-        judge([row], 'the latest start of all', ({ range }) => range[1], ['at most', 2, ' s']),
+        judge([row], 'the latest start of all', ({ range }) => range[1], ['at most', seconds, ' s']),
         judge([row], 'errors, and runs missed or doubled', (one) => one.wrong, ['at most', 0]),
       ],
     };

@@ -28,9 +28,9 @@ export const BUGS = {
     calm: '3s',
   },
   'client-clock': {
-    file: `${CORE}/wire/single.rs`,
-    replace: 'Some("$$NOW".into())',
-    with: 'Some(DateTime::now().into())',
+    file: `${CORE}/wire/clock.rs`,
+    replace: 'now: "$$NOW".into()',
+    with: 'now: DateTime::now().into()',
     faults: ['skew'],
     calm: '8s',
   },

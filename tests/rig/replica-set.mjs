@@ -11,18 +11,19 @@ const PATIENCE = 120_000;
  * - `electionTimeout`: in milliseconds; MongoDB's default unless given
  * - `config`: further fields of the set's configuration
  * - `isolable`: allows `isolate()`, by passing all traffic through this process; turns test commands on
+ * - `network`: what that traffic passes through, if not a `Network` of the set's own
  */
 export async function replicaSet({
   members: size = 1,
   electionTimeout,
   config,
   isolable = false,
+  network = isolable ? new Network() : undefined,
   ...options
 } = {}) {
   if (isolable && options.tls) throw new Error('An isolable set cannot use TLS, which hides who is calling');
 
   return Site.build({ ...options, testCommands: options.testCommands || isolable }, async (site) => {
-    const network = isolable ? new Network() : undefined;
     site.onStop(() => network?.close());
     const names = Array.from({ length: size }, (_, index) => `member-${index}`);
     const members = await formSet(site, { set: 'rs', names, network, electionTimeout, config });
@@ -36,6 +37,7 @@ export async function replicaSet({
       members,
       // A gate never stops a client, so a proxy can save that hop.
       pastGates: new Map(members.map(({ host, server }) => [host, server.host])),
+      directlyTo: ({ server }) => site.deployment([server.host], { directConnection: true }),
       primary: () => primaryOf(members),
       healthy: () => untilHealthy(members),
     };

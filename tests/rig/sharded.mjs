@@ -1,10 +1,14 @@
+import { Long, MaxKey } from 'mongodb';
 import { formSet } from './replica-set.mjs';
 import { Site } from './site.mjs';
 
 const SHARDS = ['shard-0', 'shard-1'];
 
-/** Two single-member shards and a config server behind a mongos. Takes the options of `Site`. */
-export function sharded(options = {}) {
+/**
+ * Two single-member shards and a config server behind a mongos. Takes the options of `Site`. With `spares: 1`, the second
+ * shard stays outside the cluster until `addSpare`.
+ */
+export function sharded({ spares = 0, ...options } = {}) {
   // A chunk cannot return to a shard until its old copy is gone, which by default takes 15 minutes.
   const setParameter = { orphanCleanupDelaySecs: 0, ...options.setParameter };
 
@@ -27,8 +31,9 @@ export function sharded(options = {}) {
     await site.createRootUser(router.host);
     const cluster = await behind(router);
     const admin = cluster.client.db();
-    for (const { server, host } of shards)
-      await admin.command({ addShard: `${server.name}/${host}`, name: server.name });
+    const addShard = ({ server, host }) =>
+      admin.command({ addShard: `${server.name}/${host}`, name: server.name });
+    for (const shard of shards.slice(0, shards.length - spares)) await addShard(shard);
     // Chunks move only when a test says so.
     await admin.command({ balancerStop: 1 });
 
@@ -37,6 +42,14 @@ export function sharded(options = {}) {
       shards,
       addRouter: async ({ env } = {}) => behind(await startRouter(env)),
       shardCollection: (namespace, key) => shardCollection(cluster.client, namespace, key),
+      /** Also gives it the upper half of a collection with a hashed key, which is too small for the balancer to move. */
+      async addSpare(namespace) {
+        await addShard(shards[1]);
+        const middle = { _id: Long.ZERO };
+        // Before MongoDB 8 a new collection is split there already.
+        await admin.command({ split: namespace, middle }).catch(() => {});
+        await admin.command({ moveChunk: namespace, bounds: [middle, { _id: new MaxKey() }], to: SHARDS[1] });
+      },
       moveChunk: (namespace) => moveChunk(cluster.client, namespace),
     };
   });

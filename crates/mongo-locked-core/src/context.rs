@@ -23,8 +23,6 @@ pub struct Config {
     pub timeout: Duration,
     /// How long the handshake's round trip took.
     pub round_trip: Duration,
-    /// Behind a mongos only leaves and reads can share a request.
-    pub is_sharded: bool,
     /// Seeds the random delays that keep clients from acting in step.
     pub seed: u64,
     /// Gives bits that no other process gets, even one that was restored from the same snapshot of memory.
@@ -51,6 +49,8 @@ pub(crate) struct Context {
     pub last_seq: Seq,
     /// Whether the transport is pushing notices, so that waiters need not poll.
     pub is_listening: bool,
+    /// The client is closing or its process is exiting, so nothing is put off.
+    pub is_ending: bool,
     /// The watched locks that those notices cover.
     pub followed: BTreeSet<Name>,
     pub crowds: Crowds,
@@ -67,6 +67,7 @@ impl Context {
             round_trip: config.round_trip,
             last_seq: 0,
             is_listening: false,
+            is_ending: false,
             followed: BTreeSet::new(),
             crowds: Crowds::default(),
             reports_transitions: false,

@@ -29,17 +29,20 @@ pub enum Action {
 
 #[derive(Debug, Clone)]
 pub enum Request {
-    /// Applies each write atomically and durably. The names differ.
+    /// Applies each write atomically, and durably unless its form [may roll back](Form::may_roll_back). The names differ.
     Write(Form, Vec<Write>),
     /// Reads the committed records of these locks.
     Read(Vec<Name>),
-    /// As `Read`, with the server's time. A missing record is an empty one.
+    /// As `Read`, for a caller that may take the answer for "busy". So it leaves out a record that is
+    /// [outdated by a release](LockRecord::is_freer_than) which is not yet committed.
+    Look(Vec<Name>),
+    /// Reads the latest records, committed or not, with the server's time. A missing record is an empty one.
     Inspect(Vec<Name>),
-    /// As `Inspect`, with each lock's side document of this kind in place of its tickets.
+    /// As `Inspect`, but only what is committed, and with each lock's side document of this kind in place of its tickets.
     GetSide(SideKind, Vec<Name>),
     /// Applies each change to a side document atomically and durably. A name may come more than once.
     ChangeSide(Vec<(Name, SideChange)>),
-    /// Reads the first records in a range of names, up to a number, in the order of their bytes.
+    /// Inspects the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
     /// A durable write that changes nothing, to learn whether writes get through. The client waits this long for it.
     Probe(Duration),
@@ -90,6 +93,10 @@ pub struct Write {
 pub enum Form {
     /// The plain leave of what is thought to be the lock's only lease.
     Leave,
+    /// Plain leaves and nothing else, from a lock that is thought to have other holders and no waiter.
+    Release,
+    /// Leaves that have been [applied](Outcome::Applied) already. It need only find out whether they have lasted.
+    Confirmation,
     /// Renewals, if any, and nothing else.
     Renewal,
     /// One join to a lock that is thought to have no leases.
@@ -98,6 +105,13 @@ pub enum Form {
     Single,
     /// Any change.
     General,
+}
+
+impl Form {
+    /// Whether a store may answer before the write is on disk.
+    pub fn may_roll_back(self) -> bool {
+        matches!(self, Self::Leave | Self::Release)
+    }
 }
 
 /// What the names in a request of joins are thought to be.
@@ -143,7 +157,14 @@ pub enum Response {
 #[derive(Debug, Clone)]
 #[allow(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub enum Outcome {
+    /// The write is on disk.
     Written(Written),
+    /// The primary has applied the write, and a crash or a failover may undo that.
+    Applied(Written),
+    /// The answer to a [`Form::Confirmation`]. If the leases are gone, that is on disk. If not, they may have come back.
+    Checked {
+        is_gone: bool,
+    },
     /// The record was not as the form or the change supposed, so the change was not applied. In a batch of
     /// [leaves](Form::Leave) that is certain only if the client has not repeated any of them.
     Missed,
@@ -154,7 +175,7 @@ pub enum Outcome {
     Failed(Failure),
 }
 
-/// A write that is on disk.
+/// What is known of the record after a write.
 #[derive(Debug, Clone)]
 pub enum Written {
     /// The record as this write left it.
@@ -214,6 +235,13 @@ impl Snapshot {
     pub fn live_tickets(&self) -> Option<Selection> {
         let front = self.record.as_ref().ok()?.tickets?;
         Some(front.live_tickets(i64::MAX, self.now, u32::MAX))
+    }
+}
+
+impl Outcome {
+    /// What the write did, whether or not that is on disk.
+    pub fn effect(&self) -> Option<&Written> {
+        if let Self::Written(written) | Self::Applied(written) = self { Some(written) } else { None }
     }
 }
 

@@ -35,7 +35,6 @@ pub fn config() -> Config {
         pid: 1,
         timeout: TIMEOUT,
         round_trip: MILLI,
-        is_sharded: false,
         seed: 1,
         random: || 0,
         pass_on_window: PASS_ON_WINDOW,
@@ -219,7 +218,7 @@ impl Rig {
                 let outcomes = writes.iter().map(|write| self.apply(&write.name, &write.change));
                 Response::Written(outcomes.collect(), JoinStats::default())
             }
-            Request::Read(names) => {
+            Request::Read(names) | Request::Look(names) => {
                 let locks = &self.server.borrow().locks;
                 Response::Read(
                     names.iter().filter_map(|n| Some((n.clone(), locks.get(n)?.clone()))).collect(),

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use stateright::{Checker, HasDiscoveries, Model, Path, Property};
 
-use crate::guarantees::{EXCLUSION, LAST_CALLER_HOLDS, NO_SPINNING};
+use crate::guarantees::{LAST_CALLER_HOLDS, NO_SPINNING};
 use crate::moves::{self, Move};
 use crate::setup::{self, Setup};
 use crate::world::World;
@@ -59,15 +59,15 @@ fn failure_in(setup: Setup) -> Option<String> {
     }
 }
 
-/// Searches until two callers hold at once.
-pub fn assert_caught(setup: Setup) {
+/// Searches until the guarantee is broken.
+pub fn assert_caught(setup: Setup, guarantee: &'static str) {
     let (mistake, start) = (setup.mistake.unwrap(), Instant::now());
-    let checker = search(setup, HasDiscoveries::AnyOf([EXCLUSION].into()));
-    let Some(path) = checker.discovery(EXCLUSION) else { panic!("{mistake:?} was not caught") };
+    let checker = search(setup, HasDiscoveries::AnyOf([guarantee].into()));
+    let Some(path) = checker.discovery(guarantee) else { panic!("{mistake:?} was not caught") };
     println!(
         "{mistake:?} was caught in {:.1?}:\n{}",
         start.elapsed(),
-        story(checker.model(), EXCLUSION, path)
+        story(checker.model(), guarantee, path)
     );
 }
 

@@ -8,6 +8,7 @@ use crate::world::World;
 
 pub const EXCLUSION: &str = "callers that believe they hold never exceed the limit of any of them";
 pub const STORED: &str = "a lease that is believed in is on disk, and nobody else's write takes it out";
+pub const RELEASED: &str = "a client does not rest until its releases are on disk";
 pub const TOKENS_RISE: &str = "tokens rise, and a lease that travels keeps its own";
 pub const STARTS_HELD: &str = "a caller is granted only a lease that is still good";
 pub const LOST_STAYS_LOST: &str = "a lease whose deadline has passed is not renewed";
@@ -23,6 +24,9 @@ pub fn all() -> Vec<Property<Setup>> {
     vec![
         Property::always(EXCLUSION, excludes),
         Property::always(STORED, is_stored),
+        Property::always(RELEASED, |_, world: &World| {
+            world.past.released.iter().all(|(client, _)| world.processes[*client].client.is_some())
+        }),
         Property::always(TOKENS_RISE, |_, world: &World| world.past.broken != Some(TOKENS_RISE)),
         Property::always(STARTS_HELD, |_, world: &World| world.past.broken != Some(STARTS_HELD)),
         Property::always(LOST_STAYS_LOST, |_, world: &World| world.past.broken != Some(LOST_STAYS_LOST)),

@@ -24,6 +24,8 @@ pub enum Mistake {
     Weightless,
     /// A resumption takes the lease by its token, from whoever has it.
     ResumeByToken,
+    /// A release that has been rolled back is taken for confirmed.
+    ReleaseNotRepeated,
     /// The operator's mistake: the servers' clocks differ by more than the margin.
     ClocksBeyondMargin,
 }

@@ -1,6 +1,7 @@
 //! The tests. `npm test` knows them by this module's name, and gives them the processor only while other tests wait.
 
 use crate::check::{assert_caught, assert_sound};
+use crate::guarantees::{EXCLUSION, RELEASED};
 use crate::mistake::Mistake;
 use crate::setup::{self, Setup};
 
@@ -42,6 +43,11 @@ fn each_planted_mistake_lets_two_holders_in() {
         (Mistake::ClocksBeyondMargin, "tries", 2),
     ];
     for (mistake, name, faults) in plantings {
-        assert_caught(Setup { mistake: Some(mistake), faults, ..setup::named(name) });
+        assert_caught(Setup { mistake: Some(mistake), faults, ..setup::named(name) }, EXCLUSION);
     }
+}
+
+#[test]
+fn a_release_that_is_rolled_back_and_not_repeated_is_caught() {
+    assert_caught(Setup { mistake: Some(Mistake::ReleaseNotRepeated), ..setup::named("tries") }, RELEASED);
 }

@@ -125,7 +125,9 @@ fn deliveries(world: &World, id: PacketId, packet: &Packet) -> Vec<Move> {
         (Request::Write(..), began) if *began != world.server.clock(world.now) => {
             Some(Move::DeliverStalled(id))
         }
-        (Request::Read(_), _) if world.server.deposed.is_some() => Some(Move::ReadStale(id)),
+        (Request::Read(_) | Request::Look(_), _) if world.server.deposed.is_some() => {
+            Some(Move::ReadStale(id))
+        }
         _ => None,
     };
     [Move::Deliver(id)].into_iter().chain(variant).collect()

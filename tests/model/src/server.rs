@@ -83,7 +83,7 @@ impl Server {
                 .iter()
                 .all(|leave| record.lease(&leave.id).is_some_and(|it| it.revoked.is_none())),
             (Form::General, _) => change.expected_leases().all(|id| record.lease(id).is_some()),
-            (Form::Renewal | Form::Single, _) => true,
+            (Form::Renewal | Form::Single | Form::Release | Form::Confirmation, _) => true,
         }
     }
 

@@ -119,7 +119,9 @@ impl Step<'_> {
 
     /// Lets states merge that differ only in what can have no effect any more.
     fn forget_what_cannot_matter(&mut self) {
-        let World { processes, stages, .. } = &mut self.world;
+        let World { processes, stages, past, server, .. } = &mut self.world;
+        past.released
+            .retain(|(_, token)| server.durable.as_ref().is_some_and(|it| it.lease_with(*token).is_some()));
         for (index, process) in processes.iter_mut().enumerate() {
             let mut own =
                 self.setup.callers.iter().zip(&*stages).filter(|(caller, _)| caller.client == index);

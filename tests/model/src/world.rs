@@ -85,6 +85,8 @@ pub struct Past {
     pub has_succeeded: bool,
     /// Its runner has been told that the success is marked.
     pub is_marked: bool,
+    /// The leases whose holders have been told that they are released and that are still on disk, each with its client.
+    pub released: Vec<(usize, i64)>,
     /// A guarantee that an event has broken.
     pub broken: Option<&'static str>,
 }
@@ -111,7 +113,6 @@ impl World {
                 pid: 0,
                 timeout: duration(TIMEOUT),
                 round_trip: Duration::ZERO,
-                is_sharded: false,
                 seed: 1,
                 random: || 0,
                 pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,

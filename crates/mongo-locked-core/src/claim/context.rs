@@ -79,4 +79,9 @@ impl ClaimContext<'_> {
     pub(super) fn spawn(&mut self, state: State) {
         self.spawned.push(Claim { id: Claim::NOBODY, state, origin: self.origin.clone() });
     }
+
+    /// The same for one that must not keep the tracing span of its call open.
+    pub(super) fn spawn_untraced(&mut self, state: State) {
+        self.spawned.push(Claim { id: Claim::NOBODY, state, origin: None });
+    }
 }

@@ -2,7 +2,8 @@
 //!
 //! A caller that wants the lock is `Queued` in memory, `Joining` once its join is sent, `Waiting` when the server
 //! has confirmed its place, `Holding` when that place is granted, and `Leaving` until its lease is gone. A free
-//! lock takes it from `Joining` through `Waiting` to `Holding` on one reply.
+//! lock takes it from `Joining` through `Waiting` to `Holding` on one reply. A plain release is answered before it is on
+//! disk, and leaves an `Unconfirmed` claim behind.
 //!
 //! A fixed lease is `Standing` instead of `Holding`. Calls that know a lease only by its owner or its token, such
 //! as a release by owner or a revocation, are `Finding` it, and then `Leaving` or `Amending`.
@@ -26,12 +27,13 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod travel;
+mod unconfirmed;
 
 pub(crate) use self::context::{ClaimContext, Health};
 pub(crate) use self::input::{Dispatch, Image, Part};
 use self::lease::Copies;
 pub(crate) use self::preview::Preview;
-use self::state::{Amending, Holding, Joining, Leaving, Lookup, Lost, Waiting};
+use self::state::{Amending, Holding, Joining, Leaving, Lookup, Lost, Unconfirmed, Waiting};
 pub(crate) use self::state::{Caller, Claim, State};
 use crate::call::{Release, Shutdown};
 use crate::context::Context;
@@ -65,6 +67,7 @@ impl State {
             Self::Waiting(waiting) => waiting.on_written(image, cx),
             Self::Holding(holding) => holding.on_written(image, cx),
             Self::Leaving(leaving) => leaving.on_written(image, cx),
+            Self::Unconfirmed(unconfirmed) => unconfirmed.on_written(image, cx),
             Self::Standing(standing) => standing.on_record(image.dispatch, image.record, cx),
             Self::Amending(amending) => amending.on_written(image, cx),
             Self::Detaching(detaching) => detaching.on_written(image, cx),
@@ -108,6 +111,7 @@ impl State {
         let is_final = !error.is_transient();
         match self {
             Self::Leaving(leaving) if is_final => leaving.on_refused(error, cx),
+            Self::Unconfirmed(_) if is_final => Self::Ended,
             Self::Finding(_) | Self::Amending(_) if is_final || error.is_lasting() => cx.fail(error.clone()),
             Self::Detaching(detaching) if is_final => detaching.fail(error.clone(), cx),
             other if is_final => other.refuse_caller(error, cx),
@@ -129,6 +133,7 @@ impl State {
             Self::Waiting(waiting) => waiting.on_time(cx),
             Self::Holding(holding) => holding.on_time(cx),
             Self::Leaving(leaving) => leaving.on_time(cx),
+            Self::Unconfirmed(unconfirmed) => unconfirmed.on_time(cx.now()),
             Self::Overrun(_) => Self::Ended,
             Self::Finding(_) | Self::Amending(_) => cx.fail(cx.unavailable()),
             Self::Detaching(detaching) => detaching.fail(cx.unavailable(), cx),
@@ -212,7 +217,12 @@ impl State {
             Self::Joining(_) | Self::Amending(_) | Self::Detaching(_) | Self::Resuming(_) => {
                 Some(Part::Other)
             }
-            Self::Queued(_) | Self::Lost(_) | Self::Standing(_) | Self::Overrun(_) | Self::Ended => None,
+            Self::Queued(_)
+            | Self::Lost(_)
+            | Self::Unconfirmed(_)
+            | Self::Standing(_)
+            | Self::Overrun(_)
+            | Self::Ended => None,
         }
     }
 
@@ -222,6 +232,7 @@ impl State {
             Self::Waiting(Waiting { renew_at, .. }) | Self::Holding(Holding { renew_at, .. }) => {
                 Some(*renew_at)
             }
+            Self::Unconfirmed(unconfirmed) => Some(unconfirmed.confirm_at),
             other => other.part().map(|_| Moment::ORIGIN),
         }
     }
@@ -246,6 +257,7 @@ impl State {
             Self::Joining(joining) => Some(joining.next_timer()),
             Self::Holding(holding) => Some(holding.deadline.at()),
             Self::Leaving(leaving) => Some(leaving.next_timer(now)),
+            Self::Unconfirmed(unconfirmed) => Some(unconfirmed.next_timer(now)),
             Self::Overrun(overrun) => overrun.forget_at,
             Self::Finding(Lookup { give_up_at, .. }) | Self::Amending(Amending { give_up_at, .. }) => {
                 Some(*give_up_at)
@@ -278,13 +290,15 @@ impl State {
 
     /// Whether its caller has released or detached its lease, and the server has yet to confirm that.
     pub fn is_letting_go(&self, now: Moment) -> bool {
-        matches!(self, Self::Leaving(_) | Self::Detaching(_)) && self.delays_closing(now)
+        matches!(self, Self::Leaving(_) | Self::Unconfirmed(_) | Self::Detaching(_))
+            && self.delays_closing(now)
     }
 
     pub fn delays_closing(&self, now: Moment) -> bool {
         match self {
             Self::Holding(Holding { tenure, .. }) | Self::Lost(Lost { tenure, .. }) => tenure.has_body,
-            Self::Leaving(leaving) => now < leaving.awaited_until,
+            Self::Leaving(Leaving { awaited_until, .. })
+            | Self::Unconfirmed(Unconfirmed { awaited_until, .. }) => now < *awaited_until,
             Self::Finding(_) | Self::Amending(_) | Self::Detaching(_) => true,
             _ => false,
         }
@@ -298,6 +312,7 @@ impl State {
             Self::Holding(_) => "holding",
             Self::Lost(_) => "lost",
             Self::Leaving(_) => "leaving",
+            Self::Unconfirmed(_) => "unconfirmed",
             Self::Standing(_) => "standing",
             Self::Overrun(_) => "overrun",
             Self::Finding(_) => "finding",

@@ -39,6 +39,8 @@ pub(crate) enum State {
     Lost(Lost),
     /// Its lease is on its way out of the record.
     Leaving(Leaving),
+    /// Its release has been answered, and is not yet known to be on disk.
+    Unconfirmed(Unconfirmed),
     /// A fixed lease that this client took, which stands without renewal.
     Standing(Standing),
     /// A fixed lease that this client took, and that ended without a release.
@@ -167,6 +169,19 @@ pub(super) enum LeaveCause {
         loss: Option<LossReason>,
     },
     Fixed(Box<FixedRelease>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Unconfirmed {
+    pub(super) id: LeaseId,
+    /// The last request that was sent before the release was answered. Only a later one can confirm it.
+    pub(super) known_after: Seq,
+    /// When to send a confirmation, if no other write has served as one.
+    pub(super) confirm_at: Moment,
+    /// Until when closing waits for it.
+    pub(super) awaited_until: Moment,
+    /// When to stop trying, since the lease has expired by then.
+    pub(super) forget_at: Moment,
 }
 
 #[derive(Debug, Clone)]

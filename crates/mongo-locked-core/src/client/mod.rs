@@ -164,9 +164,14 @@ impl Client {
         if shutdown == Shutdown::Abrupt {
             self.queries.time_out(self.context.now);
         }
-        // In order, so that a run does not depend on the order of a hash map.
-        for name in self.locks.keys().cloned().collect::<BTreeSet<_>>() {
-            self.update(&name, |lock, context| lock.close(shutdown, context));
+        self.update_all(|lock, context| lock.close(shutdown, context));
+        self.confirm_releases();
+    }
+
+    /// From now on, a release is confirmed as soon as it has been applied.
+    pub fn confirm_releases(&mut self) {
+        if !std::mem::replace(&mut self.context.is_ending, true) {
+            self.update_all(Lock::confirm_releases);
         }
     }
 
@@ -182,7 +187,7 @@ impl Client {
             && !locks.any(|entry| entry.lock.delays_closing(self.context.now))
     }
 
-    /// Whether a release, a withdrawal from a queue or a change to a side document has yet to land. This looks at every lock.
+    /// Whether a release, a withdrawal from a queue or a change to a side document has yet to reach the disk. This looks at every lock.
     pub fn is_letting_go(&self) -> bool {
         self.queries.has_changes()
             || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
@@ -263,6 +268,13 @@ impl Client {
         let new = || Box::new(FiledLock { lock: Lock::new(name.clone()), ..FiledLock::default() });
         self.locks.entry(name.clone()).or_insert_with(new);
         self.update(name, input);
+    }
+
+    /// In order, so that a run does not depend on the order of a hash map.
+    fn update_all(&mut self, input: impl Fn(&mut Lock, &mut Context)) {
+        for name in self.locks.keys().cloned().collect::<BTreeSet<_>>() {
+            self.update(&name, &input);
+        }
     }
 
     /// The only way to change a lock: gives it an input, and then files it by what it wants next.

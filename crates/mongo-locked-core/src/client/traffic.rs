@@ -38,7 +38,7 @@ impl Client {
                 // number too low. A holder whose leave landed would then be told that its lease had been removed.
                 let may_be_miscounted = was_lost && form == Form::Leave && batch.size > 1;
                 for (item, outcome) in items.iter().zip(outcomes) {
-                    let is_trusted = !may_be_miscounted || matches!(outcome, Outcome::Written(_));
+                    let is_trusted = !may_be_miscounted || outcome.effect().is_some();
                     let outcome = if is_trusted { outcome } else { Outcome::Unclear };
                     self.update_item(item, |lock, context| {
                         lock.on_outcome(dispatch, outcome, batch, context);
@@ -177,16 +177,19 @@ impl Client {
             Kind::Write(form) => {
                 let mut writes = Vec::with_capacity(items.len());
                 for item in items {
-                    self.update_item(item, |lock, context| writes.push(lock.take_write(seq, context)));
+                    self.update_item(item, |lock, context| writes.push(lock.take_write(seq, form, context)));
                 }
                 Request::Write(form_of_request(form, writes.len(), &self.forecast), writes)
             }
             Kind::Read => {
-                let mut names = Vec::with_capacity(items.len());
+                let (mut names, mut may_refuse) = (Vec::with_capacity(items.len()), false);
                 for item in items {
-                    self.update_item(item, |lock, context| names.push(lock.take_read(context)));
+                    self.update_item(item, |lock, context| {
+                        may_refuse |= lock.may_be_refused_by_read();
+                        names.push(lock.take_read(context));
+                    });
                 }
-                Request::Read(names)
+                if may_refuse { Request::Look(names) } else { Request::Read(names) }
             }
             Kind::Ticket => {
                 let mut request = Request::Read(Vec::new());

@@ -46,7 +46,7 @@ pub(crate) enum Kind {
 impl Class {
     /// Whether the allowance applies. These forms cost the server a statement for each lock.
     pub(super) fn is_rationed(self) -> bool {
-        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join(_) | Form::General))
+        !self.is_urgent && matches!(self.kind, Kind::Write(Form::Join(_) | Form::General | Form::Release))
     }
 }
 
@@ -96,8 +96,8 @@ impl Traffic {
     }
 
     /// The request that the class can send now, if any, given that it may have `most_items` in flight.
-    pub fn opening(&self, class: Class, is_sharded: bool, most_items: usize) -> Option<Opening> {
-        let Limits { lone, batches, batch_size } = self.limits(class, is_sharded);
+    pub fn opening(&self, class: Class, most_items: usize) -> Option<Opening> {
+        let Limits { lone, batches, batch_size } = self.limits(class);
         let room = most_items.saturating_sub(self.items);
         // A lone write is one round trip and a batch is two, so a few writes go singly if they all have room.
         let wanting = if batches == 0 { 1 } else { self.queue.len() };
@@ -126,14 +126,9 @@ impl Traffic {
         if opening.is_lone() { &mut self.lone } else { &mut self.batches }
     }
 
-    fn limits(&self, Class { kind, is_urgent }: Class, is_sharded: bool) -> Limits {
+    fn limits(&self, Class { kind, is_urgent }: Class) -> Limits {
         let limits = |lone, batches, batch_size| Limits { lone, batches, batch_size };
         match kind {
-            // Behind a mongos each of these reads its shard's clock first, so they cannot share a command. They get
-            // more requests instead.
-            Kind::Write(Form::Join(_) | Form::Renewal | Form::General) if is_sharded => {
-                limits(if is_urgent { WINDOW } else { 16 }, 0, 1)
-            }
             // While batches are of middling size, a second request would only make both smaller, so there is one at a time.
             Kind::Write(form @ (Form::Join(_) | Form::Leave)) => {
                 let batch_size = if form == Form::Leave { 1000 } else { JOIN_BATCH };
@@ -142,8 +137,10 @@ impl Traffic {
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.
             Kind::Write(Form::Renewal) => limits(0, if self.recent_batch > 256 { 3 } else { 8 }, 1000),
-            Kind::Write(Form::General) => limits(8, 4, GENERAL_BATCH),
-            Kind::Write(Form::Single) => limits(8, 0, 1),
+            Kind::Write(Form::Confirmation) => limits(0, 2, 1000),
+            Kind::Write(Form::General | Form::Release) => limits(8, 4, GENERAL_BATCH),
+            // On a sharded cluster that can have no batches, nearly every write is one of these.
+            Kind::Write(Form::Single) => limits(if is_urgent { WINDOW } else { 16 }, 0, 1),
             Kind::Read => limits(0, 2, 1000),
             Kind::Inspect => limits(0, 4, 256),
             Kind::GetSide(side) => limits(0, 4, side.batch_sizes().get),

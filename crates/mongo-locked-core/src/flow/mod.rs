@@ -37,7 +37,6 @@ const ORDINARY_WINDOW: usize = 28;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Flow {
-    is_sharded: bool,
     /// A request that is unanswered for this long is cancelled.
     deadline: Duration,
     round_trip: RoundTrip,
@@ -93,7 +92,6 @@ pub(crate) enum Timeout {
 impl Flow {
     pub fn new(config: &Config) -> Self {
         Self {
-            is_sharded: config.is_sharded,
             deadline: Config::request_deadline(config.timeout),
             round_trip: RoundTrip::new(config.round_trip),
             allowance: Allowance::new(config.round_trip),
@@ -122,7 +120,7 @@ impl Flow {
         let fits = |class: Class| self.flights.len() < if class.is_urgent { WINDOW } else { ORDINARY_WINDOW };
         let with_room = self.traffic.iter().filter(|(class, _)| fits(**class));
         let openings = with_room.filter_map(|(class, traffic)| {
-            Some((traffic.opening(*class, self.is_sharded, self.most_items(*class))?, traffic))
+            Some((traffic.opening(*class, self.most_items(*class))?, traffic))
         });
         openings
             .min_by_key(|(opening, traffic)| (!opening.class.is_urgent, traffic.awaited()))
@@ -176,8 +174,8 @@ impl Flow {
             }
             // Capped, so that one stall does not make the client slow to notice the next.
             self.round_trip.add_sample((now - flight.sent).min(flight.timeout * 2));
-            // Reads get through a server whose writes are stalled, so only a write shows that earlier ones are lost.
-            if matches!(flight.opening.class.kind, Kind::Write(_)) {
+            // Reads and releases get through a server whose disk is stalled, so they do not show that earlier writes are lost.
+            if matches!(flight.opening.class.kind, Kind::Write(form) if !form.may_roll_back()) {
                 self.overtake(flight.sent, now);
             }
         }

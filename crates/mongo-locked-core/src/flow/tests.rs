@@ -20,7 +20,7 @@ fn probes(requests: &[Sent]) -> usize {
 
 /// A client that cannot batch, with this many holders and more other calls than its window has room for.
 fn crowded(holders: usize) -> Rig {
-    let mut rig = Rig::with(Config { is_sharded: true, timeout: SECOND * 60, ..config() });
+    let mut rig = Rig::with(Config { timeout: SECOND * 60, ..config() });
     for n in 0..holders {
         rig.acquire_on(&format!("held{n}"), trying());
     }

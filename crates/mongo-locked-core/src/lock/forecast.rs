@@ -31,7 +31,7 @@ impl Forecast {
                 self.old_names.count(joins.old_names, outcomes.len());
             }
             (Form::Leave, [Outcome::Missed]) => self.expects_waiter = true,
-            (Form::Leave, [Outcome::Written(written)]) => {
+            (Form::Leave, [Outcome::Written(written) | Outcome::Applied(written)]) => {
                 self.expects_waiter = written.record().is_some_and(|record| !record.leases.is_empty());
             }
             _ => {}

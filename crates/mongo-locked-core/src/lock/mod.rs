@@ -106,6 +106,10 @@ impl Lock {
         self.claims.retain(|claim| !claim.state.is_memory());
     }
 
+    pub fn confirm_releases(&mut self, context: &mut Context) {
+        self.claims.iter_mut().for_each(|claim| claim.state.confirm_by(context.now));
+    }
+
     pub fn on_time(&mut self, context: &mut Context) {
         let now = context.now;
         let is_due = |claim: &mut Claim| claim.state.next_timer(now).is_some_and(|at| at <= now);

@@ -26,6 +26,7 @@ impl Guess {
         match &record.leases[..] {
             [] => Self::NoLease,
             [only] if only.limit == 1 || only.limit == SHARED => Self::OneLease,
+            [.., last] if record.tickets.is_none() && record.would_grant(last.limit, 1) => Self::Roomy,
             _ => Self::Contended,
         }
     }
@@ -34,7 +35,7 @@ impl Guess {
     pub fn after_miss(self) -> Self {
         match self {
             Self::NoLease | Self::OneLease => Self::Contended,
-            Self::Contended | Self::Irregular => Self::Irregular,
+            Self::Roomy | Self::Contended | Self::Irregular => Self::Irregular,
         }
     }
 }
@@ -72,9 +73,15 @@ impl Lock {
     }
 
     /// Makes the write that [`next_write`](Self::next_write) has announced, for the request with this number.
-    pub fn take_write(&mut self, seq: Seq, context: &mut Context) -> Write {
+    pub fn take_write(&mut self, seq: Seq, form: Form, context: &mut Context) -> Write {
+        self.in_flight = Some(seq);
+        let mut change = Change { seq, ..Change::default() };
+        if form == Form::Confirmation {
+            self.states().for_each(|state| state.add_to_confirmation(&mut change));
+            return Write { name: self.name.clone(), change };
+        }
         let entrants = self.entrants();
-        let most_slots = self.most_slots(&entrants);
+        change.most_slots = self.most_slots(&entrants);
         let entrants = self.queue.take(entrants.into_iter().map(|(id, _)| id).collect());
         self.queue.has_newcomer = false;
         let is_called = self.is_called();
@@ -82,14 +89,12 @@ impl Lock {
 
         // A routine write that misses costs two more round trips.
         let seems_calm = |view: &View| view.record.is_calm(view.clock.latest_at(context.now));
-        let is_familiar = context.crowds.is_familiar(&self.name, context.now)
+        change.is_familiar = context.crowds.is_familiar(&self.name, context.now)
             && self.view.as_deref().is_none_or(seems_calm);
-        let mut change = Change { seq, most_slots, is_familiar, ..Change::default() };
         let record = self.view.as_ref().map(|view| &view.record);
         for claim in &mut self.claims {
             claim.state.add_to(&mut change, record, context);
         }
-        self.in_flight = Some(seq);
         Write { name: self.name.clone(), change }
     }
 
@@ -110,12 +115,15 @@ impl Lock {
 
     fn form(&self, entrants: &[(CallId, &Caller)]) -> Form {
         let parts: Vec<Part> = self.states().filter_map(State::part).collect();
+        let are_all = |wanted| parts.iter().all(|part| *part == wanted);
         let is_plain = |terms: &Terms| terms.yields_to != Some(Yield::Any) && terms.weight == 1;
         match (entrants, &parts[..], self.guess) {
+            ([], [], _) => Form::Confirmation,
             (.., Guess::Irregular) => Form::Single,
             ([(_, caller)], [], Guess::NoLease) if is_plain(&caller.terms) => Form::Join(NameMix::Mixed),
             ([], [Part::PlainLeave], Guess::OneLease) => Form::Leave,
-            ([], [_, ..], _) if parts.iter().all(|part| *part == Part::Renewal) => Form::Renewal,
+            ([], _, Guess::Roomy) if are_all(Part::PlainLeave) => Form::Release,
+            ([], ..) if are_all(Part::Renewal) => Form::Renewal,
             _ => Form::General,
         }
     }

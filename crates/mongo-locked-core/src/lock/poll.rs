@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::lookout::Move;
 use super::observation::pace;
 use super::state::{Lock, View};
-use crate::claim::{Dispatch, State};
+use crate::claim::{Caller, Dispatch, State};
 use crate::context::Context;
 use crate::rules::record::{LeaseRecord, LockRecord, Name, client_of, time_for, token_time};
 use crate::rules::time::{ClockSample, Moment};
@@ -52,6 +52,12 @@ impl Lock {
         let (_, first) = self.queue.wary().next()?;
         let (_, last) = self.queue.wary().next_back()?;
         Some(lookout.look_at([first, last].iter().any(|caller| lookout.next_move(caller, 0) == Move::Look)))
+    }
+
+    /// Whether a read that is sent now could tell a caller that the lock is busy.
+    pub fn may_be_refused_by_read(&self) -> bool {
+        let queued = self.queue.trying().chain(self.queue.wary()).map(|(_, caller)| caller);
+        self.lookout.is_some() && queued.chain(self.states().filter_map(State::caller)).any(Caller::is_try)
     }
 
     /// Gives the name for a read that is about to be sent.

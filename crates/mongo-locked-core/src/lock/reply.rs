@@ -23,6 +23,11 @@ impl Lock {
         self.lookout.iter_mut().for_each(|lookout| lookout.on_outcome(context));
         match outcome {
             Outcome::Written(written) => self.on_written(dispatch, written, batch.jitter, context),
+            Outcome::Applied(written) => self.on_applied(dispatch, &written, batch.jitter, context),
+            Outcome::Checked { is_gone } => {
+                self.failures = None;
+                self.step_all(context, |state, cx| state.on_confirmation(dispatch, is_gone, cx));
+            }
             Outcome::Missed => {
                 self.guess = self.guess.after_miss();
                 self.step_all(context, |state, _| state.on_not_applied(dispatch.seq));
@@ -140,6 +145,15 @@ impl Lock {
         }
         self.answer_callers(&record, dispatch.sent, clock, Some(dispatch.sent), context);
         self.keep_view(dispatch, record, clock, context);
+    }
+
+    /// No caller is answered by this record, and so the lock keeps none.
+    fn on_applied(&mut self, dispatch: Dispatch, written: &Written, jitter: f64, context: &mut Context) {
+        let empty = LockRecord::default();
+        let image = Image { dispatch, written, record: written.record().unwrap_or(&empty) };
+        (self.guess, self.view) = (Guess::of(image.record), None);
+        self.learn_of_crowd(image, jitter, context);
+        self.step_all(context, |state, cx| state.on_applied(image, cx));
     }
 
     /// Call this before the claims see the write.

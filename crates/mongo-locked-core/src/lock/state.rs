@@ -63,6 +63,8 @@ pub(super) enum Guess {
     #[default]
     NoLease,
     OneLease,
+    /// Holders with room beside them, so that nobody waits.
+    Roomy,
     Contended,
     /// A batch could not tell what is there. The document may be missing, damaged or a stranger's.
     Irregular,

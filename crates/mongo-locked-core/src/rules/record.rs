@@ -220,6 +220,11 @@ impl LockRecord {
         self.has_room_for(limit) && self.slots().count() + weight as usize <= lowest as usize
     }
 
+    /// Whether a caller could be granted here that the `older` record of the same lock would refuse.
+    pub fn is_freer_than(&self, older: &Self) -> bool {
+        self.waiters().is_empty() && older.leases.iter().any(|lease| self.lease(&lease.id).is_none())
+    }
+
     /// Explains a semaphore that is busy although it may have free slots.
     pub fn clash_of_limits(&self, limit: u32) -> Option<String> {
         let is_semaphore = |limit| limit != 1 && limit != SHARED;

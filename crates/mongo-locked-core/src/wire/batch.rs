@@ -13,14 +13,13 @@ use std::collections::{HashMap, HashSet};
 use super::document::{self, FORMAT, SCHEMA_OF_THE_PAST};
 use super::single::Modified;
 use super::update::{ours, without_tickets};
-use super::{Collection, Server, Topology, failure, locked, pipeline, strings};
+use super::{Collection, Commit, Server, Topology, failure, pipeline, strings};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Form, JoinStats, NameMix, Outcome, Write, Written};
 use crate::rules::change::Change;
 use crate::rules::record::{LeaseId, LockRecord, Name};
-use crate::rules::time::{ClockSample, ServerTime};
-use crate::rules::timeline::insert_stamp;
+use crate::rules::time::ServerTime;
 
 /// What a read has found. A name without a document is left out, and an unreadable document is `None`.
 type Records = HashMap<Name, Option<LockRecord>>;
@@ -32,28 +31,31 @@ const FEW_MISSES: usize = 64;
 
 impl<S: Server> Collection<S> {
     pub(super) async fn write(&self, form: Form, writes: &[Write]) -> OutcomesAndStats {
+        // A batch of general writes shares its wait anyway.
+        let is_quick = form == Form::Leave || (form == Form::Release && writes.len() == 1);
+        let commit = if is_quick { self.releases } else { Commit::Durable };
         let outcomes = match (form, writes) {
             (Form::Join(names), _) => return self.join(names, writes).await,
-            (Form::Leave, _) => self.leave_last(writes).await?,
+            (Form::Leave, _) => self.leave_last(writes, commit).await?,
+            (Form::Confirmation, _) => self.confirm(writes).await?,
             // For one lock, a `findAndModify` spares the read.
-            (_, [write]) => vec![self.write_single(write).await?.outcome],
-            (Form::Renewal, _) if self.can_batch() => self.renew_together(writes).await?,
-            (Form::General, _) if self.can_batch() => self.write_general(writes).await?,
-            _ => vec![Outcome::Unclear; writes.len()],
+            (_, [write]) => vec![self.write_single(write, commit).await?.outcome],
+            _ => match self.time_for_many().await? {
+                Some(now) if form == Form::Renewal => self.renew_together(writes, now).await?,
+                Some(now) => self.write_general(writes, &now).await?,
+                None => vec![Outcome::Missed; writes.len()],
+            },
         };
-        Ok((outcomes, JoinStats::default()))
+        let as_committed = |outcome| match outcome {
+            Outcome::Written(written) if commit == Commit::Applied => Outcome::Applied(written),
+            other => other,
+        };
+        Ok((outcomes.into_iter().map(as_committed).collect(), JoinStats::default()))
     }
 
-    /// Batches take the time from `$$NOW`, which behind a mongos is the router's clock, so only the leave's shortcut is safe
-    /// there. A client sends no other batch unless the server has become a mongos since it connected. Its writes are then
-    /// unclear, so that it repeats them singly.
-    fn can_batch(&self) -> bool {
-        self.topology() != Topology::Sharded
-    }
-
-    async fn write_general(&self, writes: &[Write]) -> Outcomes {
-        let reply = self.update(writes.iter().map(general_statement).collect()).await?;
-        let mut outcomes = self.read_back(writes, &reply).await?;
+    async fn write_general(&self, writes: &[Write], now: &Bson) -> Outcomes {
+        let reply = self.update(writes.iter().map(|write| general_statement(write, now)).collect()).await?;
+        let mut outcomes = self.read_back(writes, &reply, Commit::Durable).await?;
         let created = upserted(&reply);
         for (index, (Write { change, .. }, outcome)) in writes.iter().zip(&mut outcomes).enumerate() {
             // There was no document, and so none of the expected leases. A join in the same change has landed even so.
@@ -66,80 +68,87 @@ impl<S: Server> Collection<S> {
 
     async fn join(&self, names: NameMix, writes: &[Write]) -> OutcomesAndStats {
         if names == NameMix::New
-            && let Some(stamp) = self.stamp_for_insert().await
+            && let Some(stamp) = self.time_for_insert(writes).await
         {
             return self.insert(writes, stamp).await;
         }
         let (outcomes, stats) = match writes {
             [write] => self.join_single(write).await?,
-            _ if !self.can_batch() => (vec![Outcome::Unclear; writes.len()], JoinStats::default()),
-            _ if names == NameMix::Old => self.join_together(writes).await?,
-            _ => self.join_each(writes).await?,
+            _ => match self.time_for_many().await? {
+                Some(now) if names == NameMix::Old => self.join_together(writes, &now).await?,
+                Some(now) => self.join_each(writes, &now).await?,
+                None => (vec![Outcome::Missed; writes.len()], JoinStats::default()),
+            },
         };
         Ok((outcomes, JoinStats { could_not_insert: names == NameMix::New, ..stats }))
     }
 
     async fn join_single(&self, write: &Write) -> OutcomesAndStats {
-        let Modified { outcome, is_new } = self.write_single(write).await?;
+        let Modified { outcome, is_new } = self.write_single(write, Commit::Durable).await?;
         let is_alone = record_in(&outcome).is_some_and(|record| record.leases.len() == 1);
         Ok((vec![outcome], join_stats(is_new.into(), (is_alone && !is_new).into())))
     }
 
     /// An upsert for each lock, which suits new and old names alike.
-    async fn join_each(&self, writes: &[Write]) -> OutcomesAndStats {
+    async fn join_each(&self, writes: &[Write], now: &Bson) -> OutcomesAndStats {
         let statements = writes.iter().flat_map(|Write { name, change }| {
             change.joins.iter().map(|join| {
                 let filter = vacant((&**name).into(), vec![&join.id]);
                 let filter = if join.passes_tickets() { filter } else { without_tickets(filter) };
-                doc! { "q": filter, "u": pipeline::of_first_join(join, change.seq), "upsert": true }
+                doc! { "q": filter, "u": pipeline::of_first_join(join, change.seq, now), "upsert": true }
             })
         });
         let reply = self.update(statements.collect()).await?;
         let stats = join_stats(upserted(&reply).len(), count(&reply, "nModified").unwrap_or(0));
-        Ok((self.read_back(writes, &reply).await?, stats))
+        Ok((self.read_back(writes, &reply, Commit::Durable).await?, stats))
     }
 
     /// The server plans each statement anew, so one for the whole batch is several times as fast. It cannot be an upsert,
     /// and so misses a name that has no document.
-    async fn join_together(&self, writes: &[Write]) -> OutcomesAndStats {
+    async fn join_together(&self, writes: &[Write], now: &Bson) -> OutcomesAndStats {
         let ids = strings(writes.iter().flat_map(|write| &write.change.joins).map(|join| &join.id));
         let filter = without_tickets(vacant(any_name_in(writes), ids));
-        let reply = self.update_together(filter, pipeline::of_first_joins(writes), true).await?;
-        let records = self.read_after(writes.iter(), &reply).await?;
+        let update = pipeline::of_first_joins(writes, now);
+        let reply = self.update_together(writes, filter, update, Commit::Durable).await?;
+        let records = self.read_after(writes.iter(), &reply, Commit::Durable).await?;
         let modified = count(&reply, "nModified");
         let stats = join_stats(writes.len().saturating_sub(records.len()), modified.unwrap_or(0));
         Ok((find_joins(writes, records, modified), stats))
     }
 
-    async fn renew_together(&self, writes: &[Write]) -> Outcomes {
+    async fn renew_together(&self, writes: &[Write], now: Bson) -> Outcomes {
         let renewals = writes.iter().flat_map(|write| write.change.renewals.iter().cloned()).collect();
         let seq = writes.first().map_or(0, |write| write.change.seq);
-        let update = pipeline::of_change(&Change { seq, renewals, ..Change::default() }, "$$NOW".into());
-        let reply = self.update_together(ours(any_name_in(writes)), update, true).await?;
-        self.read_back(writes, &reply).await
+        let update = pipeline::of_change(&Change { seq, renewals, ..Change::default() }, now);
+        let reply = self.update_together(writes, ours(any_name_in(writes)), update, Commit::Durable).await?;
+        self.read_back(writes, &reply, Commit::Durable).await
     }
 
     /// Takes out each lease that is alone in its record. Only if that was true of some and not all does a read follow.
-    async fn leave_last(&self, writes: &[Write]) -> Outcomes {
-        let ids = writes.iter().flat_map(|write| &write.change.leaves).map(|leave| &leave.id);
-        let (filter, update) = (doc! { "_id": any_name_in(writes) }, pipeline::of_last_leave(strings(ids)));
-        let reply = self.update_together(filter, update, writes.len() > 1).await?;
+    async fn leave_last(&self, writes: &[Write], commit: Commit) -> Outcomes {
+        let (filter, update) =
+            (doc! { "_id": any_name_in(writes) }, pipeline::of_last_leave(leaving(writes)));
+        let reply = self.update_together(writes, filter, update, commit).await?;
         let modified = count(&reply, "nModified");
         if modified == Some(writes.len()) {
             return Ok(vec![Outcome::Written(Written::Vacated); writes.len()]);
         }
+        // If a chunk moves, a mongos starts a statement for many documents again, and counts only the second run.
+        let modified = modified.filter(|_| writes.len() == 1 || self.topology() != Topology::Sharded);
         if modified == Some(0) {
             return Ok(vec![Outcome::Missed; writes.len()]);
         }
-        let mut outcomes = self.read_back(writes, &reply).await?;
+        let mut outcomes = self.read_back(writes, &reply, commit).await?;
         find_missed_leaves(writes, &mut outcomes, modified);
         let (queued, missed): (Vec<_>, Vec<_>) = writes
             .iter()
             .zip(&mut outcomes)
             .filter(|(_, outcome)| matches!(outcome, Outcome::Missed))
             .unzip();
-        if (1..=FEW_MISSES).contains(&queued.len()) && self.can_batch() {
-            for (missed, outcome) in missed.into_iter().zip(self.leave_queues(&queued).await) {
+        if (1..=FEW_MISSES).contains(&queued.len())
+            && let Ok(Some(now)) = self.time_for_many().await
+        {
+            for (missed, outcome) in missed.into_iter().zip(self.leave_queues(&queued, &now).await) {
                 *missed = outcome;
             }
         }
@@ -148,7 +157,7 @@ impl<S: Server> Collection<S> {
 
     /// The general write for leaves whose lease is not alone. Each is an upsert that matches only while its lease is there
     /// and not revoked, so the reply shows which of them missed and no read has to follow.
-    async fn leave_queues(&self, writes: &[&Write]) -> Vec<Outcome> {
+    async fn leave_queues(&self, writes: &[&Write], now: &Bson) -> Vec<Outcome> {
         let statement = |Write { name, change }: &Write| {
             let ids = strings(change.leaves.iter().map(|leave| &leave.id));
             let mut filter = ours(&**name);
@@ -156,7 +165,7 @@ impl<S: Server> Collection<S> {
                 "leases",
                 doc! { "$elemMatch": { "id": { "$in": ids }, "revoked": { "$exists": false } } },
             );
-            doc! { "q": filter, "u": pipeline::of_change(change, "$$NOW".into()), "upsert": true }
+            doc! { "q": filter, "u": pipeline::of_change(change, now.clone()), "upsert": true }
         };
         let reply = match self.update(writes.iter().copied().map(statement).collect()).await {
             Ok(reply) => reply,
@@ -169,6 +178,15 @@ impl<S: Server> Collection<S> {
             None => Outcome::Written(Written::Vacated),
         };
         (0..writes.len()).map(outcome).collect()
+    }
+
+    /// A durable write that changes nothing still waits for every earlier one, on each shard that it reaches. So the
+    /// leases that it does not find are gone for good.
+    async fn confirm(&self, writes: &[Write]) -> Outcomes {
+        let filter = doc! { "_id": any_name_in(writes), "leases.id": { "$in": leaving(writes) } };
+        let nothing = doc! { "$setOnInsert": { "v": FORMAT } };
+        let reply = self.update_together(writes, filter, nothing, Commit::Durable).await?;
+        Ok(vec![Outcome::Checked { is_gone: count(&reply, "n") == Some(0) }; writes.len()])
     }
 
     /// The cheapest join of all. An insert succeeds only if there was no record, so the client knows the whole document
@@ -185,8 +203,8 @@ impl<S: Server> Collection<S> {
             .zip(&records)
             .map(|(write, record)| document::of_first_join(&write.name, record))
             .collect();
-        let reply =
-            self.durably(doc! { "insert": &self.name, "documents": documents, "ordered": false }).await?;
+        let command = doc! { "insert": &self.name, "documents": documents, "ordered": false };
+        let reply = self.run_write(command, Commit::Durable).await?;
         let mut errors = failure::of_statements(&reply);
         let inserted = writes.len().saturating_sub(errors.len());
         // After some errors, such as a step-down, the server skips the rest without listing them.
@@ -200,25 +218,10 @@ impl<S: Server> Collection<S> {
         Ok((records.into_iter().enumerate().map(outcome).collect(), join_stats(inserted, 0)))
     }
 
-    /// An insert cannot read the server's clock, so the client has to. `None` if it cannot do so closely enough.
-    async fn stamp_for_insert(&self) -> Option<ServerTime> {
-        if !self.can_batch() {
-            return None;
-        }
-        let stamp = || insert_stamp((*locked(&self.clock))?, self.server.now());
-        if let Some(stamp) = stamp() {
-            return Some(stamp);
-        }
-        let sent = self.server.now();
-        let server = self.server_time().await.ok()?;
-        *locked(&self.clock) = Some(ClockSample { server, sent, received: self.server.now() });
-        stamp()
-    }
-
     /// Sends one statement for each write. The errors that are left in the reply are final, and about one write each.
     pub(super) async fn update(&self, statements: Vec<Document>) -> Result<Document, Failure> {
-        let reply =
-            self.durably(doc! { "update": &self.name, "updates": statements, "ordered": false }).await?;
+        let command = doc! { "update": &self.name, "updates": statements, "ordered": false };
+        let reply = self.run_write(command, Commit::Durable).await?;
         // After some errors, such as a step-down, the server skips the rest without listing them.
         match failure::of_statements(&reply).into_values().find(|failure| failure.error.is_transient()) {
             Some(failure) => Err(failure::of_batch(failure)),
@@ -230,12 +233,14 @@ impl<S: Server> Collection<S> {
     /// was the only one.
     async fn update_together(
         &self,
+        writes: &[Write],
         filter: Document,
-        update: Vec<Document>,
-        multi: bool,
+        update: impl Into<Bson>,
+        commit: Commit,
     ) -> Result<Document, Failure> {
-        let statement = doc! { "q": filter, "u": update, "multi": multi };
-        let reply = self.durably(doc! { "update": &self.name, "updates": [statement] }).await?;
+        let multi = writes.len() > 1;
+        let statement = doc! { "q": filter, "u": update.into(), "multi": multi };
+        let reply = self.run_write(doc! { "update": &self.name, "updates": [statement] }, commit).await?;
         match failure::of_statements(&reply).into_values().next() {
             Some(failure) if multi => Err(failure::of_batch(failure)),
             Some(failure) => Err(failure),
@@ -244,12 +249,12 @@ impl<S: Server> Collection<S> {
     }
 
     /// Reads what an `update` has done, for each write whose statement had no error.
-    async fn read_back(&self, writes: &[Write], reply: &Document) -> Outcomes {
+    async fn read_back(&self, writes: &[Write], reply: &Document, commit: Commit) -> Outcomes {
         let mut errors = failure::of_statements(reply);
         let mut records = Records::new();
         if errors.len() < writes.len() {
             let applied = writes.iter().enumerate().filter(|(index, _)| !errors.contains_key(index));
-            records = self.read_after(applied.map(|(_, write)| write), reply).await?;
+            records = self.read_after(applied.map(|(_, write)| write), reply, commit).await?;
         }
         let outcome =
             |(index, write): (usize, &Write)| match (errors.remove(&index), records.remove(&write.name)) {
@@ -266,8 +271,9 @@ impl<S: Server> Collection<S> {
         &self,
         writes: impl Iterator<Item = &'a Write>,
         reply: &Document,
+        commit: Commit,
     ) -> Result<Records, Failure> {
-        let read = self.read(writes.map(|write| &write.name), Some(reply)).await;
+        let read = self.read(writes.map(|write| &write.name), commit, Some(reply)).await;
         Ok(read.map_err(|failure| Failure::doubtful(failure.error))?.into_iter().collect())
     }
 }
@@ -278,13 +284,13 @@ fn outcome_of_error(failure: Failure) -> Outcome {
 }
 
 /// A statement that expects leases is an upsert, since only then does the reply say which filters matched nothing.
-fn general_statement(Write { name, change }: &Write) -> Document {
+fn general_statement(Write { name, change }: &Write, now: &Bson) -> Document {
     let has_lease = |id: &LeaseId| doc! { "leases": { "$elemMatch": { "id": &**id } } };
     let expected: Vec<Document> = change.expected_leases().map(has_lease).collect();
     let upsert = change.creates() || !expected.is_empty();
     let mut filter = ours(&**name);
     filter.extend((!expected.is_empty()).then(|| ("$and".to_owned(), expected.into())));
-    doc! { "q": filter, "u": pipeline::of_change(change, "$$NOW".into()), "upsert": upsert }
+    doc! { "q": filter, "u": pipeline::of_change(change, now.clone()), "upsert": upsert }
 }
 
 /// Matches a whole document in our format that has no leases, and bars none of these.
@@ -347,7 +353,11 @@ fn find_missed_leaves(writes: &[Write], outcomes: &mut [Outcome], modified: Opti
 }
 
 fn record_in(outcome: &Outcome) -> Option<&LockRecord> {
-    if let Outcome::Written(written) = outcome { written.record() } else { None }
+    outcome.effect()?.record()
+}
+
+fn leaving(writes: &[Write]) -> Vec<&str> {
+    strings(writes.iter().flat_map(|write| &write.change.leaves).map(|leave| &leave.id))
 }
 
 fn join_stats(new_names: usize, old_names: usize) -> JoinStats {

@@ -4,6 +4,7 @@
 //! wait nor retry: the [`Client`](crate::Client) times out and repeats whole requests.
 
 mod batch;
+mod clock;
 pub mod document;
 pub mod failure;
 mod pipeline;
@@ -18,7 +19,7 @@ mod update;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use self::topology::Topology;
+pub use self::topology::{Commit, Topology};
 use crate::bson::{Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Reply, Request, Response};
@@ -46,6 +47,8 @@ pub struct Collection<S> {
     pub server: S,
     pub database: String,
     pub name: String,
+    /// What a write waits for if its form may roll back.
+    pub releases: Commit,
     /// How long the server may work on one command.
     deadline: Duration,
     /// As of the last `hello`.
@@ -63,6 +66,7 @@ impl<S: Server> Collection<S> {
             server,
             database,
             name,
+            releases: Commit::Applied,
             deadline,
             topology: Mutex::new(Topology::ReplicaSet),
             clock: Mutex::default(),
@@ -76,10 +80,8 @@ impl<S: Server> Collection<S> {
                 let (outcomes, joins) = self.write(*form, writes).await?;
                 Response::Written(outcomes, joins)
             }
-            Request::Read(names) => {
-                let found = self.read(names.iter(), None).await?.into_iter();
-                Response::Read(found.filter_map(|(name, record)| Some((name, record?))).collect())
-            }
+            Request::Read(names) => Response::Read(self.records(names, Commit::Durable).await?),
+            Request::Look(names) => Response::Read(self.look(names).await?),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names).await?),
             Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes).await?),
@@ -122,12 +124,20 @@ impl<S: Server> Collection<S> {
         *locked(&self.rough_clock) = (time, self.server.now());
     }
 
-    /// Runs a write and waits until it would survive a crash or a failover. Errors of single statements are left
-    /// in the reply.
-    async fn durably(&self, command: Document) -> Result<Document, Failure> {
-        self.durably_within(command, self.deadline).await
+    fn max_time(&self) -> i64 {
+        millis(self.deadline)
     }
 
+    /// Runs a write. Errors of single statements are left in the reply.
+    async fn run_write(&self, mut command: Document, commit: Commit) -> Result<Document, Failure> {
+        if commit == Commit::Durable {
+            return self.durably_within(command, self.deadline).await;
+        }
+        command.extend(doc! { "writeConcern": { "w": 1 }, "maxTimeMS": self.max_time() });
+        self.server.run(&self.database, command).await
+    }
+
+    /// Waits until the write would survive a crash or a failover.
     async fn durably_within(&self, mut command: Document, deadline: Duration) -> Result<Document, Failure> {
         let topology = self.topology();
         if let Some(objection) = topology.objection_to(&self.database) {

@@ -57,27 +57,28 @@ fn after_leaves(change: &Change) -> impl Iterator<Item = Document> {
 
 /// One join with a weight of 1, to a lock that has no leases or no document. Unlike the general write, it does not remove
 /// the bars whose time is up.
-pub(super) fn of_first_join(join: &Join, seq: i64) -> Vec<Document> {
-    first_lease(&literal(identity(join, seq)), &millis(join.term).into())
+pub(super) fn of_first_join(join: &Join, seq: i64, now: &Bson) -> Vec<Document> {
+    first_lease(&literal(identity(join, seq)), &millis(join.term).into(), now)
 }
 
 /// The same for many locks in one statement. Each document picks its own join by its name.
-pub(super) fn of_first_joins(writes: &[Write]) -> Vec<Document> {
+pub(super) fn of_first_joins(writes: &[Write], now: &Bson) -> Vec<Document> {
     let joins = || writes.iter().flat_map(|write| write.change.joins.iter().map(move |join| (write, join)));
     let index = bson!({ "$indexOfArray": [literal(strings(joins().map(|(write, _)| &write.name))), "$_id"] });
     let own = |values: Vec<Bson>| bson!({ "$arrayElemAt": [literal(values), &index] });
     let identities = joins().map(|(write, join)| identity(join, write.change.seq).into());
-    first_lease(&own(identities.collect()), &own(joins().map(|(_, join)| millis(join.term).into()).collect()))
+    let terms = joins().map(|(_, join)| millis(join.term).into());
+    first_lease(&own(identities.collect()), &own(terms.collect()), now)
 }
 
-fn first_lease(identity: &Bson, term: &Bson) -> Vec<Document> {
-    let token = next_token(bson!({ "$ifNull": ["$token", 0] }), "$$NOW");
+fn first_lease(identity: &Bson, term: &Bson, now: &Bson) -> Vec<Document> {
+    let token = next_token(bson!({ "$ifNull": ["$token", 0] }), now.clone());
     let granted = doc! {
-        "token": &token, "lockedAt": "$$NOW", "renewedAt": "$$NOW", "expiresAt": { "$add": ["$$NOW", term] },
+        "token": &token, "lockedAt": now, "renewedAt": now, "expiresAt": { "$add": [now, term] },
     };
     vec![doc! { "$set": {
-        "token": token, "leases": [{ "$mergeObjects": [identity, granted] }], "left": "$$REMOVE", "writtenAt": "$$NOW",
-        "purgeAt": { "$max": ["$purgeAt", { "$add": ["$$NOW", term, millis(REPORT_LINGER)] }] },
+        "token": token, "leases": [{ "$mergeObjects": [identity, granted] }], "left": "$$REMOVE", "writtenAt": now,
+        "purgeAt": { "$max": ["$purgeAt", { "$add": [now, term, millis(REPORT_LINGER)] }] },
     } }]
 }
 
@@ -272,7 +273,7 @@ fn join(joins: &[Join], seq: i64) -> Document {
             ] },
         } })
     };
-    let vars = doc! { "token": next_token("$$value.token".into(), NOW), "granted": granted };
+    let vars = doc! { "token": next_token("$$value.token".into(), NOW.into()), "granted": granted };
     let is_moot = doc! { "$or": [
         { "$in": ["$$this.lease.id", { "$concatArrays": ["$$value.leases.id", "$barred.id"] }] },
         { "$and": ["$$this.once", { "$gt": ["$last.until", NOW] }] },
@@ -389,7 +390,7 @@ fn identity(join: &Join, seq: i64) -> Document {
     lease
 }
 
-fn next_token(last: Bson, now: &str) -> Bson {
+fn next_token(last: Bson, now: Bson) -> Bson {
     bson!({ "$max": [{ "$add": [last, 1_i64] }, { "$multiply": [{ "$toLong": now }, TOKENS_PER_MILLI] }] })
 }
 

@@ -1,20 +1,41 @@
-//! Reads of majority-committed records.
+//! Reads of records. What a lock acts on must be committed. What a caller is shown must include the latest releases.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Bound;
 
-use super::{Collection, Server, document, strings};
+use super::{Collection, Commit, Server, Topology, document, strings};
 use crate::bson::{Bson, Document, doc};
 use crate::request::{Failure, NameRange, Snapshot};
 use crate::rules::record::{LockRecord, Name};
-use crate::rules::time::millis;
 
 impl<S: Server> Collection<S> {
+    /// Missing and unreadable records are left out.
+    pub(super) async fn records(
+        &self,
+        names: &[Name],
+        commit: Commit,
+    ) -> Result<Vec<(Name, LockRecord)>, Failure> {
+        let found = self.read(names.iter(), commit, None).await?.into_iter();
+        Ok(found.filter_map(|(name, record)| Some((name, record?))).collect())
+    }
+
+    /// Only a committed record can show that the primary is not deposed, and only the latest shows every release.
+    pub(super) async fn look(&self, names: &[Name]) -> Result<Vec<(Name, LockRecord)>, Failure> {
+        let mut committed = self.records(names, Commit::Durable).await?;
+        // A standalone server shows the latest record either way.
+        if self.topology() != Topology::Standalone {
+            let latest: HashMap<_, _> = self.records(names, Commit::Applied).await?.into_iter().collect();
+            committed.retain(|(name, record)| latest.get(name).is_some_and(|it| !it.is_freer_than(record)));
+        }
+        Ok(committed)
+    }
+
     /// Missing records are left out, and unreadable ones are `None`. With the reply to a write as `after`, the read shows
     /// that write even if another server has become the primary since.
     pub(super) async fn read<'a>(
         &self,
         names: impl Iterator<Item = &'a Name>,
+        commit: Commit,
         after: Option<&Document>,
     ) -> Result<Vec<(Name, Option<LockRecord>)>, Failure> {
         let find = match &strings(names)[..] {
@@ -22,7 +43,8 @@ impl<S: Server> Collection<S> {
             [only] => doc! { "find": &self.name, "filter": { "_id": *only } },
             all => doc! { "find": &self.name, "filter": { "_id": { "$in": all } }, "batchSize": i32::MAX },
         };
-        let documents = self.committed(find, after.and_then(|reply| reply.get("operationTime"))).await?;
+        let documents =
+            self.run_read(find, commit, after.and_then(|reply| reply.get("operationTime"))).await?;
         let parse = |document| Some((document::name(document)?, document::parse(document).ok()));
         Ok(documents.iter().filter_map(parse).collect())
     }
@@ -54,7 +76,12 @@ impl<S: Server> Collection<S> {
     }
 
     /// The first documents whose `_id` meets the condition, each with the server's time as `readAt`.
-    pub(super) async fn read_with_time(&self, ids: Bson, limit: u32) -> Result<Vec<Document>, Failure> {
+    pub(super) async fn read_with_time(
+        &self,
+        ids: Bson,
+        limit: u32,
+        commit: Commit,
+    ) -> Result<Vec<Document>, Failure> {
         let command = doc! {
             "aggregate": &self.name,
             "pipeline": [
@@ -65,7 +92,7 @@ impl<S: Server> Collection<S> {
             ],
             "cursor": { "batchSize": limit.saturating_add(1) },
         };
-        self.committed(command, None).await
+        self.run_read(command, commit, None).await
     }
 
     async fn snapshots(&self, names: Document, limit: u32) -> Result<Vec<Snapshot>, Failure> {
@@ -74,8 +101,12 @@ impl<S: Server> Collection<S> {
             let record = document::parse(document).map_err(|error| error.about(&name));
             Some(Snapshot::new(name, now, record))
         };
-        let mut snapshots: Vec<_> =
-            self.read_with_time(names.into(), limit).await?.iter().filter_map(snapshot).collect();
+        let mut snapshots: Vec<_> = self
+            .read_with_time(names.into(), limit, Commit::Applied)
+            .await?
+            .iter()
+            .filter_map(snapshot)
+            .collect();
         for snapshot in &mut snapshots {
             if let Some(selection) = snapshot.live_tickets() {
                 snapshot.tickets = self.tickets(&snapshot.name, &selection).await?;
@@ -84,12 +115,17 @@ impl<S: Server> Collection<S> {
         Ok(snapshots)
     }
 
-    /// Runs a read that shows only what a majority has, and at least what was written by the cluster time `after`.
-    async fn committed(&self, mut command: Document, after: Option<&Bson>) -> Result<Vec<Document>, Failure> {
-        let mut concern = doc! { "level": "majority" };
+    /// Runs a read that shows at least what was written by the cluster time `after`.
+    async fn run_read(
+        &self,
+        mut command: Document,
+        commit: Commit,
+        after: Option<&Bson>,
+    ) -> Result<Vec<Document>, Failure> {
+        let mut concern = doc! { "level": if commit == Commit::Durable { "majority" } else { "local" } };
         concern.extend(after.map(|time| ("afterClusterTime".to_owned(), time.clone())));
         command.insert("readConcern", concern);
-        command.insert("maxTimeMS", millis(self.deadline));
+        command.insert("maxTimeMS", self.max_time());
         self.server.query(&self.database, command).await
     }
 }

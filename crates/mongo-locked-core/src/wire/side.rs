@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Collection, Server, document, failure, side_format};
+use super::{Collection, Commit, Server, document, failure, side_format};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Result;
 use crate::request::{Failure, Snapshot};
@@ -15,7 +15,7 @@ impl<S: Server> Collection<S> {
         let ids: Vec<Bson> =
             names.iter().flat_map(|name| [(&**name).into(), id(kind, name).into()]).collect();
         let count = u32::try_from(ids.len()).unwrap_or(u32::MAX);
-        let found = self.read_with_time(doc! { "$in": ids }.into(), count).await?;
+        let found = self.read_with_time(doc! { "$in": ids }.into(), count, Commit::Durable).await?;
         let now = match found.first().and_then(|document| document::time(document, "readAt")) {
             Some(now) => now,
             None => self.server_time().await?,

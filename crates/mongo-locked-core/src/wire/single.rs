@@ -1,9 +1,10 @@
 //! Any change to one lock, in one `findAndModify`. Its reply holds the record as the write left it. If a document
 //! is in the way, a read finds out why.
 
-use super::update::{Update, ours, unless_kept_out};
-use super::{Collection, Server, Topology, document, failure};
-use crate::bson::{Bson, DateTime, Document, doc};
+use super::clock::OwnTime;
+use super::update::Update;
+use super::{Collection, Commit, Server, Topology, document, failure};
+use crate::bson::{DateTime, Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Outcome, Write, Written};
 use crate::rules::change::{Change, Renew};
@@ -22,13 +23,19 @@ pub(super) struct Modified {
     pub is_new: bool,
 }
 
+impl From<Outcome> for Modified {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, is_new: false }
+    }
+}
+
 impl<S: Server> Collection<S> {
     /// Sends a general write that changes nothing. A server that only looks like MongoDB refuses it.
     pub async fn try_general_write(&self) -> Result<(), Failure> {
         let renewals = vec![Renew { id: "".into(), term: self.deadline, holding: false }];
         // No lock has the empty name.
         let write = Write { name: "".into(), change: Change { renewals, ..Change::default() } };
-        self.modify(&write.name, Update::general(&write, "$$NOW".into())).await.map(drop)
+        self.modify(&write.name, Update::general(&write, "$$NOW".into()), Commit::Durable).await.map(drop)
     }
 
     /// Runs a write as if the server's clock showed `now`, so that a test can compare it with the rules.
@@ -36,7 +43,7 @@ impl<S: Server> Collection<S> {
         let general = Update::general(write, now.into());
         for update in Update::routine(write, now.into()).into_iter().chain([general]) {
             if let Some(Modified { outcome: Outcome::Written(written), .. }) =
-                self.modify(&write.name, update).await?
+                self.modify(&write.name, update, Commit::Durable).await?
             {
                 return Ok(written);
             }
@@ -44,16 +51,15 @@ impl<S: Server> Collection<S> {
         Ok(Written::Missing)
     }
 
-    pub(super) async fn write_single(&self, write: &Write) -> Result<Modified, Failure> {
-        let untouched = |outcome| Ok(Modified { outcome, is_new: false });
-        if let Some(modified) = self.write_in_a_crowd(write).await? {
+    pub(super) async fn write_single(&self, write: &Write, commit: Commit) -> Result<Modified, Failure> {
+        if let Some(modified) = self.write_in_a_crowd(write, commit).await? {
             return Ok(modified);
         }
         for attempts_left in (0..UPSERT_ATTEMPTS).rev() {
-            match self.modify_now(write).await {
+            match self.modify_now(write, commit).await {
                 Ok(Some(modified)) => return Ok(modified),
                 Ok(None) if self.find_record(&write.name).await?.is_none() => {
-                    return untouched(Outcome::Written(Written::Missing));
+                    return Ok(Outcome::Written(Written::Missing).into());
                 }
                 // Another client has made the document since the write found none.
                 Ok(None) => {}
@@ -61,7 +67,7 @@ impl<S: Server> Collection<S> {
                     let has_tickets =
                         self.find_record(&write.name).await?.is_some_and(|record| record.tickets.is_some());
                     if write.change.only_asks_for_places() && (has_tickets || attempts_left == 0) {
-                        return untouched(Outcome::KeptOut);
+                        return Ok(Outcome::KeptOut.into());
                     } else if attempts_left == 0 {
                         return Err(failure);
                     }
@@ -74,54 +80,46 @@ impl<S: Server> Collection<S> {
 
     /// Tries the writes that are less in the way of others, and reads the record if they miss. `None` if the general write has
     /// yet to be made.
-    async fn write_in_a_crowd(&self, write: &Write) -> Result<Option<Modified>, Failure> {
+    async fn write_in_a_crowd(&self, write: &Write, commit: Commit) -> Result<Option<Modified>, Failure> {
         // A read behind a mongos tells the wrong time.
         if self.topology() == Topology::Sharded {
             return Ok(None);
         }
         let (change, mut is_calm) = (&write.change, true);
-        let untouched = |outcome| Ok(Some(Modified { outcome, is_new: false }));
         for _ in 0..CROWD_ATTEMPTS {
             let routine = is_calm.then(|| Update::routine(write, "$$NOW".into())).flatten();
             let general = || change.most_slots.map(|_| Update::general(write, "$$NOW".into()));
             let Some(update) = routine.or_else(general) else { break };
-            match self
-                .modify(
-                    &write.name,
-                    update.unless_kept_out(change).unless_hopeless(change, self.rough_time()),
-                )
-                .await
-            {
+            let update = update.unless_kept_out(change).unless_hopeless(change, self.rough_time());
+            match self.modify(&write.name, update, commit).await {
                 Ok(None) => {}
                 Err(failure) if failure::is_duplicate_key(&failure) => {}
                 modified => return modified,
             }
-            let found = self.read_with_time((*write.name).into(), 1).await;
+            let found = self.read_with_time((*write.name).into(), 1, commit).await;
             let found = found.map_err(|failure| Failure::certain(failure.error))?;
             let read = |found| record_of(&write.name, found).ok().zip(document::time(found, "readAt"));
             let Some((record, now)) = found.first().and_then(read) else { break };
             self.set_rough_time(now);
             if record.tickets.is_some() && change.only_asks_for_places() {
-                return untouched(Outcome::KeptOut);
+                return Ok(Some(Outcome::KeptOut.into()));
             } else if let Some(record) = change.spared(&record, now) {
-                return untouched(Outcome::Written(Written::ReadBack(record)));
+                return Ok(Some(Outcome::Written(Written::ReadBack(record)).into()));
             }
             is_calm = record.is_calm(now);
         }
         Ok(None)
     }
 
-    async fn modify_now(&self, write: &Write) -> Result<Option<Modified>, Failure> {
-        let now = match self.topology() {
-            Topology::Sharded => self.shard_time(write).await?,
-            Topology::Standalone | Topology::ReplicaSet => Some("$$NOW".into()),
-        };
-        let Some(now) = now else { return Ok(None) };
-        self.modify(&write.name, Update::general(write, now).unless_kept_out(&write.change)).await
+    async fn modify_now(&self, write: &Write, commit: Commit) -> Result<Option<Modified>, Failure> {
+        let Some(OwnTime { now, is_new }) = self.time_for_one(write).await? else { return Ok(None) };
+        let update = Update::general(write, now).unless_kept_out(&write.change);
+        let modified = self.modify(&write.name, update, commit).await?;
+        Ok(modified.map(|modified| Modified { is_new: is_new || modified.is_new, ..modified }))
     }
 
     /// `None` if no document matched.
-    async fn modify(&self, name: &str, update: Update) -> Result<Option<Modified>, Failure> {
+    async fn modify(&self, name: &str, update: Update, commit: Commit) -> Result<Option<Modified>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
             "query": update.filter,
@@ -129,35 +127,11 @@ impl<S: Server> Collection<S> {
             "upsert": update.upsert,
             "new": true,
         };
-        let reply = self.durably(command).await?;
+        let reply = self.run_write(command, commit).await?;
         let Ok(document) = reply.get_document("value") else { return Ok(None) };
         let record = record_of(name, document).map_err(Failure::doubtful)?;
         self.set_rough_time(record.written_at);
-        let written = Written::Exact(record);
-        let is_new =
-            reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"));
-        Ok(Some(Modified { outcome: Outcome::Written(written), is_new }))
-    }
-
-    /// Behind a mongos `$$NOW` is the router's clock, and a fast router would evict live leases.
-    /// `$currentDate` reads the clock of the shard that has the document.
-    async fn shard_time(&self, write: &Write) -> Result<Option<Bson>, Failure> {
-        let command = doc! {
-            "findAndModify": &self.name,
-            "query": unless_kept_out(ours(&*write.name), &write.change),
-            "update": {
-                "$currentDate": { "writtenAt": true },
-                "$setOnInsert": { "token": 0_i64, "leases": [], "purgeAt": DateTime::from_millis(0) },
-            },
-            "upsert": write.change.creates(),
-            "new": true,
-            "fields": { "writtenAt": 1 },
-            // Only the reading of the clock matters, and that holds even if the write is rolled back.
-            "writeConcern": { "w": 1 },
-        };
-        let reply = self.server.run(&self.database, command).await;
-        let reply = reply.map_err(|failure| Failure { may_land: false, ..failure })?;
-        Ok(reply.get_document("value").ok().and_then(|document| document.get("writtenAt")).cloned())
+        Ok(Some(Modified { outcome: Outcome::Written(Written::Exact(record)), is_new: has_upserted(&reply) }))
     }
 
     /// Reads the record after a write that matched nothing. If the document is damaged or not ours, the error says so.
@@ -167,6 +141,10 @@ impl<S: Server> Collection<S> {
         let found = found.map_err(|failure| Failure::certain(failure.error))?;
         found.first().map(|document| record_of(name, document).map_err(Failure::certain)).transpose()
     }
+}
+
+pub(super) fn has_upserted(reply: &Document) -> bool {
+    reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"))
 }
 
 fn record_of(name: &str, document: &Document) -> Result<LockRecord, Error> {

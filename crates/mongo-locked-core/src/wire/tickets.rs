@@ -4,7 +4,7 @@
 //! which would need another privilege. Behind a mongos `$$NOW` is the wrong clock, so only the counter goes by it.
 
 use super::document::{self, FORMAT, MAX_INTEGER, date};
-use super::{Collection, Server, failure};
+use super::{Collection, Commit, Server, failure};
 use crate::bson::{Bson, Document, bson, doc};
 use crate::request::{Failure, TicketReply, TicketRequest};
 use crate::rules::record::{Name, TOKENS_PER_MILLI};
@@ -19,7 +19,7 @@ impl<S: Server> Collection<S> {
     ) -> Result<TicketReply, Failure> {
         Ok(match request {
             TicketRequest::Look => {
-                let found = self.read([name].into_iter(), None).await?.pop();
+                let found = self.read([name].into_iter(), Commit::Durable, None).await?.pop();
                 TicketReply::Record(Box::new(found.and_then(|(_, record)| record).unwrap_or_default()))
             }
             TicketRequest::Edit(edit) => {
@@ -69,7 +69,7 @@ impl<S: Server> Collection<S> {
             "batchSize": i32::MAX,
             // The server's default could be a majority read, which would not show the latest renewals.
             "readConcern": { "level": "local" },
-            "maxTimeMS": millis(self.deadline),
+            "maxTimeMS": self.max_time(),
         };
         Ok(self.server.query(&self.database, find).await?.iter().filter_map(document::ticket).collect())
     }
@@ -83,9 +83,9 @@ impl<S: Server> Collection<S> {
     ) -> Result<Document, Failure> {
         let command = doc! {
             "findAndModify": &self.name, "query": filter, "update": update, "upsert": upsert,
-            "new": true, "fields": { "leases": 0, "barred": 0 }, "writeConcern": { "w": 1 }, "maxTimeMS": millis(self.deadline),
+            "new": true, "fields": { "leases": 0, "barred": 0 },
         };
-        let reply = self.server.run(&self.database, command).await?;
+        let reply = self.run_write(command, Commit::Applied).await?;
         Ok(reply.get_document("value").cloned().unwrap_or_default())
     }
 }

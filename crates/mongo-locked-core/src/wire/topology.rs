@@ -9,6 +9,14 @@ pub enum Topology {
     Sharded,
 }
 
+/// How far a write has to get before it is answered, or before a read shows it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Commit {
+    /// The primary has it in memory.
+    Applied,
+    Durable,
+}
+
 impl Topology {
     pub fn of(hello: &Document) -> Self {
         // A member whose set has not been initiated has only the second of these.

@@ -37,7 +37,7 @@ impl Update {
     }
 
     pub fn unless_kept_out(self, change: &Change) -> Self {
-        Self { filter: unless_kept_out(self.filter, change), ..self }
+        Self { filter: admitting(self.filter, change), ..self }
     }
 
     /// Keeps a crowd of hopeless joins from writing, and so from conflicting with the hand-offs. They match only a record
@@ -54,7 +54,7 @@ impl Update {
 
 /// Joins that tickets keep out match nothing. Otherwise every client in a crowd would write the one document, and the server
 /// runs the whole pipeline again after each write conflict.
-pub(super) fn unless_kept_out(filter: Document, change: &Change) -> Document {
+pub(super) fn admitting(filter: Document, change: &Change) -> Document {
     if change.only_asks_for_places() { without_tickets(filter) } else { filter }
 }
 

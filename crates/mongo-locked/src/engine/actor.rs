@@ -111,6 +111,7 @@ impl Actor {
             commands.drain(..).for_each(|command| self.obey(command));
             if is_exiting {
                 self.withdraw_waiters();
+                self.client.confirm_releases();
             }
             if !has_handles && !self.client.is_closing() {
                 self.client.close(Shutdown::Orderly { releases: false });

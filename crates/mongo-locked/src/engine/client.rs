@@ -65,7 +65,6 @@ impl Engine {
             pid: runtime::pid(),
             timeout: settings.timeout,
             round_trip: Duration::ZERO,
-            is_sharded: false,
             seed: random_bits(),
             random: random_bits,
             pass_on_window: Duration::ZERO,

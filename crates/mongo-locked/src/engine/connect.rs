@@ -11,7 +11,6 @@ use futures_util::future::BoxFuture;
 use mongo_locked_core::Config;
 use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::timeline::PASS_ON_WINDOW;
-use mongo_locked_core::wire::Topology;
 use tokio::sync::mpsc;
 
 use super::command::{Command, Delivery};
@@ -49,7 +48,6 @@ impl Settings {
                 (mongo, warning) = retrying(self.timeout, || Box::pin(Mongo::open(&settings))).await?;
                 config.round_trip = mongo.round_trip;
                 config.pass_on_window = PASS_ON_WINDOW;
-                config.is_sharded = mongo.locks.topology() == Topology::Sharded;
                 Arc::new(mongo)
             }
         };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mongo_locked_core::error::{Error, ErrorKind, Result};
+use mongo_locked_core::wire::Commit;
 use mongo_locked_spec::limits;
 
 use super::settings::{Settings, Source};
@@ -151,7 +152,10 @@ impl Settings {
     }
 
     fn mongo(&self, route: Route, opened: &Opened, uri: Option<&str>) -> Result<(Destination, Place)> {
+        // Our own client in Node's driver does not keep Node alive, and nothing can be sent through it during the exit.
+        let is_cut_off_by_exit = matches!(route, Route::Host(_)) && uri.is_some();
         let settings = Box::new(MongoSettings {
+            releases: if is_cut_off_by_exit { Commit::Durable } else { Commit::Applied },
             route,
             database: self.database_for(opened.database.as_deref(), uri.or(opened.uri.as_deref()))?,
             collection: self.collection.clone(),

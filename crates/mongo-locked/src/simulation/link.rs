@@ -131,11 +131,13 @@ impl Link {
         let mut response = self.deliver(&request, stamp, delay).await;
         self.answer().await;
 
-        let is_vacated = |outcome: &Outcome| matches!(outcome, Outcome::Written(Written::Vacated));
+        let needs_no_read = |outcome: &Outcome| {
+            matches!(outcome, Outcome::Applied(Written::Vacated) | Outcome::Checked { .. })
+        };
         if let (Request::Write(_, writes), Response::Written(outcomes, _)) = (&request, &mut response)
             && writes.len() > 1
             && !inserts
-            && !outcomes.iter().all(is_vacated)
+            && !outcomes.iter().all(needs_no_read)
         {
             self.travel().await;
             server.read_back(writes, outcomes).await;

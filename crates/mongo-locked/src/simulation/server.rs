@@ -38,6 +38,10 @@ pub(super) struct Server {
     /// The longest that a step of a request takes unless it goes wrong, in milliseconds.
     jitter: Mutex<u64>,
     pub violations: Mutex<Vec<String>>,
+    /// The next release is answered, and then rolled back.
+    pub undoes_release: Mutex<bool>,
+    /// The locks and ids of the leases that have come back in that way.
+    pub revived: Mutex<Vec<(Name, LeaseId)>>,
     /// Fires when the server goes down.
     pub crash: Notify,
     down_until: Mutex<Moment>,
@@ -61,6 +65,8 @@ impl Server {
             read_cost: Mutex::default(),
             jitter: Mutex::new(8),
             violations: Mutex::default(),
+            undoes_release: Mutex::default(),
+            revived: Mutex::default(),
             crash: Notify::new(),
             down_until: Mutex::new(Moment::ORIGIN),
             stalled_until: Mutex::new(Moment::ORIGIN),
@@ -117,6 +123,7 @@ impl Server {
     pub async fn execute(&self, request: &Request, stamp: Option<ServerTime>) -> Response {
         let started = self.now();
         let (form, size) = match request {
+            Request::Write(Form::Confirmation, writes) => (Form::Confirmation, writes.len() / 16),
             Request::Write(form, writes) => (*form, writes.len()),
             Request::Probe(_) => (Form::Single, 0),
             Request::ChangeSide(changes) => (Form::Single, changes.len()),
@@ -125,17 +132,47 @@ impl Server {
         };
         self.wait_to_write().await;
         self.work(size).await;
-        self.store.execute(request, |write| self.apply(form, write, started, stamp, size > 1))
+        self.store.execute(request, |write| match form {
+            Form::Confirmation => {
+                let record = self.record(&write.name);
+                Outcome::Checked {
+                    is_gone: write.change.leaves.iter().all(|it| record.lease(&it.id).is_none()),
+                }
+            }
+            _ if form.may_roll_back() => self.release(form, write, started, size > 1),
+            _ => self.store.edit(&write.name, |stored| {
+                let outcome = self.apply(stored, form, write, started, stamp, size > 1);
+                self.check_for_ghosts(write, &outcome, stored.as_ref());
+                outcome
+            }),
+        })
+    }
+
+    /// Now and then the release goes to a primary that is about to crash, and no other ever hears of it.
+    fn release(&self, form: Form, write: &Write, now: ServerTime, is_batch: bool) -> Outcome {
+        let is_undone = std::mem::take(&mut *self.undoes_release.locked()) || self.goes_wrong();
+        let outcome = self.store.edit(&write.name, |stored| {
+            if is_undone {
+                let ids = write.change.leaves.iter().map(|leave| (write.name.clone(), leave.id.clone()));
+                self.revived.locked().extend(ids);
+                return self.apply(&mut stored.clone(), form, write, now, None, is_batch);
+            }
+            let outcome = self.apply(stored, form, write, now, None, is_batch);
+            self.check_for_ghosts(write, &outcome, stored.as_ref());
+            outcome
+        });
+        if let Outcome::Written(written) = outcome { Outcome::Applied(written) } else { outcome }
     }
 
     /// A batch tells only which writes missed, and a later read has to show the rest.
     pub async fn read_back(&self, writes: &[Write], outcomes: &mut [Outcome]) {
         self.work(writes.len() / 4).await;
         for (write, outcome) in writes.iter().zip(outcomes) {
-            if let Outcome::Written(_) = outcome {
-                let found = self.store.read(std::slice::from_ref(&write.name)).pop();
-                *outcome =
-                    found.map_or(Outcome::Unclear, |(_, record)| Outcome::Written(Written::ReadBack(record)));
+            if let Outcome::Written(written) | Outcome::Applied(written) = outcome {
+                match self.store.read(std::slice::from_ref(&write.name)).pop() {
+                    Some((_, record)) => *written = Written::ReadBack(record),
+                    None => *outcome = Outcome::Unclear,
+                }
             }
         }
     }
@@ -177,6 +214,7 @@ impl Server {
     /// `now` is when the command started.
     fn apply(
         &self,
+        stored: &mut Option<LockRecord>,
         form: Form,
         write: &Write,
         now: ServerTime,
@@ -184,58 +222,57 @@ impl Server {
         is_batch: bool,
     ) -> Outcome {
         let change = &write.change;
-        self.store.edit(&write.name, |stored| {
-            stored.take_if(|record| record.purge_at <= self.now());
-            let is_kept_out = stored.as_ref().is_some_and(|record| record.tickets.is_some())
-                && change.only_asks_for_places();
-            if is_kept_out && (!is_batch || matches!(form, Form::Join(_))) {
-                return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
+        stored.take_if(|record| record.purge_at <= self.now());
+        let is_kept_out =
+            stored.as_ref().is_some_and(|record| record.tickets.is_some()) && change.only_asks_for_places();
+        if is_kept_out && (!is_batch || matches!(form, Form::Join(_))) {
+            return if is_batch { Outcome::Missed } else { Outcome::KeptOut };
+        }
+        if let Some(record) =
+            stored.as_ref().and_then(|record| change.spared(record, self.now()).filter(|_| !is_batch))
+        {
+            return Outcome::Written(Written::ReadBack(record));
+        }
+        let takes_shortcut = is_batch || self.dice.below(2) == 0;
+        let misses = match (form, &*stored) {
+            (Form::Join(_), Some(_)) if stamp.is_some() => true,
+            // The client has expected old names, and its one statement makes no document.
+            (Form::Join(_), None) if is_batch && stamp.is_none() => self.goes_wrong(),
+            (Form::Join(_), Some(record)) if is_batch => {
+                !record.leases.is_empty() || record.bars(&change.joins[0].id)
             }
-            if let Some(record) =
-                stored.as_ref().and_then(|record| change.spared(record, self.now()).filter(|_| !is_batch))
-            {
-                return Outcome::Written(Written::ReadBack(record));
+            (Form::Leave, record) if takes_shortcut => {
+                let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
+                let own = leases.iter().find(|own| own.id == change.leaves[0].id && own.revoked.is_none());
+                let leaves_queue = is_batch && self.dice.below(2) == 0;
+                own.is_none() || (leases.len() > 1 && !leaves_queue)
             }
-            let takes_shortcut = is_batch || self.dice.below(2) == 0;
-            let misses = match (form, &*stored) {
-                (Form::Join(_), Some(_)) if stamp.is_some() => true,
-                // The client has expected old names, and its one statement makes no document.
-                (Form::Join(_), None) if is_batch && stamp.is_none() => self.goes_wrong(),
-                (Form::Join(_), Some(record)) if is_batch => {
-                    !record.leases.is_empty() || record.bars(&change.joins[0].id)
-                }
-                (Form::Leave, record) if takes_shortcut => {
-                    let leases = record.as_ref().map_or(&[][..], |record| &record.leases);
-                    let own =
-                        leases.iter().find(|own| own.id == change.leaves[0].id && own.revoked.is_none());
-                    let leaves_queue = is_batch && self.dice.below(2) == 0;
-                    own.is_none() || (leases.len() > 1 && !leaves_queue)
-                }
-                (Form::General, record) if is_batch => change
-                    .expected_leases()
-                    .any(|id| record.as_ref().is_none_or(|record| record.lease(id).is_none())),
-                _ => false,
-            };
-            if misses {
-                return Outcome::Missed;
-            }
-            if stored.is_none() && !change.creates() {
-                return Outcome::Written(Written::Missing);
-            }
-            let record = stored.get_or_insert_default();
-            let vacates = form == Form::Leave && takes_shortcut;
-            if vacates && record.leases.len() == 1 {
-                // That shortcut does not look at the expiry.
-                record.leases[0].expires_at = ServerTime(i64::MAX);
-            }
-            change.apply(record, stamp.unwrap_or(now));
-            self.check_for_ghosts(write, record);
-            Outcome::Written(if vacates { Written::Vacated } else { Written::Exact(record.clone()) })
-        })
+            (Form::General, record) if is_batch => change
+                .expected_leases()
+                .any(|id| record.as_ref().is_none_or(|record| record.lease(id).is_none())),
+            _ => false,
+        };
+        if misses {
+            return Outcome::Missed;
+        }
+        if stored.is_none() && !change.creates() {
+            return Outcome::Written(Written::Missing);
+        }
+        let record = stored.get_or_insert_default();
+        let vacates = form == Form::Leave && takes_shortcut;
+        if vacates && record.leases.len() == 1 {
+            // That shortcut does not look at the expiry.
+            record.leases[0].expires_at = ServerTime(i64::MAX);
+        }
+        change.apply(record, stamp.unwrap_or(now));
+        Outcome::Written(if vacates { Written::Vacated } else { Written::Exact(record.clone()) })
     }
 
     /// A client can bar only the copies of a join that it knows of.
-    fn check_for_ghosts(&self, write: &Write, record: &LockRecord) {
+    fn check_for_ghosts(&self, write: &Write, outcome: &Outcome, record: Option<&LockRecord>) {
+        let (Outcome::Written(Written::Exact(_) | Written::Vacated), Some(record)) = (outcome, record) else {
+            return;
+        };
         let mut departed = self.departed.locked();
         departed.extend(write.change.leaves.iter().map(|leave| leave.id.clone()));
         if let Some(ghost) =

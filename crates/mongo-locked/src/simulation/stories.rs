@@ -97,3 +97,43 @@ fn a_watcher_sees_the_end_of_a_lease_that_came_and_went_between_two_polls() {
         assert_eq!(timeout(SECOND, states.next()).await.unwrap().unwrap().unwrap().holders.len(), 1);
     });
 }
+
+#[test]
+fn a_release_that_a_failover_undoes_is_repeated_soon_after_it() {
+    tell(20, async |world| {
+        let (a, _) = world.connect();
+        let lease = a.lock("x").ttl(SECOND * 600).acquire().await.unwrap();
+        *world.server.undoes_release.locked() = true;
+        lease.release().await.unwrap();
+        world.server.restart(SECOND * 12);
+        sleep(SECOND * 12).await;
+        assert_eq!(world.server.record("x").leases.len(), 1);
+        sleep(SECOND * 3 / 2).await;
+        let record = world.server.record("x");
+        assert!(record.leases.is_empty() && record.previous.is_none(), "{record:?}");
+    });
+}
+
+#[test]
+fn a_client_is_never_refused_for_its_own_lease_that_has_come_back() {
+    tell(20, async |world| {
+        let (a, _) = world.connect();
+        let lease = a.lock("x").acquire().await.unwrap();
+        *world.server.undoes_release.locked() = true;
+        lease.release().await.unwrap();
+        assert!(a.lock("x").try_acquire().await.unwrap().is_some());
+    });
+}
+
+#[test]
+fn closing_waits_until_a_release_that_was_undone_has_landed() {
+    tell(20, async |world| {
+        let (a, _) = world.connect();
+        let lease = a.lock("x").acquire().await.unwrap();
+        *world.server.undoes_release.locked() = true;
+        lease.release().await.unwrap();
+        world.server.restart(SECOND * 3);
+        a.close().await;
+        assert!(world.server.record("x").leases.is_empty());
+    });
+}

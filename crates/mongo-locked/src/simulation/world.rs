@@ -67,7 +67,6 @@ impl World {
             pid: 1,
             timeout,
             round_trip,
-            is_sharded: false,
             seed,
             random: || 0,
             pass_on_window: mongo_locked_core::rules::timeline::PASS_ON_WINDOW,

@@ -92,7 +92,7 @@ impl MemoryStore {
             Request::Write(_, writes) => {
                 Response::Written(writes.iter().map(write).collect(), JoinStats::default())
             }
-            Request::Read(names) => Response::Read(self.read(names)),
+            Request::Read(names) | Request::Look(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names)),
             Request::ChangeSide(changes) => {

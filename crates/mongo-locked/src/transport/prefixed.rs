@@ -38,7 +38,10 @@ impl Prefixed {
         let prefixed = |name: &String| [&*self.prefix, name].concat();
         match &mut request {
             Request::Write(_, writes) => self.put_on(writes.iter_mut().map(|write| &mut write.name)),
-            Request::Read(names) | Request::Inspect(names) | Request::GetSide(_, names) => {
+            Request::Read(names)
+            | Request::Look(names)
+            | Request::Inspect(names)
+            | Request::GetSide(_, names) => {
                 self.put_on(names);
             }
             Request::ChangeSide(changes) => self.put_on(changes.iter_mut().map(|(name, _)| name)),

@@ -138,6 +138,9 @@ impl Step<'_> {
         match answer {
             Ok(Answer::Done(true)) if role.detaches() => past.handle = past.handle.or(token),
             Ok(Answer::Released(None)) if role == Role::Once => past.is_marked = true,
+            Ok(Answer::Released(None) | Answer::Done(true)) => {
+                past.released.extend(token.map(|token| (self.setup.callers[caller].client, token)));
+            }
             _ => {}
         }
         Stage::Done

@@ -4,11 +4,13 @@ use mongo_locked_core::error::Error;
 use mongo_locked_core::request::{
     Failure, Form, JoinStats, Notice, Outcome, Request, Response, Seq, Write, Written,
 };
+use mongo_locked_core::rules::change::Leave;
 use mongo_locked_core::rules::record::LockRecord;
 use mongo_locked_core::rules::time::ServerTime;
 
 use super::Step;
 use crate::caller::lock_name;
+use crate::mistake::Mistake;
 use crate::moves::PacketId;
 use crate::server::{Version, waits_for_disk};
 use crate::shared::Shared;
@@ -35,10 +37,13 @@ impl Step<'_> {
         let content = self.serve(client, request, *began, service);
 
         let is_durable = waits_for_disk(self.setup.topology, &self.setup.write_concern());
+        let waits = match request {
+            Request::Read(_) | Request::Look(_) => false,
+            Request::Write(form, _) if form.may_roll_back() => false,
+            _ => is_durable,
+        };
         let timing = match service {
-            _ if self.world.server.is_stalled && is_durable && !matches!(request, Request::Read(_)) => {
-                Timing::Unflushed
-            }
+            _ if self.world.server.is_stalled && waits => Timing::Unflushed,
             Service::LateReply => Timing::Late,
             _ => self.world.processes[client].timing_of_news(),
         };
@@ -62,16 +67,31 @@ impl Step<'_> {
     fn serve(&mut self, client: usize, request: &Request, began: ServerTime, service: Service) -> Content {
         let server = &self.world.server;
         let response = match request {
+            Request::Write(Form::Confirmation, writes) => {
+                let is_there =
+                    |leave: &Leave| server.latest().as_ref().is_some_and(|it| it.lease(&leave.id).is_some());
+                let is_gone = self.setup.mistake == Some(Mistake::ReleaseNotRepeated)
+                    || !writes[0].change.leaves.iter().any(is_there);
+                Response::Written(vec![Outcome::Checked { is_gone }], JoinStats::default())
+            }
             Request::Write(form, writes) => {
                 let now = if service == Service::Stalled { began } else { server.clock(self.world.now) };
                 match self.write(client, *form, &writes[0], now) {
+                    Some(Outcome::Written(written)) if form.may_roll_back() => {
+                        Response::Written(vec![Outcome::Applied(written)], JoinStats::default())
+                    }
                     Some(outcome) => Response::Written(vec![outcome], JoinStats::default()),
                     None => return Content::ReadBack,
                 }
             }
-            Request::Read(_) => {
+            Request::Read(_) | Request::Look(_) => {
                 let stale = server.deposed.as_ref().filter(|_| service == Service::Stale);
                 let record = record_in(stale.unwrap_or(server.read(self.setup.topology)));
+                let is_outdated = |record: &LockRecord| {
+                    matches!(request, Request::Look(_))
+                        && server.latest().as_ref().is_none_or(|it| it.is_freer_than(record))
+                };
+                let record = record.filter(|record| !is_outdated(record));
                 Response::Read(Vec::from_iter(record.map(|record| (lock_name(), record))))
             }
             Request::Probe(_) => Response::Probed,
@@ -83,7 +103,7 @@ impl Step<'_> {
     /// `None` if a read has to show what the write did.
     fn write(&mut self, client: usize, form: Form, write: &Write, now: ServerTime) -> Option<Outcome> {
         let (mut change, mut now, server) = (write.change.clone(), now, &mut self.world.server);
-        let is_batched = self.setup.is_batched && form != Form::Single;
+        let is_batched = self.setup.is_batched && !matches!(form, Form::Single | Form::Release);
         if is_batched && !server.matches(form, &change) {
             return Some(Outcome::Missed);
         }

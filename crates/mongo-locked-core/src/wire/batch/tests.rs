@@ -27,7 +27,9 @@ const REQUESTS_PER_SEED: Seq = 6;
 const TERM: Duration = Duration::from_secs(30);
 
 /// Leaves and joins of old names come more often, since their outcomes take the most inference.
-const FORMS: [Form; 11] = [
+const FORMS: [Form; 13] = [
+    Form::Release,
+    Form::Confirmation,
     Form::Leave,
     Form::Leave,
     Form::Leave,
@@ -59,6 +61,8 @@ fn every_outcome_is_true_of_the_stored_documents() {
         (Form::Join(NameMix::New), "exact read missed refused doubtful"),
         (Form::Join(NameMix::Old), "exact read missed unclear refused doubtful"),
         (Form::Join(NameMix::Mixed), "exact read missed kept-out unclear refused doubtful"),
+        (Form::Release, "exact read missing missed refused doubtful"),
+        (Form::Confirmation, "gone back refused doubtful"),
         (Form::Renewal, "exact read missing unclear refused doubtful"),
         (Form::General, "exact read missing missed unclear refused doubtful"),
         (Form::Single, "exact missing refused doubtful"),
@@ -148,7 +152,13 @@ fn prepare(cluster: &mut Cluster, name: &str, form: Form) -> Change {
     }
     cluster.store.write(name, &Change { joins: vec![join(&id)], ..Change::default() });
     match form {
-        Form::Leave => change.leaves.push(Leave { expects_lease: true, ..leave(&id) }),
+        Form::Confirmation => {
+            change.leaves.push(leave(&id));
+            if cluster.random.u8(..4) > 0 {
+                cluster.store.write(name, &change);
+            }
+        }
+        Form::Leave | Form::Release => change.leaves.push(Leave { expects_lease: true, ..leave(&id) }),
         Form::Renewal => change.renewals.push(renewal(&id)),
         _ => {
             if cluster.random.bool() {
@@ -198,10 +208,14 @@ fn renewal(id: &str) -> Renew {
 
 fn kind_of(outcome: &Outcome) -> &'static str {
     match outcome {
-        Outcome::Written(Written::Exact(_)) => "exact",
-        Outcome::Written(Written::ReadBack(_)) => "read",
-        Outcome::Written(Written::Vacated) => "vacated",
-        Outcome::Written(Written::Missing) => "missing",
+        Outcome::Written(written) | Outcome::Applied(written) => match written {
+            Written::Exact(_) => "exact",
+            Written::ReadBack(_) => "read",
+            Written::Vacated => "vacated",
+            Written::Missing => "missing",
+        },
+        Outcome::Checked { is_gone: true } => "gone",
+        Outcome::Checked { is_gone: false } => "back",
         Outcome::Missed => "missed",
         Outcome::KeptOut => "kept-out",
         Outcome::Unclear => "unclear",

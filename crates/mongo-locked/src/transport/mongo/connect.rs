@@ -28,7 +28,8 @@ impl Mongo {
             Route::Host(driver) => driver,
         };
         let deadline = Config::request_deadline(timeout);
-        let locks = Collection::new(Connection { driver, deadline }, database, collection, deadline);
+        let mut locks = Collection::new(Connection { driver, deadline }, database, collection, deadline);
+        locks.releases = settings.releases;
         let hello = locks.server.bounded(locks.hello()).await;
         let hello = hello.map_err(|failure| uri::blame_option(failure.error, tls_implied_by.as_deref()))?;
         if hello.get_i32("maxWireVersion").unwrap_or_default() < WIRE_VERSION_5_0 {

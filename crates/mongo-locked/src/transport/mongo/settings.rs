@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use mongo_locked_core::wire::Commit;
+
 use super::connection::Driver;
 
 /// Which driver carries the commands.
@@ -19,6 +21,8 @@ pub(crate) struct MongoSettings {
     pub database: String,
     pub collection: String,
     pub timeout: Duration,
+    /// What a plain release waits for.
+    pub releases: Commit,
     pub create_indexes: bool,
     /// The client is an operator's, who must be able to look even while no lock could be granted.
     pub only_looks: bool,

@@ -34,6 +34,7 @@ fn connect() -> (Runtime, Mongo) {
         let timeout = Duration::from_mins(1);
         let (create_indexes, only_looks, route) = (false, false, Route::Rust(Box::new(options)));
         let settings = MongoSettings {
+            releases: mongo_locked_core::wire::Commit::Applied,
             route,
             database,
             collection,

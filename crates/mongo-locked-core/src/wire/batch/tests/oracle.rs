@@ -41,12 +41,24 @@ impl Exchange {
     pub fn check(&self, write: &Write, outcome: &Outcome, store: &Store) -> Verdict {
         // This is the one report that may be wrong, and `Client::handle_reply` disregards it.
         let is_repeated_batch = self.form == Form::Leave && self.writes.len() > 1 && self.was_repeated;
-        if is_repeated_batch && !matches!(outcome, Outcome::Written(_)) {
+        if is_repeated_batch && outcome.effect().is_none() {
             return Ok(());
         }
         let (change, landing) = (&write.change, landing(write, store)?);
         match (outcome, landing) {
             (Outcome::Written(written), landing) => self.check_written(write, written, landing, store),
+            (Outcome::Applied(written), landing) => {
+                ensure(self.form.may_roll_back(), "a write that must be durable is not")?;
+                self.check_written(write, written, landing, store)
+            }
+            (Outcome::Checked { is_gone }, landing) => {
+                let record = record_of(store.as_of(&write.name, *self.times.end()));
+                let is_there = record.lease(&change.leaves[0].id).is_some();
+                ensure(
+                    landing.is_none() && !(*is_gone && is_there),
+                    "a lease that is there is confirmed as gone",
+                )
+            }
             (Outcome::Unclear, _) => Ok(()),
             (Outcome::Failed(failure), landing) => {
                 ensure(failure.may_land || landing.is_none(), "a write that landed has certainly failed")

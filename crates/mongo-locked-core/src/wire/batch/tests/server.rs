@@ -27,6 +27,8 @@ pub struct Cluster {
     pub store: Store,
     pub random: Rng,
     topology: Topology,
+    /// How far the clock of a second shard is ahead, which has none of these locks.
+    skew: Duration,
     /// In a hundred chances, how often something fails, and how often a rival writes.
     fault_rate: u8,
     rival_rate: u8,
@@ -64,6 +66,7 @@ impl Cluster {
         Self {
             store: Store { now: START, log: Vec::new() },
             topology: random.choice([Standalone, ReplicaSet, ReplicaSet, ReplicaSet, Sharded]).unwrap(),
+            skew: Duration::from_secs(random.choice([0, 0, 0, 100]).unwrap()),
             fault_rate: random.choice([0, 0, 3, 10]).unwrap(),
             rival_rate: random.choice([0, 15, 40, 60]).unwrap(),
             random,
@@ -144,6 +147,11 @@ impl Cluster {
         self.pass_time();
         if self.fails() {
             return Err(self.refusal_or_loss());
+        }
+        if command.contains_key("aggregate") {
+            self.store.now.0 += 1;
+            let times = [self.store.now + self.skew, self.store.now];
+            return Ok(times.map(|time| doc! { "localTime": document::date(time) }).into());
         }
         let oldest = match command.get_document("readConcern") {
             Ok(concern) if self.topology != Topology::Standalone => {

@@ -73,7 +73,8 @@ impl Store {
         };
         let after = match statement.get("u").unwrap() {
             Bson::Array(stages) => run_pipeline(before, stages, document::date(now)),
-            // The only update that is not a pipeline reads a shard's clock.
+            Bson::Document(confirmation) if !confirmation.contains_key("$currentDate") => before,
+            // The only other update that is not a pipeline reads a shard's clock.
             operators => {
                 let on_insert = operators.as_document().unwrap().get_document("$setOnInsert").unwrap();
                 let mut after = on_insert.clone();

@@ -7,6 +7,7 @@ use super::collection::find_nothing;
 use super::finding::{Check, Finding};
 use crate::transport::mongo::{Mongo, MongoSettings};
 use mongo_locked_core::error::ErrorKind;
+use mongo_locked_core::wire::Topology;
 
 const CHECK: Check = Check("privileges");
 
@@ -27,7 +28,8 @@ pub(super) async fn check(mongo: &Mongo, settings: &MongoSettings) -> Finding {
         .flat_map(|privilege| texts(privilege, "actions"))
         .collect();
     let lacks = |action: &&str| !granted.contains(action) && !granted.contains(&"anyAction");
-    let missing: Vec<&str> = REQUIRED.into_iter().chain(USEFUL).filter(lacks).collect();
+    let for_batches = (mongo.locks.topology() == Topology::Sharded).then_some("collStats");
+    let missing: Vec<&str> = REQUIRED.into_iter().chain(USEFUL).chain(for_batches).filter(lacks).collect();
 
     let MongoSettings { database, collection, .. } = settings;
     let detail = format!("user {user:?} lacks {}", missing.join(", "));
