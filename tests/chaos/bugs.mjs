@@ -44,6 +44,15 @@ export const BUGS = {
     faults: ['stop', 'duplicate', 'late-write'],
     calm: '2s',
   },
+  'release-not-repeated': {
+    file: `${CORE}/wire/batch.rs`,
+    replace: 'count(&reply, "n") == Some(0)',
+    with: 'count(&reply, "n").is_some()',
+    rule: 'release',
+    topology: 'standalone',
+    faults: ['release-and-crash'],
+    calm: '1s',
+  },
   'stop-as-success': {
     file: `${LIBRARY}/engine/hold.rs`,
     replace: '(state.is_listening || !succeeded)',

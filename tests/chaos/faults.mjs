@@ -114,7 +114,26 @@ const outage = (begin, end) => async (primary, random) => {
   await primary[end]();
 };
 
+/** The server answers a release and then forgets it. The operator, whom no other fault strikes, has to repeat it. */
+const undoneRelease =
+  (stopDisk, forget) =>
+  async (server, _, { operator, servers, checker }) => {
+    const lease = await operator.acquire(`ledger-${randomUUID()}`, { ttl: '10 min' });
+    await stopDisk(server);
+    await lease.release().finally(() => forget(server));
+    await servers.healthy?.();
+    const locks = servers.client.db(DATABASE).collection('locks');
+    const isGone = async () => !(await locks.findOne({ 'leases.token': lease.token, _id: lease.name }));
+    await until(isGone, { timeout: 20_000 }).catch(() =>
+      checker.report('release', 'a release was not repeated'),
+    );
+  };
+
 const PRIMARY_FAULTS = {
+  'release-and-isolate': undoneRelease(
+    (primary) => primary.isolate(),
+    (primary) => pause(ELECTION_TIMEOUT * 2.5).then(() => primary.rejoin()),
+  ),
   'kill-primary': outage('kill', 'start'),
   'freeze-primary': outage('freeze', 'thaw'),
   'isolate-primary': outage('isolate', 'rejoin'),
@@ -150,6 +169,10 @@ async function crashAfterGrant(server, random, { perform }) {
 const STANDALONE_FAULTS = {
   crash: (server) => server.crash(),
   'crash-after-grant': crashAfterGrant,
+  'release-and-crash': undoneRelease(
+    (server) => server.stallJournal(),
+    (server) => server.crash(),
+  ),
   'stall-and-crash': crashWithStalledJournal,
   async 'stall-journal'(server, random) {
     const resume = await server.stallJournal();
@@ -158,5 +181,5 @@ const STANDALONE_FAULTS = {
   },
 };
 
-/** By topology. Each is given the primary, or the only server, and a way to have a worker do a job. */
+/** By topology. Each is given the primary, or the only server, and what else it needs of the run. */
 export const SERVER_FAULTS = { 'replica-set': PRIMARY_FAULTS, standalone: STANDALONE_FAULTS };

@@ -177,11 +177,16 @@ export class Run {
   }
 
   async #harassServers() {
-    const { servers } = this;
+    const { servers, operator } = this;
     const libraries = this.workers.filter((worker) => worker instanceof LibraryWorker);
     const strike = async (fault, random) => {
       const perform = (job) => this.#perform(random.pick(libraries), job);
-      return fault((await servers.primary?.()) ?? servers, random, { perform });
+      return fault((await servers.primary?.()) ?? servers, random, {
+        perform,
+        operator,
+        servers,
+        checker: this.history.checker,
+      });
     };
     await this.#inflict('servers', SERVER_FAULTS[this.#options.topology], strike, servers.healthy);
   }

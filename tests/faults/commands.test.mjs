@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { replicaSet, standalone, until } from '../rig/index.mjs';
-import { isWrite, LONG, scene } from './scene.mjs';
+import { isConfirmation, isWrite, LONG, scene } from './scene.mjs';
 
 const [server, set] = await Promise.all([standalone(), replicaSet()]);
 after(() => Promise.all([server.stop(), set.stop()]));
@@ -13,25 +13,30 @@ for (const [topology, deployment] of Object.entries({
   'a replica set': set,
 })) {
   describe(`on ${topology}`, () => {
-    test('an uncontended acquire and its release are one round trip each', async (t) => {
+    test('an uncontended acquire and its release are one round trip each, and only the first waits for the disk', async (t) => {
       const { a, link } = await scene(t, deployment);
-      const oneTrip = async (call) => {
+      const awaited = () => link.takeCommands().filter((command) => !isConfirmation(command));
+      const oneTrip = (expected) => async (call) => {
         const result = await call;
         assert.deepEqual(
-          link.takeCommands().map(({ body }) => [body.writeConcern.w, body.writeConcern.j]),
-          [[deployment === set ? 'majority' : 1, true]],
+          awaited().map(({ body }) => [body.writeConcern.w, body.writeConcern.j]),
+          [expected],
         );
         return result;
       };
+      const [durable, quick] = [
+        oneTrip([deployment === set ? 'majority' : 1, true]),
+        oneTrip([1, undefined]),
+      ];
       for (const name of ['new', 'new', 'another']) {
-        await oneTrip((await oneTrip(a.acquire(name, { ttl: LONG }))).release());
-        await oneTrip((await oneTrip(a.tryAcquire(name, { ttl: LONG }))).release());
+        await quick((await durable(a.acquire(name, { ttl: LONG }))).release());
+        await quick((await durable(a.tryAcquire(name, { ttl: LONG }))).release());
       }
       for (const name of ['fixed', 'fixed']) {
-        assert.ok(await oneTrip(a.acquireLock(name, new Date(Date.now() + 600_000), 1)));
+        assert.ok(await durable(a.acquireLock(name, new Date(Date.now() + 600_000), 1)));
         assert.equal(await a.getLockStatus(name), 'locked by 1');
-        assert.equal(link.takeCommands().length, 1);
-        assert.ok(await oneTrip(a.releaseLock(name, 1)));
+        assert.equal(awaited().length, 1);
+        assert.ok(await quick(a.releaseLock(name, 1)));
       }
     });
 

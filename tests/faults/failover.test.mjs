@@ -16,6 +16,8 @@ test('w=0 and readPreference=secondary in the URI let no second holder in when t
   const { a, link, uri } = await scene(t, set, { query, ...PATIENT });
   const lease = await a.acquire('x', { ttl: LONG });
   await a.inspect('x');
+  const [grant] = link.commands;
+  assert.equal(grant.body.writeConcern.w, 'majority');
   const primary = await set.primary();
   await primary.kill();
 
@@ -25,7 +27,7 @@ test('w=0 and readPreference=secondary in the URI let no second holder in when t
   assert.ok((await rival.tryAcquire('x')).token > lease.token);
   await rival.close();
   for (const { body } of link.commands.filter(({ name }) => name !== 'hello')) {
-    assert.equal(body.writeConcern?.w ?? body.readConcern.level, 'majority');
+    assert.notEqual(body.writeConcern?.w, 0);
     assert.ok(!body.$readPreference?.mode.startsWith('secondary'));
   }
   await primary.start();
@@ -50,6 +52,21 @@ test('a primary that is cut off grants nothing, and its writes roll back', async
   primary.rejoin();
   await set.healthy();
   await lease.release();
+});
+
+test('a release that only a cut-off primary has is repeated on the next', async (t) => {
+  const { a, b } = await scene(t, set, PATIENT);
+  const lease = await a.acquire('x', { ttl: LONG });
+  const primary = await set.primary();
+  primary.isolate();
+  try {
+    await lease.release();
+    await set.primary();
+    const next = await b.acquire('x', { wait: '1 min' });
+    assert.deepEqual([next.token > lease.token, next.previous], [true, null]);
+  } finally {
+    primary.rejoin();
+  }
 });
 
 test('a lease outlives a step-down and a frozen primary, and a waiter still gets its turn', async (t) => {

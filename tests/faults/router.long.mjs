@@ -36,6 +36,18 @@ for (const [seconds, router] of await Promise.all([100, -100].map(addRouter))) {
       await lease.release();
     });
 
+    test('evicts no live lease and shortens none in a batch', async (t) => {
+      const { b, skewed } = await skewedScene(t);
+      const take = (locks, prefix) =>
+        Promise.all(Array.from({ length: 300 }, (_, n) => locks.tryAcquire(`${prefix}${n}`)));
+      const leases = [...(await take(b, 'theirs')), ...(await take(skewed, 'ours'))];
+      assert.deepEqual(
+        new Set([...(await take(skewed, 'theirs')), ...(await take(b, 'ours'))]),
+        new Set([null]),
+      );
+      await Promise.all(leases.map((lease) => lease.release()));
+    });
+
     test('keeps tickets that others respect', async (t) => {
       const { b, database } = await skewedScene(t);
       const lease = await b.acquire('x');

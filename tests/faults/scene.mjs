@@ -12,7 +12,7 @@ export const TTL = 3000;
 /** Long enough that a lock which comes free was released, and did not expire. */
 export const LONG = '10 min';
 
-export { isHoldersRenewal, isWrite, savesHistory } from '../rig/commands.mjs';
+export { isConfirmation, isHoldersRenewal, isWrite, savesHistory } from '../rig/commands.mjs';
 
 /** A database of its own, with client `a` behind a faulty `link` and client `b` connected directly. */
 export async function scene(t, deployment, { query, ...options } = {}) {

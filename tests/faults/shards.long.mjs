@@ -3,8 +3,10 @@
 import assert from 'node:assert/strict';
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { after, test } from 'node:test';
-import { sharded, until } from '../rig/index.mjs';
-import { isWrite, LONG, scene, survive, TTL } from './scene.mjs';
+import { sharded, skewedServerClock, until } from '../rig/index.mjs';
+import { failCommands, isWrite, scene, survive, TTL } from './scene.mjs';
+
+const UNAUTHORIZED = 13;
 
 const cluster = await sharded({ testCommands: true });
 after(() => cluster.stop());
@@ -48,11 +50,52 @@ test('a chunk move that stalls writes ends the leases too short to sit it out, a
   assert.ok((await b.acquire(lost.name, { wait: '30s' })).token > lost.token);
 });
 
-test('a crowd of joins on a slow link is sent once', async (t) => {
+test('a crowd shares its commands, from the joins to the releases', async (t) => {
   const { a, link } = await shardedScene(t, { timeout: '1 min' });
   link.delayRequests(50, isWrite);
-  const leases = await acquireMany(a, 'order', 256, LONG);
-  // A join takes two commands. The allowance is for the odd write that a loaded machine makes late.
-  const copies = link.takeCommands().filter(isWrite).length / leases.length / 2;
-  assert.ok(copies < 1.25, `${copies} copies of each join`);
+  const leases = await acquireMany(a, 'order', 2000, TTL * 4);
+  assert.ok(await survive(leases, TTL * 3));
+  await Promise.all(leases.map((lease) => lease.release()));
+  assert.ok(link.commands.length < 200, `${link.commands.length} commands`);
+});
+
+test('a user who may not read the shards’ clocks locks all the same', async (t) => {
+  const stage = await shardedScene(t, { timeout: '1 min' });
+  t.after(await failCommands(cluster, stage, { failCommands: ['aggregate'], errorCode: UNAUTHORIZED }));
+  const leases = await acquireMany(stage.a, 'order', 50, TTL * 2);
+  assert.ok(await survive(leases, TTL * 3));
+  assert.equal(await stage.b.tryAcquire('order:7'), null);
+});
+
+test('no lease is lost and no call fails while chunks move under a crowd', async (t) => {
+  const { a, b, namespace } = await shardedScene(t, { timeout: '1 min' });
+  const leases = await acquireMany(b, 'held', 500);
+  let isMoving = true;
+  const cycle = async (_, caller) => {
+    for (let turn = 0; isMoving; turn++) await a.withLock(`${caller}:${caller % 2 && turn}`, () => {});
+  };
+  const move = async () => {
+    for (let moves = 0; moves < 8; moves++) await cluster.moveChunk(namespace);
+  };
+  const moved = move().finally(() => {
+    isMoving = false;
+  });
+  await Promise.all([moved, ...Array.from({ length: 64 }, cycle)]);
+  await Promise.all(leases.map((lease) => lease.release()));
+  await a.close();
+  for await (const { name, holders } of b.list()) assert.deepEqual(holders, [], name);
+});
+
+test('a shard whose clock is wrong decides nothing about the locks of another', async (t) => {
+  const { env } = await skewedServerClock(100);
+  const skewed = await sharded({ env: (name) => (name === 'shard-1' ? env : undefined) });
+  const { a, b, database } = await scene(t, skewed);
+  t.after(() => skewed.stop());
+  await skewed.shardCollection(`${database}.locks`);
+  const leases = await acquireMany(a, 'order', 40, TTL * 2);
+  for (const ms of [0, TTL * 3]) {
+    assert.ok(await survive(leases, ms));
+    const tries = await Promise.all(leases.map(({ name }) => b.tryAcquire(name)));
+    assert.deepEqual(new Set(tries), new Set([null]));
+  }
 });

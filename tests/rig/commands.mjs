@@ -6,5 +6,8 @@ export const isWrite = ({ name }) => ['findAndModify', 'update', 'insert'].inclu
 export const isHoldersRenewal = ({ body }) =>
   JSON.stringify(body.update ?? '').includes('{"$literal":[true]}');
 
+/** The durable write that follows a release, to see whether that has lasted. */
+export const isConfirmation = ({ name, body }) => name === 'update' && 'leases.id' in body.updates[0].q;
+
 export const savesHistory = ({ name, body }) =>
   name === 'update' && body.updates[0].q._id?.history !== undefined;

@@ -18,7 +18,8 @@ fn probes(requests: &[Sent]) -> usize {
     requests.iter().filter(|sent| sent.is_probe()).count()
 }
 
-/// A client that cannot batch, with this many holders and more other calls than its window has room for.
+/// A client with this many holders, and more other calls than its window has room for. Their batch has not served them,
+/// so they go singly.
 fn crowded(holders: usize) -> Rig {
     let mut rig = Rig::with(Config { timeout: SECOND * 60, ..config() });
     for n in 0..holders {
@@ -26,8 +27,13 @@ fn crowded(holders: usize) -> Rig {
     }
     rig.serve();
     join_many(&mut rig, 100);
+    let batch = rig.intercept();
+    let outcomes = (0..100).map(|n| if n < 8 { Outcome::Missed } else { Outcome::Unclear }).collect();
+    rig.reply(&batch, Ok(Response::Written(outcomes, JoinStats::default())));
     for n in 0..100 {
         rig.operate_on(&format!("swept{n}"), Operation::Sweep);
+        rig.acquire_on(&format!("other{n}"), trying());
+        rig.poll();
     }
     rig
 }
@@ -201,6 +207,9 @@ fn lost_requests_make_way_when_they_fill_the_window() {
 #[test]
 fn a_stall_of_any_length_has_at_most_the_window_and_a_probe_in_flight() {
     let mut rig = crowded(100);
+    rig.stall(SECOND * 10);
+    let renewals = rig.in_flight.iter().find(|sent| sent.writes().len() == 100).unwrap().clone();
+    rig.reply(&renewals, Ok(Response::Written(vec![Outcome::Unclear; 100], JoinStats::default())));
     let mut most = 0;
     for n in 0..3000 {
         rig.acquire_on(&format!("late{}", n % 200), trying());

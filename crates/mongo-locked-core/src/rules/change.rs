@@ -234,7 +234,9 @@ impl Change {
         lock.left.clear();
         let leaves = |lease: &LeaseRecord| self.leaves.iter().any(|leave| leave.id == lease.id);
         // A waiter starts on its grant before the record knows of that, so only its own leave can say that it has not.
-        let holders: Vec<i64> = lock.holders().iter().map(|lease| lease.token).collect();
+        // But such a doubt must not hide a holder that is known to have died.
+        let holders = lock.holders().iter().filter(|_| previous.is_none());
+        let holders: Vec<i64> = holders.map(|lease| lease.token).collect();
         let may_have_started = |lease: &LeaseRecord| {
             let has_started = self.leaves.iter().any(|leave| leave.started && leave.id == lease.id);
             lease.locked_at.is_some() || has_started || (!leaves(lease) && holders.contains(&lease.token))

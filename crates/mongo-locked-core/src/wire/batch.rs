@@ -10,9 +10,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::clock::OwnTime;
 use super::document::{self, FORMAT, SCHEMA_OF_THE_PAST};
 use super::single::Modified;
-use super::update::{ours, without_tickets};
+use super::update::{Update, ours, without_tickets};
 use super::{Collection, Commit, Server, Topology, failure, pipeline, strings};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Error;
@@ -73,6 +74,7 @@ impl<S: Server> Collection<S> {
             return self.insert(writes, stamp).await;
         }
         let (outcomes, stats) = match writes {
+            [write] if names == NameMix::Old => self.join_vacant(write).await?,
             [write] => self.join_single(write).await?,
             _ => match self.time_for_many().await? {
                 Some(now) if names == NameMix::Old => self.join_together(writes, &now).await?,
@@ -87,6 +89,22 @@ impl<S: Server> Collection<S> {
         let Modified { outcome, is_new } = self.write_single(write, Commit::Durable).await?;
         let is_alone = record_in(&outcome).is_some_and(|record| record.leases.len() == 1);
         Ok((vec![outcome], join_stats(is_new.into(), (is_alone && !is_new).into())))
+    }
+
+    /// The join to a document without leases, for one lock.
+    async fn join_vacant(&self, write: &Write) -> OutcomesAndStats {
+        let (Some(join), Some(OwnTime { now, .. })) =
+            (write.change.joins.first(), self.time_for_one(write).await?)
+        else {
+            return self.join_single(write).await;
+        };
+        let filter = without_tickets(vacant((&*write.name).into(), vec![&join.id]));
+        let update =
+            Update { filter, stages: pipeline::of_first_join(join, write.change.seq, &now), upsert: false };
+        Ok(match self.modify(&write.name, update, Commit::Durable).await? {
+            Some(Modified { outcome, .. }) => (vec![outcome], join_stats(0, 1)),
+            None => (vec![Outcome::Missed], JoinStats::default()),
+        })
     }
 
     /// An upsert for each lock, which suits new and old names alike.

@@ -153,7 +153,7 @@ fn drop_leases(change: &Change) -> Document {
     let waiting = bson!({ "$slice": ["$leases.token", granted_count(), i32::MAX] });
     let may_have_started = bson!({ "$or": [
         "$$this.lockedAt",
-        { "$cond": [&leaves, has_id_in(starters), { "$not": { "$in": ["$$this.token", waiting] } }] },
+        { "$cond": [&leaves, has_id_in(starters), { "$not": { "$or": ["$previous", { "$in": ["$$this.token", waiting] }] } }] },
     ] });
     let fell = bson!({ "$and": [{ "$not": &stays }, { "$not": &good }, may_have_started] });
     let told_of: Vec<i64> = change.leaves.iter().filter_map(|leave| leave.told_of).collect();

@@ -119,7 +119,12 @@ impl<S: Server> Collection<S> {
     }
 
     /// `None` if no document matched.
-    async fn modify(&self, name: &str, update: Update, commit: Commit) -> Result<Option<Modified>, Failure> {
+    pub(super) async fn modify(
+        &self,
+        name: &str,
+        update: Update,
+        commit: Commit,
+    ) -> Result<Option<Modified>, Failure> {
         let command = doc! {
             "findAndModify": &self.name,
             "query": update.filter,

@@ -135,6 +135,9 @@ fn a_waiter_that_dies_is_reported_only_if_it_may_have_started() {
     };
     assert_eq!(after_waiting(vec![(5, leave("a", false))]), None);
     assert_eq!(after_waiting(vec![(1, leave("a", false)), (5, join("c", 1))]), Some("b".into()));
+    // It does not hide the holder that died before it.
+    let both_die = [(0, join("a", 1)), (28, join("b", 1)), (31, Change::default()), (34, join("c", 1))];
+    assert_eq!(after(both_die).previous.map(|previous| previous.holder), Some("a".into()));
     assert_eq!(after_waiting(vec![(1, leave("a", false)), (5, leave("b", false))]), None);
 }
 

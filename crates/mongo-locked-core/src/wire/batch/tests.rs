@@ -22,7 +22,7 @@ use crate::rules::change::{Change, Join, Leave, Renew};
 use crate::rules::record::Name;
 use crate::wire::Collection;
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 1000;
 const REQUESTS_PER_SEED: Seq = 6;
 const TERM: Duration = Duration::from_secs(30);
 

@@ -26,7 +26,9 @@ pub fn matches(document: &Document, filter: &Document) -> bool {
 
 fn meets(value: &Bson, operator: &str, with: &Bson) -> bool {
     match operator {
-        "$in" => items(with).contains(value),
+        "$in" => items(with)
+            .iter()
+            .any(|item| item == value || value.as_array().is_some_and(|all| all.contains(item))),
         "$nin" => !items(value).iter().any(|item| items(with).contains(item)),
         "$exists" => (*value != MISSING) == is_true(with),
         "$size" => items(value).len() == index(with),

@@ -201,6 +201,9 @@ impl Cluster {
                     Effect::DuplicateKey => error = Some(DUPLICATE_KEY),
                     Effect::Upserted => upserted.push(doc! { "index": index, "_id": name }),
                     Effect::Modified => modified += 1,
+                    Effect::Unchanged if is_general(statement) => {
+                        self.store.put(name, self.store.get(name).cloned(), Some(seq));
+                    }
                     Effect::Unmatched | Effect::Unchanged => {}
                 }
                 matched += i32::from(!matches!(effect, Effect::DuplicateKey | Effect::Unmatched));
@@ -299,6 +302,11 @@ impl Cluster {
         }
         self.store.write(name, &change);
     }
+}
+
+/// Behind a mongos such a write has its time from an earlier command, and so may land and change nothing.
+fn is_general(statement: &Document) -> bool {
+    statement.get_array("u").is_ok_and(|stages| stages.len() > 1)
 }
 
 fn names_in(filter: &Document) -> Vec<&str> {

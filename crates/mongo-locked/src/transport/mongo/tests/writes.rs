@@ -112,7 +112,7 @@ fn check_every_form(mix: NameMix) {
                 // A lease that left in the last write cannot be told from one that leaves in this.
                 let is_moot = form == Form::Leave && stored == *model;
                 match (&outcome, &stored) {
-                    (Outcome::Written(written), Some(stored)) => {
+                    (Outcome::Written(written) | Outcome::Applied(written), Some(stored)) => {
                         prop_assert!(written.record().is_none_or(|record| record == stored));
                         prop_assert!(
                             change
@@ -135,7 +135,12 @@ fn check_every_form(mix: NameMix) {
                         prop_assert!(matches!(form, Form::Join(_) | Form::Leave) || !meets_expectations);
                     }
                     (Outcome::Unclear, _) if is_moot => {}
-                    (Outcome::Unclear | Outcome::Written(Written::Missing), None) => {
+                    (
+                        Outcome::Unclear
+                        | Outcome::Written(Written::Missing)
+                        | Outcome::Applied(Written::Missing),
+                        None,
+                    ) => {
                         prop_assert!(!change.creates());
                     }
                     _ => prop_assert!(false, "{outcome:?}"),
