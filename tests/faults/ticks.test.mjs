@@ -5,7 +5,7 @@ import { after, describe, test } from 'node:test';
 import { setTimeout as pause } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { spawnChild, standalone, until } from '../rig/index.mjs';
-import { connectPatiently, isWrite, LONG, savesHistory, scene } from './scene.mjs';
+import { connectPatiently, isConfirmation, isWrite, LONG, savesHistory, scene } from './scene.mjs';
 
 const RUNNER = fileURLToPath(new URL('runner.mjs', import.meta.url));
 const PERIOD = 3650 * 86_400_000;
@@ -142,7 +142,8 @@ test('25 runs a second on a semaphore cost at most 4 commands each, and none sho
 
   assert.ok(!seen.has('died'));
   assert.deepEqual(await runsOf(b), Array(20).fill('1 succeeded'));
-  const { length } = link.commands;
+  // Each client also confirms its releases, up to four times a second.
+  const { length } = link.commands.filter((command) => !isConfirmation(command));
   assert.ok(length <= 4 * calls.length, `${length} commands for ${calls.length} calls`);
 });
 

@@ -71,7 +71,9 @@ for (const [version, { MongoClient }] of Object.entries({ 'mongodb 6': mongodb6,
         for (const { body } of commands)
           assert.ok(!body.txnNumber && /^primary/.test(body.$readPreference?.mode ?? 'primary'));
         for (const { body } of commands.filter(isWrite)) {
-          assert.deepEqual([body.writeConcern.w, body.writeConcern.j], ['majority', true]);
+          const isQuickRelease = body.writeConcern.w === 1 && !JSON.stringify(body).includes('"seq"');
+          if (!isQuickRelease)
+            assert.deepEqual([body.writeConcern.w, body.writeConcern.j], ['majority', true]);
           assert.ok(body.maxTimeMS <= 60_000);
         }
       });

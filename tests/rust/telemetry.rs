@@ -43,7 +43,7 @@ async fn every_event_reaches_tracing_and_metrics() -> anyhow::Result<()> {
     let fail_once = doc! {
         "configureFailPoint": "failCommand",
         "mode": { "times": 1 },
-        "data": { "failCommands": ["update", "findAndModify"], "errorCode": 50 },
+        "data": { "failCommands": ["findAndModify"], "errorCode": 50 },
     };
     mongodb::Client::with_uri_str(&uri).await?.database("admin").run_command(fail_once).await?;
     expect("renewal failed", "WARN", &[("lock", "order:2"), ("token", &token)], "error").await;

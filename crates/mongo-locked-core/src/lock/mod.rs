@@ -42,7 +42,7 @@ use crate::rules::time::Moment;
 
 impl Lock {
     pub fn acquire(&mut self, id: CallId, mut terms: Terms, context: &Context) {
-        self.forget_old_failures();
+        self.start_afresh_if_idle();
         let (origin, mut caller) = (terms.origin.take(), Caller::new(terms, context));
         if let Some(refusal) = context.crowds.refusal_for(&self.name, caller.terms.wait, context.now) {
             caller.is_wary = true;
@@ -53,7 +53,7 @@ impl Lock {
     }
 
     pub fn resume(&mut self, id: CallId, credential: Credential, mut terms: Terms, context: &mut Context) {
-        self.forget_old_failures();
+        self.start_afresh_if_idle();
         self.file(Claim {
             id,
             origin: terms.origin.take(),
@@ -69,7 +69,7 @@ impl Lock {
     }
 
     pub fn operate(&mut self, id: CallId, operation: Operation, context: &mut Context) {
-        self.forget_old_failures();
+        self.start_afresh_if_idle();
         let known = match &operation {
             Operation::Release { owner } => {
                 self.states().position(|state| state.knows_lease_of(owner, context.now))
@@ -144,21 +144,23 @@ impl Lock {
 
     /// Whether the lock has nothing to do. It may still remember fixed leases.
     pub fn is_idle(&self) -> bool {
-        !self.is_watched() && !self.has_calls()
+        let has_calls =
+            !self.queue.is_empty() || self.ticket.is_some() || !self.states().all(State::is_memory);
+        !self.is_watched() && !has_calls
     }
 
     pub fn is_empty(&self) -> bool {
         self.is_idle() && self.claims.is_empty()
     }
 
-    fn has_calls(&self) -> bool {
-        !self.queue.is_empty() || self.ticket.is_some() || !self.states().all(State::is_memory)
-    }
-
-    /// A lock without calls writes nothing, so its last error may be hours old.
-    fn forget_old_failures(&mut self) {
-        if !self.has_calls() {
+    /// A lock without calls writes nothing, so its last error may be hours old. Nor need a new call wait for a confirmation,
+    /// since its own write will serve as one.
+    fn start_afresh_if_idle(&mut self) {
+        let is_unconfirmed = |state: &State| matches!(state, State::Unconfirmed(_));
+        let has_only_past = self.states().all(|state| state.is_memory() || is_unconfirmed(state));
+        if has_only_past && self.queue.is_empty() && self.ticket.is_none() {
             self.failures = None;
+            self.in_flight = self.in_flight.filter(|_| !self.states().any(is_unconfirmed));
         }
     }
 }

@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use super::single::has_upserted;
-use super::update::{admitting, ours};
+use super::update::{admitting, has_upserted, ours};
 use super::{Collection, Server, Topology, document, failure, locked};
 use crate::bson::{Bson, DateTime, doc};
 use crate::request::{Failure, Write};

@@ -2,7 +2,7 @@
 //! is in the way, a read finds out why.
 
 use super::clock::OwnTime;
-use super::update::Update;
+use super::update::{Update, has_upserted};
 use super::{Collection, Commit, Server, Topology, document, failure};
 use crate::bson::{DateTime, Document, doc};
 use crate::error::Error;
@@ -146,10 +146,6 @@ impl<S: Server> Collection<S> {
         let found = found.map_err(|failure| Failure::certain(failure.error))?;
         found.first().map(|document| record_of(name, document).map_err(Failure::certain)).transpose()
     }
-}
-
-pub(super) fn has_upserted(reply: &Document) -> bool {
-    reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"))
 }
 
 fn record_of(name: &str, document: &Document) -> Result<LockRecord, Error> {

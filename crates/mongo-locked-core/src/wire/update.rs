@@ -67,3 +67,8 @@ pub(super) fn without_tickets(mut filter: Document) -> Document {
 pub(super) fn ours(id: impl Into<Bson>) -> Document {
     doc! { "_id": id.into(), "v": FORMAT, "$jsonSchema": &*SCHEMA }
 }
+
+/// Whether a `findAndModify` has made its document.
+pub(super) fn has_upserted(reply: &Document) -> bool {
+    reply.get_document("lastErrorObject").is_ok_and(|result| result.contains_key("upserted"))
+}

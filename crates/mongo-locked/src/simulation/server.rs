@@ -40,8 +40,6 @@ pub(super) struct Server {
     pub violations: Mutex<Vec<String>>,
     /// The next release is answered, and then rolled back.
     pub undoes_release: Mutex<bool>,
-    /// The locks and ids of the leases that have come back in that way.
-    pub revived: Mutex<Vec<(Name, LeaseId)>>,
     /// Fires when the server goes down.
     pub crash: Notify,
     down_until: Mutex<Moment>,
@@ -66,7 +64,6 @@ impl Server {
             jitter: Mutex::new(8),
             violations: Mutex::default(),
             undoes_release: Mutex::default(),
-            revived: Mutex::default(),
             crash: Notify::new(),
             down_until: Mutex::new(Moment::ORIGIN),
             stalled_until: Mutex::new(Moment::ORIGIN),
@@ -153,8 +150,6 @@ impl Server {
         let is_undone = std::mem::take(&mut *self.undoes_release.locked()) || self.goes_wrong();
         let outcome = self.store.edit(&write.name, |stored| {
             if is_undone {
-                let ids = write.change.leaves.iter().map(|leave| (write.name.clone(), leave.id.clone()));
-                self.revived.locked().extend(ids);
                 return self.apply(&mut stored.clone(), form, write, now, None, is_batch);
             }
             let outcome = self.apply(stored, form, write, now, None, is_batch);

@@ -137,3 +137,14 @@ fn closing_waits_until_a_release_that_was_undone_has_landed() {
         assert!(world.server.record("x").leases.is_empty());
     });
 }
+
+#[test]
+fn a_caller_does_not_wait_for_the_confirmation_of_an_earlier_release() {
+    tell(20, async |world| {
+        let (a, link) = world.connect();
+        a.lock("x").acquire().await.unwrap().release().await.unwrap();
+        link.delay_next_write(SECOND * 5);
+        sleep(SECOND * 6 / 10).await;
+        assert!(timeout(SECOND / 5, a.lock("x").acquire()).await.is_ok());
+    });
+}

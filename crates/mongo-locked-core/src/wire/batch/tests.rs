@@ -147,6 +147,9 @@ fn prepare(cluster: &mut Cluster, name: &str, form: Form) -> Change {
         if names == NameMix::Old || (names == NameMix::Mixed && cluster.random.bool()) {
             cluster.store.write(name, &Change { bars: vec!["old".into()], ..Change::default() });
         }
+        if cluster.random.u8(..8) == 0 {
+            cluster.store.set(name, "tickets", true);
+        }
         change.joins.push(Join { has_turn: cluster.random.bool(), ..join(&id) });
         return change;
     }
