@@ -37,6 +37,7 @@ impl Place {
             database: self.database.clone(),
             collection: self.collection.clone(),
             timeout: self.timeout.unwrap_or(defaults.timeout),
+            releases_durably: true,
             observer: Some(show::warnings()),
             ..defaults
         })

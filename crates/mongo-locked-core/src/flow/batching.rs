@@ -137,11 +137,10 @@ impl Traffic {
             }
             // Large batches keep a core of the server busy, and more of them would only slow each other down.
             Kind::Write(Form::Renewal) => limits(0, if self.recent_batch > 256 { 3 } else { 8 }, 1000),
-            Kind::Write(Form::Confirmation) => limits(0, 2, 1000),
             Kind::Write(Form::General | Form::Release) => limits(8, 4, GENERAL_BATCH),
             // On a sharded cluster that can have no batches, nearly every write is one of these.
             Kind::Write(Form::Single) => limits(if is_urgent { WINDOW } else { 16 }, 0, 1),
-            Kind::Read => limits(0, 2, 1000),
+            Kind::Read | Kind::Write(Form::Confirmation) => limits(0, 2, 1000),
             Kind::Inspect => limits(0, 4, 256),
             Kind::GetSide(side) => limits(0, 4, side.batch_sizes().get),
             Kind::ChangeSide(side) => limits(0, 4, side.batch_sizes().change),

@@ -155,7 +155,11 @@ impl Settings {
         // Our own client in Node's driver does not keep Node alive, and nothing can be sent through it during the exit.
         let is_cut_off_by_exit = matches!(route, Route::Host(_)) && uri.is_some();
         let settings = Box::new(MongoSettings {
-            releases: if is_cut_off_by_exit { Commit::Durable } else { Commit::Applied },
+            releases: if self.releases_durably || is_cut_off_by_exit {
+                Commit::Durable
+            } else {
+                Commit::Applied
+            },
             route,
             database: self.database_for(opened.database.as_deref(), uri.or(opened.uri.as_deref()))?,
             collection: self.collection.clone(),

@@ -25,6 +25,8 @@ pub struct Settings {
     pub create_indexes: bool,
     /// The client is an operator's. It creates nothing, and connects even while the servers could grant no lock.
     pub only_looks: bool,
+    /// Each release waits for the disk. That spares a round trip where the client closes after its one call.
+    pub releases_durably: bool,
     pub observer: Option<Observer>,
 }
 
@@ -48,6 +50,7 @@ impl Default for Settings {
             timeout: limits::DEFAULT_TIMEOUT,
             create_indexes: true,
             only_looks: false,
+            releases_durably: false,
             observer: None,
         }
     }

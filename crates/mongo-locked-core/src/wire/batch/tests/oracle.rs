@@ -139,8 +139,12 @@ impl Exchange {
             old_names += usize::from(landing(write, store)?.is_some_and(|landing| !landing.is_new));
         }
         match self.form {
+            // Its miss does not say why.
+            Form::Join(NameMix::Old) if self.writes.len() == 1 => {
+                ensure(self.joins.old_names == old_names, "the names are miscounted")
+            }
             // A single join also lands on a busy lock.
-            Form::Join(NameMix::Old | NameMix::Mixed) if self.writes.len() == 1 => ensure(
+            Form::Join(NameMix::Mixed) if self.writes.len() == 1 => ensure(
                 self.joins.new_names == new_names && self.joins.old_names <= old_names,
                 "the names are miscounted",
             ),
