@@ -12,10 +12,12 @@ const rust = (program, library) => (uri) => [
   [uri, library],
 ];
 
+const OURS = { kind: 'ours', releasesQuickly: true };
+
 /** Everything that is measured on MongoDB. `waits` marks those that can wait for a busy lock. */
 export const contenders = [
-  { label: 'mongo-locked (Node)', kind: 'ours', waits: true, command: node('ours') },
-  { label: 'mongo-locked (Rust)', kind: 'ours', waits: true, command: rust('bench-ours', 'ours') },
+  { label: 'mongo-locked (Node)', ...OURS, waits: true, command: node('ours') },
+  { label: 'mongo-locked (Rust)', ...OURS, waits: true, command: rust('bench-ours', 'ours') },
   { label: 'mongo-locks (Node)', kind: 'peer', command: node('mongo-locks') },
   { label: 'locco (Node)', kind: 'peer', waits: true, command: node('locco') },
   { label: 'distributed-lock-mongo (Rust)', kind: 'peer', waits: true, command: rust('bench-peer', 'peer') },
@@ -34,7 +36,7 @@ export const [oursInNode, oursInRust] = ours;
 
 export const overClient = {
   label: "over the application's client (Node)",
-  kind: 'ours',
+  ...OURS,
   command: node('ours over a client'),
 };
 

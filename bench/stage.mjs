@@ -145,7 +145,7 @@ export class Stage {
         body.writeConcern?.w === this.#acknowledgers && body.writeConcern.j === true;
       // Ours has to wait only where it writes a new lease, which names its holder.
       const isGrant = ({ body }) => JSON.stringify(body).includes('"limit":1,"holder"');
-      const grants = contender.kind === 'ours' ? writes.filter(isGrant) : writes;
+      const grants = contender.releasesQuickly ? writes.filter(isGrant) : writes;
       if (grants.length === 0 || !grants.every(isDurable)) {
         throw new Error(`${contender.label} does not wait for the journal where it should`);
       }
