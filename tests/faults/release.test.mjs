@@ -1,6 +1,7 @@
 // A plain release is answered before it is on disk. Everybody sees it at once, and its client repeats it if it is undone.
 
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { after, describe, test } from 'node:test';
 import { replicaSet, spawnChild, standalone, until } from '../rig/index.mjs';
 import { inAnHour } from './journal.mjs';
@@ -87,6 +88,16 @@ test('a client repeats the releases that a crash has undone', async (t) => {
     await untilLeases(name, 0);
     assert.equal((await b.inspect(name)).previous, null);
   }
+});
+
+test('closing warns of a release that it could not confirm', async (t) => {
+  const { a, link } = await scene(t, server, { timeout: '2s' });
+  const lease = await a.acquire('unsure');
+  link.delayRequests(60_000, isConfirmation);
+  await lease.release();
+  const warned = once(process, 'warning');
+  await a.close();
+  assert.match((await warned)[0].message, /could not confirm.*"unsure"/);
 });
 
 for (const runtime of ['native', 'wasm']) {

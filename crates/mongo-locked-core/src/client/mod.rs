@@ -193,6 +193,15 @@ impl Client {
             || self.locks.values().any(|entry| entry.lock.is_letting_go(self.context.now))
     }
 
+    /// The locks with a release that has been answered and may not be on disk.
+    pub fn unconfirmed_releases(&self) -> BTreeSet<&Name> {
+        self.locks
+            .iter()
+            .filter(|(_, entry)| entry.lock.has_unconfirmed_release())
+            .map(|(name, _)| name)
+            .collect()
+    }
+
     /// Whether the client has no request in flight and no timer.
     pub fn is_quiet(&self) -> bool {
         self.timers.is_empty() && self.queries.is_empty() && self.flow.is_quiet()

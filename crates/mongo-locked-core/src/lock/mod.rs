@@ -110,6 +110,10 @@ impl Lock {
         self.claims.iter_mut().for_each(|claim| claim.state.confirm_by(context.now));
     }
 
+    pub fn has_unconfirmed_release(&self) -> bool {
+        self.states().any(|state| matches!(state, State::Unconfirmed(_)))
+    }
+
     pub fn on_time(&mut self, context: &mut Context) {
         let now = context.now;
         let is_due = |claim: &mut Claim| claim.state.next_timer(now).is_some_and(|at| at <= now);
@@ -156,11 +160,11 @@ impl Lock {
     /// A lock without calls writes nothing, so its last error may be hours old. Nor need a new call wait for a confirmation,
     /// since its own write will serve as one.
     fn start_afresh_if_idle(&mut self) {
-        let is_unconfirmed = |state: &State| matches!(state, State::Unconfirmed(_));
-        let has_only_past = self.states().all(|state| state.is_memory() || is_unconfirmed(state));
+        let has_only_past =
+            self.states().all(|state| state.is_memory() || matches!(state, State::Unconfirmed(_)));
         if has_only_past && self.queue.is_empty() && self.ticket.is_none() {
             self.failures = None;
-            self.in_flight = self.in_flight.filter(|_| !self.states().any(is_unconfirmed));
+            self.in_flight = self.in_flight.filter(|_| !self.has_unconfirmed_release());
         }
     }
 }

@@ -93,9 +93,12 @@ impl<S: Server> Collection<S> {
 
     /// The join to a document without leases, for one lock.
     async fn join_vacant(&self, write: &Write) -> OutcomesAndStats {
-        let (Some(join), Some(OwnTime { now, .. })) =
-            (write.change.joins.first(), self.time_for_one(write).await?)
-        else {
+        let time = match self.time_for_one(write).await {
+            // Another client has made the document at the same moment.
+            Err(failure) if failure::is_duplicate_key(&failure) => None,
+            time => time?,
+        };
+        let (Some(join), Some(OwnTime { now, .. })) = (write.change.joins.first(), time) else {
             return self.join_single(write).await;
         };
         let filter = without_tickets(vacant((&*write.name).into(), vec![&join.id]));

@@ -288,10 +288,24 @@ impl Actor {
         }
     }
 
+    fn warn_of_unconfirmed_releases(&mut self) {
+        let names = self.client.unconfirmed_releases();
+        let Some(first) = names.first() else { return };
+        let others = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+        let message = format!(
+            "closing could not confirm the release of {first:?}{others}. If MongoDB has crashed or failed over, \
+             such a lock may be held again until its lease expires"
+        );
+        self.obey(Command::Warn(message, None));
+    }
+
     /// A release that outlasts the close connects again, and its connection is closed in turn.
     fn finish_closing(&mut self) {
         let is_due = !self.closers.is_empty() || (self.is_connected && self.client.is_quiet());
         if is_due && self.client.has_closed() {
+            if !self.closers.is_empty() {
+                self.warn_of_unconfirmed_releases();
+            }
             let (closed, closers) = (self.transport.clone().close(), std::mem::take(&mut self.closers));
             self.is_connected = !self.client.is_quiet();
             self.runtime.spawn(async move {
