@@ -6,7 +6,7 @@ import { after, test } from 'node:test';
 import { sharded, skewedServerClock, until } from '../rig/index.mjs';
 import { failCommands, isWrite, scene, survive, TTL } from './scene.mjs';
 
-const [UNAUTHORIZED, DUPLICATE_KEY] = [13, 11_000];
+const UNAUTHORIZED = 13;
 
 const cluster = await sharded({ testCommands: true });
 after(() => cluster.stop());
@@ -65,18 +65,6 @@ test('a user who may not read the shards’ clocks locks all the same', async (t
   const leases = await acquireMany(stage.a, 'order', 50, TTL * 2);
   assert.ok(await survive(leases, TTL * 3));
   assert.equal(await stage.b.tryAcquire('order:7'), null);
-});
-
-test('a client that is used to old names gets over losing the race for a new document', async (t) => {
-  const stage = await shardedScene(t);
-  for (let turn = 0; turn < 50; turn++) await stage.a.withLock('old', () => {});
-  await failCommands(
-    cluster,
-    stage,
-    { failCommands: ['findAndModify'], errorCode: DUPLICATE_KEY },
-    { times: 1 },
-  );
-  assert.ok(await stage.a.tryAcquire('new'));
 });
 
 test('no lease is lost and no call fails while chunks move under a crowd', async (t) => {

@@ -73,6 +73,22 @@ fn every_outcome_is_true_of_the_stored_documents() {
     }
 }
 
+#[test]
+fn a_lone_join_gets_over_losing_the_race_for_a_new_document() {
+    for seed in 0..SEEDS {
+        let server = FakeServer(RefCell::new(Cluster::new(seed)));
+        let locks = Collection::new(server, "app".into(), "locks".into(), Duration::from_secs(10));
+        at_once(locks.hello()).unwrap();
+        let writes = [Write {
+            name: "new".into(),
+            change: Change { joins: vec![join("own-1")], ..Change::default() },
+        }];
+        locks.server.0.borrow_mut().begin(&writes);
+        let failure = at_once(locks.write(Form::Join(NameMix::Old), &writes)).err();
+        assert!(!failure.as_ref().is_some_and(crate::wire::failure::is_duplicate_key), "SEED={seed}");
+    }
+}
+
 fn run(seed: u64) -> Vec<Exchange> {
     let server = FakeServer(RefCell::new(Cluster::new(seed)));
     let locks = Collection::new(server, "app".into(), "locks".into(), Duration::from_secs(10));

@@ -234,6 +234,14 @@ impl Cluster {
         let statement = doc! { "q": filter, "u": update, "upsert": is_set(command, "upsert") };
         // Reading a shard's clock applies no part of the change.
         let (name, author) = (names_in(filter)[0], update.as_array().map(|_| seq));
+        // Of two upserts that race for a new document, one fails.
+        if is_set(command, "upsert")
+            && self.store.get(name).is_none()
+            && self.random.u8(..100) < self.rival_rate
+        {
+            self.store.write(name, &Change { bars: vec!["rival".into()], ..Change::default() });
+            return Err(failure::of_server(DUPLICATE_KEY, "duplicate key"));
+        }
         let result = match self.store.update(name, &statement, now, author) {
             Effect::DuplicateKey => return Err(failure::of_server(DUPLICATE_KEY, "duplicate key")),
             Effect::Unmatched => return Ok(doc! { "value": null }),
