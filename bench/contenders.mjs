@@ -7,10 +7,8 @@ const node = (library) => (uri) => [
   ['--expose-gc', join(root, 'bench/worker.mjs'), uri, library],
 ];
 
-const rust = (program, library) => (uri) => [
-  resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'release', program),
-  [uri, library],
-];
+const built = (program) => resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'release', program);
+const rust = (program, library) => (uri) => [built(program), [uri, library]];
 
 const OURS = { kind: 'ours', releasesQuickly: true };
 
@@ -55,6 +53,12 @@ export const underLoad = {
 export const scheduler = {
   ...oursInNode,
   command: (uri) => [process.execPath, [join(root, 'bench/schedule-worker.mjs'), uri]],
+};
+
+export const inTheShell = {
+  label: 'mongo-locked (shell)',
+  kind: 'ours',
+  command: (uri) => [built('mongo-locked'), ['--uri', uri]],
 };
 
 export const valueReader = {

@@ -4,9 +4,10 @@ import { setTimeout as pause } from 'node:timers/promises';
 import { answer } from './answer.mjs';
 import { importOurs } from './checkout.mjs';
 
-const locks = await (await importOurs()).connect(process.argv[2], { timeout: '1m' });
+const { connect } = await importOurs();
+const locks = await connect(process.argv[2], { timeout: '1m' });
 const starts = [];
-let errors = 0;
+let [errors, running, mostRunning] = [0, 0, 0];
 
 function onError(error) {
   if (errors++ === 0) console.error(error);
@@ -27,15 +28,18 @@ await answer({
     return {};
   },
 
-  schedule({ count, cron, work }) {
+  async schedule({ count, cron, work, maxJobs }) {
+    const client = maxJobs ? await connect(process.argv[2], { timeout: '1m', maxJobs }) : locks;
     for (const name of names(count)) {
-      locks.schedule(name, { cron, onError }, (_, { tick }) => {
+      client.schedule(name, { cron, onError }, async (_, { tick }) => {
         starts.push([tick.getTime(), name, Date.now()]);
-        return pause(work);
+        mostRunning = Math.max(mostRunning, ++running);
+        await pause(work);
+        running--;
       });
     }
     return {};
   },
 
-  census: () => ({ starts, errors }),
+  census: () => ({ starts, errors, mostRunning }),
 });

@@ -18,6 +18,7 @@ import { held } from './held.mjs';
 import { hot } from './hot.mjs';
 import { leaders } from './leaders.mjs';
 import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
+import { crontab, fullFleet, jobList } from './operating.mjs';
 import { schedules } from './schedules.mjs';
 import { values } from './values.mjs';
 import { wasmStart, ways } from './ways.mjs';
@@ -65,6 +66,9 @@ export const workloads = [
     workload(alone),
     workload('one-member replica set'),
   ]),
+  fullFleet,
+  jobList,
+  crontab,
   cycles({ id: 'crowd-shards', ...shards, ...crowd, target: 3 }),
   cycles({ id: 'reuse-shards', ...shards, ...crowd, reuse: true, target: 3 }),
   held({ id: 'held-shards', ...shards, mostCommands: 40 }),

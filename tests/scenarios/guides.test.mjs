@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { createServer, request } from 'node:http';
 import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
@@ -15,9 +15,9 @@ const PROCESSES = 4;
 const server = await replicaSet();
 
 /** Starts processes that run the first JavaScript block of a guide, and then `more`. */
-function start(t, guide, { env, more = '' }) {
+function start(t, guide, { env, more = '', processes = PROCESSES }) {
   const [, code] = readFileSync(join(root, `docs/guides/${guide}.md`), 'utf8').match(/^```js\n(.*?)^```/ms);
-  return Array.from({ length: PROCESSES }, () => {
+  return Array.from({ length: processes }, () => {
     const args = ['--input-type=module', '--eval', code + more];
     const child = spawnChild(process.execPath, args, { cwd: root, env });
     t.after(() => child.process.kill('SIGKILL'));
@@ -76,6 +76,35 @@ describe('the guides', () => {
     await unblock();
     const survivors = replicas.filter((replica) => replica !== doomed);
     assert.deepEqual(await outputOf(survivors), [...MIGRATED, ...serving(PROCESSES - 1)]);
+  });
+
+  test('a shutdown serves the requests that had been accepted and had no lock yet', async (t) => {
+    const more = `server.on('listening', () => console.log(JSON.stringify(server.address())));
+      server.on('request', () => console.log('{"accepted": true}'));`;
+    const [child] = start(t, 'shut-down', {
+      env: { MONGO_LOCKED_URI: server.uri('shutdown'), PORT: '0' },
+      more,
+      processes: 1,
+    });
+    const { port } = await child.next((event) => event.port);
+    const requests = Array.from({ length: 20 }, () =>
+      request({ host: '127.0.0.1', port, method: 'POST', agent: false }),
+    );
+    for (const [order, one] of requests.entries()) one.write(String(order));
+    await until(() => child.events.filter((event) => event.accepted).length === 20);
+    child.process.kill('SIGTERM');
+    await until(() =>
+      fetch(`http://127.0.0.1:${port}`).then(
+        () => false,
+        () => true,
+      ),
+    );
+    const responses = await Promise.all(requests.map((one) => once(one.end(), 'response')));
+    assert.deepEqual(
+      responses.map(([response]) => response.resume().statusCode),
+      Array(20).fill(200),
+    );
+    assert.equal((await child.exit()).code, 0);
   });
 
   test('a webhook is handled once, however many copies reach however many servers', async (t) => {

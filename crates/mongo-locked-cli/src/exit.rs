@@ -1,7 +1,7 @@
 //! Exit codes, from `sysexits.h` and the shell, and the ways to end early.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, Write};
 
 use mongo_locked::{Error, ErrorKind};
 
@@ -10,7 +10,7 @@ use crate::show;
 pub const OK: u8 = 0;
 pub const NO_SUCCESS: u8 = 1;
 pub const USAGE: u8 = 64;
-pub const NO_SUCH_TOKEN: u8 = 66;
+pub const NO_SUCH_THING: u8 = 66;
 pub const UNAVAILABLE: u8 = 69;
 pub const LOST: u8 = 70;
 pub const DEADLOCK: u8 = 71;
@@ -54,6 +54,14 @@ impl Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.message.as_deref().unwrap_or_default())
     }
+}
+
+/// Ends a command that has done its work, with one line on stdout.
+pub fn conclude(sentence: &str) -> Outcome {
+    let mut out = show::stdout();
+    writeln!(out, "{}", show::printable(sentence))?;
+    out.flush()?;
+    Ok(OK)
 }
 
 pub fn code_of(kind: ErrorKind) -> u8 {

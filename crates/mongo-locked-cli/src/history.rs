@@ -9,7 +9,9 @@ use crate::args::Format;
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
 use crate::show::table::{Cell, Table};
-use crate::show::{self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN, between, instant, printable, span, timestamp};
+use crate::show::{
+    self, BAD, BOLD, DOUBTFUL, GOOD, PLAIN, between, instant, printable_line, span, timestamp,
+};
 
 const COLUMNS: [&str; 7] = ["TICK", "ATTEMPT", "OUTCOME", "HOLDER", "STARTED", "DURATION", "ERROR"];
 
@@ -27,12 +29,7 @@ pub async fn history(place: &Place, name: &str, format: Format) -> Outcome {
     }
     out.flush()?;
     // On stderr, so that stdout has only the runs.
-    show::say(format_args!(
-        "{} run{} in {}",
-        runs.len(),
-        if runs.len() == 1 { "" } else { "s" },
-        engine.place()
-    ));
+    show::say(format_args!("{} in {}", show::count(runs.len() as u64, "run"), engine.place()));
     Ok(exit::OK)
 }
 
@@ -58,10 +55,7 @@ fn cells(run: &Run) -> [Cell; COLUMNS.len()] {
 fn write_output(out: &mut impl Write, run: &Run) -> io::Result<()> {
     let Some(output) = &run.output else { return Ok(()) };
     writeln!(out, "\n{BOLD}Output of the run that started at {}:{BOLD:#}", instant(run.started_at))?;
-    output.lines().try_for_each(|line| {
-        let columns: Vec<String> = line.split('\t').map(printable).collect();
-        writeln!(out, "  {}", columns.join("\t"))
-    })
+    output.lines().try_for_each(|line| writeln!(out, "  {}", printable_line(line)))
 }
 
 /// The last run, and the last success if that is another.
@@ -85,6 +79,19 @@ fn sentence(run: &Run, now: SystemTime) -> String {
     let tick = run.tick.map(|tick| format!(", attempt {} at the tick {}", run.attempt, instant(tick)));
     let error = run.error.as_ref().map(|error| format!(": {error}"));
     format!("{when}, by {}{}{}", run.holder, tick.unwrap_or_default(), error.unwrap_or_default())
+}
+
+/// How a run has ended, as the rest of a sentence about it.
+pub fn result(run: &Run) -> String {
+    let time = run.finished_at.map(|end| format!(" after {}", between(run.started_at, end)));
+    let error = run.error.as_ref().map(|error| format!(": {error}"));
+    format!(
+        "on {} ended as {}{}{}",
+        run.holder,
+        run.outcome.code(),
+        time.unwrap_or_default(),
+        error.unwrap_or_default()
+    )
 }
 
 /// For alerts. A job without a history has its mark to go by, for as long as that is kept.

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use mongo_locked::internal::{self, Engine, operate};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use mongo_locked::internal::{self, operate};
 use mongo_locked::{LeaseInfo, LockInfo, Mark, Previous, Run};
 use serde::Serialize;
 
@@ -31,39 +31,36 @@ struct Status<'a> {
 pub async fn list(place: &Place, prefix: &str, format: Format) -> Outcome {
     let engine = place.visitor()?;
     engine.connect().await?;
-    let mut out = show::stdout();
-    let (count, code) = if format.json {
-        each_lock(&engine, prefix, |lock| show::json_line(&mut out, lock)).await?
+    let (mut out, mut count) = (show::stdout(), 0);
+    let locks = operate::list(&engine, prefix).inspect_ok(|_| count += 1);
+    let code = if format.json {
+        each(locks, |lock| show::json_line(&mut out, lock)).await?
     } else {
         let header = ["NAME"].into_iter().chain(lease::COLUMNS).chain(["WAITERS", "PREVIOUS"]);
         let mut table = Table::new(&mut out, header);
-        let listed = each_lock(&engine, prefix, |lock| push_rows(&mut table, lock)).await?;
+        let code = each(locks, |lock| push_rows(&mut table, lock)).await?;
         table.flush()?;
-        listed
+        code
     };
     out.flush()?;
     // On stderr, so that every line of stdout is a row.
-    show::say(format_args!("{count} lock{} in {}", if count == 1 { "" } else { "s" }, engine.place()));
+    show::say(format_args!("{} in {}", show::count(count, "lock"), engine.place()));
     Ok(code)
 }
 
-/// Returns how many there were, and the exit code: one damaged document does not hide the rest.
-async fn each_lock(
-    engine: &Engine,
-    prefix: &str,
-    mut print: impl FnMut(&LockInfo) -> io::Result<()>,
-) -> io::Result<(u64, u8)> {
-    let (mut list, mut count, mut code) = (operate::list(engine, prefix), 0, exit::OK);
-    while let Some(lock) = list.next().await {
-        match lock {
-            Ok(lock) => {
-                print(&lock)?;
-                count += 1;
-            }
+/// Gives the exit code: one damaged document does not hide the rest.
+pub async fn each<T>(
+    mut items: impl Stream<Item = mongo_locked::Result<T>> + Unpin,
+    mut print: impl FnMut(&T) -> io::Result<()>,
+) -> io::Result<u8> {
+    let mut code = exit::OK;
+    while let Some(item) = items.next().await {
+        match item {
+            Ok(item) => print(&item)?,
             Err(error) => code = Exit::from(error).report(),
         }
     }
-    Ok((count, code))
+    Ok(code)
 }
 
 fn push_rows(table: &mut Table<impl Write>, lock: &LockInfo) -> io::Result<()> {

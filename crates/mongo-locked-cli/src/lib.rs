@@ -1,4 +1,4 @@
-//! The `mongo-locked` command: run a program under a MongoDB lock, and inspect and revoke locks.
+//! The `mongo-locked` command: run a program under a MongoDB lock, inspect and revoke locks, and steer jobs.
 //!
 //! This library exists so that the npm package can offer the same program. It has no stable interface.
 
@@ -8,6 +8,8 @@ mod durations;
 mod exit;
 mod history;
 mod inspect;
+mod jobs;
+mod metrics;
 mod name;
 mod place;
 mod revoke;
@@ -38,10 +40,19 @@ async fn dispatch(Args { place, command }: Args) -> Outcome {
     match command {
         Command::Run(args) => run::run(&place, args).await,
         Command::Schedule(args) => run::schedule(&place, args).await,
+        Command::Crontab(args) => run::crontab(&place, args).await,
         Command::Elect(args) => run::elect(&place, args).await,
         Command::Acquire(args) => run::acquire(&place, args).await,
-        Command::Extend { handle, ttl } => run::amend(&place, &handle, Some(ttl)).await,
-        Command::Release { handle } => run::amend(&place, &handle, None).await,
+        Command::Extend { handle, ttl } => run::amend(&place, &handle.handle, Some(ttl)).await,
+        Command::Release { handle } => run::amend(&place, &handle.handle, None).await,
+        Command::Jobs { prefix, check, format } => {
+            jobs::jobs(&place, &prefix.unwrap_or_default(), check, format).await
+        }
+        Command::Pause { name, note, until } => jobs::pause(&place, &name, note, until).await,
+        Command::Unpause { name } => jobs::unpause(&place, &name).await,
+        Command::Trigger { name, wait } => jobs::trigger(&place, &name, wait).await,
+        Command::Retire { name } => jobs::retire(&place, &name).await,
+        Command::Metrics { prefix } => metrics::metrics(&place, &prefix.unwrap_or_default()).await,
         Command::Watch { name, format } => watch::watch(&place, &name, format).await,
         Command::History { name, format } => history::history(&place, &name, format).await,
         Command::List { prefix, format } => inspect::list(&place, &prefix.unwrap_or_default(), format).await,

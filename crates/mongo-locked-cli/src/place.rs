@@ -43,8 +43,12 @@ impl Place {
         })
     }
 
-    /// A command that takes a lock must take it where other processes can see it.
     pub fn contender(&self) -> Outcome<Engine> {
+        Ok(Engine::new(self.contender_settings()?)?)
+    }
+
+    /// A command that takes a lock must take it where other processes can see it.
+    pub fn contender_settings(&self) -> Outcome<Settings> {
         if self.uri().is_some_and(|uri| uri.trim().starts_with("memory://")) {
             let source = if self.uri.is_some() { "--uri" } else { "MONGO_LOCKED_URI" };
             let message = format!(
@@ -53,12 +57,17 @@ impl Place {
             );
             return Err(Exit::new(exit::USAGE, message));
         }
-        Ok(Engine::new(self.settings()?)?)
+        self.settings()
     }
 
     /// The client of a command that takes no lock.
     pub fn visitor(&self) -> Outcome<Engine> {
         Ok(Engine::new(self.visitor_settings()?)?)
+    }
+
+    /// The same, for a command whose work is signed with the user's name.
+    pub fn operator(&self) -> Outcome<Engine> {
+        Ok(Engine::new(Settings { holder: Some(user_at_host()), ..self.visitor_settings()? })?)
     }
 
     /// An operator who looks in the wrong place must not leave a collection there.
@@ -72,4 +81,12 @@ impl Place {
             .or_else(|| std::env::var("MONGO_LOCKED_URI").ok())
             .filter(|uri| !uri.trim().is_empty())
     }
+}
+
+/// `user@host`, which tells the next operator more than the id of a process that is gone.
+fn user_at_host() -> String {
+    let variables = ["SUDO_USER", "USER", "LOGNAME", "USERNAME"].into_iter();
+    let user = variables.filter_map(|name| std::env::var(name).ok()).find(|user| !user.is_empty());
+    let host = gethostname::gethostname().to_string_lossy().into_owned();
+    user.map_or_else(|| host.clone(), |user| format!("{user}@{host}"))
 }

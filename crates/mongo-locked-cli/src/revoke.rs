@@ -1,17 +1,15 @@
 //! `revoke`.
 
-use std::io::Write;
-
-use mongo_locked::internal::{Engine, Settings, operate};
+use mongo_locked::internal::operate;
 use mongo_locked::{LockInfo, Revoke};
 
 use crate::args;
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
-use crate::show::{self, between, printable};
+use crate::show::{self, between};
 
 pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args::Revoke) -> Outcome {
-    let engine = Engine::new(Settings { holder: Some(operator()), ..place.visitor_settings()? })?;
+    let engine = place.operator()?;
     let mut request = Revoke::token(token);
     if now {
         request = request.now();
@@ -24,7 +22,7 @@ pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args
     if !operate::revoke(&engine, &name, request).await? {
         let place = engine.place();
         let message = format!("lock {name:?} in {place} has no live token {token}, so nothing was revoked");
-        return Err(Exit::new(exit::NO_SUCH_TOKEN, message));
+        return Err(Exit::new(exit::NO_SUCH_THING, message));
     }
     if let Some(lease) = before.holders.iter().find(|lease| now && lease.token == token) {
         show::say(format_args!(
@@ -32,10 +30,7 @@ pub async fn revoke(place: &Place, args::Revoke { name, token, now, note }: args
             lease.pid, lease.host
         ));
     }
-    let mut out = show::stdout();
-    writeln!(out, "{}", printable(&consequence(&before, token, now)))?;
-    out.flush()?;
-    Ok(exit::OK)
+    exit::conclude(&consequence(&before, token, now))
 }
 
 fn consequence(lock: &LockInfo, token: i64, now: bool) -> String {
@@ -54,12 +49,4 @@ fn consequence(lock: &LockInfo, token: i64, now: bool) -> String {
         }
         (None, None) => format!("Revoked token {token}."),
     }
-}
-
-/// `user@host`, which tells the next operator more than the id of a process that is gone.
-fn operator() -> String {
-    let variables = ["SUDO_USER", "USER", "LOGNAME", "USERNAME"].into_iter();
-    let user = variables.filter_map(|name| std::env::var(name).ok()).find(|user| !user.is_empty());
-    let host = gethostname::gethostname().to_string_lossy().into_owned();
-    user.map_or_else(|| host.clone(), |user| format!("{user}@{host}"))
 }

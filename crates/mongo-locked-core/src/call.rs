@@ -114,6 +114,8 @@ pub enum Query {
     ChangeSide(Name, SideChange),
     /// The first records in a range of names, up to a number.
     Scan(NameRange, u32),
+    /// The same for side documents, without their locks.
+    ScanSide(SideKind, NameRange, u32),
 }
 
 impl Query {
@@ -121,7 +123,7 @@ impl Query {
     pub fn name(&self) -> Option<&Name> {
         match self {
             Self::Inspect(name) | Self::GetSide(_, name) | Self::ChangeSide(name, _) => Some(name),
-            Self::Scan(..) => None,
+            Self::Scan(..) | Self::ScanSide(..) => None,
         }
     }
 }

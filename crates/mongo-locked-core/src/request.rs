@@ -44,6 +44,8 @@ pub enum Request {
     ChangeSide(Vec<(Name, SideChange)>),
     /// Inspects the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),
+    /// As `Scan`, for the side documents of this kind that are not past their time. Each snapshot has an empty record.
+    ScanSide(SideKind, NameRange, u32),
     /// A durable write that changes nothing, to learn whether writes get through. The client waits this long for it.
     Probe(Duration),
     Ticket(Name, TicketRequest),

@@ -1,7 +1,9 @@
 //! Side documents in a map. The memory store runs this, and MongoDB's commands are tested against it.
 
 use std::collections::BTreeMap;
+use std::ops::{Bound, RangeBounds};
 
+use crate::request::NameRange;
 use crate::rules::record::Name;
 use crate::rules::side::{SideChange, SideDocument, SideKind};
 use crate::rules::time::ServerTime;
@@ -18,6 +20,27 @@ impl SideStore {
     pub fn get(&self, kind: SideKind, name: &Name, now: ServerTime) -> Option<SideDocument> {
         let (document, purge_at) = self.documents.get(&(kind, name.clone()))?;
         (*purge_at > now).then(|| document.clone())
+    }
+
+    /// The documents of one kind in a range of names, in order.
+    pub fn scan(
+        &self,
+        kind: SideKind,
+        names: &NameRange,
+        now: ServerTime,
+    ) -> impl Iterator<Item = (Name, SideDocument)> {
+        let first = match &names.0 {
+            Bound::Included(name) | Bound::Excluded(name) => name.as_str(),
+            Bound::Unbounded => "",
+        };
+        let names = (names.0.as_ref().map(String::as_str), names.1.as_ref().map(String::as_str));
+        self.documents
+            .range((kind, first.into())..)
+            .take_while(move |((other, _), _)| *other == kind)
+            .filter(move |((_, name), (_, purge_at))| {
+                RangeBounds::<str>::contains(&names, &**name) && *purge_at > now
+            })
+            .map(|((_, name), (document, _))| (name.clone(), document.clone()))
     }
 
     /// Returns whether the change has landed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
-use mongo_locked::internal::{self, Call, Engine, fixed, operate, spawn};
+use mongo_locked::internal::{self, Call, Engine, fixed, operate, spawn, steer};
 use mongo_locked::{Error, Holder, Revoke};
 use mongo_locked_spec::Method;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use crate::cursor;
 use crate::error::{ErrorFields, Result};
 use crate::id::Id;
 use crate::mailbox::Mailbox;
-use crate::options::{CallOptions, CloseOptions, GivenDuration, GivenSettings, ProcessId};
+use crate::options::{CallOptions, CloseOptions, GivenDuration, GivenSettings, PauseOptions, ProcessId};
 use crate::product::{Product, Resource, Undo, Work, plain};
 use crate::resources::Resources;
 use crate::section::{self, BodyEnd};
@@ -24,6 +24,7 @@ pub enum AsyncCall {
     Connect(Id),
     Locate(GivenSettings),
     Ping(Id),
+    Drain(Id),
     Close(Id, CloseOptions),
 
     Take(Id, #[serde(with = "TakeMethod")] Method, Vec<String>, CallOptions, Vec<Id>),
@@ -41,6 +42,10 @@ pub enum AsyncCall {
     Next(Id),
     History(Id, String),
     Forget(Id, String, Option<i64>),
+    Pause(Id, String, PauseOptions),
+    Unpause(Id, String),
+    Trigger(Id, String),
+    Retire(Id, String),
     Inspect(Id, String),
     Revoke(Id, String, i64, bool, Option<String>),
 }
@@ -64,6 +69,10 @@ impl AsyncCall {
             Self::Connect(client) => on(resources.client(client)?, async |engine| engine.connect().await),
             Self::Locate(settings) => plain(settings.read(id, mailbox)?.place()),
             Self::Ping(client) => on(resources.client(client)?, async |engine| operate::ping(&engine).await),
+            Self::Drain(client) => {
+                let engine = resources.client(client)?;
+                async move { internal::drain(&engine).map(Product::new).await }.boxed()
+            }
             Self::Close(client, options) => {
                 let (engine, close) = (resources.client(client)?, options.read()?);
                 async move { engine.close(close).map(Product::new).await }.boxed()
@@ -126,6 +135,19 @@ impl AsyncCall {
             Self::Forget(client, name, token) => on(resources.client(client)?, async move |engine| {
                 internal::forget(&engine, &name, token).await
             }),
+            Self::Pause(client, name, options) => {
+                let pause = options.read()?;
+                on(resources.client(client)?, async move |engine| steer::pause(&engine, &name, pause).await)
+            }
+            Self::Unpause(client, name) => {
+                on(resources.client(client)?, async move |engine| steer::unpause(&engine, &name).await)
+            }
+            Self::Trigger(client, name) => {
+                on(resources.client(client)?, async move |engine| steer::trigger(&engine, &name).await)
+            }
+            Self::Retire(client, name) => {
+                on(resources.client(client)?, async move |engine| steer::retire(&engine, &name).await)
+            }
             Self::Inspect(client, name) => {
                 on(resources.client(client)?, async move |engine| operate::inspect(&engine, &name).await)
             }

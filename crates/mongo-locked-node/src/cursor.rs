@@ -1,12 +1,12 @@
-//! Lists, watches, schedules and elections, which JavaScript drives one item at a time.
+//! Lists, watches, jobs, schedules and elections, which JavaScript drives one item at a time.
 
 use std::sync::Arc;
 
 use futures_util::stream::{BoxStream, StreamExt};
 use mongo_locked::internal::{self, Call, Engine, Runner, Step};
-use mongo_locked::{Error, LockInfo, RunError};
+use mongo_locked::{Error, RunError};
 use mongo_locked_spec::{Method, Spec};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::error::{ErrorFields, Result};
@@ -15,20 +15,24 @@ use crate::section::{granted, since_1970};
 
 /// The most items of a list that cross at once.
 const PAGE: usize = 500;
+/// A job may carry the output of two runs.
+const JOBS_PAGE: usize = 100;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CursorKind {
     List,
     Watch,
+    Jobs,
     Schedule,
     Elect,
 }
 
-/// The `name` of a list is its prefix. There is no `engine` if the client has closed.
+/// The `name` of a list or of the jobs is a prefix. There is no `engine` if the client has closed.
 pub fn open(engine: Result<Engine>, kind: CursorKind, name: String, spec: Spec) -> Result<Cursor> {
     match kind {
         CursorKind::List => Ok(pages(internal::operate::list(&engine?, &name), PAGE)),
+        CursorKind::Jobs => Ok(pages(internal::jobs(&engine?, &name), JOBS_PAGE)),
         // One state at a time, so that a slow reader skips those that are out of date.
         CursorKind::Watch => Ok(pages(internal::watch(&engine?, &name), 1)),
         CursorKind::Schedule => steps(engine, Method::Schedule, name, spec, internal::schedule),
@@ -36,7 +40,8 @@ pub fn open(engine: Result<Engine>, kind: CursorKind, name: String, spec: Spec) 
     }
 }
 
-fn pages(items: BoxStream<'static, mongo_locked::Result<LockInfo>>, size: usize) -> Cursor {
+fn pages(items: BoxStream<'static, mongo_locked::Result<impl Serialize + 'static>>, size: usize) -> Cursor {
+    let items = items.map(|item| serde_json::to_value(item?).map_err(ErrorFields::bug)).boxed();
     Cursor::Pages(Arc::new(items.ready_chunks(size).into()))
 }
 
@@ -55,10 +60,7 @@ fn steps(
 
 pub async fn next(cursor: Cursor) -> Result<Product> {
     match cursor {
-        Cursor::Pages(pages) => {
-            let page = pages.lock().await.next().await.unwrap_or_default();
-            Product::new(page.into_iter().map(|item| item.map_err(ErrorFields::from)).collect::<Vec<_>>())
-        }
+        Cursor::Pages(pages) => Product::new(pages.lock().await.next().await.unwrap_or_default()),
         Cursor::Steps(runner) => match runner.step().await {
             Step::Run(section) => granted(section, Method::Run),
             Step::Report(RunError { error, tick, attempt, is_final, .. }) => {

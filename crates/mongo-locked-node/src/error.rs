@@ -69,7 +69,7 @@ fn with_option_in_camel_case(message: String) -> String {
     let mut words = message.splitn(3, ' ');
     match (words.next(), words.next().and_then(|second| second.split_at_checked(1)), words.next()) {
         (Some(first), Some((initial, tail)), Some(rest))
-            if Spec::rule(&format!("{first}_{initial}{tail}")).is_some() =>
+            if first == "max" || Spec::rule(&format!("{first}_{initial}{tail}")).is_some() =>
         {
             format!("{first}{}{tail} {rest}", initial.to_ascii_uppercase())
         }

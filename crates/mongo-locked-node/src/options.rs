@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use mongo_locked::internal::{Settings, Source};
-use mongo_locked::{Close, Holder, parse_duration};
+use mongo_locked::{Close, Holder, Pause, parse_duration};
 use mongo_locked_spec::{Defaults, Reentry, Rule, Spec, Value};
 use serde::Deserialize;
 
@@ -110,6 +110,7 @@ pub struct ConnectOptions {
     timeout: Option<GivenDuration>,
     create_indexes: Option<bool>,
     prefix: Option<String>,
+    max_jobs: Option<u32>,
     #[serde(default)]
     defaults: CallOptions,
 }
@@ -120,6 +121,7 @@ impl ConnectOptions {
         Ok(Settings {
             database: self.database,
             collection: self.collection.unwrap_or(usual.collection),
+            max_jobs: self.max_jobs,
             holder: self.holder,
             timeout: self.timeout.map_or(Ok(usual.timeout), |timeout| timeout.read("timeout"))?,
             create_indexes: self.create_indexes.unwrap_or(usual.create_indexes),
@@ -170,5 +172,23 @@ impl CloseOptions {
         let close = if self.release { Close::new().release() } else { Close::new() };
         let close = grace.map_or(close, |grace| close.grace(grace));
         Ok(timeout.map_or(close, |timeout| close.timeout(timeout)))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct PauseOptions {
+    note: Option<String>,
+    /// A number counts from 1970, and text from now.
+    until: Option<GivenDuration>,
+}
+
+impl PauseOptions {
+    pub fn read(self) -> Result<Pause> {
+        let pause = self.note.into_iter().fold(Pause::new(), Pause::note);
+        Ok(match self.until {
+            None => pause,
+            Some(date @ GivenDuration::Milliseconds(_)) => pause.until(UNIX_EPOCH + date.read("until")?),
+            Some(text) => pause.lasting(text.read("until")?),
+        })
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, ReadyChunks};
-use mongo_locked::LockInfo;
 use mongo_locked::internal::{Engine, Runner, Section};
 use serde::Serialize;
 use serde_json::Value;
@@ -34,8 +33,8 @@ pub enum Resource {
 /// What JavaScript reads with `next`, again and again.
 #[derive(Clone)]
 pub enum Cursor {
-    /// A list or a watch.
-    Pages(Arc<Mutex<ReadyChunks<BoxStream<'static, mongo_locked::Result<LockInfo>>>>>),
+    /// A list, a watch or the jobs.
+    Pages(Arc<Mutex<ReadyChunks<BoxStream<'static, Result<Value>>>>>),
     /// A schedule or an election.
     Steps(Runner),
 }

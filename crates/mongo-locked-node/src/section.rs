@@ -38,6 +38,7 @@ pub fn taken(begun: mongo_locked::Result<Begun>, method: Method) -> Result<Produ
             Product::keeping(json!({ "token": value.token }), Resource::Value(value.json))
         }
         Ok(Begun::Failed(_)) => Product::new("failed"),
+        Ok(Begun::Paused(_)) => Product::new("paused"),
         Err(error)
             if error.kind() == ErrorKind::Busy && matches!(method, Method::TryAcquire | Method::Once) =>
         {

@@ -22,6 +22,7 @@ pub const MAX_LIMIT: u32 = 200;
 /// For the JSON of a shared value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 pub const MAX_NAMES: usize = 1000;
+const MAX_JOBS: u32 = 1_000_000;
 
 /// Checks a name, a holder or a note.
 pub fn check_text(argument: &str, text: &str) -> Result<()> {
@@ -57,6 +58,13 @@ pub fn check_duration(argument: &str, value: Duration, range: RangeInclusive<Dur
 
 pub fn check_ttl(ttl: Duration) -> Result<()> {
     check_duration("ttl", ttl, TTL)
+}
+
+pub fn check_max_jobs(most: u32) -> Result<()> {
+    if (1..=MAX_JOBS).contains(&most) {
+        return Ok(());
+    }
+    Err(Invalid::new(format!("max jobs must be 1 to {MAX_JOBS}, not {most}; leave it out for no limit")))
 }
 
 /// Checks how many names one call has.

@@ -2,6 +2,7 @@
 //! is stable.
 
 pub use mongo_locked_core::call::Report;
+pub use mongo_locked_core::rules::secrets::mask;
 
 pub use crate::api::lease::lease_of;
 pub use crate::api::locks::engine_of;
@@ -12,8 +13,11 @@ pub use crate::recipes::elect::elect;
 pub use crate::recipes::history::attempt::{Attempt, overrun};
 pub use crate::recipes::history::runs::history;
 pub use crate::recipes::jobs::forget::forget;
+pub use crate::recipes::jobs::listing::{JobReport, job_reports, jobs};
 pub use crate::recipes::jobs::schedule::schedule;
+pub use crate::recipes::jobs::steer;
 pub use crate::recipes::jobs::value::share_result;
+pub use crate::recipes::runner::drain::drain;
 pub use crate::recipes::runner::{Runner, Step};
 pub use crate::recipes::section::{Begun, Section, SharedValue, remember};
 pub use crate::recipes::watch::watch;

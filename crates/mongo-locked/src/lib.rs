@@ -48,6 +48,7 @@ mod transport;
 pub use mongo_locked_macros::mongo_locked;
 
 pub use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
+pub use mongo_locked_core::rules::job::JobState;
 pub use mongo_locked_core::rules::run::RunOutcome;
 
 pub use self::api::builder::Builder;
@@ -65,6 +66,8 @@ pub use self::api::stream::LockStream;
 pub use self::engine::{Close, LeaseInfo, LockInfo, Mark, Previous, Revocation, outside, outside_blocking};
 pub use self::recipes::fixed::{Holder, LockStatus};
 pub use self::recipes::history::runs::Run;
+pub use self::recipes::jobs::listing::{JobInfo, PauseInfo};
+pub use self::recipes::jobs::steer::Pause;
 pub use self::recipes::operate::Revoke;
 pub use self::recipes::runner::error::RunError;
 

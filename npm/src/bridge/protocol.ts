@@ -29,6 +29,7 @@ export interface AsyncCalls {
   /** Gives the place of a client with these settings, without a word to any server. */
   locate(settings: Settings): string;
   ping(client: Id): null;
+  drain(client: Id): null;
   close(call: [client: Id, options: object]): null;
 
   /**
@@ -37,7 +38,7 @@ export interface AsyncCalls {
    */
   take(
     call: [client: Id, method: Method, names: string[], options: object, enclosing: Id[]],
-  ): Granted[] | 'busy' | 'done' | 'failed' | { token: number };
+  ): Granted[] | 'busy' | 'done' | 'failed' | 'paused' | { token: number };
   /** Sending this counts as the body's asking for its signal. */
   awaitLoss(call: [section: Id, index: number]): ErrorFields;
   awaitOverrun(section: Id): ErrorFields;
@@ -53,10 +54,15 @@ export interface AsyncCalls {
   releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;
   getLockStatus(call: [client: Id, name: string]): LockStatus;
 
-  /** Gives a `Page` of a list or a watch, and a `Step` of a schedule or an election. */
+  /** Gives a `Page` of a list, a watch or the jobs, and a `Step` of a schedule or an election. */
   next(cursor: Id): Page | Step;
   history(call: [client: Id, name: string]): Json<Run>[];
   forget(call: [client: Id, name: string, token: number | null]): boolean;
+  /** A number for `until` counts from 1970. */
+  pause(call: [client: Id, name: string, options: { note?: string; until?: Duration }]): boolean;
+  unpause(call: [client: Id, name: string]): boolean;
+  trigger(call: [client: Id, name: string]): boolean;
+  retire(call: [client: Id, name: string]): boolean;
   inspect(call: [client: Id, name: string]): Json<LockInfo>;
   revoke(call: [client: Id, name: string, token: number, now: boolean, note: string | null]): boolean;
 }
@@ -69,12 +75,12 @@ export interface SyncCalls {
   create(call: [client: Id, settings: Settings]): null;
   /** A client has a place once it has connected. It is text for people, and equal for clients that exclude each other. */
   place(client: Id): string | null;
-  /** The name of a list is its prefix. */
+  /** The name of a list or of the jobs is a prefix. */
   open(
     call: [
       cursor: Id,
       client: Id,
-      kind: 'list' | 'watch' | 'schedule' | 'elect',
+      kind: 'list' | 'watch' | 'jobs' | 'schedule' | 'elect',
       name: string,
       options: object,
     ],
@@ -111,7 +117,7 @@ export type Granted = [
 ];
 
 /** An empty page is the last. */
-export type Page = Outcome<Json<LockInfo>>[];
+export type Page<Item = unknown> = Outcome<Json<Item>>[];
 
 /** The end comes when the runner has stopped or its client has closed. */
 export type Step =
@@ -170,11 +176,12 @@ export function toError(
   });
 }
 
-/** The fields of `LockInfo`, `Run` and their parts that are dates. JSON has those as text. */
+/** The fields of `LockInfo`, `JobInfo`, `Run` and their parts that are dates. JSON has those as text. */
 const DATES = new Set([
   'now',
   'at',
   'tick',
+  'nextTick',
   'lockedAt',
   'renewedAt',
   'expiresAt',

@@ -137,8 +137,8 @@ function isCursor(value: unknown): boolean {
   return Symbol.asyncIterator in value && ('hasNext' in value || 'eachAsync' in value);
 }
 
-/** The time from now until a date. A duration in text is that already. */
-export const timeUntil: Reader<Duration> = (value, argument) => {
+/** A date in milliseconds since 1970, or else a duration in text. */
+const dateOrDuration: Reader<Duration> = (value, argument) => {
   if (typeof value === 'string' && NUMBER_AND_UNIT.test(value)) return duration(value, argument);
   if (typeof value === 'number' && value < SMALLEST_DATE) {
     throw invalid(
@@ -156,6 +156,13 @@ export const timeUntil: Reader<Duration> = (value, argument) => {
       value,
     );
   }
+  return time;
+};
+
+/** The time from now until a date. A duration in text is that already. */
+export const timeUntil: Reader<Duration> = (value, argument) => {
+  const time = dateOrDuration(value, argument);
+  if (typeof time === 'string') return time;
   const remaining = time - Date.now();
   if (remaining <= 0) throw invalid(`${argument} must be in the future, not ${new Date(time).toISOString()}`);
   return remaining;
@@ -220,6 +227,7 @@ export const watchOptions = options({ signal });
 export const historyOptions = options({ limit: count });
 export const forgetOptions = options({ token });
 export const listOptions = options({ prefix: text });
+export const pauseOptions = options({ note: text, until: dateOrDuration });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
   database: text,
@@ -228,6 +236,7 @@ export const connectOptions = options({
   timeout: duration,
   createIndexes: flag,
   prefix: text,
+  maxJobs: integer(MAX_U32, 'a whole number'),
   defaults: options({ ttl: period, wait, maxHold }),
 });
 

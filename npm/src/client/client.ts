@@ -15,6 +15,7 @@ import type {
   ConnectOptions,
   Duration,
   Election,
+  JobInfo,
   LockInfo,
   LockStatus,
   Run,
@@ -110,6 +111,21 @@ export class LockClient implements Locks {
     return await call('forget', [this.#id, lock, token]);
   };
 
+  jobs = (options?: unknown) =>
+    this.#read<JobInfo>('jobs', () => [read.listOptions(options, 'options').prefix ?? '']);
+
+  pause = async (name: unknown, options?: unknown): Promise<boolean> =>
+    await call('pause', [this.#id, read.text(name, 'name'), read.pauseOptions(options, 'options')]);
+
+  unpause = async (name: unknown): Promise<boolean> =>
+    await call('unpause', [this.#id, read.text(name, 'name')]);
+
+  trigger = async (name: unknown): Promise<boolean> =>
+    await call('trigger', [this.#id, read.text(name, 'name')]);
+
+  retire = async (name: unknown): Promise<boolean> =>
+    await call('retire', [this.#id, read.text(name, 'name')]);
+
   acquireLock = async (
     name: unknown,
     expireAt: unknown,
@@ -138,15 +154,25 @@ export class LockClient implements Locks {
   inspect = async (name: unknown): Promise<LockInfo> =>
     withDates<LockInfo>(await call('inspect', [this.#id, read.text(name, 'name')]));
 
-  list = (options?: unknown) => this.#read('list', () => [read.listOptions(options, 'options').prefix ?? '']);
+  list = (options?: unknown) =>
+    this.#read<LockInfo>('list', () => [read.listOptions(options, 'options').prefix ?? '']);
 
   watch = (name: unknown, options?: unknown) =>
-    this.#read('watch', () => [read.text(name, 'name'), read.watchOptions(options, 'options').signal]);
+    this.#read<LockInfo>('watch', () => [
+      read.text(name, 'name'),
+      read.watchOptions(options, 'options').signal,
+    ]);
 
   revoke = async (name: unknown, options: unknown): Promise<boolean> => {
     const lock = read.text(name, 'name');
     const { token, now = false, note = null } = read.revokeOptions(options, 'options');
     return await call('revoke', [this.#id, lock, read.token(token, 'token'), now, note]);
+  };
+
+  drain = async (): Promise<void> => {
+    const drained = this.#current.drain();
+    // One of the bodies that it waits for cannot wait for it.
+    if (!enclosingBodies().some(({ runner }) => runner)) await drained;
   };
 
   close = async (options?: unknown): Promise<void> => {
@@ -155,9 +181,13 @@ export class LockClient implements Locks {
     if (!enclosingBodies().some(({ section }) => section.clientId === this.#id)) await closed;
   };
 
-  get #id(): Id {
+  get #current(): Connection {
     while (this.#connection.successor) this.#connection = this.#connection.successor;
-    return this.#connection.id;
+    return this.#connection;
+  }
+
+  get #id(): Id {
+    return this.#current.id;
   }
 
   readonly #caller = (): Caller => ({ client: this, id: this.#id });
@@ -190,10 +220,10 @@ export class LockClient implements Locks {
   }
 
   /** The arguments are read at the first item, so that a bad one is a rejection too. */
-  async *#read(
-    kind: 'list' | 'watch',
+  async *#read<Item>(
+    kind: 'list' | 'watch' | 'jobs',
     readArguments: () => [name: string, signal?: AbortSignal],
-  ): AsyncGenerator<LockInfo> {
+  ): AsyncGenerator<Item> {
     const [name, signal] = readArguments();
     const cursor = { id: nextId() };
     callSync('open', [cursor.id, this.#id, kind, name, {}]);
@@ -201,12 +231,12 @@ export class LockClient implements Locks {
     let failure: ErrorFields | undefined;
     try {
       // A list goes on after a document that it cannot read.
-      while (!failure || kind === 'list') {
+      while (!failure || kind !== 'watch') {
         const started = new StartedCall('next', cursor.id, nextId(), signal);
-        const page = started.finish(await started.outcome) as Page;
+        const page = started.finish(await started.outcome) as Page<Item>;
         if (page.length === 0) break;
         for (const item of page) {
-          if (item.Ok) yield withDates<LockInfo>(item.Ok);
+          if (!item.Err) yield withDates<Item>(item.Ok);
           // Any other failure cuts the list short, which matters more than one bad document.
           else if (!failure || item.Err.code !== 'INCOMPATIBLE') failure = item.Err;
         }

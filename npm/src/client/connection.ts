@@ -90,6 +90,11 @@ export class Connection {
     return this.#origin() === other.#origin() && ours === theirs;
   }
 
+  /** A client that has closed has nothing to drain, and the addon's `CLOSED` is the only error that can come. */
+  async drain(): Promise<void> {
+    await call('drain', this.#client?.id ?? this.#prepare()).catch(() => {});
+  }
+
   close(how: CloseOptions): Promise<void> {
     // A later call may bring a timeout to one that hangs.
     if (this.#closed && Object.keys(how).length === 0) return this.#closed;

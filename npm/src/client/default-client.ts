@@ -76,6 +76,11 @@ export function defaultClientForRunner(): Locks {
   return clientOf(connection);
 }
 
+/** @internal Drains the default client, if there is one. */
+export async function drainDefault(): Promise<void> {
+  if (connections[0]) await clientOf(connections[0]).drain();
+}
+
 /** @internal Closes the default client, if there is one. */
 export async function closeDefault(options: unknown): Promise<void> {
   const how = closeOptions(options, 'options');

@@ -4,10 +4,13 @@ import { unlessAborted } from '../common/abort.js';
 import type { Locks } from '../common/locks.js';
 import { callback, signalAmong } from './arguments.js';
 import { inNoBody } from './body.js';
-import { closeDefault, defaultClient, defaultClientForRunner } from './default-client.js';
+import { closeDefault, defaultClient, defaultClientForRunner, drainDefault } from './default-client.js';
 
 /** The methods that give a promise, and so can wait for the default client. */
-type AsyncMethod = Exclude<keyof Locks, 'list' | 'watch' | 'schedule' | 'elect' | 'close' | 'runtime'>;
+type AsyncMethod = Exclude<
+  keyof Locks,
+  'list' | 'watch' | 'jobs' | 'schedule' | 'elect' | 'drain' | 'close' | 'runtime'
+>;
 
 function onDefault<Name extends AsyncMethod>(name: Name): Locks[Name] {
   const callOn = (locks: Locks, args: unknown[]) => Reflect.apply(locks[name], locks, args);
@@ -40,6 +43,23 @@ export const history: Locks['history'] = onDefault('history');
 
 /** Lets a job that is done run again. See {@link Locks.forget}. */
 export const forget: Locks['forget'] = onDefault('forget');
+
+/** Reads every job, with its state. See {@link Locks.jobs}. */
+export const jobs: Locks['jobs'] = async function* jobs(options) {
+  yield* (await defaultClient()).jobs(options);
+};
+
+/** Keeps every process from starting a job. See {@link Locks.pause}. */
+export const pause: Locks['pause'] = onDefault('pause');
+
+/** Ends a job's pause. See {@link Locks.unpause}. */
+export const unpause: Locks['unpause'] = onDefault('unpause');
+
+/** Has one of a job's schedules run it now. See {@link Locks.trigger}. */
+export const trigger: Locks['trigger'] = onDefault('trigger');
+
+/** Takes a job that has left the code off the list. See {@link Locks.retire}. */
+export const retire: Locks['retire'] = onDefault('retire');
 
 /** Runs `body` whenever this process leads. See {@link Locks.elect}. */
 export const elect: Locks['elect'] = (...args: unknown[]) =>
@@ -75,6 +95,9 @@ export const revoke: Locks['revoke'] = onDefault('revoke');
 export const list: Locks['list'] = async function* list(options) {
   yield* (await defaultClient()).list(options);
 };
+
+/** Stops the default client's schedules and elections, and waits for their bodies. See {@link Locks.drain}. */
+export const drain: Locks['drain'] = () => drainDefault();
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */
 export const close: Locks['close'] = (options?: unknown) => closeDefault(options);

@@ -7,6 +7,7 @@ import type {
   ElectOptions,
   ForgetOptions,
   HistoryOptions,
+  JobInfo,
   Lease,
   ListOptions,
   LockInfo,
@@ -14,6 +15,7 @@ import type {
   LockStatus,
   OnceOptions,
   OnceResult,
+  PauseOptions,
   RememberOptions,
   ResumeOptions,
   RevokeOptions,
@@ -155,8 +157,8 @@ export interface Locks {
   ): Promise<Awaited<T>>;
 
   /**
-   * The last 20 runs of a job, newest first, and then its last success if that is older. They are kept for 90 days
-   * after the latest run, or until two more ticks have passed if that is later.
+   * The last 20 runs of a job, newest first, and then its last success and its last failure if those are older. They are
+   * kept for 90 days after the latest run, or until two more ticks have passed if that is later.
    */
   history(name: string, options?: HistoryOptions): Promise<Run[]>;
 
@@ -165,6 +167,33 @@ export interface Locks {
    * whether there was any of those. A run that is under way is not remembered either.
    */
   forget(name: string, options?: ForgetOptions): Promise<boolean>;
+
+  /**
+   * Reads every job, in order of name and a page at a time. A job is a name that has been used with `cron` or `every`,
+   * except to share a value. If a document is unreadable, its `INCOMPATIBLE` error is thrown after the others have been yielded.
+   */
+  jobs(options?: ListOptions): AsyncIterable<JobInfo>;
+
+  /**
+   * Keeps every process from starting a job, and says whether there is such a job. A run that is under way goes on, and a
+   * forced one still starts. The ticks that come in a pause are never caught up. Pausing again replaces the options.
+   */
+  pause(name: string, options?: PauseOptions): Promise<boolean>;
+
+  /** Ends a job's pause if it has one, and says whether there is such a job. */
+  unpause(name: string): Promise<boolean>;
+
+  /**
+   * Has one of a job's schedules make a forced run within 5 s, even in a pause, and says whether there is such a job. It does
+   * not wait for that run. A trigger lapses if no schedule has taken it in a minute.
+   */
+  trigger(name: string): Promise<boolean>;
+
+  /**
+   * Takes a job that has left the code off the list of `jobs`, and says whether there was such a job. It stops nothing: a
+   * process that still has the job puts it back.
+   */
+  retire(name: string): Promise<boolean>;
 
   /**
    * Takes a fixed lease, which is not renewed and stays when the process exits. It tries once unless it has a `wait`.
@@ -205,6 +234,15 @@ export interface Locks {
    * go or expires, so exclusion holds. Revoking `last.token` clears the mark of `once`.
    */
   revoke(name: string, options: RevokeOptions): Promise<boolean>;
+
+  /**
+   * Stops this client's schedules and elections, and any that are started later. Every other call is still served, so drain
+   * first, then close your server, and then `close`.
+   *
+   * A leader is signalled, and a scheduled run is left to finish. It waits until those bodies have ended and released, or a
+   * `close` has timed out. Inside one of those bodies it does not wait.
+   */
+  drain(): Promise<void>;
 
   /**
    * Rejects waiters and new calls, signals holders, and waits until running bodies have ended and released.

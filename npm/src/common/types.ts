@@ -45,6 +45,11 @@ export interface ConnectOptions {
    * leases, elections and jobs take no `maxHold` from here.
    */
   defaults?: Pick<LockOptions, 'ttl' | 'wait' | 'maxHold'> | undefined;
+  /**
+   * The most runs that this client's schedules make at once, by default any number. A client that is full leaves its ticks
+   * to the others, and takes those that are still due when it has room.
+   */
+  maxJobs?: number | undefined;
 }
 
 /** The form in which the engine runs. Only the native one renews while the event loop is blocked. */
@@ -199,6 +204,55 @@ export interface Run {
   output: string | null;
 }
 
+/**
+ * How a job is doing. If several apply, it is the first of these:
+ *
+ * - `paused`
+ * - `overdue`: a tick is over a minute old and no run has begun, or a run has outlasted its next tick.
+ * - `failing`: a run has failed, died or lost its lease, and none has succeeded since.
+ * - `running`
+ * - `ok`: it has succeeded, and has not failed since.
+ * - `new`: no run has yet succeeded or failed.
+ */
+export type JobState = 'new' | 'ok' | 'running' | 'failing' | 'overdue' | 'paused';
+
+/** A job as it was read. All times are the database server's. */
+export interface JobInfo {
+  name: string;
+  /** Its expression, or `@every` and its period. It has none until a client of this version has run it. */
+  cron: string | null;
+  timeZone: string | null;
+  state: JobState;
+  /** The next tick that is not paused, if that is known. */
+  nextTick: Date | null;
+  /** It may be under way. */
+  lastRun: Run | null;
+  lastSuccess: Run | null;
+  /** The latest run that has failed, died or lost its lease, or whose interruption has cost its tick. */
+  lastFailure: Run | null;
+  paused: PauseInfo | null;
+}
+
+/** Who paused a job, why, and for how long. */
+export interface PauseInfo {
+  /** The label of the client that paused it. */
+  by: string;
+  note: string | null;
+  /** When it ends by itself, if it does. */
+  until: Date | null;
+}
+
+/** How to pause a job. */
+export interface PauseOptions {
+  /** Why, for the next operator. At most 512 bytes. */
+  note?: string | undefined;
+  /**
+   * When the pause ends by itself: a `Date`, milliseconds since 1970, ISO 8601 text with a zone, or a duration in text such
+   * as `'2h'`. By default it lasts until `unpause`.
+   */
+  until?: Date | string | number | undefined;
+}
+
 /** Which success to forget. */
 export interface ForgetOptions {
   /** Only that of the run with this token, so that many callers who find one value stale cause one refresh. */
@@ -221,11 +275,11 @@ export type SharedResult<T> =
   SharedValue<T> | { ran: false; reason: 'busy'; value?: undefined; token?: undefined };
 
 /**
- * `busy` means that someone else is running the job, `done` that it has succeeded already, and `failed` that its tick has
- * had all its attempts without a success.
+ * `busy` means that someone else is running the job, `done` that it has succeeded already, `failed` that its tick has
+ * had all its attempts without a success, and `paused` that it is paused, or was when its tick came.
  */
 export type OnceResult<T> =
-  { ran: true; value: T; reason?: undefined } | { ran: false; reason: 'busy' | 'done' | 'failed' };
+  { ran: true; value: T; reason?: undefined } | { ran: false; reason: 'busy' | 'done' | 'failed' | 'paused' };
 
 /** How to stand for election. With a `limit`, that many processes lead at once. */
 export interface ElectOptions
@@ -281,7 +335,7 @@ export interface CloseOptions {
   release?: boolean | undefined;
 }
 
-/** Which locks to list. */
+/** Which locks or jobs to list. */
 export interface ListOptions {
   /** Only the names that start with this. At most 512 bytes. */
   prefix?: string | undefined;

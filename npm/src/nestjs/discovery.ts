@@ -3,7 +3,7 @@
 import { Logger } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Locks } from '../common/locks.js';
-import type { ErrorContext, Schedule } from '../common/types.js';
+import type { ErrorContext } from '../common/types.js';
 import { read, reportOf } from '../core.js';
 import { callWithLeases, jobsOf, labelOf, supplyClient } from './decorators.js';
 
@@ -14,22 +14,18 @@ export function supplyClients(modules: ModulesContainer, locks: Locks): void {
 }
 
 /** Starts every schedule or none, since one that is left running would keep a failed application's process alive. */
-export function startSchedules(modules: ModulesContainer, locks: Locks): Schedule[] {
-  const schedules: Schedule[] = [];
+export function startSchedules(modules: ModulesContainer, locks: Locks): void {
   try {
     for (const { instance, key, name, options, label } of jobsIn(modules)) {
       const onError = options.onError ?? logFailuresOf(label);
-      schedules.push(
-        locks.schedule(name, { ...options, onError }, (lease, attempt) =>
-          callWithLeases([lease], label, () =>
-            Reflect.apply(Reflect.get(instance, key), instance, [lease, attempt]),
-          ),
+      locks.schedule(name, { ...options, onError }, (lease, attempt) =>
+        callWithLeases([lease], label, () =>
+          Reflect.apply(Reflect.get(instance, key), instance, [lease, attempt]),
         ),
       );
     }
-    return schedules;
   } catch (error) {
-    for (const schedule of schedules) void schedule.stop();
+    void locks.drain();
     throw error;
   }
 }

@@ -88,10 +88,10 @@ function firstToStart(): DynamicModule {
 }
 
 function lastToStart(): DynamicModule {
-  return hooksAt(LocksLastModule, -Infinity, ({ modules, locks, shutdown }) => ({
+  return hooksAt(LocksLastModule, -Infinity, ({ modules, locks }) => ({
     // A missed tick runs at once, so every other module must be ready.
     onApplicationBootstrap() {
-      for (const schedule of startSchedules(modules, locks)) shutdown.adopt(schedule);
+      startSchedules(modules, locks);
     },
   }));
 }

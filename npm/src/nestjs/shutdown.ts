@@ -10,7 +10,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { IncomingMessage, Server } from 'node:http';
 import type { Locks } from '../common/locks.js';
-import type { Schedule } from '../common/types.js';
 import { callSync, LockError, read } from '../core.js';
 
 const DEFAULT_GRACE_MS = 20_000;
@@ -25,8 +24,6 @@ export class Shutdown {
   #grace: number;
   #timeout: number;
   readonly #calls = new Set<Promise<unknown>>();
-  /** The schedules and elections that have not been stopped. */
-  readonly #runners = new Set<Schedule>();
   /** Each request under way, and what to call at its end. */
   readonly #requests = new Map<IncomingMessage, (() => void) | undefined>();
   /** The requests that arrived after the shutdown began. */
@@ -46,22 +43,6 @@ export class Shutdown {
       const method = locks[name];
       Reflect.set(locks, name, (...args: unknown[]) => this.#admit(() => Reflect.apply(method, locks, args)));
     }
-    for (const name of ['schedule', 'elect'] as const) {
-      const method = locks[name];
-      Reflect.set(locks, name, (...args: unknown[]) => this.adopt(Reflect.apply(method, locks, args)));
-    }
-  }
-
-  /** Has a schedule or an election stop when the shutdown begins. */
-  adopt(runner: Schedule): Schedule {
-    if (this.#runners.has(runner)) return runner;
-    const stop = runner.stop.bind(runner);
-    runner.stop = () => {
-      this.#runners.delete(runner);
-      return this.#track(stop());
-    };
-    this.#runners.add(runner);
-    return runner;
   }
 
   /** Counts requests from their arrival, since an interceptor misses those that are still in a guard or in middleware. */
@@ -100,14 +81,13 @@ export class Shutdown {
 
   async #waitForWork(): Promise<void> {
     const start = performance.now();
-    for (const runner of this.#runners) void runner.stop();
     const requests = [...this.#requests.keys()].map(
       (request) => new Promise<void>((resolve) => this.#requests.set(request, resolve)),
     );
 
     let timer: NodeJS.Timeout | undefined;
     const isFinished = await Promise.race([
-      Promise.allSettled([...this.#calls, ...requests]).then(() => true),
+      Promise.allSettled([this.locks.drain(), ...this.#calls, ...requests]).then(() => true),
       new Promise<false>((resolve) => {
         timer = setTimeout(resolve, this.#grace, false);
       }),

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use mongo_locked::{Error, Lease, Once, RunOutcome, Shared};
+use futures_util::TryStreamExt;
+use mongo_locked::{Error, JobState, Lease, Once, Pause, RunOutcome, Shared};
 use mongodb::bson::{DateTime, doc};
 
 use super::{Stored, assert_incompatible};
@@ -94,12 +95,47 @@ async fn a_schedule_catches_up_once_a_tick_has_been_expected() {
 }
 
 #[tokio::test]
+async fn jobs_that_were_stored_without_a_description_are_listed_and_can_be_paused() {
+    let locks = Stored::with("jobs.json").await.connect().await;
+    let jobs: Vec<_> = locks.jobs("").try_collect().await.unwrap();
+    let told: Vec<_> = jobs.iter().map(|job| (&*job.name, job.state, job.cron.as_deref())).collect();
+    assert_eq!(
+        told,
+        [
+            ("expected", JobState::Overdue, None),
+            ("report", JobState::Ok, None),
+            ("unfinished", JobState::Overdue, None)
+        ]
+    );
+    assert_eq!(jobs[1].last_failure.as_ref().unwrap().error.as_deref(), Some("exit code 3"));
+    assert!(locks.pause("unfinished", Pause::new()).await.unwrap());
+    assert_eq!(locks.lock("unfinished").cron("@daily").once(nothing).await.unwrap(), Once::Paused);
+}
+
+#[tokio::test]
+async fn a_stored_pause_holds() {
+    let locks = Stored::with("operating.json").await.connect().await;
+    let job = locks.jobs("").next().await.unwrap().unwrap();
+    assert_eq!((job.cron.as_deref(), job.time_zone.as_deref()), (Some("0 2 * * *"), Some("Europe/Paris")));
+    let pause = job.paused.unwrap();
+    assert_eq!(
+        (&*pause.by, pause.note.as_deref(), pause.until),
+        ("ann@ops-1", Some("the mail server is down"), None)
+    );
+    assert_eq!(locks.lock("paused").cron("@daily").once(nothing).await.unwrap(), Once::Paused);
+}
+
+#[tokio::test]
 async fn damage_stops_only_what_rests_on_it() {
     let stored = Stored::with("jobs.json").await;
     let locks = stored.connect().await;
     let damage = doc! { "$set": { "runs": 1, "json": 1 } };
     stored.documents.update_many(doc! { "_id": { "$type": "object" } }, damage).await.unwrap();
 
+    assert_incompatible(
+        locks.jobs("report").next().await.unwrap(),
+        "lock \"report\": its history is damaged",
+    );
     assert_incompatible(locks.history("report").await, "its history is damaged: `runs`");
     assert_incompatible(locks.lock("report").cron("@daily").once(nothing).await, "its history is damaged");
     assert_eq!(locks.lock("report").remember(HOUR).history().once(nothing).await.unwrap(), Once::Ran(()));

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::{join_all, select};
+use futures_util::{FutureExt, TryStreamExt};
 use mongo_locked::internal::{Call, begin, engine_of};
-use mongo_locked::{Error, Locks, Revoke};
+use mongo_locked::{Error, Locks, Pause, Revoke};
 use mongo_locked_rig::{Topology, root};
 use mongo_locked_spec::{Method, Spec};
 use mongodb::Collection;
@@ -29,6 +29,7 @@ async fn what_is_written_has_the_shape_of_the_samples() {
     cancel(&stored, &locks, &mut written).await;
     travel(&stored, &locks, &mut written).await;
     run_jobs(&stored, &locks, &mut written).await;
+    steer(&stored, &locks, &mut written).await;
     crowd(&stored, &locks, &mut written).await;
     nest(&stored, &locks, &mut written).await;
     fence(&stored, &locks, &mut written).await;
@@ -98,6 +99,14 @@ async fn run_jobs(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     begin().await.exited(Some(3), Some("no paper".into())).interrupted().finish(false).await.unwrap();
     drop(begin().await);
     locks.lock("deployed").acquire().await.unwrap().release().await.unwrap();
+    written.add_all(&stored.documents).await;
+}
+
+async fn steer(stored: &Stored, locks: &Locks, written: &mut Shapes) {
+    locks.pause("report", Pause::new().note("why")).await.unwrap();
+    locks.trigger("report").await.unwrap();
+    let schedule = locks.lock("report").cron("@daily").schedule().unwrap();
+    schedule.run(|_| schedule.stop().map(Ok::<_, Error>)).await;
     written.add_all(&stored.documents).await;
 }
 

@@ -7,6 +7,7 @@ use crate::show::instant;
 /// The subject of a sentence about the command that has this lease.
 pub fn subject(lease: &Lease) -> String {
     let run = match Attempt::of(lease) {
+        Some(attempt) if attempt.is_triggered => "the triggered run".to_owned(),
         Some(attempt) => {
             format!("attempt {} at the tick {}", attempt.number, instant(attempt.tick.at.into()))
         }
@@ -17,6 +18,9 @@ pub fn subject(lease: &Lease) -> String {
 
 /// What becomes of the tick, once an attempt has ended without success.
 pub fn prospect(lease: &Lease) -> &'static str {
-    let is_final = Attempt::of(lease).is_some_and(|attempt| attempt.is_final());
-    if is_final { "the tick will not be tried again" } else { "the tick has attempts left" }
+    match Attempt::of(lease) {
+        Some(attempt) if attempt.is_triggered => "it will not be tried again",
+        Some(attempt) if attempt.is_final() => "the tick will not be tried again",
+        _ => "the tick has attempts left",
+    }
 }

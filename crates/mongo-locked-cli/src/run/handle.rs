@@ -17,7 +17,7 @@ use crate::place::Place;
 use crate::show;
 
 pub async fn acquire(place: &Place, args: Acquire) -> Outcome {
-    let (mut signals, engine) = (Signals::catch()?, place.contender()?);
+    let (mut signals, engine) = (Signals::catch(Duration::ZERO)?, place.contender()?);
     close_after(&engine, take_and_detach(&engine, &args, &mut signals)).await
 }
 

@@ -1,11 +1,12 @@
-//! `--keep-output`: the command writes to pipes, and we pass everything on and keep the end of it.
+//! `--keep-output` and `crontab`: the command writes to pipes, and we pass everything on and keep the end of it.
 
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io::{self, IsTerminal, PipeWriter};
 use std::process::Command;
 
 use tokio::sync::mpsc;
 
+use super::label::Label;
 use super::os;
 use super::tee::{Tail, Tee};
 
@@ -18,11 +19,12 @@ pub struct Output {
 
 impl Output {
     /// Redirects the command's stdout and stderr.
-    pub fn capture(command: &mut Command, tail: &Tail) -> io::Result<Self> {
+    pub fn capture(command: &mut Command, tail: &Tail, label: Option<&str>) -> io::Result<Self> {
         let ((ended, running), (sender, results)) = (io::pipe()?, mpsc::unbounded_channel());
         // Each stream has a thread, since a write blocks for as long as its reader likes.
         let relay_to = |stream: File| -> io::Result<PipeWriter> {
-            let ((source, input), tee) = (io::pipe()?, Tee { stream, tail: tail.clone() });
+            let label = label.map(|name| Label::new(name, stream.is_terminal()));
+            let ((source, input), tee) = (io::pipe()?, Tee { stream, tail: tail.clone(), label });
             let (ended, sender) = (ended.try_clone()?, sender.clone());
             let relay = move || sender.send(os::relay(source, tee, ended));
             std::thread::Builder::new().name("output".to_owned()).spawn(relay)?;

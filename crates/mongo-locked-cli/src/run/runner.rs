@@ -1,6 +1,8 @@
 //! `schedule` and `elect`: a command again and again. They refuse mistakes at once, outlast an outage, and end on a signal.
 
+use std::cell::Cell;
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use mongo_locked::internal::{self, Call, Runner, Section, Step, overrun};
 use mongo_locked::{Error, RunError};
@@ -17,38 +19,63 @@ use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
 use crate::show::say;
 
+/// Every schedule of a crontab reports the same outage, which is said only this often.
+const OUTAGE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the runners of this process have in common.
+pub(super) struct Service {
+    verbose: bool,
+    outage_told_at: Cell<Option<Instant>>,
+}
+
 pub async fn schedule(place: &Place, args: Schedule) -> Outcome {
-    let signals = Signals::catch()?;
-    let call = Call::new(&place.contender()?, Method::Schedule, vec![args.name.clone()], args.spec())?;
-    let task = Task { command: &args.command, leftovers: Leftovers::Stay, keeps_output: args.keep_output };
-    let verbose = args.holding.verbose;
-    let attempt = async |section, signals: &mut Signals| attempt(&task, section, verbose, signals).await;
-    serve(&internal::schedule(call)?, &task, verbose, signals, attempt).await
+    let (signals, engine) = (Signals::catch(args.grace.grace)?, place.contender()?);
+    let runner =
+        internal::schedule(Call::new(&engine, Method::Schedule, vec![args.name.clone()], args.spec())?)?;
+    // Before the wait for MongoDB, which may be endless.
+    program::check(program::split(&args.command)?.0)?;
+    let task = Task {
+        command: &args.command,
+        leftovers: Leftovers::Stay,
+        keeps_output: args.keep_output,
+        cron: None,
+    };
+    close_after(&engine, Service::new(args.holding.verbose).schedule(&runner, &task, signals)).await
 }
 
 pub async fn elect(place: &Place, args: Elect) -> Outcome {
-    let mut signals = Signals::catch()?;
+    let (mut signals, engine) = (Signals::catch(args.grace.grace)?, place.contender()?);
     if !waiting::is_watched() {
         signals.take_hangup_for_reload();
     }
-    let call = Call::new(&place.contender()?, Method::Elect, vec![args.name], args.holding.spec())?;
-    let task = Task { command: &args.command, leftovers: Leftovers::End, keeps_output: false };
-    let verbose = args.holding.verbose;
-    let lead = async |section, signals: &mut Signals| lead(&task, section, verbose, signals).await;
-    serve(&internal::elect(call)?, &task, verbose, signals, lead).await
+    let runner = internal::elect(Call::new(&engine, Method::Elect, vec![args.name], args.holding.spec())?)?;
+    program::check(program::split(&args.command)?.0)?;
+    let task = Task { command: &args.command, leftovers: Leftovers::End, keeps_output: false, cron: None };
+    let service = Service::new(args.holding.verbose);
+    let lead = async |section, signals: &mut Signals| lead(&task, section, service.verbose, signals).await;
+    close_after(&engine, service.serve(&runner, signals, lead)).await
 }
 
-/// Takes the runner's steps until it ends, and has `work` run the command.
-async fn serve(
-    runner: &Runner,
-    task: &Task<'_>,
-    verbose: bool,
-    mut signals: Signals,
-    work: impl AsyncFn(Section, &mut Signals) -> Outcome<()>,
-) -> Outcome {
-    // Before the wait for MongoDB, which may be endless.
-    program::check(program::split(task.command)?.0)?;
-    let steps = async {
+impl Service {
+    pub fn new(verbose: bool) -> Self {
+        Self { verbose, outage_told_at: Cell::default() }
+    }
+
+    pub async fn schedule(&self, runner: &Runner, task: &Task<'_>, signals: Signals) -> Outcome {
+        // Boxed, so that a job takes the room for running a command only while it does.
+        let attempt = async |section, signals: &mut Signals| {
+            Box::pin(attempt(task, section, self.verbose, signals)).await
+        };
+        self.serve(runner, signals, attempt).await
+    }
+
+    /// Takes the runner's steps until it ends, and has `work` run the command.
+    async fn serve(
+        &self,
+        runner: &Runner,
+        mut signals: Signals,
+        work: impl AsyncFn(Section, &mut Signals) -> Outcome<()>,
+    ) -> Outcome {
         let mut last_note = String::new();
         loop {
             match next_step(runner, &mut signals).await {
@@ -56,8 +83,8 @@ async fn serve(
                     last_note.clear();
                     work(section, &mut signals).await?;
                 }
-                Step::Report(error) => report(&error, runner)?,
-                Step::Note(note) if verbose && note != last_note => {
+                Step::Report(error) => self.report(&error, runner)?,
+                Step::Note(note) if self.verbose && note != last_note => {
                     say(format_args!("lock {:?}: {note}", runner.name()));
                     last_note = note;
                 }
@@ -65,32 +92,34 @@ async fn serve(
                 Step::End => return Ok(exit::OK),
             }
         }
-    };
-    close_after(runner.engine(), steps).await
+    }
+
+    /// Fails if the first connection was refused for a reason that waiting will not mend, such as a wrong password.
+    fn report(&self, error: &RunError, runner: &Runner) -> Outcome<()> {
+        match error.downcast_ref::<Error>() {
+            _ if error.tick.is_some() => say(error),
+            Some(error) if error.is_transient() => {
+                if self.outage_told_at.get().is_none_or(|at| at.elapsed() > OUTAGE_INTERVAL) {
+                    self.outage_told_at.set(Some(Instant::now()));
+                    say(format_args!("warning: {error}; trying again until it answers"));
+                }
+            }
+            Some(error) if !runner.engine().is_connected() => return Err(Exit::from(error.clone())),
+            _ => say(format_args!("warning: {error}")),
+        }
+        Ok(())
+    }
 }
 
-/// Stops the runner if this process is asked to end.
+/// Stops the runner if this process is asked to.
 async fn next_step(runner: &Runner, signals: &mut Signals) -> Step {
     let mut step = pin!(runner.step());
     tokio::select! {
         biased;
-        () = signals.request_to_end() => runner.stop(),
+        () = signals.request_to_stop() => runner.stop(),
         step = &mut step => return step,
     }
     step.await
-}
-
-/// Fails if the first connection was refused for a reason that waiting will not mend, such as a wrong password.
-fn report(error: &RunError, runner: &Runner) -> Outcome<()> {
-    match error.downcast_ref::<Error>().filter(|_| !runner.engine().is_connected()) {
-        Some(error) if error.is_transient() => {
-            say(format_args!("warning: {error}; trying again until it answers"));
-        }
-        Some(error) => return Err(Exit::from(error.clone())),
-        None if error.tick.is_some() => say(error),
-        None => say(format_args!("warning: {error}")),
-    }
-    Ok(())
 }
 
 async fn attempt(task: &Task<'_>, section: Section, verbose: bool, signals: &mut Signals) -> Outcome<()> {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::label::Label;
 use super::termination::POLL;
 
 /// Far more than a history stores, since the library can mask a secret only if it sees where that begins.
@@ -17,6 +18,7 @@ pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
 pub struct Tee {
     pub stream: File,
     pub tail: Tail,
+    pub label: Option<Label>,
 }
 
 impl Tail {
@@ -37,11 +39,19 @@ impl Tail {
     }
 }
 
-impl Write for Tee {
-    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
-        // The tail comes first, so that it has the order in which a reader of both streams saw them.
-        self.tail.push(chunk);
-        let mut rest = chunk;
+impl Tee {
+    /// For a copy of this process, where a lock that another thread had would stay taken.
+    #[cfg(unix)]
+    pub fn alone(self) -> Self {
+        let label = self.label.map(|mut label| {
+            label.turn = Arc::default();
+            label
+        });
+        Self { stream: self.stream, tail: Tail::default(), label }
+    }
+
+    fn send(&mut self, mut rest: &[u8]) -> io::Result<()> {
+        let _turn = self.label.as_ref().filter(|_| !rest.is_empty()).map(|label| label.turn.lock());
         while !rest.is_empty() {
             match self.stream.write(rest) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
@@ -52,10 +62,21 @@ impl Write for Tee {
                 Err(error) => return Err(error),
             }
         }
-        Ok(chunk.len())
+        Ok(())
+    }
+}
+
+impl Write for Tee {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        // The tail comes first, so that it has the order in which a reader of both streams saw them.
+        self.tail.push(chunk);
+        let lines = self.label.as_mut().map(|label| label.lines(chunk));
+        self.send(lines.as_deref().unwrap_or(chunk)).map(|()| chunk.len())
     }
 
+    /// Ends a line that has a label and no newline.
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        let rest = self.label.as_mut().map(Label::rest);
+        self.send(&rest.unwrap_or_default())
     }
 }

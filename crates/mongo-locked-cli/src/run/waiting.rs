@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use mongo_locked::internal::{Engine, operate};
 use mongo_locked::{LeaseInfo, LockInfo};
-use unicode_width::UnicodeWidthChar;
+use unicode_width::UnicodeWidthStr;
 
 use super::os::Signals;
 use crate::exit::{Exit, Outcome};
 use crate::show::lease::{all_waiting, live_waiters};
-use crate::show::{between, printable, say};
+use crate::show::{between, fitting, printable, say};
 
 /// A lock that is free is granted before anything shows.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
@@ -85,16 +85,9 @@ impl Line {
     fn replace(&mut self, text: &str) {
         // A line that wraps cannot be overwritten.
         let room = terminal_size::terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0.into());
-        let (mut fitted, mut width) = (String::new(), 0);
-        for c in printable(text).chars() {
-            let wider = width + c.width().unwrap_or_default();
-            if wider >= room {
-                break;
-            }
-            fitted.push(c);
-            width = wider;
-        }
-        let blank = " ".repeat(std::mem::replace(&mut self.width, width));
+        let text = printable(text);
+        let fitted = fitting(&text, usize::saturating_sub(room, 1));
+        let blank = " ".repeat(std::mem::replace(&mut self.width, fitted.width()));
         drop(io::stderr().write_all(format!("\r{blank}\r{fitted}").as_bytes()));
     }
 }

@@ -1,14 +1,14 @@
 //! The command as a Windows process. There is no SIGTERM to send, so it is ended without warning.
 
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Write};
 use std::os::windows::io::AsHandle;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use mongo_locked::internal::Lease;
-use tokio::process::Child;
-use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
+use tokio::signal::windows::{ctrl_break, ctrl_c};
+use tokio::sync::watch;
 
 use super::tee::Tee;
 use super::termination::{Leftovers, Overdue, Termination};
@@ -19,46 +19,70 @@ const INTERRUPTED: u8 = 130;
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// The console sends these to the command too. Catching them keeps us alive to release the lock.
-pub struct Signals {
-    ctrl_c: CtrlC,
-    ctrl_break: CtrlBreak,
-    asked_to_end: bool,
-}
+#[derive(Clone)]
+pub struct Signals(watch::Receiver<bool>);
 
 impl Signals {
-    pub fn catch() -> io::Result<Self> {
-        Ok(Self { ctrl_c: ctrl_c()?, ctrl_break: ctrl_break()?, asked_to_end: false })
+    /// There is no SIGTERM, and so no grace.
+    pub fn catch(_: Duration) -> io::Result<Self> {
+        let (mut ctrl_c, mut ctrl_break, (asked_to_end, receiver)) =
+            (ctrl_c()?, ctrl_break()?, watch::channel(false));
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    _ = ctrl_c.recv() => {}
+                    _ = ctrl_break.recv() => {}
+                }
+                asked_to_end.send_replace(true);
+            }
+        });
+        Ok(Self(receiver))
+    }
+
+    pub fn catch_for_crontab(grace: Duration) -> io::Result<Self> {
+        Self::catch(grace)
     }
 
     pub fn have_asked_to_end(&self) -> bool {
-        self.asked_to_end
+        *self.0.borrow()
+    }
+
+    pub fn have_asked_to_stop(&self) -> bool {
+        self.have_asked_to_end()
     }
 
     pub fn code_of_request(&self) -> Option<u8> {
-        self.asked_to_end.then_some(INTERRUPTED)
+        self.have_asked_to_end().then_some(INTERRUPTED)
     }
 
     #[expect(clippy::unused_self, reason = "it is the same call as on Unix")]
     pub fn take_hangup_for_reload(&mut self) {}
 
     pub async fn request_to_end(&mut self) {
-        if !self.asked_to_end {
-            self.interruption().await;
-        }
+        drop(self.0.wait_for(|has_asked| *has_asked).await);
+    }
+
+    pub async fn request_to_stop(&mut self) {
+        self.request_to_end().await;
+    }
+
+    /// Nothing asks for a reload here.
+    pub async fn reload_or_stop(&mut self) -> bool {
+        self.request_to_end().await;
+        false
     }
 
     /// Waits for a key that would have ended this process, and gives the exit code for it.
     pub async fn interruption(&mut self) -> u8 {
-        tokio::select! {
-            _ = self.ctrl_c.recv() => {}
-            _ = self.ctrl_break.recv() => {}
-        }
-        self.asked_to_end = true;
+        self.request_to_end().await;
         INTERRUPTED
     }
 }
 
-pub struct Child(Child);
+/// Windows has no low limit on open files.
+pub fn allow_many_commands() {}
+
+pub struct Child(tokio::process::Child);
 
 impl Child {
     #[expect(clippy::unused_async, reason = "it is the same call as on Unix")]
@@ -114,7 +138,8 @@ pub fn output_streams() -> io::Result<(File, Option<File>)> {
 /// Copies all that is written to `source`, and returns soon after `ended` closes.
 pub fn relay(mut source: PipeReader, mut tee: Tee, mut ended: PipeReader) -> io::Result<()> {
     let (sender, copied) = std::sync::mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(io::copy(&mut source, &mut tee)))?;
+    std::thread::Builder::new()
+        .spawn(move || sender.send(io::copy(&mut source, &mut tee).and_then(|_| tee.flush())))?;
     io::copy(&mut ended, &mut io::sink())?;
-    copied.recv_timeout(LAST_OUTPUT).unwrap_or(Ok(0)).map(drop)
+    copied.recv_timeout(LAST_OUTPUT).unwrap_or(Ok(()))
 }

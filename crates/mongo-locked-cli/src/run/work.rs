@@ -1,7 +1,9 @@
 //! A command's life under its lock.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -21,12 +23,41 @@ use crate::show::{self, say};
 const MAX_GRACE: Duration = Duration::from_secs(10);
 /// How long a reader gets to take the rest of the output, once this process is asked to end or has lost its lock.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+/// The exit code of a command that SIGTERM has ended.
+const TERMINATED: u8 = 143;
 
 /// A command, and how to treat it.
 pub struct Task<'a> {
     pub command: &'a [OsString],
     pub leftovers: Leftovers,
     pub keeps_output: bool,
+    pub cron: Option<CronSetting<'a>>,
+}
+
+/// What a job of a crontab gets in place of this process's own input and directory.
+pub struct CronSetting<'a> {
+    /// Goes before each line of its output.
+    pub label: &'a str,
+    /// Added to this process's own.
+    pub variables: &'a BTreeMap<String, String>,
+    pub home: Option<&'a Path>,
+    pub input: &'a str,
+}
+
+impl CronSetting<'_> {
+    fn apply(&self, command: &mut Command) -> io::Result<()> {
+        let (source, mut sink) = io::pipe()?;
+        command.envs(self.variables).stdin(source);
+        if let Some(home) = self.home.filter(|home| home.is_dir()) {
+            command.current_dir(home);
+        }
+        if !self.input.is_empty() {
+            // A pipe may not have room for it all, and the command need not read it.
+            let input = self.input.to_owned();
+            std::thread::Builder::new().spawn(move || sink.write_all(input.as_bytes()))?;
+        }
+        Ok(())
+    }
 }
 
 /// What has come of a run. A command that cannot start, or that loses its lock or its output, gives an error instead.
@@ -52,7 +83,8 @@ impl Task<'_> {
             }
             Err(exit) => (Some(exit.code()), Some(exit.to_string())),
         };
-        let section = section.failing(error).exited(code.map(i32::from), tail.text());
+        let section =
+            section.failing(error).exited(code.map(i32::from), tail.text().filter(|_| self.keeps_output));
         let is_interrupted = matches!(worked, Ok(Worked::Interrupted(_) | Worked::Declined));
         release(if is_interrupted { section.interrupted() } else { section }, false)
             .await
@@ -60,8 +92,9 @@ impl Task<'_> {
         worked
     }
 
-    async fn run(&self, section: &Section, tail: &Tail, signals: &mut Signals) -> Outcome<Worked> {
-        if signals.have_asked_to_end() {
+    /// Only runs the command.
+    pub async fn run(&self, section: &Section, tail: &Tail, signals: &mut Signals) -> Outcome<Worked> {
+        if signals.have_asked_to_stop() {
             return Ok(Worked::Declined);
         }
         let (child, output) = self.spawn(section.lease().clone(), tail).await?;
@@ -83,13 +116,17 @@ impl Task<'_> {
     async fn spawn(&self, lease: Lease, tail: &Tail) -> Outcome<(Child, Option<Output>)> {
         let (program, args) = program::split(self.command)?;
         let mut command = Command::new(program);
+        self.cron.iter().try_for_each(|cron| cron.apply(&mut command))?;
         command.args(args).env("MONGO_LOCKED_TOKEN", lease.token().to_string());
         parents::pass_on(&mut command, &lease).map_err(io::Error::from)?;
         if let Some(attempt) = Attempt::of(&lease) {
             command.env("MONGO_LOCKED_TICK", show::instant(attempt.tick.at.into()));
             command.env("MONGO_LOCKED_ATTEMPT", attempt.number.to_string());
         }
-        let output = self.keeps_output.then(|| Output::capture(&mut command, tail)).transpose()?;
+        let label = self.cron.as_ref().map(|cron| cron.label);
+        let output = (self.keeps_output || label.is_some())
+            .then(|| Output::capture(&mut command, tail, label))
+            .transpose()?;
         let child = Child::spawn(command, lease, self.leftovers).await;
         Ok((child.map_err(|error| program::cannot_run(program, &error))?, output))
     }
@@ -102,7 +139,9 @@ impl Task<'_> {
             error = section.lost() => Err(error.to_string()),
         };
         // Nothing is printed until the command has stopped, since a full pipe would block this thread.
-        let is_interrupted = signals.have_asked_to_end();
+        // A SIGTERM to the whole group reaches the command even in a grace.
+        let is_terminated = termination.as_ref().is_ok_and(|termination| termination.code == TERMINATED);
+        let is_interrupted = signals.have_asked_to_end() || (is_terminated && signals.have_asked_to_stop());
         let is_orderly =
             !is_interrupted && termination.as_ref().is_ok_and(|termination| termination.signal.is_none());
         if (!is_orderly || self.leftovers == Leftovers::End) && !stop(&mut child, section).await {

@@ -13,6 +13,7 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use mongo_locked::internal::{Observer, Report};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 pub const PROGRAM: &str = "mongo-locked";
 
@@ -45,6 +46,11 @@ pub fn warnings() -> Observer {
 pub fn say(message: impl Display) {
     let line = format!("{PROGRAM}: {}\n", printable(&without_credentials(&message.to_string())));
     drop(io::stderr().write_all(line.as_bytes()));
+}
+
+/// Such as `1 job` and `2 jobs`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// An error quotes a misplaced argument, which may be a URI.
@@ -81,6 +87,17 @@ pub fn printable(text: &str) -> String {
     escape(text, |text, c| write!(text, "{}", c.escape_default()))
 }
 
+/// The same for a line that a command has printed, which keeps its tabs.
+pub fn printable_line(line: &str) -> String {
+    line.split('\t').map(printable).collect::<Vec<_>>().join("\t")
+}
+
+/// As much of a printable text as takes no more than so many columns.
+pub fn fitting(text: &str, columns: usize) -> &str {
+    let too_wide = text.char_indices().find(|(start, c)| text[..start + c.len_utf8()].width() > columns);
+    too_wide.map_or(text, |(end, _)| &text[..end])
+}
+
 fn escape(text: &str, spell: impl Fn(&mut String, char) -> std::fmt::Result) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
@@ -100,7 +117,7 @@ pub fn revoke_command(name: &str, token: i64) -> String {
 }
 
 /// Quotes `word` so that it can be pasted into a POSIX shell.
-fn shell_word(word: &str) -> String {
+pub fn shell_word(word: &str) -> String {
     if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/@+,".contains(c)) {
         return word.to_owned();
     }

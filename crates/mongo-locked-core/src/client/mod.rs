@@ -151,7 +151,7 @@ impl Client {
     /// A client that is closing still serves side documents, since the bodies that it waits for have their ends to record.
     /// A query that is a step of a call with a `wait` says how much of that is left.
     pub fn query(&mut self, call: CallId, query: Query, wait_left: Option<Duration>) {
-        if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..)) {
+        if self.is_closing && matches!(query, Query::Inspect(_) | Query::Scan(..) | Query::ScanSide(..)) {
             return self.context.answer(call, Err(Error::closed()));
         }
         self.queries.start(call, query, self.context.give_up_after(wait_left), &mut self.flow);

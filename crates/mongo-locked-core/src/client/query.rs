@@ -50,6 +50,9 @@ impl Queries {
         for pending in calls(items).filter_map(|call| self.pending.get(&call)) {
             match &pending.query {
                 Query::Scan(range, limit) => return Request::Scan(range.clone(), *limit),
+                Query::ScanSide(side, range, limit) => {
+                    return Request::ScanSide(*side, range.clone(), *limit);
+                }
                 Query::Inspect(name) | Query::GetSide(_, name) => names.extend([name.clone()]),
                 Query::ChangeSide(name, change) => changes.push((name.clone(), change.clone())),
             }
@@ -142,7 +145,7 @@ impl Queries {
             Some(Query::Inspect(_)) => Kind::Inspect,
             Some(Query::GetSide(side, _)) => Kind::GetSide(*side),
             Some(Query::ChangeSide(_, change)) => Kind::ChangeSide(change.kind()),
-            Some(Query::Scan(..)) => Kind::Scan,
+            Some(Query::Scan(..) | Query::ScanSide(..)) => Kind::Scan,
             None => return,
         };
         flow.queue(kind.into()).push_back(BatchItem::Query(call));

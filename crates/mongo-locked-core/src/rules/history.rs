@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::job::{JobRecord, PauseRecord, TriggerRecord};
 use super::mark::{Tick, Yield};
 use super::record::{LINGER, LockRecord};
 use super::run::{RUNS_KEPT, Remarks, RunOutcome, RunRecord, kept_until};
@@ -25,6 +26,11 @@ pub struct HistoryRecord {
     pub progress: Option<Progress>,
     /// The first tick that some process has expected and that still lacks an attempt. No earlier one was missed.
     pub next_tick: Option<ServerTime>,
+    pub job: Option<JobRecord>,
+    /// The latest pause, which may have ended.
+    pub pause: Option<PauseRecord>,
+    /// The latest trigger, which may have been taken or have lapsed.
+    pub trigger: Option<TriggerRecord>,
     pub purge_at: ServerTime,
 }
 
@@ -165,14 +171,15 @@ impl HistoryRecord {
     }
 
     fn trim(&mut self) {
-        let last_success =
-            self.runs.iter().rfind(|run| run.outcome == RunOutcome::Succeeded).map(|run| run.token);
+        let last =
+            |is_one: fn(&RunRecord) -> bool| self.runs.iter().rfind(|run| is_one(run)).map(|run| run.token);
+        let kept = [last(RunRecord::is_success), last(RunRecord::is_failure)];
         let old = ..self.runs.len().saturating_sub(RUNS_KEPT);
-        self.runs.extract_if(old, |run| Some(run.token) != last_success).for_each(drop);
+        self.runs.extract_if(old, |run| !kept.contains(&Some(run.token))).for_each(drop);
     }
 
     pub fn keep_until(&mut self, time: ServerTime) {
-        self.purge_at = self.purge_at.max(time + LINGER);
+        self.purge_at = self.purge_at.max(time + LINGER).min(ServerTime::NEVER);
     }
 }
 
@@ -181,7 +188,7 @@ impl HistoryEdit {
         let runs = new.runs.iter().filter(|run| !old.runs.contains(run)).cloned().collect();
         Self {
             replaces: old.revision.clone(),
-            changed: HistoryRecord { runs, revision: new.revision.clone(), ..*new },
+            changed: HistoryRecord { runs, ..new.clone() },
             dropped: old.runs.iter().map(|run| run.token).filter(|token| new.run(*token).is_none()).collect(),
         }
     }

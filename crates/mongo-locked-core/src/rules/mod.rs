@@ -3,6 +3,7 @@
 pub mod change;
 pub mod deadlock;
 pub mod history;
+pub mod job;
 pub mod mark;
 pub mod record;
 pub mod run;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::secrets::mask;
 use super::time::ServerTime;
 
-/// How many runs a history keeps, besides the last success.
+/// How many runs a history keeps, besides the last success and the last failure.
 pub const RUNS_KEPT: usize = 20;
 
 const KEPT_FOR: Duration = Duration::from_hours(90 * 24);
@@ -119,6 +119,19 @@ impl RunRecord {
 
     pub fn kept_until(&self) -> ServerTime {
         kept_until(self.finished_at.unwrap_or(self.started_at))
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.outcome == RunOutcome::Succeeded
+    }
+
+    /// An interrupted run is one only if it has cost its tick an attempt.
+    pub fn is_failure(&self) -> bool {
+        match self.outcome {
+            RunOutcome::Running | RunOutcome::Succeeded => false,
+            RunOutcome::Interrupted => self.tick.is_some() && !self.is_forced && !self.is_refunded,
+            RunOutcome::Failed | RunOutcome::Lost | RunOutcome::Died => true,
+        }
     }
 
     pub(super) fn counts_for(&self, tick: ServerTime) -> bool {

@@ -9,6 +9,8 @@
 
 use std::time::Duration;
 
+use mongo_locked_spec::cron::Timetable;
+
 use super::history::{HistoryRecord, Progress};
 use super::mark::Tick;
 use super::record::LockRecord;
@@ -42,6 +44,7 @@ pub struct Policy {
 /// A lock and its [settled](HistoryRecord::settle) history, in the time of `tick`.
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
+    pub timetable: &'a Timetable,
     pub tick: Tick,
     pub now: ServerTime,
     pub lock: &'a LockRecord,
@@ -51,6 +54,8 @@ pub struct Situation<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Decision {
     Attempt,
+    /// Makes a forced run, which an operator has asked for.
+    TakeTrigger,
     LookAt(ServerTime, Hindrance),
 }
 
@@ -62,6 +67,8 @@ pub enum Hindrance {
     Failed,
     /// It came before the schedule began, or is too old to catch up.
     Passed,
+    /// The job is paused, or was when the tick came.
+    Paused,
     /// The lock is held, or another process has the head start.
     Busy,
     RetryDelay,
@@ -110,18 +117,25 @@ impl Planner {
 
     /// `held_back` is the number of this process's other schedules, or zero if it has the head start for this one.
     pub fn plan(&mut self, situation: Situation, held_back: u32) -> Decision {
-        let Situation { tick, now, lock, .. } = situation;
+        let Situation { tick, now, lock, history, .. } = situation;
         let lag = (HEAD_START_EACH * held_back).min(LONGEST_HEAD_START).min(tick.gap() / 4);
-        let is_busy = !self.policy.waits && lock.leases.iter().any(|lease| lease.expires_at > now);
+        let is_held = lock.leases.iter().any(|lease| lease.expires_at > now);
         let (look_at, hindrance) = match self.next_look(situation) {
             // The more schedules a process has, the less often each looks at another's run.
             Some((look_at, Hindrance::Busy)) => (look_at.max(now + lag), Hindrance::Busy),
             Some(pause) => pause,
             None if now < tick.at + lag => return Decision::LookAt(tick.at + lag, Hindrance::Busy),
-            None if is_busy => (after_busy(tick, now), Hindrance::Busy),
+            None if is_held && !self.policy.waits => (after_busy(tick, now), Hindrance::Busy),
             None => return Decision::Attempt,
         };
         self.awaited_tick = Some(tick.next);
+        if history.is_triggered(now) {
+            return if is_held {
+                Decision::LookAt(look_at.min(after_busy_trigger(now)), hindrance)
+            } else {
+                Decision::TakeTrigger
+            };
+        }
         Decision::LookAt(if look_at < tick.next { look_at } else { tick.next + lag }, hindrance)
     }
 
@@ -136,7 +150,7 @@ impl Planner {
 
     /// What this process has to report, once each. Every process that sees it does so, since any of them may die.
     pub fn abandoned(&mut self, situation: Situation) -> Option<Abandoned> {
-        let Situation { tick, history, .. } = situation;
+        let Situation { timetable, tick, history, .. } = situation;
         let is_given_up =
             matches!(self.next_look(situation), Some((_, Hindrance::Failed | Hindrance::Passed)));
         let last_over = if is_given_up { tick.at } else { tick.previous };
@@ -158,20 +172,25 @@ impl Planner {
         // The ticks that one long run has covered are reported together, when it has ended.
         let is_running = history.last_attempt().is_some_and(|run| run.outcome == RunOutcome::Running);
         let is_told = is_running || self.reported_tick >= Some(last_over);
-        let first = history.next_tick.filter(|first| *first <= last_over && !is_told)?;
+        history.next_tick.filter(|first| *first <= last_over && !is_told)?;
+        let first = history.expected_tick(Some(timetable)).filter(|first| *first <= last_over)?;
         self.reported_tick = Some(last_over);
         Some(Abandoned::Missed { first, last: last_over })
     }
 
     /// `None` if an attempt is due now.
     fn next_look(&mut self, situation: Situation) -> Option<(ServerTime, Hindrance)> {
-        let Situation { tick, now, lock, history } = situation;
+        let Situation { tick, now, lock, history, .. } = situation;
         let first_tick = *self.first_tick.get_or_insert(tick.next);
         if history.has_done(tick, lock, now) && self.ended_tick.is_none_or(|(ended, _)| ended <= tick.at) {
             self.ended_tick = Some((tick.at, Hindrance::Done));
         }
         if let Some((_, hindrance)) = self.ended_tick.filter(|(ended, _)| *ended >= tick.at) {
             return Some((after_idling(tick, now), hindrance));
+        }
+        if let Some(pause) = history.pause_of(tick, now) {
+            let end = if now < pause.until { pause.until } else { ServerTime::NEVER };
+            return Some((after_idling(tick, now).min(end), Hindrance::Paused));
         }
         if let Some(run) = history.last_attempt_at(tick) {
             return self.next_look_after(run, situation);
@@ -186,7 +205,7 @@ impl Planner {
     }
 
     fn next_look_after(&mut self, run: &RunRecord, situation: Situation) -> Option<(ServerTime, Hindrance)> {
-        let Situation { tick, now, lock, history } = situation;
+        let Situation { tick, now, lock, history, .. } = situation;
         let expiry = lock.lease_with(run.token).map(|lease| lease.expires_at);
         let delay = if run.is_refunded { Duration::ZERO } else { self.policy.delay_after(run.attempt, tick) };
         let has_attempts_left = history.attempts_at(tick) < self.policy.attempts;
@@ -227,6 +246,11 @@ impl Planner {
 /// When to look again, if the tick is due and the lock is taken.
 pub fn after_busy(tick: Tick, now: ServerTime) -> ServerTime {
     (now + ((now - tick.at) / 4).clamp(SECOND / 2, SECOND * 10)).min(tick.next)
+}
+
+/// The same for a trigger.
+pub fn after_busy_trigger(now: ServerTime) -> ServerTime {
+    now + SECOND
 }
 
 /// The local clock drifts, so a long sleep is broken by readings of the server's, the last a minute before the tick.

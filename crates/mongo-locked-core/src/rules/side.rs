@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::history::{HistoryEdit, HistoryRecord};
+use super::job::TRIGGER_LIFE;
 use super::mark::Memory;
 use super::record::LINGER;
 use super::run::RunRecord;
@@ -16,12 +17,16 @@ use super::time::ServerTime;
 pub enum SideKind {
     History,
     Value,
+    /// Tells the schedules of a job that an operator has changed its history.
+    Notification,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum SideDocument {
     History(HistoryRecord),
     Value(ValueRecord),
+    /// With an id that no other notification has.
+    Notification(Arc<str>),
 }
 
 /// The result of a job, for the callers that its mark stands for.
@@ -49,6 +54,8 @@ pub enum SideChange {
         value: ValueRecord,
         keep: Memory,
     },
+    /// Takes the place of any earlier notification, and is kept for as long as a trigger waits.
+    Notify(Arc<str>),
 }
 
 /// How many side documents of one kind may share a request.
@@ -61,7 +68,7 @@ impl SideKind {
     /// At its largest a history is 35 KB and a value 1 MB, and a command has room for 16 MB.
     pub fn batch_sizes(self) -> BatchSizes {
         match self {
-            Self::History => BatchSizes { get: 256, change: 256 },
+            Self::History | Self::Notification => BatchSizes { get: 256, change: 256 },
             Self::Value => BatchSizes { get: 64, change: 8 },
         }
     }
@@ -82,6 +89,7 @@ impl SideChange {
         match self {
             Self::History(_) | Self::Run { .. } => SideKind::History,
             Self::Value { .. } => SideKind::Value,
+            Self::Notify(_) => SideKind::Notification,
         }
     }
 
@@ -98,6 +106,7 @@ impl SideChange {
                     stored.and_then(SideDocument::into_value).is_none_or(|old| old.token <= value.token);
                 return lands.then(|| (SideDocument::Value(value.clone()), keep.end(now) + LINGER));
             }
+            Self::Notify(id) => return Some((SideDocument::Notification(id.clone()), now + TRIGGER_LIFE)),
         };
         let purge_at = history.purge_at;
         Some((SideDocument::History(history), purge_at))

@@ -298,7 +298,7 @@ impl<'a> Fields<'a> {
         self.optional(key, convert)?.ok_or_else(|| key.to_owned())
     }
 
-    fn flag(self, key: &str) -> bool {
+    pub fn flag(self, key: &str) -> bool {
         self.0.get_bool(key).unwrap_or(false)
     }
 

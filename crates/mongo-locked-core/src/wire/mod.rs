@@ -86,6 +86,9 @@ impl<S: Server> Collection<S> {
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names).await?),
             Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes).await?),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
+            Request::ScanSide(kind, range, limit) => {
+                Response::Snapshots(self.scan_side(*kind, range, *limit).await?)
+            }
             Request::Probe(timeout) => {
                 // No lock has the empty name.
                 let nothing = doc! { "q": { "_id": "" }, "u": { "$unset": { "wake": 1 } } };

@@ -62,30 +62,21 @@ impl<S: Server> Collection<S> {
         Ok(snapshots)
     }
 
-    pub(super) async fn scan(&self, (start, end): &NameRange, limit: u32) -> Result<Vec<Snapshot>, Failure> {
-        // A range rather than `$regex`, which refuses a NUL.
-        let mut range = doc! { "$type": "string" };
-        for (bound, included, excluded) in [(start, "$gte", "$gt"), (end, "$lte", "$lt")] {
-            match bound {
-                Bound::Included(name) => range.insert(included, name),
-                Bound::Excluded(name) => range.insert(excluded, name),
-                Bound::Unbounded => None,
-            };
-        }
-        self.snapshots(range, limit).await
+    pub(super) async fn scan(&self, names: &NameRange, limit: u32) -> Result<Vec<Snapshot>, Failure> {
+        self.snapshots(within(doc! { "$type": "string" }, names, |name| name.into()), limit).await
     }
 
-    /// The first documents whose `_id` meets the condition, each with the server's time as `readAt`.
+    /// The first documents that match, in the order of their `_id`, each with the server's time as `readAt`.
     pub(super) async fn read_with_time(
         &self,
-        ids: Bson,
+        filter: Document,
         limit: u32,
         commit: Commit,
     ) -> Result<Vec<Document>, Failure> {
         let command = doc! {
             "aggregate": &self.name,
             "pipeline": [
-                { "$match": { "_id": ids } },
+                { "$match": filter },
                 { "$sort": { "_id": 1 } },
                 { "$limit": limit },
                 { "$set": { "readAt": "$$NOW" } },
@@ -102,7 +93,7 @@ impl<S: Server> Collection<S> {
             Some(Snapshot::new(name, now, record))
         };
         let mut snapshots: Vec<_> = self
-            .read_with_time(names.into(), limit, Commit::Applied)
+            .read_with_time(doc! { "_id": names }, limit, Commit::Applied)
             .await?
             .iter()
             .filter_map(snapshot)
@@ -128,4 +119,16 @@ impl<S: Server> Collection<S> {
         command.insert("maxTimeMS", self.max_time());
         self.server.query(&self.database, command).await
     }
+}
+
+/// Narrows a condition on `_id` to a range of names. That is not done with `$regex`, which refuses a NUL.
+pub(super) fn within(mut ids: Document, (start, end): &NameRange, id: impl Fn(&str) -> Bson) -> Document {
+    for (bound, included, excluded) in [(start, "$gte", "$gt"), (end, "$lte", "$lt")] {
+        match bound {
+            Bound::Included(name) => ids.insert(included, id(name)),
+            Bound::Excluded(name) => ids.insert(excluded, id(name)),
+            Bound::Unbounded => None,
+        };
+    }
+    ids
 }

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use super::read::within;
 use super::{Collection, Commit, Server, document, failure, side_format};
 use crate::bson::{Bson, Document, doc};
 use crate::error::Result;
-use crate::request::{Failure, Snapshot};
+use crate::request::{Failure, NameRange, Snapshot};
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::side::{SideChange, SideKind};
 
@@ -15,7 +16,7 @@ impl<S: Server> Collection<S> {
         let ids: Vec<Bson> =
             names.iter().flat_map(|name| [(&**name).into(), id(kind, name).into()]).collect();
         let count = u32::try_from(ids.len()).unwrap_or(u32::MAX);
-        let found = self.read_with_time(doc! { "$in": ids }.into(), count, Commit::Durable).await?;
+        let found = self.read_with_time(doc! { "_id": { "$in": ids } }, count, Commit::Durable).await?;
         let now = match found.first().and_then(|document| document::time(document, "readAt")) {
             Some(now) => now,
             None => self.server_time().await?,
@@ -33,12 +34,37 @@ impl<S: Server> Collection<S> {
         let snapshot = |name: &Name| {
             let record =
                 locks.get(&**name).map_or_else(|| Ok(LockRecord::default()), |lock| document::parse(lock));
-            match sides.get(&**name).map_or(Ok(None), |side| side_format::parse(kind, side)) {
-                Ok(side) => Snapshot { side, ..Snapshot::new(name.clone(), now, record) },
-                Err(error) => Snapshot::new(name.clone(), now, Err(error)),
-            }
+            with_side(Snapshot::new(name.clone(), now, record), kind, sides.get(&**name).copied())
         };
         Ok(names.iter().map(snapshot).collect())
+    }
+
+    pub(super) async fn scan_side(
+        &self,
+        kind: SideKind,
+        names: &NameRange,
+        limit: u32,
+    ) -> Result<Vec<Snapshot>, Failure> {
+        let key = side_format::key(kind);
+        // Objects sort by the name of a field before its value.
+        let of_kind = doc! { "$gt": id(kind, ""), "$lt": { format!("{key}!"): "" } };
+        let filter = doc! {
+            "_id": within(of_kind, names, |name| id(kind, name).into()),
+            format!("_id.{key}"): { "$type": "string" },
+            "$expr": { "$gt": ["$purgeAt", "$$NOW"] },
+        };
+        let snapshot = |found: Document| {
+            let name = found.get_document("_id").ok()?.get_str(key).ok()?;
+            let empty =
+                Snapshot::new(name.into(), document::time(&found, "readAt")?, Ok(LockRecord::default()));
+            Some(with_side(empty, kind, Some(&found)))
+        };
+        Ok(self
+            .read_with_time(filter, limit, Commit::Durable)
+            .await?
+            .into_iter()
+            .filter_map(snapshot)
+            .collect())
     }
 
     /// Each statement is an upsert, so one that must not land fails on `_id`, and nothing has to be read back.
@@ -55,6 +81,13 @@ impl<S: Server> Collection<S> {
             Some(failure) => Err(failure.error),
         };
         Ok((0..changes.len()).map(outcome).collect())
+    }
+}
+
+fn with_side(snapshot: Snapshot, kind: SideKind, stored: Option<&Document>) -> Snapshot {
+    match stored.map_or(Ok(None), |stored| side_format::parse(kind, stored)) {
+        Ok(side) => Snapshot { side, ..snapshot },
+        Err(error) => Snapshot { record: Err(error), ..snapshot },
     }
 }
 

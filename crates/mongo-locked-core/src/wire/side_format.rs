@@ -8,6 +8,7 @@ use super::strings;
 use crate::bson::{Bson, Document, bson, doc};
 use crate::error::Result;
 use crate::rules::history::{HistoryEdit, HistoryRecord, Progress};
+use crate::rules::job::{JobRecord, PauseRecord, TRIGGER_LIFE, TriggerRecord};
 use crate::rules::record::LINGER;
 use crate::rules::run::{RUNS_KEPT, RunOutcome, RunRecord};
 use crate::rules::side::{SideChange, SideDocument, SideKind, ValueRecord};
@@ -18,6 +19,7 @@ pub(super) fn key(kind: SideKind) -> &'static str {
     match kind {
         SideKind::History => "history",
         SideKind::Value => "value",
+        SideKind::Notification => "notification",
     }
 }
 
@@ -29,6 +31,7 @@ pub(super) fn parse(kind: SideKind, stored: &Document) -> Result<Option<SideDocu
         }
         // A damaged value is no error, since its job can run again.
         SideKind::Value => document::parse_as(key(kind), stored, parse_value).ok().map(SideDocument::Value),
+        SideKind::Notification => stored.get("id").and_then(as_text).map(SideDocument::Notification),
     })
 }
 
@@ -46,6 +49,10 @@ pub(super) fn update(change: &SideChange) -> (Document, Bson) {
             let update = bson!([{ "$set": { "token": token, "json": json, "purgeAt": purge_at } }]);
             (doc! { "token": { "$not": { "$gt": token } } }, update)
         }
+        SideChange::Notify(id) => {
+            let purge_at = bson!({ "$add": ["$$NOW", millis(TRIGGER_LIFE)] });
+            (Document::new(), bson!([{ "$set": { "id": literal(&**id), "purgeAt": purge_at } }]))
+        }
     }
 }
 
@@ -54,10 +61,24 @@ fn of_history(HistoryEdit { changed: history, dropped, .. }: &HistoryEdit) -> Do
     let progress = history.progress.map(|Progress { tick, attempts, succeeded_by }| {
         without_nulls(doc! { "tick": date(tick), "attempts": attempts, "succeededBy": succeeded_by })
     });
+    let job = history.job.as_ref().map(|JobRecord { cron, time_zone, is_scheduled }| {
+        without_nulls(
+            doc! { "cron": &**cron, "timeZone": &**time_zone, "scheduled": is_scheduled.then_some(true) },
+        )
+    });
+    let pause = history.pause.as_ref().map(|PauseRecord { at, until, by, note }| {
+        without_nulls(doc! { "at": date(*at), "until": date(*until), "by": &**by, "note": note.as_deref() })
+    });
+    let trigger = history.trigger.as_ref().map(|TriggerRecord { id, at, is_taken }| {
+        without_nulls(doc! { "id": &**id, "at": date(*at), "taken": is_taken.then_some(true) })
+    });
     let mut fields = doc! {
         "revision": history.revision.as_deref(),
         "progress": progress,
         "nextTick": history.next_tick.map(date),
+        "job": job,
+        "pause": pause,
+        "trigger": trigger,
         "purgeAt": date(history.purge_at),
     };
     fields.extend(history.runs.iter().map(|run| (format!("runs.{}", run.token), of_run(run).into())));
@@ -82,12 +103,18 @@ fn put_run(run: &RunRecord, revision: &str) -> Vec<Document> {
 }
 
 fn trim_runs() -> Document {
-    let successes = filter("$$runs.v", bson!({ "$eq": ["$$this.outcome", RunOutcome::Succeeded.code()] }));
+    let is_last = |is_one: Bson| bson!({ "$eq": ["$$this.v.token", { "$max": map(filter("$$runs.v", is_one), "$$this.token") }] });
+    let failures = [RunOutcome::Failed, RunOutcome::Lost, RunOutcome::Died].map(RunOutcome::code).to_vec();
+    let is_counted =
+        bson!({ "$and": ["$$this.tick", { "$not": "$$this.forced" }, { "$not": "$$this.refunded" }] });
+    let is_failure =
+        bson!({ "$cond": ["$$this.interrupted", is_counted, { "$in": ["$$this.outcome", failures] }] });
     let later =
         doc! { "input": "$$runs.v.token", "as": "token", "cond": { "$gt": ["$$token", "$$this.v.token"] } };
     let is_kept = bson!({ "$or": [
         { "$lt": [{ "$size": { "$filter": later } }, count(RUNS_KEPT)] },
-        { "$eq": ["$$this.v.token", { "$max": map(successes, "$$this.token") }] },
+        is_last(bson!({ "$eq": ["$$this.outcome", RunOutcome::Succeeded.code()] })),
+        is_last(is_failure),
     ] });
     let runs = doc! { "vars": { "runs": { "$objectToArray": "$runs" } }, "in": filter("$$runs", is_kept) };
     doc! { "$set": { "runs": { "$arrayToObject": { "$let": runs } } } }
@@ -103,7 +130,35 @@ fn parse_history(fields: Fields) -> Parsed<HistoryRecord> {
         runs: fields.object("runs", parse_runs)?.unwrap_or_default(),
         progress: fields.object("progress", parse_progress)?,
         next_tick: fields.optional("nextTick", as_time)?,
+        job: fields.object("job", parse_job)?,
+        pause: fields.object("pause", parse_pause)?,
+        trigger: fields.object("trigger", parse_trigger)?,
         purge_at: fields.optional("purgeAt", as_time)?.unwrap_or_default(),
+    })
+}
+
+fn parse_job(fields: Fields) -> Parsed<JobRecord> {
+    Ok(JobRecord {
+        cron: fields.required("cron", as_text)?,
+        time_zone: fields.required("timeZone", as_text)?,
+        is_scheduled: fields.flag("scheduled"),
+    })
+}
+
+fn parse_pause(fields: Fields) -> Parsed<PauseRecord> {
+    Ok(PauseRecord {
+        at: fields.required("at", as_time)?,
+        until: fields.required("until", as_time)?,
+        by: fields.required("by", as_text)?,
+        note: fields.optional("note", as_text)?,
+    })
+}
+
+fn parse_trigger(fields: Fields) -> Parsed<TriggerRecord> {
+    Ok(TriggerRecord {
+        id: fields.required("id", as_text)?,
+        at: fields.required("at", as_time)?,
+        is_taken: fields.flag("taken"),
     })
 }
 

@@ -96,7 +96,7 @@ impl<S: Server> Collection<S> {
                 Err(failure) if failure::is_duplicate_key(&failure) => {}
                 modified => return modified,
             }
-            let found = self.read_with_time((*write.name).into(), 1, commit).await;
+            let found = self.read_with_time(doc! { "_id": &*write.name }, 1, commit).await;
             let found = found.map_err(|failure| Failure::certain(failure.error))?;
             let read = |found| record_of(&write.name, found).ok().zip(document::time(found, "readAt"));
             let Some((record, now)) = found.first().and_then(read) else { break };

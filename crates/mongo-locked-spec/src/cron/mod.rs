@@ -7,16 +7,27 @@ mod host;
 mod tests;
 mod zone;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use self::expression::Expression;
+use crate::duration;
 
 /// The instants at which a job is due, in milliseconds since 1970.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Timetable {
+    text: String,
     expression: Expression,
     zone: TimeZone,
+}
+
+/// However the two are spelt.
+impl PartialEq for Timetable {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.expression, &self.zone) == (&other.expression, &other.zone)
+    }
 }
 
 impl Timetable {
@@ -27,7 +38,11 @@ impl Timetable {
     /// A message that starts with `cron` or `time zone`, and names the field that is wrong.
     pub fn new(cron: &str, zone: Option<&str>) -> Result<Self, String> {
         let (cron, zone) = zone::split(cron, zone)?;
-        Ok(Self { expression: cron.parse()?, zone: zone.unwrap_or(TimeZone::UTC) })
+        Ok(Self {
+            text: cron.trim().to_owned(),
+            expression: cron.parse()?,
+            zone: zone.unwrap_or(TimeZone::UTC),
+        })
     }
 
     /// As [`new`](Self::new), for the host that is to run the job. Its zone is the system's, unless
@@ -42,14 +57,34 @@ impl Timetable {
         if let (Expression::Fields(fields), None) = (&expression, &zone) {
             host::check(cron, fields, &host::zone(host_zone))?;
         }
-        Ok(Self { expression, zone: zone.unwrap_or(TimeZone::UTC) })
+        Ok(Self { text: cron.trim().to_owned(), expression, zone: zone.unwrap_or(TimeZone::UTC) })
     }
 
     /// The same as `@every` with this period, which the caller has checked.
     #[must_use]
-    pub fn every(period: std::time::Duration) -> Self {
+    pub fn every(period: Duration) -> Self {
+        let text = format!("@every {}", duration::in_words(period));
         let period = period.as_millis().try_into().unwrap_or(i64::MAX);
-        Self { expression: Expression::Every(period), zone: TimeZone::UTC }
+        Self { text, expression: Expression::Every(period), zone: TimeZone::UTC }
+    }
+
+    /// The expression, without any zone before it.
+    #[must_use]
+    pub fn cron(&self) -> &str {
+        &self.text
+    }
+
+    /// The IANA name of the zone.
+    #[must_use]
+    pub fn zone(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
+    }
+
+    /// That of `@every`.
+    #[must_use]
+    pub fn period(&self) -> Option<Duration> {
+        let Expression::Every(period) = self.expression else { return None };
+        Some(Duration::from_millis(period.unsigned_abs()))
     }
 
     /// The last instant that is not after `time`. There is none only thousands of years from now.

@@ -21,6 +21,8 @@ use super::stream::LockStream;
 use crate::engine::{Close, LockInfo};
 use crate::recipes::fixed::{Holder, LockStatus};
 use crate::recipes::history::runs::Run;
+use crate::recipes::jobs::listing::JobInfo;
+use crate::recipes::jobs::steer::Pause;
 use crate::recipes::operate::Revoke;
 use crate::sync::block_on;
 
@@ -38,6 +40,7 @@ impl Locks {
     blocking! {
         fn connect_blocking(uri: impl Into<String>) -> Result<Self> = connect;
         fn ping_blocking(self: &Self) -> Result<()> = ping;
+        fn drain_blocking(self: &Self) = drain;
         fn close_blocking(self: &Self) = close;
         fn close_with_blocking(self: &Self, close: Close) = close_with;
         fn acquire_lock_blocking(self: &Self, name: &str, ttl: Duration, holder: impl Into<Holder>) -> Result<bool> = acquire_lock;
@@ -46,6 +49,10 @@ impl Locks {
         fn get_lock_status_blocking(self: &Self, name: &str) -> Result<LockStatus> = get_lock_status;
         fn inspect_blocking(self: &Self, name: &str) -> Result<LockInfo> = inspect;
         fn revoke_blocking(self: &Self, name: &str, revoke: Revoke) -> Result<bool> = revoke;
+        fn pause_blocking(self: &Self, name: &str, pause: Pause) -> Result<bool> = pause;
+        fn unpause_blocking(self: &Self, name: &str) -> Result<bool> = unpause;
+        fn trigger_blocking(self: &Self, name: &str) -> Result<bool> = trigger;
+        fn retire_blocking(self: &Self, name: &str) -> Result<bool> = retire;
         fn history_blocking(self: &Self, name: &str) -> Result<Vec<Run>> = history;
         fn forget_blocking(self: &Self, name: &str) -> Result<bool> = forget;
         fn forget_token_blocking(self: &Self, name: &str, token: i64) -> Result<bool> = forget_token;
@@ -56,13 +63,18 @@ impl Locks {
         iterate(self.list(prefix))
     }
 
+    /// The blocking form of [`jobs`](Self::jobs).
+    pub fn jobs_blocking(&self, prefix: &str) -> impl Iterator<Item = Result<JobInfo>> + Send + use<> {
+        iterate(self.jobs(prefix))
+    }
+
     /// The blocking form of [`watch`](Self::watch).
     pub fn watch_blocking(&self, name: &str) -> impl Iterator<Item = Result<LockInfo>> + Send + use<> {
         iterate(self.watch(name))
     }
 }
 
-fn iterate(mut stream: LockStream) -> impl Iterator<Item = Result<LockInfo>> + Send {
+fn iterate<T>(mut stream: LockStream<T>) -> impl Iterator<Item = Result<T>> + Send {
     std::iter::from_fn(move || block_on(stream.next()))
 }
 

@@ -109,6 +109,13 @@ impl Builder {
         self
     }
 
+    /// The most runs that this client's schedules make at once, by default any number. A client that is full leaves its
+    /// ticks to the others, and takes those that are still due when it has room.
+    pub fn max_jobs(mut self, most: u32) -> Self {
+        self.0.max_jobs = Some(most);
+        self
+    }
+
     /// The label that others see on this client's leases, by default `host:pid`.
     pub fn holder(mut self, holder: impl Into<String>) -> Self {
         self.0.holder = Some(holder.into());

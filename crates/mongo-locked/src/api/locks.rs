@@ -3,14 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::future::{FutureExt, OptionFuture};
 use mongo_locked_core::error::Result;
 
 use super::stream::LockStream;
-use crate::engine::{Close, Engine, LockInfo};
+use crate::engine::{Close, Engine, LockInfo, enclosing};
 use crate::recipes::fixed::{self, Holder, LockStatus};
-use crate::recipes::history::runs::{Run, history};
-use crate::recipes::jobs::forget::forget;
 use crate::recipes::operate::{self, Revoke};
+use crate::recipes::runner::drain::{drain, is_of_runner};
 use crate::recipes::watch::watch;
 
 /// A client for the locks in one collection. Clones are cheap and share one connection.
@@ -53,6 +53,20 @@ impl Locks {
     /// A failure of MongoDB, after the client's timeout at the latest, or [`Closed`](crate::ErrorKind::Closed).
     pub async fn ping(&self) -> Result<()> {
         operate::ping(&self.0).await
+    }
+
+    /// Stops this client's schedules and elections, and any that are started later. Every other call is still served, so
+    /// drain first, then stop your server, and then [`close`](Self::close).
+    ///
+    /// A leader is signalled, and a scheduled run is left to finish. The future ends once those bodies have ended and
+    /// released, or a closing has timed out. Inside one of those bodies it ends at once.
+    ///
+    /// # Cancel safety
+    ///
+    /// They stop even if the future is dropped.
+    pub fn drain(&self) -> impl Future<Output = ()> + Send + use<> {
+        let drained = drain(&self.0);
+        OptionFuture::from(enclosing(is_of_runner).is_none().then_some(drained)).map(drop)
     }
 
     /// Shuts down this client and its clones. That starts before the future is polled.
@@ -194,37 +208,6 @@ impl Locks {
     /// A bad argument or a failure of MongoDB.
     pub async fn revoke(&self, name: &str, revoke: Revoke) -> Result<bool> {
         operate::revoke(&self.0, name, revoke).await
-    }
-
-    /// The last 20 runs of a job, newest first, and then its last success if that is older. They are kept for 90 days
-    /// after the latest run, or until two more ticks have passed if that is later.
-    ///
-    /// # Errors
-    ///
-    /// As [`inspect`](Self::inspect).
-    pub async fn history(&self, name: &str) -> Result<Vec<Run>> {
-        history(&self.0, name).await
-    }
-
-    /// Drops a job's mark, its [shared](crate::LockRequest::share) value and the count of its tick's attempts, so that
-    /// the next caller runs it. A run that is under way then counts only for the callers that were already waiting for it.
-    /// Returns whether there was any of those.
-    ///
-    /// # Errors
-    ///
-    /// As [`inspect`](Self::inspect).
-    pub async fn forget(&self, name: &str) -> Result<bool> {
-        forget(&self.0, name, None).await
-    }
-
-    /// As [`forget`](Self::forget), but only if the success that stands is that of the run with this
-    /// [token](crate::LockRequest::share_with_token). So many callers that find one value stale cause one new run.
-    ///
-    /// # Errors
-    ///
-    /// As [`inspect`](Self::inspect).
-    pub async fn forget_token(&self, name: &str, token: i64) -> Result<bool> {
-        forget(&self.0, name, Some(token)).await
     }
 }
 

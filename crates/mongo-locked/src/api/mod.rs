@@ -6,6 +6,7 @@ pub(crate) mod builder;
 pub(crate) mod duration;
 #[cfg(not(target_family = "wasm"))]
 pub(crate) mod fence;
+mod jobs;
 pub(crate) mod kinds;
 pub(crate) mod lease;
 pub(crate) mod locks;

@@ -22,6 +22,8 @@ pub enum Once<T> {
     Done,
     /// The job's tick has had all its attempts, and none has succeeded. Its [history](crate::Locks::history) says why.
     Failed,
+    /// The job is [paused](crate::Locks::pause), or was when its tick came.
+    Paused,
 }
 
 impl<Errors> LockRequest<String, Errors> {
@@ -63,6 +65,7 @@ impl<Errors> LockRequest<String, Errors> {
             Ok(Begun::Entered(section)) => section,
             Ok(Begun::Done(_)) => return Ok(Once::Done),
             Ok(Begun::Failed(_)) => return Ok(Once::Failed),
+            Ok(Begun::Paused(_)) => return Ok(Once::Paused),
             Err(error) if error.kind() == ErrorKind::Busy => return Ok(Once::Busy),
             Err(error) => return Err(error.into()),
         };

@@ -10,7 +10,7 @@ use mongo_locked_core::call::{Answer, CallId, Operation, Origin, Query};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::request::{NameRange, Snapshot};
 use mongo_locked_core::rules::record::{LockRecord, Name, client_of};
-use mongo_locked_core::rules::side::SideChange;
+use mongo_locked_core::rules::side::{SideChange, SideKind};
 use mongo_locked_core::rules::time::{ClockSample, Moment};
 use mongo_locked_spec::{Defaults, limits};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -39,6 +39,7 @@ pub(super) struct EngineState {
     pub collection: String,
     pub prefix: String,
     pub defaults: Defaults,
+    max_jobs: Option<u32>,
     pub phase: watch::Sender<Phase>,
     /// Each call and each lease has a receiver of this.
     pub under_way: watch::Sender<()>,
@@ -52,7 +53,13 @@ pub(super) struct EngineState {
     extensions: Extensions,
     /// What is known before connecting, and then what connecting has found.
     expected: (Config, Place),
-    found: Arc<OnceLock<(Config, Option<Place>)>>,
+    found: Arc<OnceLock<Found>>,
+}
+
+struct Found {
+    config: Config,
+    place: Option<Place>,
+    notifications: Option<watch::Receiver<()>>,
 }
 
 impl Engine {
@@ -97,6 +104,7 @@ impl Engine {
             collection: settings.collection.clone(),
             prefix: settings.prefix.clone(),
             defaults: settings.defaults,
+            max_jobs: settings.max_jobs,
             phase: watch::Sender::default(),
             under_way: watch::Sender::default(),
             last_writes: watch::Sender::default(),
@@ -118,7 +126,8 @@ impl Engine {
                 }
                 return;
             };
-            found.get_or_init(|| (connected.config.clone(), connected.place));
+            let (config, notifications) = (connected.config.clone(), connected.transport.notifications());
+            found.get_or_init(|| Found { config, place: connected.place, notifications });
             connect::deliver_warning(connected.warning, &mut commands);
             Actor::new(connected.transport, connected.config, runtime, observer).run(commands, inbox).await;
         });
@@ -181,11 +190,11 @@ impl Engine {
     }
 
     pub(super) fn config(&self) -> &Config {
-        self.0.found.get().map_or(&self.0.expected.0, |(config, _)| config)
+        self.0.found.get().map_or(&self.0.expected.0, |found| &found.config)
     }
 
     fn known_place(&self) -> &Place {
-        self.0.found.get().and_then(|(_, place)| place.as_ref()).unwrap_or(&self.0.expected.1)
+        self.0.found.get().and_then(|found| found.place.as_ref()).unwrap_or(&self.0.expected.1)
     }
 }
 
@@ -218,9 +227,18 @@ impl Engine {
         }
     }
 
-    /// The first records in a range of names.
-    pub(crate) async fn scan(&self, names: NameRange, most: u32) -> Result<Vec<Snapshot>> {
-        match self.query(Query::Scan(names, most), None).await? {
+    /// The first records in a range of names, or else the first side documents of one kind.
+    pub(crate) async fn scan(
+        &self,
+        side: Option<SideKind>,
+        names: NameRange,
+        most: u32,
+    ) -> Result<Vec<Snapshot>> {
+        let scan = match side {
+            Some(kind) => Query::ScanSide(kind, names, most),
+            None => Query::Scan(names, most),
+        };
+        match self.query(scan, None).await? {
             Delivery::Answer(Answer::Scanned(page)) => Ok(page),
             _ => Err(mismatch()),
         }
@@ -232,6 +250,11 @@ impl Engine {
             Delivery::Answer(Answer::Done(has_landed)) => Ok(has_landed),
             _ => Err(mismatch()),
         }
+    }
+
+    /// Signals each new notification, once the client has connected to a store that can do that.
+    pub(crate) fn notifications(&self) -> Option<watch::Receiver<()>> {
+        self.0.found.get()?.notifications.clone()
     }
 
     fn query(
@@ -292,6 +315,10 @@ impl Engine {
 
     pub(crate) fn warn_from(&self, origin: Option<Origin>, message: String) {
         self.send(Command::Warn(message, origin));
+    }
+
+    pub(crate) fn max_jobs(&self) -> Option<u32> {
+        self.0.max_jobs
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -20,6 +20,7 @@ pub struct Settings {
     pub collection: String,
     pub prefix: String,
     pub defaults: Defaults,
+    pub max_jobs: Option<u32>,
     pub holder: Option<String>,
     pub timeout: Duration,
     pub create_indexes: bool,
@@ -46,6 +47,7 @@ impl Default for Settings {
             collection: "locks".to_owned(),
             prefix: String::new(),
             defaults: Defaults::default(),
+            max_jobs: None,
             holder: None,
             timeout: limits::DEFAULT_TIMEOUT,
             create_indexes: true,
@@ -62,6 +64,7 @@ impl Settings {
         limits::check_duration("timeout", self.timeout, limits::TIMEOUT)?;
         self.holder.iter().try_for_each(|holder| limits::check_text("holder", holder))?;
         self.database.iter().try_for_each(|database| limits::check_database(database))?;
+        self.max_jobs.into_iter().try_for_each(limits::check_max_jobs)?;
         limits::check_collection(&self.collection)?;
         limits::check_prefix(&self.prefix)?;
         Ok(self.defaults.validate()?)

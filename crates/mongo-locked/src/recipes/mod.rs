@@ -9,6 +9,7 @@ pub(crate) mod jobs;
 pub mod operate;
 mod retry;
 pub(crate) mod runner;
+mod scan;
 pub(crate) mod section;
 pub mod travel;
 pub(crate) mod watch;

@@ -2,16 +2,15 @@
 
 use std::ops::Bound;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{BoxStream, TryStreamExt};
 use mongo_locked_core::call::{Operation, Query};
 use mongo_locked_core::error::Result;
 use mongo_locked_core::rules::change;
 use mongo_locked_spec::limits;
 
 use super::jobs::forget::reopen_tick;
-use crate::engine::{Engine, LockInfo, end_of_prefix};
-
-const PAGE: u32 = 500;
+use super::scan::{items, pages};
+use crate::engine::{Engine, LockInfo};
 
 pub async fn inspect(engine: &Engine, name: &str) -> Result<LockInfo> {
     LockInfo::new(engine.read(Query::Inspect(engine.checked_name(name)?), None).await?, engine)
@@ -19,31 +18,16 @@ pub async fn inspect(engine: &Engine, name: &str) -> Result<LockInfo> {
 
 pub async fn ping(engine: &Engine) -> Result<()> {
     let nothing = (Bound::Included(String::new()), Bound::Included(String::new()));
-    engine.scan(nothing, 1).await.map(drop)
+    engine.scan(None, nothing, 1).await.map(drop)
 }
 
 #[must_use]
 pub fn list(engine: &Engine, prefix: &str) -> BoxStream<'static, Result<LockInfo>> {
-    if !prefix.is_empty()
-        && let Err(invalid) = limits::check_text("prefix", prefix)
-    {
-        return stream::iter([Err(invalid.into())]).boxed();
-    }
-    let (engine, end) = (engine.clone(), end_of_prefix(prefix));
-    let pages = stream::unfold(Some(Bound::Included(prefix.to_owned())), move |start| {
-        let (engine, end) = (engine.clone(), end.clone());
-        async move {
-            Some(match engine.scan((start?, end), PAGE).await {
-                Ok(page) => {
-                    let next = page.get(PAGE as usize - 1).map(|last| Bound::Excluded(last.name.to_string()));
-                    let locks = page.into_iter().map(|snapshot| LockInfo::new(snapshot, &engine));
-                    (locks.filter(|lock| lock.as_ref().map_or(true, is_in_use)).collect(), next)
-                }
-                Err(error) => (vec![Err(error)], None),
-            })
-        }
-    });
-    pages.flat_map(stream::iter).fuse().boxed()
+    let (pages, engine) = (pages(engine, None, prefix), engine.clone());
+    items(pages.map_ok(move |page| {
+        let locks = page.into_iter().map(|snapshot| LockInfo::new(snapshot, &engine));
+        locks.filter(|lock| lock.as_ref().map_or(true, is_in_use)).collect()
+    }))
 }
 
 fn is_in_use(lock: &LockInfo) -> bool {

@@ -30,6 +30,8 @@ pub enum Begun {
     Done(Option<SharedValue>),
     /// The job's tick has had all its attempts. The error tells of the last.
     Failed(Error),
+    /// The job is paused, or was when its tick came. The error says by whom and why.
+    Paused(Error),
 }
 
 impl Begun {
@@ -38,7 +40,7 @@ impl Begun {
         match self {
             Self::Entered(section) => Ok(section),
             Self::Done(_) => Err(Error::done(name)),
-            Self::Failed(error) => Err(error),
+            Self::Failed(error) | Self::Paused(error) => Err(error),
         }
     }
 }
@@ -60,6 +62,8 @@ pub struct Section {
     /// The mark that a success leaves.
     memory: Option<Memory>,
     is_interrupted: bool,
+    /// What a runner keeps until the body has ended and released.
+    kept: Option<Box<dyn Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -109,7 +113,7 @@ impl Section {
 
     /// For a call that has its locks.
     pub(super) async fn new(call: &Call, guard: Guard) -> Result<Self> {
-        let section = Self { record: None, guard, memory: None, is_interrupted: false };
+        let section = Self { record: None, guard, memory: None, is_interrupted: false, kept: None };
         // `jobs::tick` records a run that has a tick, as it counts the attempt. A shared value counts no attempts, so
         // its run is recorded here even with a tick.
         if call.spec.history && (call.spec.share || !call.spec.has_ticks()) {
@@ -120,6 +124,12 @@ impl Section {
 
     pub(super) fn recorded_by(mut self, recorder: Recorder) -> Self {
         self.record.get_or_insert_default().recorders.push(recorder);
+        self
+    }
+
+    /// Drops `value` only once the section has ended.
+    pub(super) fn keeping(mut self, value: impl Send + Sync + 'static) -> Self {
+        self.kept = Some(Box::new((self.kept.take(), value)));
         self
     }
 
@@ -215,10 +225,12 @@ impl Section {
     /// As [`finish`](Self::finish), for a process that is about to exit and cannot retry a release. So it also fails if
     /// the release was not confirmed.
     pub fn end(mut self, succeeded: bool) -> impl Future<Output = Result<()>> + Send + use<> {
-        match self.record.take() {
+        let kept = self.kept.take();
+        let ended = match self.record.take() {
             None => Either::Left(self.release(succeeded, self.memory().filter(|_| succeeded))),
             Some(record) => Either::Right(Box::pin(self.record_and_release(record, succeeded))),
-        }
+        };
+        ended.inspect(|_| drop(kept))
     }
 
     /// What has become of the run, now that its body has ended.
@@ -261,7 +273,7 @@ impl Section {
         }
         if succeeded
             && outcome == RunOutcome::Interrupted
-            && attempt.is_some_and(|attempt| attempt.is_final())
+            && attempt.is_some_and(|attempt| is_counted && attempt.is_final())
         {
             return Err(Error::failed(
                 lease.name(),

@@ -7,12 +7,23 @@ use mongo_locked_core::call::Operation;
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_spec::limits;
 
+use super::operate::inspect;
 use super::section::Section;
 use super::watch::watch;
 use crate::engine::{Call, Engine, Lease};
 
 /// Takes the lease over. The call has the handle in place of a name.
-pub(super) async fn resume(mut call: Call) -> Result<Section> {
+pub(super) async fn resume(call: Call) -> Result<Section> {
+    take_over(call, None).await
+}
+
+/// The same for a caller that will detach the lease again. It also gives the time for which that was last detached or extended.
+pub async fn borrow(call: Call) -> Result<(Section, Option<Duration>)> {
+    let mut ttl = None;
+    take_over(call, Some(&mut ttl)).await.map(|section| (section, ttl))
+}
+
+async fn take_over(mut call: Call, mut found_ttl: Option<&mut Option<Duration>>) -> Result<Section> {
     let (name, credential) = call.engine.read_handle(call.name()).await?;
     call.rename(name);
     let is_same =
@@ -24,6 +35,11 @@ pub(super) async fn resume(mut call: Call) -> Result<Section> {
     }
     let _under_way = call.admit()?;
     loop {
+        if let Some(ttl) = &mut found_ttl {
+            let holders = inspect(&call.engine, call.name()).await?.holders;
+            let lease = holders.iter().find(|lease| lease.token == credential.token && lease.detached);
+            **ttl = lease.and_then(|lease| lease.expires_at.duration_since(lease.renewed_at).ok()).or(**ttl);
+        }
         match call.take_detached(&credential).await {
             Err(error) if error.kind() == ErrorKind::Busy && call.engine.now() < call.wait_ends() => {
                 await_detachment(&call, credential.token).await?;

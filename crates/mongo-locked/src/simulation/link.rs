@@ -10,6 +10,7 @@ use mongo_locked_core::error::Error;
 use mongo_locked_core::request::{Failure, Form, Notice, Outcome, Reply, Request, Response, Written};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::{Moment, ServerTime};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::server::{Server, extend};
@@ -160,6 +161,11 @@ impl Transport for Link {
                 response = self.exchange(request) => Ok(response),
             }
         })
+    }
+
+    /// Months of polls would take hours, so only a story that is about notifications has its clients poll.
+    fn notifications(&self) -> Option<watch::Receiver<()>> {
+        self.server.store.notifications().filter(|_| !*self.server.is_polled.locked())
     }
 
     /// A third of the streams are refused, and the others break now and then or miss events.

@@ -1,7 +1,7 @@
 //! The real engine in virtual time, over a [link] and a [server] that go wrong in every way that we know of.
 //!
 //! [`chance`] makes random [`calls`] under random faults. [`stories`], [`load`], [`fleet`], [`contention`],
-//! [`deadlocks`], [`ticks`], [`deploys`] and [`year`] plan theirs. All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
+//! [`deadlocks`], [`ticks`], [`deploys`], [`operating`] and [`year`] plan theirs. All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
 //!
 //! A run depends on its seed alone. `SEEDS=5000` runs more of them, and `SEED=17` replays one with its trace.
 
@@ -14,6 +14,7 @@ mod dice;
 mod fleet;
 mod link;
 mod load;
+mod operating;
 mod pods;
 mod server;
 mod stories;

@@ -40,6 +40,8 @@ pub(super) struct Server {
     pub violations: Mutex<Vec<String>>,
     /// The next release is answered, and then rolled back.
     pub undoes_release: Mutex<bool>,
+    /// Its clients have to poll for notifications, as with MongoDB.
+    pub is_polled: Mutex<bool>,
     /// Fires when the server goes down.
     pub crash: Notify,
     down_until: Mutex<Moment>,
@@ -64,6 +66,7 @@ impl Server {
             jitter: Mutex::new(8),
             violations: Mutex::default(),
             undoes_release: Mutex::default(),
+            is_polled: Mutex::default(),
             crash: Notify::new(),
             down_until: Mutex::new(Moment::ORIGIN),
             stalled_until: Mutex::new(Moment::ORIGIN),

@@ -12,28 +12,28 @@ use super::{SECOND, World, simulate, tell};
 use crate::sync::Locking;
 use crate::{Error, Lease, LockRequest, Locks, Once, Recorded, Run, RunOutcome};
 
-const MINUTE: Duration = Duration::from_mins(1);
-const HOUR: Duration = Duration::from_hours(1);
-const DAY: Duration = Duration::from_hours(24);
+pub(super) const MINUTE: Duration = Duration::from_mins(1);
+pub(super) const HOUR: Duration = Duration::from_hours(1);
+pub(super) const DAY: Duration = Duration::from_hours(24);
 
 /// The server's clock starts at 08:00 UTC.
-const MIDNIGHT: Duration = Duration::from_hours(500_000 - 8);
+pub(super) const MIDNIGHT: Duration = Duration::from_hours(500_000 - 8);
 
 /// The tick and the attempt of each run so far, with ticks counted from that first midnight.
 #[derive(Clone, Default)]
-struct Runs(Arc<Mutex<Vec<(Duration, u32)>>>);
+pub(super) struct Runs(Arc<Mutex<Vec<(Duration, u32)>>>);
 
 impl Runs {
-    fn add(&self, lease: &Lease) {
+    pub fn add(&self, lease: &Lease) {
         let tick = lease.tick().unwrap().duration_since(SystemTime::UNIX_EPOCH + MIDNIGHT).unwrap();
         self.0.locked().push((tick, lease.attempt()));
     }
 
-    fn take(&self) -> Vec<(Duration, u32)> {
+    pub fn take(&self) -> Vec<(Duration, u32)> {
         std::mem::take(&mut self.0.locked())
     }
 
-    async fn once(&self, job: LockRequest<String, Recorded>, succeeds: bool) -> Result<Once<()>, Error> {
+    pub async fn once(&self, job: LockRequest<String, Recorded>, succeeds: bool) -> Result<Once<()>, Error> {
         let body = |lease| async move {
             self.add(&lease);
             if succeeds { Ok(()) } else { Err(Error::invalid("no paper")) }
@@ -42,7 +42,7 @@ impl Runs {
     }
 
     /// Runs a schedule until the task is aborted.
-    fn schedule<F>(
+    pub fn schedule<F>(
         &self,
         job: LockRequest<String, Recorded>,
         work: impl Fn(Lease) -> F + Send + 'static,
@@ -59,21 +59,21 @@ impl Runs {
     }
 }
 
-async fn succeed(_: Lease) -> Result<(), Error> {
+pub(super) async fn succeed(_: Lease) -> Result<(), Error> {
     sleep(SECOND).await;
     Ok(())
 }
 
-async fn until(world: &World, time: Duration) {
+pub(super) async fn until(world: &World, time: Duration) {
     let then = SystemTime::UNIX_EPOCH + MIDNIGHT + time;
     sleep(then.duration_since(world.server.now().into()).unwrap()).await;
 }
 
-fn nightly(locks: &Locks) -> LockRequest<String, Recorded> {
+pub(super) fn nightly(locks: &Locks) -> LockRequest<String, Recorded> {
     locks.lock("x").cron("0 2 * * *")
 }
 
-fn night(day: u32) -> Duration {
+pub(super) fn night(day: u32) -> Duration {
     DAY * day + HOUR * 2
 }
 

@@ -13,6 +13,7 @@ use mongo_locked_core::request::{Failure, Notice, Reply, Request};
 use mongo_locked_core::rules::record::{Name, TOKENS_PER_MILLI};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use mongo_locked_spec::limits;
+use tokio::sync::watch;
 
 use super::Transport;
 use super::memory::MemoryStore;
@@ -197,6 +198,10 @@ impl Transport for ManualTransport {
 
     fn listen(self: Arc<Self>, client: &str, watched: Vec<Name>) -> BoxStream<'static, Notice> {
         self.collection.clone().listen(client, watched)
+    }
+
+    fn notifications(&self) -> Option<watch::Receiver<()>> {
+        self.collection.notifications()
     }
 
     fn is_known_to_be_down(&self) -> bool {

@@ -4,19 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::Transport;
 use crate::runtime::{self, clock::Clock};
 use crate::sync::Locking;
 use futures_util::future::BoxFuture;
+use mongo_locked_core::error::Result;
 use mongo_locked_core::request::{
     JoinStats, NameRange, Notice, Outcome, Reply, Request, Response, Snapshot, TicketReply, TicketRequest,
     Write, Written,
 };
 use mongo_locked_core::rules::change::{Change, Revoke};
 use mongo_locked_core::rules::record::{LockRecord, Name};
-use mongo_locked_core::rules::side::SideKind;
+use mongo_locked_core::rules::side::{SideChange, SideKind};
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use mongo_locked_core::side_store::SideStore;
 use mongo_locked_core::ticket_store::TicketStore;
@@ -39,6 +40,7 @@ struct Contents {
     /// The number of records at which to look for those past their time.
     purge_at_len: usize,
     subscriptions: Vec<Subscription>,
+    notifications: watch::Sender<()>,
 }
 
 struct Subscription {
@@ -95,13 +97,11 @@ impl MemoryStore {
             Request::Read(names) | Request::Look(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names)),
-            Request::ChangeSide(changes) => {
-                let (store, now) = (&mut self.state.locked().side_documents, self.now());
-                Response::SideChanged(
-                    changes.iter().map(|(name, change)| Ok(store.change(name, change, now))).collect(),
-                )
-            }
+            Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes)),
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
+            Request::ScanSide(kind, range, limit) => {
+                Response::Snapshots(self.scan_side(*kind, range, *limit))
+            }
             Request::Probe(_) => Response::Probed,
             Request::Ticket(name, request) => Response::Ticket(self.serve_ticket(name, request, self.now())),
         }
@@ -136,6 +136,23 @@ impl MemoryStore {
             ..Snapshot::new(name.clone(), now, Ok(state.records.get(name).cloned().unwrap_or_default()))
         };
         names.iter().map(snapshot).collect()
+    }
+
+    fn change_side(&self, changes: &[(Name, SideChange)]) -> Vec<Result<bool>> {
+        let (mut state, now) = (self.state.locked(), self.now());
+        if changes.iter().any(|(_, change)| change.kind() == SideKind::Notification) {
+            state.notifications.send_replace(());
+        }
+        changes.iter().map(|(name, change)| Ok(state.side_documents.change(name, change, now))).collect()
+    }
+
+    fn scan_side(&self, kind: SideKind, names: &NameRange, limit: u32) -> Vec<Snapshot> {
+        let (state, now) = (self.state.locked(), self.now());
+        let snapshot = |(name, side)| Snapshot {
+            side: Some(side),
+            ..Snapshot::new(name, now, Ok(LockRecord::default()))
+        };
+        state.side_documents.scan(kind, names, now).take(limit as usize).map(snapshot).collect()
     }
 
     pub fn read(&self, names: &[Name]) -> Vec<(Name, LockRecord)> {
@@ -176,6 +193,10 @@ impl Transport for MemoryStore {
         self.state.locked().subscriptions.push(subscription);
         let wakes = stream::poll_fn(move |context| receiver.poll_recv(context));
         stream::iter([Notice::Listening]).chain(wakes).boxed()
+    }
+
+    fn notifications(&self) -> Option<watch::Receiver<()>> {
+        Some(self.state.locked().notifications.subscribe())
     }
 }
 

@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use mongo_locked_core::request::{Notice, Reply, Request};
 use mongo_locked_core::rules::record::Name;
+use tokio::sync::watch;
 
 pub(crate) trait Transport: Send + Sync {
     /// Dropping the future gives the request up, although it may still take effect.
@@ -28,6 +29,11 @@ pub(crate) trait Transport: Send + Sync {
     /// Whether a release can land while the process exits, and would still matter afterwards.
     fn works_during_exit(&self) -> bool {
         false
+    }
+
+    /// Signals each new notification, if the store can do that. Whoever reads them then need not poll.
+    fn notifications(&self) -> Option<watch::Receiver<()>> {
+        None
     }
 
     /// Only a test store can know. Its clock stands still, so a call that waited for its timeout would never end.

@@ -7,6 +7,7 @@ use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use futures_util::stream::{BoxStream, StreamExt};
 use mongo_locked_core::request::{Notice, Reply, Request, Response};
 use mongo_locked_core::rules::record::Name;
+use tokio::sync::watch;
 
 use super::Transport;
 
@@ -46,7 +47,7 @@ impl Prefixed {
             }
             Request::ChangeSide(changes) => self.put_on(changes.iter_mut().map(|(name, _)| name)),
             Request::Ticket(name, _) => self.put_on([name]),
-            Request::Scan((start, end), _) => {
+            Request::Scan((start, end), _) | Request::ScanSide(_, (start, end), _) => {
                 *start = match start.as_ref().map(prefixed) {
                     Bound::Unbounded => Bound::Excluded(self.prefix.to_string()),
                     // The prefix alone is none of this client's names.
@@ -101,6 +102,10 @@ impl Transport for Prefixed {
 
     fn works_during_exit(&self) -> bool {
         self.inner.works_during_exit()
+    }
+
+    fn notifications(&self) -> Option<watch::Receiver<()>> {
+        self.inner.notifications()
     }
 
     fn is_known_to_be_down(&self) -> bool {

@@ -5,6 +5,7 @@ pub mod closing;
 pub mod crowds;
 pub mod exclusion;
 pub mod fixed;
+pub mod jobs;
 pub mod leaders;
 pub mod once;
 pub mod operating;
@@ -85,6 +86,12 @@ macro_rules! contract {
                 a_job_that_stops_at_its_signal_is_interrupted_and_not_counted
                 a_history_keeps_a_panic_s_message_and_no_secret
                 runs_that_share_a_semaphore_are_all_recorded
+            );
+            contract!($topology, jobs:
+                jobs_are_listed_by_prefix_with_their_states
+                a_pause_holds_for_every_client_but_not_for_a_forced_run
+                one_schedule_takes_a_trigger_and_a_drain_waits_for_its_run
+                a_client_runs_no_more_than_its_max_jobs
             );
             contract!($topology, values:
                 every_caller_gets_the_one_value_until_it_is_forgotten

@@ -10,9 +10,8 @@ use sysinfo::{ProcessRefreshKind, RefreshKind, System};
 pub struct Family {
     /// The members last seen, who stay members when their parent dies.
     members: HashSet<Pid>,
-    /// Set where orphans become our children. These children are not the command's: we inherited them across
-    /// an `exec`, like the `tee` of a shell's `> >(tee log)`.
-    strangers: Option<HashSet<Pid>>,
+    /// Whether orphans become our children.
+    adopts: bool,
 }
 
 struct Process {
@@ -24,8 +23,7 @@ struct Process {
 impl Family {
     /// Call this before the command starts.
     pub fn expecting() -> Self {
-        let strangers = adopt_orphans().then(children);
-        Self { members: HashSet::new(), strangers }
+        Self { members: HashSet::new(), adopts: adopt_orphans() }
     }
 
     pub fn add(&mut self, pid: Pid) {
@@ -34,20 +32,20 @@ impl Family {
 
     /// Where orphans go to `init`, they can be found only if they were seen before their parent died.
     pub fn note_descendants(&mut self) {
-        if self.strangers.is_none() {
-            self.living();
+        if !self.adopts {
+            self.living(|_| true);
         }
     }
 
-    /// Parents come before their children, so that a shell is signalled before it can start its next step.
-    pub fn living(&mut self) -> Vec<Pid> {
+    /// Parents come before their children, so that a shell is signalled before it can start its next step. Where orphans
+    /// become our children, `is_member` says which of those belong to the command.
+    pub fn living(&mut self, is_member: impl Fn(Pid) -> bool) -> Vec<Pid> {
         let (us, mut living, mut children) = (getpid(), Vec::new(), HashMap::<_, Vec<Pid>>::new());
         for Process { pid, parent } in processes() {
-            let is_root = match &self.strangers {
-                Some(strangers) => parent == Some(us) && !strangers.contains(&pid),
-                None => {
-                    self.members.contains(&pid) && parent.is_none_or(|parent| !self.members.contains(&parent))
-                }
+            let is_root = if self.adopts {
+                parent == Some(us) && is_member(pid)
+            } else {
+                self.members.contains(&pid) && parent.is_none_or(|parent| !self.members.contains(&parent))
             };
             if is_root { &mut living } else { children.entry(parent).or_default() }.push(pid);
         }
@@ -71,7 +69,7 @@ fn adopt_orphans() -> bool {
     false
 }
 
-fn children() -> HashSet<Pid> {
+pub fn children() -> HashSet<Pid> {
     // Usually there are none, which can be learnt without a look at every process.
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     if matches!(waitid(WaitId::All, peek), Err(Errno::CHILD)) {

@@ -15,17 +15,27 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 use std::{fs, io, mem};
 
 use libc::{SIGCHLD, c_int, sigset_t};
-use rustix::process::{Pid, getpid};
+use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setrlimit};
 
 use super::signals::FORWARDED;
 
 /// The process that was copied, for a signal's handler to read.
 static ORIGINAL: AtomicI32 = AtomicI32::new(0);
+
+/// The limit on open files that this process was given, once it has raised that.
+static GIVEN_OPEN_FILES: OnceLock<Rlimit> = OnceLock::new();
+
+/// Each command that runs takes about ten descriptors, and the usual limit is 1,024. The commands still inherit that one.
+pub fn allow_many_commands() {
+    let given = GIVEN_OPEN_FILES.get_or_init(|| getrlimit(Resource::Nofile));
+    setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..*given }).unwrap_or_default();
+}
 
 /// What only the copy may do. Signals are blocked there, except for those that end a [`sleep`](Self::sleep).
 pub struct Forked {
@@ -55,8 +65,10 @@ impl Forked {
     /// Starts the copy's one child, and from then on listens for signals. On Linux the child is killed if the copy dies.
     pub fn spawn(&self, mut command: Command) -> io::Result<Pid> {
         let (parent, mask) = (getpid(), self.given_mask);
+        let open_files = GIVEN_OPEN_FILES.get().copied();
         let prepare = move || {
             set_mask(&mask);
+            open_files.map_or(Ok(()), |limit| setrlimit(Resource::Nofile, limit))?;
             die_with(parent)
         };
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.

@@ -51,7 +51,7 @@ pub struct Leash {
 pub struct Collar {
     orders: io::BufReader<PipeReader>,
     reports: PipeWriter,
-    /// The fork copies our end of the orders too, which would keep that pipe from ever termination.
+    /// The fork copies our end of the orders too, which would keep that pipe from ever ending.
     stray: RawFd,
 }
 

@@ -3,6 +3,7 @@
 //! It stays in our process group, so the terminal, Ctrl-Z and pipelines treat it as if we were not there. Its parent
 //! is a [watchdog], which ends it if we cannot.
 
+mod children;
 mod family;
 mod fork;
 mod leash;
@@ -16,11 +17,13 @@ use std::process::Command;
 
 use libc::{SIGCHLD, SIGKILL};
 use mongo_locked::internal::Lease;
-use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, test_kill_process, wait, waitpid};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use signal_hook::low_level::signal_name;
 
+use self::children::{WatchdogProcess, reap};
 use self::family::Family;
+pub use self::fork::allow_many_commands;
 use self::leash::{Leash, Order, Report};
 pub use self::relay::{output_streams, relay};
 pub use self::signals::Signals;
@@ -29,8 +32,7 @@ use super::termination::{Leftovers, Overdue, POLL, Termination};
 
 /// If this is dropped without [`dismiss`](Self::dismiss), the watchdog takes us for dead.
 pub struct Child {
-    /// Until it is reaped, after which the id may be someone else's.
-    watchdog: Option<Pid>,
+    watchdog: WatchdogProcess,
     leash: Leash,
     /// Until it has ended.
     command: Option<Pid>,
@@ -46,10 +48,11 @@ impl Child {
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
             fcntl_setfd(stream, FdFlags::empty()).unwrap_or_default();
         }
-        let mut family = Family::expecting();
+        let (mut family, strangers) = (Family::expecting(), children::present());
         let (watchdog, leash) = watchdog::start(command, lease, leftovers)?;
         family.add(watchdog);
-        let mut child = Self { watchdog: Some(watchdog), leash, command: None, family, is_overdue: false };
+        let watchdog = WatchdogProcess::new(watchdog, strangers);
+        let mut child = Self { watchdog, leash, command: None, family, is_overdue: false };
         match child.first_report().await {
             Some(Report::Started { pid }) => child.command = Pid::from_raw(pid),
             Some(Report::NotStarted { errno }) => {
@@ -67,7 +70,7 @@ impl Child {
         loop {
             match tokio::time::timeout(POLL, self.leash.next_report()).await {
                 Ok(report) => return report,
-                Err(_) => self.reap(),
+                Err(_) => reap(),
             }
         }
     }
@@ -80,7 +83,7 @@ impl Child {
         let report = loop {
             tokio::select! {
                 biased;
-                caught = signals.next() => self.pass_on(&caught, signals.have_asked_to_end()),
+                caught = signals.next() => self.pass_on(caught, signals.have_asked_to_end()),
                 report = self.leash.next_report() => break report,
             }
         };
@@ -115,51 +118,41 @@ impl Child {
 
     /// Ends the watchdog, and leaves alone whatever still runs.
     pub fn dismiss(self) {
-        if let Some(watchdog) = self.watchdog {
-            kill_process(watchdog, Signal::KILL).unwrap_or_default();
-            retry_on_intr(|| waitpid(Some(watchdog), WaitOptions::empty())).unwrap_or_default();
-        }
+        self.watchdog.end();
     }
 
-    fn pass_on(&mut self, &Caught { number, typed }: &Caught, has_asked_to_end: bool) {
+    fn pass_on(&mut self, Caught { number, is_forwarded }: Caught, has_asked_to_end: bool) {
         if number == SIGCHLD {
-            return self.reap();
+            return reap();
         }
         self.family.note_descendants();
         if has_asked_to_end {
             self.leash.order(Order::EndLeftovers);
         }
-        if !typed {
+        if is_forwarded {
             self.leash.order(Order::Forward { signal: number });
         }
     }
 
     fn signal_all(&mut self, signals: &[Signal]) -> bool {
-        self.reap();
-        let mut members = self.family.living();
-        if self.watchdog.is_some_and(|watchdog| !members.contains(&watchdog)) {
+        reap();
+        let watchdog = self.watchdog.pid();
+        let mut members = self.family.living(|child| self.watchdog.stands_for(child));
+        reap();
+        // If the watchdog has died meanwhile, its children may have become ours unseen.
+        if self.watchdog.pid() != watchdog {
+            return self.signal_all(signals);
+        }
+        if watchdog.is_some_and(|watchdog| !members.contains(&watchdog)) {
             // The processes cannot be listed, so the command is all that we know of.
             members.extend(self.command.filter(|command| test_kill_process(*command).is_ok()));
         }
-        members.retain(|member| Some(*member) != self.watchdog);
+        members.retain(|member| Some(*member) != watchdog);
         for signal in signals {
             for member in &members {
                 kill_process(*member, *signal).unwrap_or_default();
             }
         }
         !members.is_empty()
-    }
-
-    /// Collects every child that has ended, adopted ones too, and resumes the watchdog if it has been paused.
-    fn reap(&mut self) {
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
-            match self.watchdog {
-                Some(watchdog) if watchdog != pid => {}
-                Some(watchdog) if status.stopped() => {
-                    kill_process(watchdog, Signal::CONT).unwrap_or_default();
-                }
-                _ => self.watchdog = None,
-            }
-        }
     }
 }

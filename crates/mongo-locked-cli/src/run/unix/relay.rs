@@ -1,7 +1,7 @@
 //! Passing a command's output on, without waiting for the descendants that have inherited its pipe.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 
@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
 
 use super::fork::fork;
-use crate::run::tee::{Tail, Tee};
+use crate::run::tee::Tee;
 
 /// What `ps` shows for the process that passes on the output of a command's leftovers.
 const NAME: &str = "lock-output";
@@ -33,10 +33,11 @@ pub fn relay(source: PipeReader, mut tee: Tee, ended: PipeReader) -> io::Result<
         let waiting = ioctl_fionread(&source)?;
         io::copy(&mut (&source).take(waiting), &mut tee)?;
         if is_finished(&source)? {
-            return Ok(());
+            return tee.flush();
         }
         if !pipes[1].revents().is_empty() {
-            leave_behind(&source, tee.stream);
+            tee.flush()?;
+            leave_behind(&source, tee.alone());
             return Ok(());
         }
     }
@@ -51,11 +52,11 @@ fn is_finished(pipe: &PipeReader) -> io::Result<bool> {
 
 /// What the command has left running would die of SIGPIPE once we exit, so a process of its own reads on for as long
 /// as the pipe has a writer.
-fn leave_behind(mut source: &PipeReader, stream: File) {
+fn leave_behind(mut source: &PipeReader, mut tee: Tee) {
     // The command has done its work, which a failure to fork does not undo.
     drop(fork(|process| {
-        process.close_all_but(&[source.as_raw_fd(), stream.as_raw_fd()]);
+        process.close_all_but(&[source.as_raw_fd(), tee.stream.as_raw_fd()]);
         process.rename(NAME);
-        drop(io::copy(&mut source, &mut Tee { stream, tail: Tail::default() }));
+        drop(io::copy(&mut source, &mut tee).and_then(|_| tee.flush()));
     }));
 }

@@ -133,7 +133,7 @@ impl Watchdog {
         // Again and again, since a process may fork between being listed and being killed.
         while start.elapsed() < KILL_PATIENCE {
             // The command is named in case the processes cannot be listed.
-            let members: Vec<Pid> = self.family.living().into_iter().chain(self.command).collect();
+            let members: Vec<Pid> = self.family.living(|_| true).into_iter().chain(self.command).collect();
             if members.is_empty() {
                 return;
             }

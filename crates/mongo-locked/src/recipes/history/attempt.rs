@@ -6,19 +6,19 @@ use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_millis;
 use mongo_locked_core::error::Error;
+use mongo_locked_core::rules::job::time_to_finish;
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::run::RunRecord;
 use mongo_locked_core::rules::time::{ClockSample, Moment, ServerTime};
 
 use crate::engine::Lease;
 
-/// A run that starts just before the next tick gets this long, or its tick's own gap, before it is overdue.
-const LEAST_TIME: Duration = Duration::from_mins(1);
-
 pub struct Attempt {
     pub tick: Tick,
     /// From 1.
     pub number: u32,
+    /// A schedule makes this run for a trigger, and does not try it again.
+    pub is_triggered: bool,
     /// How many attempts the tick gets, unless this run is not counted.
     pub(crate) allowed: Option<u32>,
     /// How long after a failure the next attempt comes.
@@ -43,7 +43,7 @@ impl Attempt {
     /// For a run that has a tick and no count.
     pub(crate) fn uncounted(tick: Tick, clock: ClockSample) -> Self {
         let (allowed, retry_delay, ended_at, is_refunded) = Default::default();
-        Self { tick, number: 1, allowed, retry_delay, clock, ended_at, is_refunded }
+        Self { tick, number: 1, is_triggered: false, allowed, retry_delay, clock, ended_at, is_refunded }
     }
 
     /// Whether an interrupted run gives its attempt back. One attempt means at most once, so there a body that has begun
@@ -58,7 +58,7 @@ impl Attempt {
         let next_tick_at = self.clock.surely_past(self.tick.next);
         let is_too_late = self.ended_at.get().is_some_and(|at| *at + self.retry_delay >= next_tick_at);
         let is_last = |allowed| self.number >= allowed || is_too_late;
-        !self.is_refunded.load(Ordering::Relaxed) && self.allowed.is_some_and(is_last)
+        self.is_triggered || (!self.is_refunded.load(Ordering::Relaxed) && self.allowed.is_some_and(is_last))
     }
 }
 
@@ -67,7 +67,7 @@ pub fn overrun(lease: &Lease) -> impl Future<Output = Error> + Send + use<> {
     let (engine, name) = (lease.engine().clone(), lease.name.clone());
     let limit = Attempt::of(lease).map(|attempt| {
         let Attempt { tick, clock, .. } = *attempt;
-        (tick, clock.surely_past(tick.next).max(engine.now() + tick.gap().min(LEAST_TIME)))
+        (tick, clock.surely_past(tick.next).max(engine.now() + time_to_finish(tick.gap())))
     });
     async move {
         let Some((tick, overdue_at)) = limit else { return std::future::pending().await };

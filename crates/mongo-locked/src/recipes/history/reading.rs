@@ -12,6 +12,7 @@ use mongo_locked_core::rules::record::{LockRecord, Name};
 use mongo_locked_core::rules::schedule::Situation;
 use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind};
 use mongo_locked_core::rules::time::{ClockSample, ServerTime};
+use mongo_locked_spec::cron::Timetable;
 
 use crate::engine::Engine;
 
@@ -59,8 +60,8 @@ impl Reading {
         self.clock.earliest_at(self.engine.now())
     }
 
-    pub fn situation(&self, tick: Tick) -> Situation<'_> {
-        Situation { tick, now: self.now(), lock: &self.lock, history: &self.history }
+    pub fn situation<'a>(&'a self, timetable: &'a Timetable, tick: Tick) -> Situation<'a> {
+        Situation { timetable, tick, now: self.now(), lock: &self.lock, history: &self.history }
     }
 
     /// Saves what `edit` makes of a copy of the history, unless it gives `None`. If another process has saved since

@@ -49,7 +49,7 @@ pub async fn history(engine: &Engine, name: &str) -> Result<Vec<Run>> {
 }
 
 impl Run {
-    fn new(run: &RunRecord) -> Self {
+    pub(crate) fn new(run: &RunRecord) -> Self {
         Self {
             tick: run.tick.map(Into::into),
             attempt: run.attempt,

@@ -1,9 +1,11 @@
 //! Running a job once across processes. A caller yields to the mark of an earlier success, and its own release leaves one.
 
 pub(crate) mod forget;
+pub(crate) mod listing;
 mod marks;
 mod roster;
 pub(crate) mod schedule;
+pub mod steer;
 mod tick;
 pub(crate) mod value;
 

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use mongo_locked_core::error::{Error, LossReason, Result};
+use mongo_locked_core::error::{Error, ErrorKind, LossReason, Result};
 use mongo_locked_core::rules::history::HistoryRecord;
+use mongo_locked_core::rules::job::PauseRecord;
 use mongo_locked_core::rules::mark::Tick;
 use mongo_locked_core::rules::run::{RunOutcome, RunRecord};
 use mongo_locked_core::rules::schedule::Policy;
 use mongo_locked_core::rules::time::ServerTime;
-use mongo_locked_spec::Spec;
 use mongo_locked_spec::cron::Timetable;
+use mongo_locked_spec::{Method, Spec};
 
 use super::marks::Marks;
 use crate::engine::{Call, Lease};
@@ -26,7 +27,9 @@ pub(super) async fn once(call: &Call, timetable: &Timetable) -> Result<Begun> {
     let tick = tick_of_call(timetable, reading.clock.server)?;
 
     let is_due = |reading: &Reading| {
-        spec.force || (!reading.has_done(tick) && reading.history.attempts_at(tick) < spec.attempts())
+        let is_paused = reading.history.pause_of(tick, reading.now()).is_some();
+        spec.force
+            || (!is_paused && !reading.has_done(tick) && reading.history.attempts_at(tick) < spec.attempts())
     };
     // While the last attempt runs, the tick is busy. That run may yet succeed, or give its attempt back.
     let is_running =
@@ -37,9 +40,24 @@ pub(super) async fn once(call: &Call, timetable: &Timetable) -> Result<Begun> {
         };
         // The next caller may come at any time.
         let policy = Policy { retry_delay: Some(Duration::ZERO), waits: false, ..policy(spec) };
-        if let Some(section) = count_attempt(section, call, tick, policy, &mut reading, is_due).await? {
+        let admit = |history: &mut HistoryRecord, reading: &Reading| {
+            // A run by hand may have any expression.
+            if !spec.force || !history.is_job() {
+                history.describe(timetable, false);
+            }
+            is_due(reading)
+        };
+        if let Some(section) = count_attempt(section, call, tick, policy, &mut reading, admit).await? {
             return Ok(Begun::Entered(section));
         }
+    }
+    if let Some(pause) = reading.history.pause_of(tick, reading.now()).filter(|_| !reading.has_done(tick)) {
+        let error = paused(name, pause, reading.now());
+        // A job that was retired in its pause has to be listed again, or nobody could end that.
+        reading
+            .edit(|history, _| (!history.is_job() && history.describe(timetable, false)).then_some(()))
+            .await?;
+        return Ok(Begun::Paused(error));
     }
     let history = &reading.history;
     // A later tick has taken this one's place, as after a change of schedule, so the job is only as done as that is.
@@ -50,6 +68,12 @@ pub(super) async fn once(call: &Call, timetable: &Timetable) -> Result<Begun> {
         Some(run) if run.outcome == RunOutcome::Running => Err(Error::busy(name, Some(&run.holder))),
         run => Ok(Begun::Failed(failed_tick(name, tick.at, run))),
     }
+}
+
+fn paused(name: &str, PauseRecord { until, by, note, .. }: &PauseRecord, now: ServerTime) -> Error {
+    let state = if now < *until { "the job is paused" } else { "the tick came while the job was paused" };
+    let note = note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+    Error::new(ErrorKind::Busy, format!("{state} by {by:?}{note}")).about(name)
 }
 
 /// The tick that a call from the application's own scheduler belongs to.
@@ -78,15 +102,15 @@ pub(super) fn policy(spec: &Spec) -> Policy {
     Policy { attempts: spec.attempts(), retry_delay: spec.retry_delay, catch_up, waits }
 }
 
-/// Counts the attempt if it `is_due`, or else gives the lock back. The reading is from before the grant: if it is
-/// out of date, the save finds that out.
+/// Counts the attempt if `admit` says so, or else gives the lock back. What that does to the history is saved with the count.
+/// The reading is from before the grant: if it is out of date, the save finds that out.
 pub(super) async fn count_attempt(
     section: Section,
     call: &Call,
     tick: Tick,
     policy: Policy,
     reading: &mut Reading,
-    mut is_due: impl FnMut(&Reading) -> bool,
+    mut admit: impl FnMut(&mut HistoryRecord, &Reading) -> bool,
 ) -> Result<Option<Section>> {
     let (lease, holder) = (section.lease().clone(), call.holder());
     // A run can store its outcome in the lock's record as it releases. That leaves the history's revision as it was, so
@@ -98,9 +122,10 @@ pub(super) async fn count_attempt(
         reading.refresh().await?;
     }
     let (is_forced, mut follows_a_death) = (call.spec.force, false);
-    let mut count = Count { lease: &lease, tick, policy, reading, run: None };
+    let is_triggered = is_forced && call.method == Method::Schedule;
+    let mut count = Count { lease: &lease, tick, policy, is_triggered, reading, run: None };
     let edited = count.reading.edit(|history: &mut HistoryRecord, reading| {
-        if history.run(lease.token()).is_none() && may_start(&lease).is_ok() && is_due(reading) {
+        if history.run(lease.token()).is_none() && may_start(&lease).is_ok() && admit(history, reading) {
             let run = RunRecord::new(holder.clone(), lease.token(), reading.now());
             history.begin(RunRecord { is_forced, ..run }, tick);
             follows_a_death = !is_forced && is_in_doubt(reading);
@@ -126,6 +151,7 @@ struct Count<'a> {
     lease: &'a Lease,
     tick: Tick,
     policy: Policy,
+    is_triggered: bool,
     reading: &'a mut Reading,
     run: Option<RunRecord>,
 }
@@ -135,6 +161,7 @@ impl Count<'_> {
         let (run, Self { lease, tick, policy, .. }) = (self.run.take()?, &*self);
         let attempt = Attempt {
             number: run.attempt,
+            is_triggered: self.is_triggered,
             allowed: (!run.is_forced).then_some(policy.attempts),
             retry_delay: policy.delay_after(run.attempt, *tick),
             ..Attempt::uncounted(*tick, self.reading.clock)

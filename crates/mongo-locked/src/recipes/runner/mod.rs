@@ -3,16 +3,19 @@
 //! A recipe gives the runner a [`Cycle`], which knows when the next body is due. A face asks the runner for one [`Step`]
 //! after another, and calls the body in its own language.
 
+pub(crate) mod drain;
 pub(crate) mod error;
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt, pending, select};
 use mongo_locked_core::error::{Error, ErrorKind, Result};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 use tokio::sync::watch;
 
+use self::drain::{OfRunner, Runners};
 use self::error::RunError;
 use super::retry::Retry;
 use super::section::Section;
@@ -37,6 +40,11 @@ pub enum Step {
 pub(super) trait Cycle: Send {
     /// Gives the next step, and the earliest time at which to be asked again. After an error the runner decides that.
     fn advance<'a>(&'a mut self, runner: &'a Runner) -> BoxFuture<'a, Result<(Step, Moment)>>;
+
+    /// Ends if there is a reason to be asked before that time.
+    fn woken(&mut self) -> BoxFuture<'_, ()> {
+        pending().boxed()
+    }
 }
 
 /// Clones are the same runner.
@@ -46,6 +54,7 @@ pub struct Runner(Arc<RunnerState>);
 struct RunnerState {
     engine: Engine,
     name: Name,
+    runners: Arc<Runners>,
     is_stopped: watch::Sender<bool>,
     until_stopped: Mutex<Option<Box<dyn Send>>>,
     state: tokio::sync::Mutex<Pacing>,
@@ -68,6 +77,7 @@ impl Runner {
         Self(Arc::new(RunnerState {
             engine: call.engine.clone(),
             name: call.name().clone(),
+            runners: call.engine.state(),
             is_stopped: watch::Sender::default(),
             until_stopped: Mutex::new(Some(Box::new(until_stopped))),
             state: Pacing {
@@ -86,16 +96,19 @@ impl Runner {
     pub async fn step(&self) -> Step {
         let (engine, state) = (self.engine(), &mut *self.0.state.lock().await);
         if engine.now() < state.advance_at {
-            return self
-                .unless_stopped(engine.sleep_until(state.advance_at))
-                .await
-                .map_or(Step::End, |()| Step::Again);
+            let sleep = pin!(engine.sleep_until(state.advance_at));
+            let slept = self.unless_stopped(select(sleep, state.cycle.woken()).map(drop)).await;
+            state.advance_at = Moment::ORIGIN;
+            return slept.map_or(Step::End, |()| Step::Again);
         }
+        let at_work = self.0.runners.at_work.subscribe();
         let error = match state.cycle.advance(self).await {
             Ok((step, advance_at)) => {
                 state.advance_at = advance_at;
                 state.retry = Retry::default();
-                return step;
+                let Step::Run(section) = step else { return step };
+                section.lease().extensions.get_or_insert_with(|| OfRunner);
+                return Step::Run(section.keeping(at_work));
             }
             Err(error) if self.is_ended_by(&error) => return Step::End,
             // The application has closed the `MongoClient` that it lent us. It may open it again, so this is an outage.
@@ -125,19 +138,21 @@ impl Runner {
         &self.0.name
     }
 
-    /// Gives `Closed` once the runner is stopped or its client starts to close.
+    /// Gives `Closed` once the runner is stopped, or its client is drained or starts to close.
     pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let mut is_stopped = self.0.is_stopped.subscribe();
+        let (mut is_stopped, mut is_drained) =
+            (self.0.is_stopped.subscribe(), self.0.runners.is_drained.subscribe());
         tokio::select! {
             biased;
             _ = is_stopped.wait_for(|is_stopped| *is_stopped) => Err(Error::closed()),
+            _ = is_drained.wait_for(|is_drained| *is_drained) => Err(Error::closed()),
             () = self.engine().reaches(Phase::Draining) => Err(Error::closed()),
             result = work => Ok(result),
         }
     }
 
     pub(super) fn is_ended_by(&self, error: &Error) -> bool {
-        (error.kind() == ErrorKind::Closed && *self.0.is_stopped.borrow())
-            || self.engine().is_own_closing(error)
+        let is_stopped = *self.0.is_stopped.borrow() || *self.0.runners.is_drained.borrow();
+        (error.kind() == ErrorKind::Closed && is_stopped) || self.engine().is_own_closing(error)
     }
 }

@@ -81,7 +81,13 @@ pub fn run() -> impl Strategy<Value = RunRecord> {
             Remarks { error: Some("$error".into()), exit_code: Some(3), output: Some("$output".into()) };
         ending.into_iter().fold(start, |run, (outcome, length)| {
             let end = ServerTime(run.started_at.0 + length);
-            RunRecord { is_refunded: outcome == Interrupted, ..run.ended(outcome, &remarks, end) }
+            let (tick, is_forced) = ((token % 5 > 0).then_some(run.started_at), token % 7 == 0);
+            RunRecord {
+                tick,
+                is_forced,
+                is_refunded: outcome == Interrupted && token % 2 == 0,
+                ..run.ended(outcome, &remarks, end)
+            }
         })
     })
 }

@@ -1,9 +1,11 @@
 //! Side documents.
 
 use mongo_locked_core::rules::history::{HistoryEdit, HistoryRecord};
+use mongo_locked_core::rules::job::{PauseRecord, TriggerRecord};
 use mongo_locked_core::rules::run::{Remarks, RunOutcome, RunRecord};
 use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind, ValueRecord};
 use mongo_locked_core::side_store::SideStore;
+use mongo_locked_spec::cron::Timetable;
 
 use super::changes::run;
 use super::*;
@@ -21,6 +23,13 @@ fn change() -> impl Strategy<Value = SideChange> {
         if let Some(first) = history.run(0).cloned() {
             history.put(first.ended(RunOutcome::Succeeded, &Remarks::default(), next));
         }
+        if is_forced {
+            let pause =
+                PauseRecord { at, until: next, by: "$by".into(), note: (runs > 0).then(|| "$note".into()) };
+            history.describe(&Timetable::every(Duration::from_hours(1)), runs > 0);
+            history.begin_pause(pause, None);
+            history.trigger = Some(TriggerRecord { id: "$id".into(), at, is_taken: runs > 0 });
+        }
         history.keep_until(ServerTime(4_000_000_000_000));
         SideChange::History(Arc::new(HistoryEdit { replaces, changed: history, dropped: vec![runs] }))
     });
@@ -29,7 +38,7 @@ fn change() -> impl Strategy<Value = SideChange> {
             value: ValueRecord { token, json: json.map(Into::into) },
             keep: Memory::For(Duration::from_hours(1)),
         });
-    prop_oneof![history, value, put_run()]
+    prop_oneof![history, value, put_run(), revision().prop_map(SideChange::Notify)]
 }
 
 fn put_run() -> impl Strategy<Value = SideChange> {
@@ -68,7 +77,7 @@ fn check_changes(cases: u32, batches: &impl Strategy<Value = Vec<Vec<SideChange>
                 panic!()
             };
             prop_assert_eq!(landed.into_iter().map(Result::unwrap).collect::<Vec<_>>(), expected);
-            for kind in [SideKind::History, SideKind::Value] {
+            for kind in [SideKind::History, SideKind::Value, SideKind::Notification] {
                 let Response::Snapshots(mut found) = execute(Request::GetSide(kind, vec![name.clone()]))
                 else {
                     panic!()

@@ -1,105 +1,26 @@
 //! The command line's grammar. The doc comments here are its `--help`.
 
+mod notes;
+
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ContextValue;
 use clap::{Parser, Subcommand, ValueHint};
+use mongo_locked::Pause;
 
-use crate::durations::{duration, duration_or_forever};
+use crate::durations::{duration, duration_or_forever, pause_until};
 use crate::exit::{self, Exit, Outcome};
 use crate::place::Place;
 use crate::show::{PROGRAM, printable, shortened, without_credentials};
 
-const EXAMPLES: &str = "\
-Examples:
-  export MONGO_LOCKED_URI=mongodb://localhost:27017/app
-  mongo-locked run backup -- ./backup.sh
-  mongo-locked schedule report '0 2 * * *' --time-zone UTC -- ./report.sh
-  mongo-locked history report
-  mongo-locked elect leader -- ./coordinator
-  mongo-locked status backup
-  mongo-locked revoke backup --token 1798171200000003 --note 'hung since Monday'";
+pub const HANDLE_VARIABLE: &str = "MONGO_LOCKED_HANDLE";
 
-const RUN_NOTES: &str = "\
-A duration is whole seconds, or text like 500ms, 1.5s, '5 min', 1h30m or '2 days'.
-
-COMMAND finds its fencing token in MONGO_LOCKED_TOKEN. If the lock is lost, COMMAND and its descendants get \
-SIGTERM and then SIGKILL before the lock can pass on.
-
-With --cron or --every, COMMAND also gets MONGO_LOCKED_TICK and MONGO_LOCKED_ATTEMPT. After TERM, INT, QUIT or HUP, a job \
-is interrupted: it is not done, and the exit code is not 0, even if COMMAND's was.
-
-Exit codes, apart from COMMAND's own:
-    0  already done        71  deadlock        78  no URI
-    1  no attempts left    74  output lost    126  COMMAND not executable
-   64  usage               75  busy           127  COMMAND not found
-   69  unavailable         76  incompatible
-   70  lock lost           77  unauthorized
-
-Examples:
-  mongo-locked run migrate:42 --remember forever --wait forever -- npm run migrate
-  mongo-locked run report --cron '0 2 * * *' --time-zone Europe/Paris --busy-exit 0 -- ./report.sh
-  mongo-locked run report --every 1h --max-hold 45m --busy-exit 0 -- ./report.sh";
-
-const SCHEDULE_NOTES: &str = "\
-Run this on every host. One of them runs COMMAND for each tick, and any of them tries again if that fails or dies. \
-An outage of MongoDB does not end it, even at the start.
-
-It passes signals on to a COMMAND that is running. After TERM, INT, QUIT or HUP it leaves the tick to another host, and \
-exits with 0.
-
-COMMAND gets MONGO_LOCKED_TICK, MONGO_LOCKED_ATTEMPT and MONGO_LOCKED_TOKEN.
-
-Examples:
-  mongo-locked schedule report '0 2 * * mon-fri' --time-zone Europe/Paris -- ./report.sh
-  mongo-locked schedule sweep '@every 90s' --attempts 1 -- ./sweep.sh";
-
-const ELECT_NOTES: &str = "\
-Run this on every host. COMMAND runs on the one that leads, with its fencing token in MONGO_LOCKED_TOKEN. If the lock is \
-lost, COMMAND and its descendants are ended before another host can lead. When COMMAND ends, this host stands again, after \
-a pause if it has failed. An outage of MongoDB does not end it, even at the start.
-
-On SIGTERM it passes the signal on, waits for COMMAND, hands over and exits with 0.
-
-Example:
-  mongo-locked elect leader --ttl 10s -- ./coordinator --port 8080";
-
-const HANDLE_NOTES: &str = "\
-acquire prints a handle, and the lock then stays taken for its --ttl with no process running. Whoever has the handle can \
-extend it, release it, or work under it with `run --resume` or with `resume` in Node or Rust.
-
-Exit codes: 64 for a bad handle, 70 if its lease has ended, and 75 if the lock is busy or the lease is resumed elsewhere.
-
-Example:
-  handle=$(mongo-locked acquire deploy --ttl 30m --wait 10m)
-  mongo-locked extend \"$handle\" --ttl 30m
-  mongo-locked release \"$handle\"";
-
-const OUTCOMES: &str = "\
-Outcomes:
-  running      Its lease still stands.
-  succeeded    It ended well, under the lock.
-  failed       It ended with an error or an exit code other than 0.
-  interrupted  Its process was asked to end, so the job was left to another.
-  lost         It lost the lock before it ended.
-  died         Its process never said how it ended.";
-
-const STATES: &str = "\
-States, all by the server's clock:
-  held     Its process is renewing on time. If the work is overdue, it is hung.
-  late     It has missed a renewal: its process is dead, paused or cut off.
-  dead     It expired, and blocks nobody.
-  revoked  It can no longer renew, and has not yet let go.
-  fixed    A fixed lease, which lasts until it is released or expires.
-  detached It waits to be resumed with its handle, and lasts until then or until it expires.
-  waiting  It is in the queue.
-  free     Nobody holds the lock yet, and clients wait for it.";
-
-/// Run commands under a MongoDB lock, see who holds what, and free a stuck lock safely
+/// Run commands under a MongoDB lock, see and steer jobs, and free a stuck lock safely
 #[derive(Parser)]
-#[command(name = PROGRAM, bin_name = PROGRAM, version, max_term_width = 100, after_help = EXAMPLES)]
+#[command(name = PROGRAM, bin_name = PROGRAM, version, max_term_width = 100, after_help = notes::EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     pub command: Command,
@@ -110,31 +31,34 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a command while holding a lock
-    #[command(after_help = RUN_NOTES)]
+    #[command(after_help = notes::RUN_NOTES)]
     Run(Run),
     /// Run a command once on every tick of a schedule, on one of the hosts that run this
-    #[command(after_help = SCHEDULE_NOTES)]
+    #[command(after_help = notes::SCHEDULE_NOTES)]
     Schedule(Schedule),
+    /// Run each job of a crontab once on every tick, on one of the hosts that run this
+    #[command(after_help = notes::CRONTAB_NOTES)]
+    Crontab(Crontab),
     /// Keep a command running on one of the hosts that run this
-    #[command(after_help = ELECT_NOTES)]
+    #[command(after_help = notes::ELECT_NOTES)]
     Elect(Elect),
     /// Take a lock that outlives this command, and print its handle
-    #[command(after_help = HANDLE_NOTES)]
+    #[command(after_help = notes::HANDLE_NOTES)]
     Acquire(Acquire),
     /// Make the lease of a handle last longer
-    #[command(after_help = HANDLE_NOTES)]
+    #[command(after_help = notes::HANDLE_NOTES)]
     Extend {
-        /// What `acquire` printed
-        handle: String,
+        #[command(flatten)]
+        handle: Handle,
         /// How long it is to last from now, at least
         #[arg(long, value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
         ttl: Duration,
     },
     /// Free the lock of a handle
-    #[command(after_help = HANDLE_NOTES)]
+    #[command(after_help = notes::HANDLE_NOTES)]
     Release {
-        /// What `acquire` printed
-        handle: String,
+        #[command(flatten)]
+        handle: Handle,
     },
     /// Print who holds a lock, and again whenever that changes
     Watch {
@@ -143,8 +67,54 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Show every job, with what is wrong first
+    #[command(after_help = notes::JOB_STATES)]
+    Jobs {
+        /// Only names that start with this
+        prefix: Option<String>,
+        /// Exit with 1 if any job is failing or overdue
+        #[arg(long)]
+        check: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Keep every host from starting a job; a run that is under way goes on
+    Pause {
+        /// The job
+        name: String,
+        /// Why, for the next operator
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+        /// When the pause ends by itself: a duration, or a time such as 2030-01-31T12:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = pause_until, allow_hyphen_values = true)]
+        until: Option<Pause>,
+    },
+    /// End a job's pause; the ticks that came in it are not caught up
+    Unpause {
+        /// The job
+        name: String,
+    },
+    /// Have one of a job's schedules run it now
+    #[command(after_help = notes::TRIGGER_NOTES)]
+    Trigger {
+        /// The job
+        name: String,
+        /// How long to wait for the run to end, or `forever`
+        #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
+        wait: Option<Duration>,
+    },
+    /// Take a job that has left the code off the list, so that it is not overdue for ever
+    Retire {
+        /// The job
+        name: String,
+    },
+    /// Print jobs and locks in Prometheus's text format
+    Metrics {
+        /// Only names that start with this
+        prefix: Option<String>,
+    },
     /// Show a job's last runs, newest first
-    #[command(after_help = OUTCOMES)]
+    #[command(after_help = notes::OUTCOMES)]
     History {
         /// The lock
         name: String,
@@ -152,7 +122,7 @@ pub enum Command {
         format: Format,
     },
     /// List the locks that are held or waited for
-    #[command(after_help = STATES)]
+    #[command(after_help = notes::STATES)]
     List {
         /// Only names that start with this
         prefix: Option<String>,
@@ -160,7 +130,7 @@ pub enum Command {
         format: Format,
     },
     /// Show one lock's holders, its queue and its history
-    #[command(after_help = STATES)]
+    #[command(after_help = notes::STATES)]
     Status {
         /// The lock
         name: String,
@@ -199,6 +169,7 @@ impl Command {
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Run {
     /// The lock
     pub name: String,
@@ -206,10 +177,14 @@ pub struct Run {
     pub holding: Holding,
     #[command(flatten)]
     pub queueing: Queueing,
-    /// Take over the lease of this handle, and release it afterwards
+    /// Take over the lease of this handle, or of `MONGO_LOCKED_HANDLE`, and release it afterwards
     #[arg(long, value_name = "HANDLE")]
     #[arg(conflicts_with_all = ["shared", "limit", "weight", "once", "history", "keep_output"])]
-    pub resume: Option<String>,
+    #[expect(clippy::option_option, reason = "this is how clap tells a flag without a value from no flag")]
+    pub resume: Option<Option<String>>,
+    /// Leave the lease to its handle afterwards, for as long as it was last acquired or extended for
+    #[arg(long, requires = "resume")]
+    pub keep: bool,
     /// Run once per tick of this schedule, such as '0 2 * * *', @daily or '@every 90s'
     #[arg(long, value_name = "EXPR", groups = ["once", "timetable"], conflicts_with_all = ["shared", "limit"])]
     pub cron: Option<String>,
@@ -260,9 +235,34 @@ pub struct Schedule {
     pub keep_output: bool,
     #[command(flatten)]
     pub holding: Holding,
+    #[command(flatten)]
+    pub grace: Grace,
     /// The program and its arguments, run without a shell
     #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Crontab {
+    /// The crontab
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    /// Only read the file, and show its jobs or its bad lines
+    #[arg(long)]
+    pub check: bool,
+    /// The most jobs to run at once on this host [default: any number]
+    #[arg(long, value_name = "N")]
+    pub max_jobs: Option<u32>,
+    /// How late a tick may start [default: 5m, or with --max-jobs until the next tick]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
+    pub catch_up: Option<Duration>,
+    /// Record the last 8 KB of a run's output for `history`, unless the run succeeds
+    #[arg(long)]
+    pub keep_output: bool,
+    #[command(flatten)]
+    pub holding: Holding,
+    #[command(flatten)]
+    pub grace: Grace,
 }
 
 #[derive(clap::Args)]
@@ -271,6 +271,8 @@ pub struct Elect {
     pub name: String,
     #[command(flatten)]
     pub holding: Holding,
+    #[command(flatten)]
+    pub grace: Grace,
     /// The program and its arguments, run without a shell
     #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
@@ -334,6 +336,20 @@ pub struct Holding {
     /// Say on stderr why the command waits or is skipped, without a terminal too
     #[arg(long)]
     pub verbose: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Grace {
+    /// How long a running command may go on after SIGTERM, before it gets that too, or `forever`
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true, default_value = "0")]
+    pub grace: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct Handle {
+    /// What `acquire` printed
+    #[arg(env = HANDLE_VARIABLE, hide_env_values = true)]
+    pub handle: String,
 }
 
 #[derive(clap::Args)]
