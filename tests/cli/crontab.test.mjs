@@ -150,7 +150,9 @@ describe('crontab', { concurrency: 4 }, () => {
     process.kill(Number(lines('unwatched')[1]), 'SIGKILL');
     await child.says(/"unwatched": the triggered run ended with exit code 137/);
     assert.deepEqual([...names, 'daemon'].map(isRunning), [false, false, true, true]);
-    await child.kill('SIGTERM');
+    // Its streams stay open for the daemon's output.
+    child.process.kill('SIGTERM');
+    await until(() => child.process.exitCode === 0);
     assert.deepEqual(['other', 'daemon'].map(isRunning), [false, true]);
   });
 

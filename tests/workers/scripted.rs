@@ -216,6 +216,7 @@ async fn once(locks: &Locks, request: &Request) -> Result<&'static str> {
         Once::Busy => "busy",
         Once::Done => "done",
         Once::Failed => "failed",
+        Once::Paused => "paused",
     })
 }
 

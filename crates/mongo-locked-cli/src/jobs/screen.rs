@@ -14,7 +14,7 @@ use crate::show::{BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, between, fitting, print
 const WIDTH: usize = 80;
 const RUNS_SHOWN: usize = 10;
 /// What the columns after the name take, with their gaps.
-const FIXED_WIDTH: usize = 2 + 7 + 2 + RUNS_SHOWN + 2 + 12 + 2 + 10;
+const FIXED_WIDTH: usize = 2 + 7 + 2 + RUNS_SHOWN + 2 + 12 + 2 + 12;
 const INDENT: &str = "    ";
 /// Of each remark. `history` has the rest.
 const MAX_LINES: usize = 2;

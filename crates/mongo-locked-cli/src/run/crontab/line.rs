@@ -63,7 +63,10 @@ fn job_line(line: &str) -> Result<Line<'_>, String> {
                     .to_owned(),
             );
         }
-        Some("@every") => 2,
+        // A period may have spaces in it, as `5 min` has.
+        Some("@every") => {
+            (3..=words.len()).rfind(|count| check_cron(&words[..*count].join(" ")).is_ok()).unwrap_or(2)
+        }
         Some(first) if first.starts_with('@') => 1,
         _ if words.get(5).is_some_and(|word| is_field(word)) => 6,
         _ => 5,
