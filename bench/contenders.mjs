@@ -56,7 +56,7 @@ export const scheduler = {
 };
 
 export const inTheShell = {
-  label: 'mongo-locked (shell)',
+  label: 'mongo-locked (Shell)',
   kind: 'ours',
   command: (uri) => [built('mongo-locked'), ['--uri', uri]],
 };

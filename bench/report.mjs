@@ -2,6 +2,8 @@
 
 import { best, isLinear } from './statistics.mjs';
 
+const LANGUAGES = ['Node', 'Rust', 'Shell'];
+
 /** Three significant digits, which is more than any of these figures can claim. */
 export function figure(value) {
   return Number.isFinite(value) ? value.toLocaleString('en', { maximumSignificantDigits: 3 }) : '–';
@@ -38,10 +40,10 @@ export function targetsOf(results) {
         const verdict = verdicts.find(({ label }) => label.endsWith(`(${language})`));
         return verdict ? `${figure(verdict.value)}${unit}, ${verdict.met ? 'met' : '**missed**'}` : '';
       };
-      return [index === 0 ? title : '', `${what}: ${relation} ${bound}${unit}`, cell('Node'), cell('Rust')];
+      return [index === 0 ? title : '', `${what}: ${relation} ${bound}${unit}`, ...LANGUAGES.map(cell)];
     }),
   );
-  return table(['Workload', 'Target', 'Node', 'Rust'], rows);
+  return table(['Workload', 'Target', ...LANGUAGES], rows);
 }
 
 export function scaleOf(results) {

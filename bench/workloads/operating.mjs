@@ -5,14 +5,13 @@ import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { setTimeout as pause } from 'node:timers/promises';
 import { temporaryDirectory } from '../../tests/rig/index.mjs';
 import { inTheShell, oursInNode, scheduler } from '../contenders.mjs';
-import { judge, median, sum, takeTurns } from '../statistics.mjs';
+import { judge, takeTurns } from '../statistics.mjs';
+import { tally, until } from './schedules.mjs';
 
 const common = { group: 'operating', topology: 'standalone', contenders: [oursInNode] };
 const nextTick = (period) => Math.ceil((Date.now() + period / 2) / period) * period;
-const until = (time) => pause(time - Date.now());
 
 function start(uri, ...args) {
   const [file, flags] = inTheShell.command(uri);
@@ -37,18 +36,7 @@ export const fullFleet = {
     const ticks = Array.from({ length: pace.rounds(3) }, (_, round) => first + round * period);
     await until(ticks.at(-1) + period - 1000);
 
-    const counts = await Promise.all(remotes.map((one) => one.call('census')));
-    const byTick = ticks.map((tick) => counts.flatMap(({ starts }) => starts.filter(([at]) => at === tick)));
-    const lasts = byTick.map((starts) => Math.max(...starts.map(([tick, , start]) => (start - tick) / 1000)));
-    const wrong = (starts) => Math.max(starts.length, count) - new Set(starts.map(([, name]) => name)).size;
-    const row = {
-      label: scheduler.label,
-      kind: 'ours',
-      value: median(lasts),
-      range: [Math.min(...lasts), Math.max(...lasts)],
-      most: Math.max(...counts.map(({ mostRunning }) => mostRunning)),
-      wrong: sum([...byTick.map(wrong), ...counts.map(({ errors }) => errors)]),
-    };
+    const row = await tally(remotes, ticks, count);
     return {
       unit: 's to a tick’s last start',
       columns: { most: 'Most at once in a process', wrong: 'Wrong' },

@@ -54,6 +54,14 @@ describe('doctor', { concurrency: 4 }, () => {
     assert.ok(!everything.includes(set.credentials.password));
   });
 
+  it('is joined by `jobs` and `metrics`, which need only `find`', async (t) => {
+    await commandLine(t, set.uri('watcher'))('run', 'job', '--every', '1h', '--', 'true');
+    const cli = commandLine(t, await userWith('watcher', ['find']));
+    assert.match((await cli('jobs')).stdout, /^job +ok /m);
+    assert.match((await cli('metrics')).stdout, /job_state\{name="job",state="ok"\} 1/);
+    assert.equal((await cli('pause', 'job')).code, 77);
+  });
+
   it('creates nothing', async (t) => {
     assert.match((await examine(t, set.uri('empty'))).collection, /^warn: it does not exist/);
     assert.deepEqual(await set.client.db('empty').listCollections().toArray(), []);

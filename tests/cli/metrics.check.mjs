@@ -7,11 +7,13 @@ import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { connect } from 'mongo-locked';
-import { fromCondaForge } from '../rig/conda.mjs';
+import { fromDebian } from '../rig/debian.mjs';
 import { standalone, temporaryDirectory } from '../rig/index.mjs';
 import { commandLine, RARELY } from './cli.mjs';
 
-const [server, promtool] = await Promise.all([standalone(), fromCondaForge('prometheus', 'promtool')]);
+// conda-forge's Prometheus comes without it.
+const promtool = process.env.PROMTOOL || (await fromDebian('prometheus', 'promtool'));
+const server = await standalone();
 after(() => server.stop());
 
 const run = (args, input) => execFileSync(promtool, args, { input, encoding: 'utf8' });

@@ -191,6 +191,20 @@ describe('the last release', () => {
     );
   });
 
+  test('has its jobs listed, and keeps a pause that it does not obey', async (t) => {
+    const { oldOnce, locks } = await mixedFleet(t);
+    const job = async () => (await locks.jobs()[Symbol.asyncIterator]().next()).value;
+    assert.equal(await oldOnce({ cron }), 'ran');
+    assert.deepEqual(
+      [(await job()).state, (await job()).cron, (await job()).nextTick > new Date()],
+      ['ok', null, true],
+    );
+    await locks.pause('x', { note: 'why' });
+    await locks.forget('x');
+    assert.equal(await oldOnce({ cron }), 'ran');
+    assert.equal((await job()).paused.note, 'why');
+  });
+
   test('waits for a run that has been forgotten, and then runs the job again', async (t) => {
     const { old, oldOnce, locks } = await mixedFleet(t);
     const [started, finish] = [deferred(), deferred()];

@@ -4,7 +4,7 @@ mod screen;
 mod states;
 mod steer;
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use mongo_locked::internal::job_reports;
 
@@ -25,7 +25,10 @@ pub async fn jobs(place: &Place, prefix: &str, checks: bool, format: Format) -> 
     let listed = each(job_reports(&engine, prefix), |job| {
         census.add(job.info.state);
         if format.json {
-            return show::json_line(&mut out, &job.info);
+            // A check has to see every job, even if the reader has left, as `head` does.
+            let is_unread = |error: &io::Error| checks && error.kind() == io::ErrorKind::BrokenPipe;
+            return show::json_line(&mut out, &job.info)
+                .or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) });
         }
         screen.add(job);
         Ok(())
@@ -33,7 +36,6 @@ pub async fn jobs(place: &Place, prefix: &str, checks: bool, format: Format) -> 
     let listed = listed.await;
     let written = listed.and_then(|code| screen.write(&mut out).and_then(|()| out.flush()).map(|()| code));
     let has_failed = checks && census.counts().any(|(state, count)| is_wrong(state) && count > 0);
-    // A reader that has left, as `head` does, must not turn a failed check into a success.
     let code = written.unwrap_or_else(|error| Exit::from(error).report());
     // On stderr, so that stdout has only the jobs.
     show::say(census.summary(engine.place()));

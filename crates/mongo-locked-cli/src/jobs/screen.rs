@@ -112,7 +112,7 @@ fn pause_remark(PauseInfo { by, note, until, .. }: &PauseInfo, now: SystemTime) 
     format!("paused by {by}{end}{}", note.as_ref().map(|note| format!(": {note}")).unwrap_or_default())
 }
 
-fn lateness_remark(JobReport { info, now, expected_tick, .. }: &JobReport) -> Option<String> {
+fn lateness_remark(JobReport { info, now, unserved_tick, .. }: &JobReport) -> Option<String> {
     Some(match info.last_run.as_ref().filter(|run| run.outcome == RunOutcome::Running) {
         Some(run) => format!(
             "{} has been running it for {}, past its next tick",
@@ -121,7 +121,7 @@ fn lateness_remark(JobReport { info, now, expected_tick, .. }: &JobReport) -> Op
         ),
         None => format!(
             "no process has started the tick of {} ago",
-            span(now.duration_since((*expected_tick)?).ok()?)
+            span(now.duration_since((*unserved_tick)?).ok()?)
         ),
     })
 }

@@ -196,6 +196,13 @@ impl HistoryRecord {
         }
     }
 
+    /// The first expected tick that has had no run. A forced one will do, or an operator could not make up for a missed tick.
+    pub fn unserved_tick(&self, timetable: Option<&Timetable>) -> Option<ServerTime> {
+        let forced = self.runs.iter().rfind(|run| run.is_forced && run.outcome != RunOutcome::Interrupted);
+        let after_forced = forced.and_then(|run| Some(first_tick(timetable, ServerTime(run.tick?.0 + 1))));
+        Some(self.expected_tick(timetable)?.max(after_forced.unwrap_or_default()))
+    }
+
     /// From when the job is overdue, unless something changes.
     fn overdue_at(&self, timetable: Option<&Timetable>) -> Option<ServerTime> {
         // The application's own scheduler may call `once` at any time in a period.
@@ -209,7 +216,7 @@ impl HistoryRecord {
             }
             // A tick that has waited for a long run, or whose run was interrupted, counts from the end of that.
             last => {
-                self.expected_tick(timetable)?.max(last.and_then(|run| run.finished_at).unwrap_or_default())
+                self.unserved_tick(timetable)?.max(last.and_then(|run| run.finished_at).unwrap_or_default())
                     + LEEWAY
             }
         };

@@ -159,6 +159,22 @@ fn a_job_is_overdue_when_its_processes_are_gone_or_a_run_hangs() {
 }
 
 #[test]
+fn a_triggered_run_makes_up_for_a_tick_that_was_missed() {
+    tell(5, async |world| {
+        let ((locks, _), runs) = (world.connect(), Runs::default());
+        until(world, night(1)).await;
+        _ = runs.once(nightly(&locks), true).await.unwrap();
+        until(world, night(2) + HOUR).await;
+        let pod = runs.schedule(nightly(&locks).catch_up(MINUTE), succeed);
+        assert_eq!(state_at(world, &locks, night(2) + HOUR * 2).await, JobState::Overdue);
+        locks.trigger("x").await.unwrap();
+        assert_eq!(state_at(world, &locks, night(2) + HOUR * 3).await, JobState::Ok);
+        pod.abort();
+        assert_eq!(state_at(world, &locks, night(3) + HOUR).await, JobState::Overdue);
+    });
+}
+
+#[test]
 fn a_slower_expression_or_a_caller_that_is_late_in_its_period_is_not_overdue() {
     tell(5, async |world| {
         let ((locks, _), runs) = (world.connect(), Runs::default());

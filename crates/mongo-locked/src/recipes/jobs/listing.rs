@@ -69,8 +69,8 @@ pub struct JobReport {
     pub now: SystemTime,
     /// Those of the runs in its history, oldest first.
     pub outcomes: Vec<RunOutcome>,
-    /// The first tick that still lacks an attempt.
-    pub expected_tick: Option<SystemTime>,
+    /// The first tick that has had no run.
+    pub unserved_tick: Option<SystemTime>,
 }
 
 struct Settled {
@@ -129,7 +129,7 @@ impl JobReport {
         let last =
             |is_one: fn(&RunRecord) -> bool| history.runs.iter().rfind(|run| is_one(run)).map(Run::new);
         let text = |field: fn(&JobRecord) -> &str| history.job.as_ref().map(|job| field(job).to_owned());
-        let (pause, expected_tick) = (history.pause_at(*now), history.expected_tick(timetable));
+        let (pause, unserved_tick) = (history.pause_at(*now), history.unserved_tick(timetable));
         let from = pause.map_or(ServerTime(now.0 + 1), |pause| pause.until);
         let next_tick = match timetable {
             Some(_) => Some(first_tick(timetable, from)),
@@ -147,7 +147,7 @@ impl JobReport {
             paused: pause.map(PauseInfo::new),
         };
         let outcomes = history.runs.iter().map(|run| run.outcome).collect();
-        Self { info, now: (*now).into(), outcomes, expected_tick: expected_tick.and_then(unless_never) }
+        Self { info, now: (*now).into(), outcomes, unserved_tick: unserved_tick.and_then(unless_never) }
     }
 }
 

@@ -10,7 +10,7 @@ use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::side::{SideDocument, SideKind};
 use mongo_locked_spec::cron::Timetable;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::engine::{Engine, Phase};
 use crate::recipes::scan::pages;
@@ -24,6 +24,8 @@ pub(super) struct Roster {
     jobs: Mutex<HashMap<Name, Job>>,
     /// Changed only while `jobs` is locked, or to true.
     is_listening: AtomicBool,
+    /// Wakes the task that listens, which would otherwise keep the client running.
+    emptied: Notify,
     slots: OnceLock<Arc<Semaphore>>,
 }
 
@@ -74,20 +76,21 @@ impl Roster {
 
     async fn pass_on_notifications(self: Arc<Self>, engine: Engine) {
         let (mut signal, mut heard) = (engine.notifications(), HashSet::new());
-        let listening = async {
-            while self.keeps_listening() {
-                // The schedules report an outage themselves.
-                let has_read = self.read(&engine, &mut heard).await.is_ok();
-                match signal.as_mut().filter(|_| has_read) {
-                    Some(signal) => signal.changed().await.unwrap_or_default(),
-                    None => engine.sleep(POLL_INTERVAL).await,
-                }
+        let mut listen = async || {
+            // The schedules report an outage themselves.
+            let has_read = self.read(&engine, &mut heard).await.is_ok();
+            match signal.as_mut().filter(|_| has_read) {
+                Some(signal) => signal.changed().await.unwrap_or_default(),
+                None => engine.sleep(POLL_INTERVAL).await,
             }
         };
-        tokio::select! {
-            biased;
-            () = engine.reaches(Phase::Draining) => {}
-            () = listening => {}
+        while self.keeps_listening() {
+            tokio::select! {
+                biased;
+                () = engine.reaches(Phase::Draining) => return,
+                () = self.emptied.notified() => {}
+                () = listen() => {}
+            }
         }
     }
 
@@ -123,6 +126,9 @@ impl Drop for Entry {
         match jobs.get_mut(name) {
             Some(Job { schedules: count @ 2.., .. }) => *count -= 1,
             _ => drop(jobs.remove(name)),
+        }
+        if jobs.is_empty() {
+            roster.emptied.notify_one();
         }
     }
 }
