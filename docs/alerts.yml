@@ -23,10 +23,10 @@ groups:
 
       - alert: JobMetricsMissing
         # Without this one, a broken export would silence the other two.
-        expr: absent(mongo_locked_jobs)
+        expr: absent(mongo_locked_jobs > 0)
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "Nothing is known of the jobs"
-          description: "`mongo-locked metrics` has failed, or is not being run."
+          description: "`mongo-locked metrics` has failed, is not being run, or looks where there are no jobs."

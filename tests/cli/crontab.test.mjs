@@ -45,7 +45,7 @@ CRON_TZ=Europe/Paris
 # 0 3 1 1 * ./old.sh
 CRON_TZ=UTC
 @yearly 7z a backup.7z data
-30 0 0 1 1 * curl https://ann:secret@localhost/?job=a
+30 0 0 1 1 * curl https://localhost/?job=a
 0 0 1 1 * curl https://ann:secret@localhost/?job=b
 `;
 
@@ -69,7 +69,7 @@ describe('crontab', { concurrency: 4 }, () => {
     // Hosts with different versions must give a job the same name.
     assert.deepEqual(
       rows.slice(2).map((row) => row[3]),
-      ['curl https://***@localhost/?job=*** #33ac0336', 'curl https://***@localhost/?job=*** #095183ed'],
+      ['curl localhost #c8bed74b', 'curl #095183ed'],
     );
     for (const variant of [
       SAMPLE.replaceAll('\n', '\r\n'),
@@ -94,6 +94,7 @@ describe('crontab', { concurrency: 4 }, () => {
       ['0 2 * * * 2030 true', /day of week cannot be "2030"/],
       ['CRON_TZ=Mars/Base', /time zone "Mars\/Base" is unknown/],
       ['SHELL=/no/shell', /cannot run \/no\/shell/],
+      ['TZ=UTC 0 2 * * * true', /part of the value of TZ/],
       ['export A=1', /no `export`/],
       ['0 2 * * * root ./report.sh', /"root" is a user/],
       ['@hourly same', /line 1 is also called "same"/],
@@ -129,6 +130,15 @@ describe('crontab', { concurrency: 4 }, () => {
       assert.match((await cli.history('job'))[0].output, /^one$/m);
     });
   }
+
+  it('fails a job whose own `run` finds the lock held by the crontab', async (t) => {
+    const { cli, file, write, listed } = scene(t);
+    write(onDemand('job', `${PROGRAMS.binary[0]} run job --every 1h --busy-exit 0 -- true`));
+    const child = cli.start('crontab', file);
+    await listed(1);
+    assert.equal((await cli('trigger', 'job', '--wait', 'forever')).code, 1);
+    await child.says(/\[job\] .*this command runs under that very lock/);
+  });
 
   it('stops one job without touching another, or what a third has left running', async (t) => {
     const { cli, file, write, listed, lines } = scene(t);

@@ -54,7 +54,7 @@ describe('doctor', { concurrency: 4 }, () => {
     assert.ok(!everything.includes(set.credentials.password));
   });
 
-  it('is joined by `jobs` and `metrics`, which need only `find`', async (t) => {
+  it('has a user with only `find` see jobs and metrics, and not pause', async (t) => {
     await commandLine(t, set.uri('watcher'))('run', 'job', '--every', '1h', '--', 'true');
     const cli = commandLine(t, await userWith('watcher', ['find']));
     assert.match((await cli('jobs')).stdout, /^job +ok /m);

@@ -55,7 +55,7 @@ test('the alert rules fire for a job that stays wrong, and for missing metrics',
     exp_samples: alerts.map((labels) => ({ labels: `ALERTS{alertstate="firing",${labels}}`, value: 1 })),
   });
   const input_series = [
-    { series: 'mongo_locked_jobs{state="ok"}', values: '0x10 stale' },
+    { series: 'mongo_locked_jobs{state="ok"}', values: '1x10 0x20' },
     state('broken', 'failing', '1x10 stale'),
     state('retried', 'failing', '1x2 stale'),
     state('gone', 'overdue', '1x10 stale'),

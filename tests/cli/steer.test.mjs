@@ -116,13 +116,16 @@ describe('steering', { concurrency: 4 }, () => {
 
   it('keeps a lease for its handle through steps that succeed and fail', async (t) => {
     const cli = commandLine(t, server.uri());
-    const env = { MONGO_LOCKED_HANDLE: (await cli('acquire', 'deploy', '--ttl', '30m')).stdout };
+    const env = {
+      MONGO_LOCKED_HANDLE: (await cli('acquire', 'deploy', '--ttl', '30m', '--holder', 'build 42')).stdout,
+    };
     for (const code of [0, 3]) {
       assert.equal(
         (await cli.shell(`CLI run deploy --resume --keep -- sh -c 'exit ${code}'`, env).result()).code,
         code,
       );
       const { now, holders } = await cli.inspect('deploy');
+      assert.equal(holders[0].holder, 'build 42');
       assert.deepEqual(
         [holders[0].detached, Math.round((new Date(holders[0].expiresAt) - new Date(now)) / 60_000)],
         [true, 30],

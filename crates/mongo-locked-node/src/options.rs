@@ -188,7 +188,7 @@ impl PauseOptions {
         Ok(match self.until {
             None => pause,
             Some(date @ GivenDuration::Milliseconds(_)) => pause.until(UNIX_EPOCH + date.read("until")?),
-            Some(text) => pause.lasting(text.read("until")?),
+            Some(text) => pause.lasting(text.read_or_forever("until")?),
         })
     }
 }

@@ -2,7 +2,6 @@
 //! is stable.
 
 pub use mongo_locked_core::call::Report;
-pub use mongo_locked_core::rules::secrets::mask;
 
 pub use crate::api::lease::lease_of;
 pub use crate::api::locks::engine_of;

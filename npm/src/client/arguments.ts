@@ -227,7 +227,7 @@ export const watchOptions = options({ signal });
 export const historyOptions = options({ limit: count });
 export const forgetOptions = options({ token });
 export const listOptions = options({ prefix: text });
-export const pauseOptions = options({ note: text, until: dateOrDuration });
+export const pauseOptions = options({ note: text, until: orForever(dateOrDuration) });
 export const revokeOptions = options({ token, now: flag, note: text });
 export const connectOptions = options({
   database: text,

@@ -108,6 +108,23 @@ test('a full client leaves its ticks to another, and takes the rest in turn', as
   assert.throws(() => createLocks(store.uri, { maxJobs: 0 }), refused(/maxJobs must be 1 to/));
 });
 
+test('jobs that overload a client have equal turns', async (t) => {
+  const { store, client } = inTestStore(t);
+  const [locks, counts] = [client({ maxJobs: 1 }), [0, 0, 0, 0, 0]];
+  let end = () => {};
+  for (const job of counts.keys()) {
+    locks.schedule(`${job}`, { every: '1 min', onError() {} }, () => {
+      counts[job]++;
+      return new Promise((resolve) => (end = resolve));
+    });
+  }
+  for (let run = 0; run < 60; run++) {
+    await store.advance('25s');
+    end();
+  }
+  assert.ok(Math.max(...counts) - Math.min(...counts) <= 1 && counts[0] > 10, `${counts}`);
+});
+
 test('drain lets a run finish, signals a leader, and goes on serving locks', async (t) => {
   const { store, client } = inTestStore(t);
   const [locks, events] = [client(), []];

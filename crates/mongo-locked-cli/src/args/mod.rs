@@ -182,7 +182,7 @@ pub struct Run {
     #[arg(conflicts_with_all = ["shared", "limit", "weight", "once", "history", "keep_output"])]
     #[expect(clippy::option_option, reason = "this is how clap tells a flag without a value from no flag")]
     pub resume: Option<Option<String>>,
-    /// Leave the lease to its handle afterwards, for as long as it was last acquired or extended for
+    /// Leave the lease to its handle afterwards, for --ttl or else for as long as it was last given
     #[arg(long, requires = "resume")]
     pub keep: bool,
     /// Run once per tick of this schedule, such as '0 2 * * *', @daily or '@every 90s'

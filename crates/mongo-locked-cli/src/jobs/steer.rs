@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use mongo_locked::internal::Engine;
+use futures_util::StreamExt;
 use mongo_locked::internal::steer::{self, Fate, Trigger};
+use mongo_locked::internal::{self, Engine};
 use mongo_locked::{Pause, RunOutcome};
 use tokio::time::{Instant, sleep};
 
@@ -15,16 +16,19 @@ use crate::show::{self, shortened};
 const POLL: Duration = Duration::from_millis(250);
 
 pub async fn pause(place: &Place, name: &str, note: Option<String>, until: Option<Pause>) -> Outcome {
-    let end = if until.is_some() { "the pause ends" } else { "it is unpaused" };
     let (engine, pause) = (place.operator()?, note.into_iter().fold(until.unwrap_or_default(), Pause::note));
     steer::pause(&engine, name, pause).await?.then_some(()).ok_or_else(|| no_such_job(&engine, name))?;
+    let job = internal::jobs(&engine, name).next().await.and_then(Result::ok);
+    let end = job
+        .and_then(|job| job.paused?.until)
+        .map_or("it is unpaused".to_owned(), |end| show::timestamp(end).to_string());
     conclude(&format!("Paused {name}. A run that is under way goes on, and no tick runs until {end}."))
 }
 
 pub async fn unpause(place: &Place, name: &str) -> Outcome {
     let engine = place.operator()?;
     steer::unpause(&engine, name).await?.then_some(()).ok_or_else(|| no_such_job(&engine, name))?;
-    conclude(&format!("{name} is no longer paused. The ticks that came in a pause are not caught up."))
+    conclude(&format!("{name} is not paused now. The ticks that came in a pause are not caught up."))
 }
 
 pub async fn retire(place: &Place, name: &str) -> Outcome {

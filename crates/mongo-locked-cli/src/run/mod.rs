@@ -78,7 +78,7 @@ async fn work_and_keep(engine: &Engine, args: &Run, task: &Task<'_>, signals: &m
     let borrowed = waiting::wait(borrowed, engine, &args.name, args.holding.verbose, signals).await?;
     let (section, ttl) = borrowed.map_err(|error| refusal(error, args))?;
     let worked = task.run(&section, &Tail::default(), signals).await;
-    let detached = section.lease().detach(ttl).await;
+    let detached = section.lease().detach(args.holding.ttl.or(ttl)).await;
     let code = match worked? {
         Worked::Succeeded => exit::OK,
         Worked::Failed(termination) | Worked::Interrupted(termination) => termination.code,
@@ -101,6 +101,10 @@ async fn take_lock(engine: &Engine, args: &Run, signals: &mut Signals) -> Outcom
         }
         Ok(Begun::Paused(reason)) if is_heard(args) => Err(Exit::new(exit::OK, reason)),
         Ok(Begun::Done(_) | Begun::Paused(_)) => Err(Exit::quietly(exit::OK)),
+        // Nobody else is doing the work, so this must not pass for a skip that is in order.
+        Err(error) if error.kind() == ErrorKind::Busy && parents::hold(engine, name).await => {
+            Err(error.noting("this command runs under that very lock, so take it only once").into())
+        }
         Ok(Begun::Failed(error)) | Err(error) => Err(refusal(error, args)),
     }
 }

@@ -51,7 +51,8 @@ impl<S: Server> Collection<S> {
         let filter = doc! {
             "_id": within(of_kind, names, |name| id(kind, name).into()),
             format!("_id.{key}"): { "$type": "string" },
-            "$expr": { "$gt": ["$purgeAt", "$$NOW"] },
+            // A plain comparison would let the server choose the clean-up index, which has every lock in it.
+            "$expr": { "$gte": [{ "$ifNull": ["$purgeAt", "$$NOW"] }, "$$NOW"] },
         };
         let snapshot = |found: Document| {
             let name = found.get_document("_id").ok()?.get_str(key).ok()?;

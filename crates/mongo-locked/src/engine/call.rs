@@ -39,6 +39,14 @@ pub struct Parent {
     pub(super) token: i64,
 }
 
+impl Parent {
+    /// Its token, if it is a lease on this client's lock of that name.
+    #[must_use]
+    pub fn token_on(&self, engine: &Engine, name: &str) -> Option<i64> {
+        (self.store == engine.store() && self.lock == engine.stored_name(name)).then_some(self.token)
+    }
+}
+
 impl From<&Lease> for Parent {
     fn from(lease: &Lease) -> Self {
         Self { store: lease.engine().store().to_owned(), lock: lease.stored_name(), token: lease.token() }

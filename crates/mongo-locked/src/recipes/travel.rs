@@ -17,7 +17,8 @@ pub(super) async fn resume(call: Call) -> Result<Section> {
     take_over(call, None).await
 }
 
-/// The same for a caller that will detach the lease again. It also gives the time for which that was last detached or extended.
+/// The same for a caller that will detach the lease again, and so keeps its label.
+/// It also gives the time for which that was last detached or extended.
 pub async fn borrow(call: Call) -> Result<(Section, Option<Duration>)> {
     let mut ttl = None;
     take_over(call, Some(&mut ttl)).await.map(|section| (section, ttl))
@@ -38,6 +39,7 @@ async fn take_over(mut call: Call, mut found_ttl: Option<&mut Option<Duration>>)
         if let Some(ttl) = &mut found_ttl {
             let holders = inspect(&call.engine, call.name()).await?.holders;
             let lease = holders.iter().find(|lease| lease.token == credential.token && lease.detached);
+            call.spec.holder = call.spec.holder.take().or(lease.map(|lease| lease.holder.clone()));
             **ttl = lease.and_then(|lease| lease.expires_at.duration_since(lease.renewed_at).ok()).or(**ttl);
         }
         match call.take_detached(&credential).await {

@@ -8,12 +8,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use mongo_locked::Error;
-use mongo_locked::internal::mask;
 use mongo_locked_spec::cron::{Timetable, check_zone};
 use mongo_locked_spec::limits;
-use sha2::{Digest, Sha256};
 
 use super::line::{Line, split_input};
+use super::naming::name_of;
 use crate::exit::{self, Exit, Outcome};
 use crate::name;
 use crate::run::program;
@@ -22,8 +21,6 @@ use crate::show::{say, shortened};
 const MAX_BYTES: u64 = 1 << 20;
 /// A file that is no crontab has a fault on every line.
 const MAX_FAULTS: usize = 20;
-/// How much of a command its name keeps, if it cannot keep all.
-const NAME_BYTES: usize = 200;
 
 type Variables = BTreeMap<String, String>;
 
@@ -120,7 +117,8 @@ impl Reader {
             })?;
         if let Some(user) = user_column(command, &self.variables) {
             return Err(format!(
-                "{user:?} is a user and no program. Remove the column of users that /etc/crontab has, since every job runs as the user of this process"
+                "{user:?} is a user, and no program on the PATH. If this is the column of users that /etc/crontab has, remove it: \
+                every job runs as the user of this process"
             ));
         }
         if let Some(first) = self.lines.insert(name.clone(), number) {
@@ -138,19 +136,6 @@ impl Reader {
 /// A variable that is empty counts as not set.
 fn given<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
     variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
-}
-
-/// A name is stored and shown, so it has no secret that can be recognized. A digest tells apart the commands that differ only
-/// in what is left out. Hosts must agree on this name, so the way that it is made must never change.
-fn name_of(command: &str) -> String {
-    let command = command.split_whitespace().collect::<Vec<_>>().join(" ");
-    let masked = mask(&command);
-    if masked == command && command.len() <= NAME_BYTES {
-        return command;
-    }
-    let digest =
-        Sha256::digest(&command).iter().take(4).fold(0, |digest, byte| digest << 8 | u32::from(*byte));
-    format!("{} #{digest:08x}", masked[..masked.floor_char_boundary(NAME_BYTES)].trim_end())
 }
 
 /// The first word of a command, if that is the sixth field of a system's crontab.

@@ -30,7 +30,7 @@ impl<'a> Line<'a> {
         };
         match line.split_once('=').filter(|(name, _)| is_identifier(name.trim_end())) {
             _ if line.is_empty() => Ok(Self::Blank),
-            Some((name, value)) => Ok(Self::Variable(name.trim_end(), unquoted(value.trim_start()))),
+            Some((name, value)) => variable_line(name.trim_end(), value.trim_start()),
             None if line.starts_with("export ") => {
                 Err("a crontab has no `export`; write NAME=value".to_owned())
             }
@@ -42,11 +42,23 @@ impl<'a> Line<'a> {
 fn comment_line(comment: &str) -> Line<'_> {
     match comment.split_once(':').filter(|(key, _)| key.trim_end().eq_ignore_ascii_case("name")) {
         Some((_, name)) => Line::Name(unquoted(name.trim_start())),
-        None if matches!(job_line(comment), Ok(Line::Job { cron, .. }) if check_cron(&cron).is_ok()) => {
-            Line::DisabledJob
-        }
+        None if is_job(comment) => Line::DisabledJob,
         None => Line::Blank,
     }
+}
+
+fn is_job(text: &str) -> bool {
+    matches!(job_line(text), Ok(Line::Job { cron, .. }) if check_cron(&cron).is_ok())
+}
+
+fn variable_line<'a>(name: &'a str, value: &'a str) -> Result<Line<'a>, String> {
+    let is_bare = unquoted(value) == value;
+    if is_bare && value.split_once(char::is_whitespace).is_some_and(|(_, rest)| is_job(rest.trim_start())) {
+        return Err(format!(
+            "the job on this line would be part of the value of {name}; give each a line of its own"
+        ));
+    }
+    Ok(Line::Variable(name, unquoted(value)))
 }
 
 fn job_line(line: &str) -> Result<Line<'_>, String> {

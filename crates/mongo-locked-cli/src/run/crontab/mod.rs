@@ -2,6 +2,7 @@
 
 mod file;
 mod line;
+mod naming;
 
 use std::collections::HashMap;
 use std::ffi::OsString;

@@ -28,6 +28,8 @@ struct Ticks {
     planner: Planner,
     roster: Arc<Roster>,
     notified: watch::Receiver<()>,
+    /// Kept from one look to the next only over a report, which must not cost the job its turn.
+    slot: Option<OwnedSemaphorePermit>,
     has_slept: bool,
 }
 
@@ -42,6 +44,7 @@ pub fn schedule(mut call: Call) -> Result<Runner> {
         planner,
         roster,
         notified,
+        slot: None,
         has_slept: false,
     }))
 }
@@ -59,14 +62,15 @@ impl Cycle for Ticks {
 impl Ticks {
     /// Reads the lock and its history, and makes an attempt if those call for one.
     async fn look(&mut self, runner: &Runner) -> Result<(Step, Moment)> {
-        let mut slot = None;
+        let mut slot = self.slot.take();
         loop {
-            let Self { call, timetable, planner, roster, notified, has_slept } = self;
+            let Self { call, timetable, planner, roster, notified, has_slept, .. } = self;
             notified.mark_unchanged();
             let mut reading = runner.unless_stopped(Reading::take(&call.engine, call.name())).await??;
             roster.listen(&call.engine);
             let tick = tick_at(timetable, reading.now())?;
             if let Some(abandoned) = planner.abandoned(reading.situation(timetable, tick)) {
+                self.slot = slot;
                 return Ok((Step::Report(report(call.name(), abandoned)), Moment::ORIGIN));
             }
             let held_back = if *has_slept { held_back(call, roster, &reading) } else { 0 };
