@@ -5,6 +5,7 @@ pub mod deadlock;
 pub mod history;
 pub mod job;
 pub mod mark;
+mod operating;
 pub mod record;
 pub mod run;
 pub mod schedule;
