@@ -82,6 +82,6 @@ export async function sharedValues(load: () => Promise<Order>, tree: JsonForm<Tr
   const hasty: number = (await once('a', { remember: '1h', share: true, wait: '1s' }, () => 7)).value;
   const remember = (order: Order) => order.total();
   const own = await once('a', { remember }, (lease) => (lease.isHeld ? load() : load()));
-  const at: Date | 'busy' | 'done' | 'failed' = own.ran ? own.value.at : own.reason;
+  const at: Date | 'busy' | 'done' | 'failed' | 'paused' = own.ran ? own.value.at : own.reason;
   return [isJsonForm, daily, patient, hasty, at, typeof tree === 'string' && tree.length];
 }
