@@ -81,6 +81,11 @@ fn sentence(run: &Run, now: SystemTime) -> String {
     format!("{when}, by {}{}{}", run.holder, tick.unwrap_or_default(), error.unwrap_or_default())
 }
 
+/// A run that never said when it ended counts by its start.
+pub fn end_of(run: &Run) -> SystemTime {
+    run.finished_at.unwrap_or(run.started_at)
+}
+
 /// How a run has ended, as the rest of a sentence about it.
 pub fn result(run: &Run) -> String {
     let time = run.finished_at.map(|end| format!(" after {}", between(run.started_at, end)));

@@ -5,10 +5,11 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use mongo_locked::LockInfo;
 use mongo_locked::internal::{JobReport, job_reports, operate};
-use mongo_locked::{LockInfo, Run};
 
 use crate::exit::{self, Outcome};
+use crate::history::end_of;
 use crate::inspect::each;
 use crate::jobs::Census;
 use crate::place::Place;
@@ -115,11 +116,10 @@ impl JobGauges {
     }
 
     fn add(&mut self, JobReport { info: job, .. }: &JobReport) {
-        let end = |run: &Option<Run>| run.as_ref().map(|run| run.finished_at.unwrap_or(run.started_at));
         self.census.add(job.state);
         self.state.set(&[("name", &job.name), ("state", job.state.code())], 1);
-        self.last_success.set_span(&job.name, UNIX_EPOCH, end(&job.last_success));
-        self.last_failure.set_span(&job.name, UNIX_EPOCH, end(&job.last_failure));
+        self.last_success.set_span(&job.name, UNIX_EPOCH, job.last_success.as_ref().map(end_of));
+        self.last_failure.set_span(&job.name, UNIX_EPOCH, job.last_failure.as_ref().map(end_of));
         self.next_tick.set_span(&job.name, UNIX_EPOCH, job.next_tick);
         job.last_success
             .iter()

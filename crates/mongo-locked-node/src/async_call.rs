@@ -137,7 +137,9 @@ impl AsyncCall {
             }),
             Self::Pause(client, name, options) => {
                 let pause = options.read()?;
-                on(resources.client(client)?, async move |engine| steer::pause(&engine, &name, pause).await)
+                on(resources.client(client)?, async move |engine| {
+                    Ok(steer::pause(&engine, &name, pause).await?.is_some())
+                })
             }
             Self::Unpause(client, name) => {
                 on(resources.client(client)?, async move |engine| steer::unpause(&engine, &name).await)

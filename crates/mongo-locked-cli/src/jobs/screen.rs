@@ -9,7 +9,8 @@ use mongo_locked::{JobInfo, JobState, PauseInfo, Run, RunOutcome};
 use unicode_width::UnicodeWidthStr;
 
 use super::states::{STATES, is_wrong};
-use crate::show::{BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, between, fitting, printable, span};
+use crate::history::end_of;
+use crate::show::{BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, between, fitting, printable};
 
 const WIDTH: usize = 80;
 const RUNS_SHOWN: usize = 10;
@@ -119,10 +120,7 @@ fn lateness_remark(JobReport { info, now, unserved_tick, .. }: &JobReport) -> Op
             run.holder,
             between(run.started_at, *now)
         ),
-        None => format!(
-            "no process has started the tick of {} ago",
-            span(now.duration_since((*unserved_tick)?).ok()?)
-        ),
+        None => format!("no process has started the tick of {} ago", between((*unserved_tick)?, *now)),
     })
 }
 
@@ -132,10 +130,6 @@ fn failure_remark(run: &Run, now: SystemTime) -> String {
         run.output.as_deref().and_then(|output| output.lines().rfind(|line| !line.trim().is_empty()));
     let last_words = last_words.map(|line| format!(": {}", line.trim())).unwrap_or_default();
     format!("{} {} ago on {}{error}{last_words}", run.outcome.code(), between(end_of(run), now), run.holder)
-}
-
-fn end_of(run: &Run) -> SystemTime {
-    run.finished_at.unwrap_or(run.started_at)
 }
 
 /// Breaks at a space where there is one.

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use mongo_locked::internal::Engine;
 use mongo_locked::internal::steer::{self, Fate, Trigger};
-use mongo_locked::internal::{self, Engine};
 use mongo_locked::{Pause, RunOutcome};
 use tokio::time::{Instant, sleep};
 
@@ -17,11 +16,8 @@ const POLL: Duration = Duration::from_millis(250);
 
 pub async fn pause(place: &Place, name: &str, note: Option<String>, until: Option<Pause>) -> Outcome {
     let (engine, pause) = (place.operator()?, note.into_iter().fold(until.unwrap_or_default(), Pause::note));
-    steer::pause(&engine, name, pause).await?.then_some(()).ok_or_else(|| no_such_job(&engine, name))?;
-    let job = internal::jobs(&engine, name).next().await.and_then(Result::ok);
-    let end = job
-        .and_then(|job| job.paused?.until)
-        .map_or("it is unpaused".to_owned(), |end| show::timestamp(end).to_string());
+    let pause = steer::pause(&engine, name, pause).await?.ok_or_else(|| no_such_job(&engine, name))?;
+    let end = pause.until.map_or("it is unpaused".to_owned(), |end| show::timestamp(end).to_string());
     conclude(&format!("Paused {name}. A run that is under way goes on, and no tick runs until {end}."))
 }
 

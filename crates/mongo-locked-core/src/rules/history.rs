@@ -106,6 +106,14 @@ impl HistoryRecord {
         self.last_attempt().filter(|run| run.tick == Some(tick.at))
     }
 
+    pub fn last_success(&self) -> Option<&RunRecord> {
+        self.runs.iter().rfind(|run| run.is_success())
+    }
+
+    pub fn last_failure(&self) -> Option<&RunRecord> {
+        self.runs.iter().rfind(|run| run.is_failure())
+    }
+
     pub fn run(&self, token: i64) -> Option<&RunRecord> {
         self.runs.iter().find(|run| run.token == token)
     }
@@ -139,8 +147,7 @@ impl HistoryRecord {
             self.last_attempt().is_some_and(|last| last.token == run.token && !last.is_refunded);
         if let Some(progress) = self.progress.as_mut().filter(|progress| run.counts_for(progress.tick)) {
             progress.succeeded_by.take_if(|token| *token == run.token);
-            progress.succeeded_by =
-                progress.succeeded_by.or((run.outcome == RunOutcome::Succeeded).then_some(run.token));
+            progress.succeeded_by = progress.succeeded_by.or(run.is_success().then_some(run.token));
             if run.is_refunded && was_counted_last {
                 progress.attempts = progress.attempts.saturating_sub(1);
                 self.next_tick = Some(progress.tick);
@@ -171,9 +178,7 @@ impl HistoryRecord {
     }
 
     fn trim(&mut self) {
-        let last =
-            |is_one: fn(&RunRecord) -> bool| self.runs.iter().rfind(|run| is_one(run)).map(|run| run.token);
-        let kept = [last(RunRecord::is_success), last(RunRecord::is_failure)];
+        let kept = [self.last_success(), self.last_failure()].map(|run| run.map(|run| run.token));
         let old = ..self.runs.len().saturating_sub(RUNS_KEPT);
         self.runs.extract_if(old, |run| !kept.contains(&Some(run.token))).for_each(drop);
     }
@@ -188,7 +193,14 @@ impl HistoryEdit {
         let runs = new.runs.iter().filter(|run| !old.runs.contains(run)).cloned().collect();
         Self {
             replaces: old.revision.clone(),
-            changed: HistoryRecord { runs, ..new.clone() },
+            changed: HistoryRecord {
+                runs,
+                revision: new.revision.clone(),
+                job: new.job.clone(),
+                pause: new.pause.clone(),
+                trigger: new.trigger.clone(),
+                ..*new
+            },
             dropped: old.runs.iter().map(|run| run.token).filter(|token| new.run(*token).is_none()).collect(),
         }
     }

@@ -172,6 +172,7 @@ impl Planner {
         // The ticks that one long run has covered are reported together, when it has ended.
         let is_running = history.last_attempt().is_some_and(|run| run.outcome == RunOutcome::Running);
         let is_told = is_running || self.reported_tick >= Some(last_over);
+        // The stored tick is never later than the expected one, and rules out most looks without a search of the timetable.
         history.next_tick.filter(|first| *first <= last_over && !is_told)?;
         let first = history.expected_tick(Some(timetable)).filter(|first| *first <= last_over)?;
         self.reported_tick = Some(last_over);

@@ -47,7 +47,7 @@ impl Locks {
     ///
     /// A bad argument, such as an end in the past, or a failure of MongoDB.
     pub async fn pause(&self, name: &str, pause: Pause) -> Result<bool> {
-        steer::pause(&self.0, name, pause).await
+        steer::pause(&self.0, name, pause).await.map(|pause| pause.is_some())
     }
 
     /// Ends a job's pause if it has one, and returns whether there is such a job.

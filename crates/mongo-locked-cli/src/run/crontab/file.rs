@@ -42,6 +42,8 @@ struct Reader {
     name: Option<String>,
     /// The line of each name.
     lines: HashMap<String, usize>,
+    /// The text of /etc/passwd, where there is one.
+    users: String,
 }
 
 impl Job {
@@ -62,7 +64,9 @@ pub(super) fn read(path: &Path) -> Outcome<Vec<Job>> {
             format_args!("{file} is over 1 MB, which is the most that a crontab may be"),
         ));
     }
-    let (text, mut reader) = (String::from_utf8_lossy(&bytes).replace("\r\n", "\n"), Reader::default());
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let mut reader =
+        Reader { users: fs::read_to_string("/etc/passwd").unwrap_or_default(), ..Reader::default() };
     // Files that have been joined have a byte order mark at the start of each.
     let lines = (1..).zip(text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}')));
     let faults = lines.filter_map(|(number, line)| Some((number, reader.add(number, line).err()?)));
@@ -115,7 +119,7 @@ impl Reader {
                     "as CRON_TZ= on a line above",
                 )
             })?;
-        if let Some(user) = user_column(command, &self.variables) {
+        if let Some(user) = user_column(command, &self.users, &self.variables) {
             return Err(format!(
                 "{user:?} is a user, and no program on the PATH. If this is the column of users that /etc/crontab has, remove it: \
                 every job runs as the user of this process"
@@ -139,9 +143,9 @@ fn given<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
 }
 
 /// The first word of a command, if that is the sixth field of a system's crontab.
-fn user_column<'a>(command: &'a str, variables: &Variables) -> Option<&'a str> {
+fn user_column<'a>(command: &'a str, users: &str, variables: &Variables) -> Option<&'a str> {
     let (first, _) = command.split_once(char::is_whitespace)?;
-    fs::read_to_string("/etc/passwd").ok()?.lines().find(|user| user.split(':').next() == Some(first))?;
+    users.lines().find(|user| user.split(':').next() == Some(first))?;
     let path = given(variables, "PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
     which::which_in(first, path, ".").is_err().then_some(first)
 }

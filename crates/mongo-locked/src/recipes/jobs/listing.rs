@@ -11,7 +11,7 @@ use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::history::HistoryRecord;
 use mongo_locked_core::rules::job::{JobRecord, JobState, PauseRecord, first_tick};
 use mongo_locked_core::rules::record::Name;
-use mongo_locked_core::rules::run::{RunOutcome, RunRecord};
+use mongo_locked_core::rules::run::RunOutcome;
 use mongo_locked_core::rules::side::{SideDocument, SideKind};
 use mongo_locked_core::rules::time::ServerTime;
 use mongo_locked_spec::cron::Timetable;
@@ -126,8 +126,6 @@ async fn settle(
 
 impl JobReport {
     fn new(Settled { name, now, history }: &Settled, timetable: Option<&Timetable>) -> Self {
-        let last =
-            |is_one: fn(&RunRecord) -> bool| history.runs.iter().rfind(|run| is_one(run)).map(Run::new);
         let text = |field: fn(&JobRecord) -> &str| history.job.as_ref().map(|job| field(job).to_owned());
         let (pause, unserved_tick) = (history.pause_at(*now), history.unserved_tick(timetable));
         let from = pause.map_or(ServerTime(now.0 + 1), |pause| pause.until);
@@ -141,9 +139,9 @@ impl JobReport {
             time_zone: text(|job| &job.time_zone),
             state: history.state(*now, timetable),
             next_tick: next_tick.and_then(unless_never),
-            last_run: last(|_| true),
-            last_success: last(RunRecord::is_success),
-            last_failure: last(RunRecord::is_failure),
+            last_run: history.runs.last().map(Run::new),
+            last_success: history.last_success().map(Run::new),
+            last_failure: history.last_failure().map(Run::new),
             paused: pause.map(PauseInfo::new),
         };
         let outcomes = history.runs.iter().map(|run| run.outcome).collect();
@@ -152,7 +150,7 @@ impl JobReport {
 }
 
 impl PauseInfo {
-    fn new(PauseRecord { until, by, note, .. }: &PauseRecord) -> Self {
+    pub(super) fn new(PauseRecord { until, by, note, .. }: &PauseRecord) -> Self {
         Self { by: by.to_string(), note: note.as_deref().map(str::to_owned), until: unless_never(*until) }
     }
 }

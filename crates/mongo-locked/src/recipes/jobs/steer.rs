@@ -14,6 +14,7 @@ use mongo_locked_core::rules::time::ServerTime;
 use mongo_locked_spec::cron::Timetable;
 use mongo_locked_spec::limits;
 
+use super::listing::PauseInfo;
 use crate::engine::Engine;
 use crate::recipes::history::attempt::instant;
 use crate::recipes::history::reading::{Reading, displaced};
@@ -70,18 +71,20 @@ impl Pause {
     }
 }
 
-pub async fn pause(engine: &Engine, name: &str, pause: Pause) -> Result<bool> {
+/// Gives the pause as it was stored, or `None` if there is no such job.
+pub async fn pause(engine: &Engine, name: &str, pause: Pause) -> Result<Option<PauseInfo>> {
     pause.note.iter().try_for_each(|note| limits::check_text("note", note))?;
-    let Some(mut job) = Job::find(engine, name).await? else { return Ok(false) };
+    let Some(mut job) = Job::find(engine, name).await? else { return Ok(None) };
     let (until, note) = (pause.end(job.reading.now())?, pause.note.map(Arc::from));
-    job.order(|history, now, timetable| {
+    let order = job.order(|history, now, timetable| {
         history.begin_pause(
             PauseRecord { at: now, until, by: engine.holder().clone(), note: note.clone() },
             timetable,
         );
         true
-    })
-    .await
+    });
+    order.await?;
+    Ok(job.reading.history.pause.as_ref().map(PauseInfo::new))
 }
 
 pub async fn unpause(engine: &Engine, name: &str) -> Result<bool> {
