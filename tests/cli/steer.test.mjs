@@ -62,7 +62,8 @@ describe('steering', { concurrency: 4 }, () => {
     const cli = commandLine(t, server.uri());
     const run = (...flags) => cli.run('job', ['--every', RARELY, ...flags], 'echo ran; exit 3').result();
     await run();
-    await cli('pause', 'job', '--note', 'why', '--until', '2099-01-31 13:00+01:00');
+    const paused = await cli('pause', 'job', '--note', 'why', '--until', '2099-01-31 13:00+01:00');
+    assert.match(paused.stdout, /no tick runs until 2099-01-31T12:00:00Z/);
     assert.equal(JSON.parse(await listed(cli, 'job')).paused.until, '2099-01-31T12:00:00.000Z');
     assert.deepEqual(await run(), { code: 0, signal: null, stdout: '', stderr: '' });
     assert.match((await run('--verbose')).stderr, /paused by "ann@.*: why/);

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use mongo_locked::testing::TestStore;
-use mongo_locked::{Close, Error, ErrorKind, Lease, Locks, LossReason, Schedule, mongo_locked};
+use mongo_locked::{
+    Close, Error, ErrorKind, JobState, Lease, Locks, LossReason, Pause, Schedule, mongo_locked,
+};
 use tokio::time::{Instant, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -173,6 +175,27 @@ async fn a_spawned_schedule_runs_every_tick() {
 #[tokio::test(start_paused = true)]
 async fn a_schedule_keeps_up_on_a_paused_runtime() {
     a_spawned_schedule_runs_every_tick().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_can_be_paused_triggered_and_drained() {
+    let (store, locks) = connected().await;
+    let (schedule, ticks, body) = nightly(&locks);
+    tokio::spawn(async move { schedule.run(|lease| std::future::ready(body(lease))).await });
+    let state = async || locks.jobs("").next().await.unwrap().unwrap().state;
+    store.advance(HOUR).await.unwrap();
+    assert!(locks.pause("report", Pause::new().lasting(DAY * 2)).await.unwrap());
+    store.advance(DAY).await.unwrap();
+    assert!(locks.trigger("report").await.unwrap());
+    store.advance(SECOND * 5).await.unwrap();
+    assert_eq!(state().await, JobState::Paused);
+    store.advance(DAY + HOUR * 2).await.unwrap();
+    assert_eq!(state().await, JobState::Ok);
+    locks.drain().await;
+    store.advance(DAY).await.unwrap();
+    assert_eq!(state().await, JobState::Overdue);
+    let night = |day: u32| SystemTime::UNIX_EPOCH + DAY * (20_000 + day) + HOUR * 2;
+    assert_eq!(*ticks.lock().unwrap(), [night(0), night(2)]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -30,6 +30,30 @@ describe('@Scheduled', () => {
     assert.deepEqual([lease.name, tick % 100, attempt], ['job', 0, 1]);
   });
 
+  test('can be seen, paused and triggered through LocksService, within maxJobs', async (t) => {
+    const [store, started, finish] = [createTestStore({ now: new Date(0) }), [], deferred()];
+    t.after(finish.resolve);
+    const work = ({ name }) => started.push(name) && finish.promise;
+    const providers = ['a', 'b'].map((name) => service([Scheduled(name, { every: '1h' })], work));
+    const { locks } = await start(t, {
+      imports: [LocksModule.forRoot({ source: store.uri, maxJobs: 1 })],
+      providers,
+    });
+    await store.advance('1s');
+    for (const name of ['a', 'b']) assert.equal(await locks.pause(name), true);
+    await store.advance('2h');
+    const states = [];
+    for await (const { state } of locks.jobs()) states.push(state);
+    assert.deepEqual([states, started], [['paused', 'paused'], []]);
+
+    for (const name of ['a', 'b']) await locks.trigger(name);
+    await store.advance('5s');
+    assert.equal(started.length, 1);
+    finish.resolve();
+    await store.advance('5s');
+    assert.deepEqual(started.sort(), ['a', 'b']);
+  });
+
   test('starts after every other module has', async (t) => {
     let started;
     class Root {
