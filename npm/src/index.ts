@@ -4,6 +4,7 @@ export type * from './common/types.js';
 export {
   acquire,
   acquireLock,
+  backOff,
   type CollectionLike,
   close,
   connect,
@@ -29,6 +30,8 @@ export {
   retire,
   revoke,
   schedule,
+  spread,
+  throttle,
   trigger,
   tryAcquire,
   unpause,

@@ -2,7 +2,10 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
+
+use mongo_locked_spec::duration::in_words;
 
 /// A `Result` whose error is [`Error`] unless you name another.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,6 +53,7 @@ struct Details {
     lock: Option<String>,
     holder: Option<String>,
     reason: Option<LossReason>,
+    retry_after: Option<Duration>,
     is_done: bool,
     is_lasting: bool,
     follows_body: bool,
@@ -61,7 +65,7 @@ struct Details {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Someone else holds the lock, and the wait, if there was one, ran out.
+    /// Someone else holds the lock, and the wait, if there was one, ran out. Or a rate has no slot within the wait.
     Busy,
     /// The lease was granted and then lost, so the work under it may have overlapped another holder's.
     Lost,
@@ -134,6 +138,12 @@ impl Error {
         self.0.reason
     }
 
+    /// How long the caller would have had to wait, for a [`Busy`](ErrorKind::Busy) that comes from a rate.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
     /// Whether a [`Busy`](ErrorKind::Busy) means that the job is done already, and not that it is running elsewhere.
     /// Only a `#[mongo_locked]` function with `cron`, `every` or `remember` fails in this way.
     #[must_use]
@@ -149,6 +159,7 @@ impl Error {
             lock: None,
             holder: None,
             reason: None,
+            retry_after: None,
             is_done: false,
             is_lasting: false,
             follows_body: false,
@@ -186,6 +197,16 @@ impl Error {
         let message = holder.map_or_else(|| "busy".to_owned(), |holder| format!("held by {holder:?}"));
         let mut error = Self::new(ErrorKind::Busy, message).about(lock);
         error.0.holder = holder.map(str::to_owned);
+        error
+    }
+
+    #[doc(hidden)]
+    pub fn throttled(name: &str, retry_after: Duration) -> Self {
+        let millis = retry_after.as_micros().div_ceil(1000).max(1);
+        let retry_after = Duration::from_millis(millis.try_into().unwrap_or(u64::MAX));
+        let message = format!("its rate has no slot for {}", in_words(retry_after));
+        let mut error = Self::new(ErrorKind::Busy, message).about(name);
+        error.0.retry_after = Some(retry_after);
         error
     }
 

@@ -40,7 +40,8 @@ pub enum Request {
     Inspect(Vec<Name>),
     /// As `Inspect`, but only what is committed, and with each lock's side document of this kind in place of its tickets.
     GetSide(SideKind, Vec<Name>),
-    /// Applies each change to a side document atomically and durably. A name may come more than once.
+    /// Applies each change to a side document atomically and durably. A name may come more than once. A change to a
+    /// rate comes alone, and is answered with a snapshot that has the rate and an empty record.
     ChangeSide(Vec<(Name, SideChange)>),
     /// Inspects the first records in a range of names, up to a number, in the order of their bytes.
     Scan(NameRange, u32),

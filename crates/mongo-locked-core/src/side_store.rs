@@ -49,8 +49,14 @@ impl SideStore {
             self.documents.retain(|_, (_, purge_at)| *purge_at > now);
             self.purge_at_len = self.documents.len() * 2;
         }
-        let Some(changed) = change.apply(self.get(change.kind(), name, now), now) else { return false };
-        self.documents.insert((change.kind(), name.clone()), changed);
+        let key = (change.kind(), name.clone());
+        let Some((document, mut purge_at)) = change.apply(self.get(key.0, name, now), now) else {
+            return false;
+        };
+        if key.0 == SideKind::Rate {
+            purge_at = self.documents.get(&key).map_or(purge_at, |(_, earlier)| purge_at.max(*earlier));
+        }
+        self.documents.insert(key, (document, purge_at));
         true
     }
 }

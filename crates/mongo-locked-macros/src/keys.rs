@@ -25,6 +25,8 @@ const KEYS: &[(&str, &str)] = &[
     ("shared", "shared"),
     ("limit", "limit = 3"),
     ("weight", "weight = 2"),
+    ("rate", "rate = \"100/min\""),
+    ("burst", "burst = 10"),
     ("reentrant", "reentrant"),
     ("reentrant = wait", "reentrant = wait"),
     ("locks", "locks = self.locks"),
@@ -113,8 +115,9 @@ impl Keys {
         for OptionKey { name, span, value, .. } in &self.options {
             spec.set(name, value.clone())
                 .ok_or_else(|| Error::new(*span, format!("`{name}` needs a value")))?;
-            if self.names.is_list && spec.runs_once() {
-                let message = format!("a job has one name, so `{name}` cannot be used with a list");
+            if self.names.is_list && (spec.runs_once() || spec.rate.is_some()) {
+                let what = if spec.runs_once() { "job" } else { "rate" };
+                let message = format!("a {what} has one name, so `{name}` cannot be used with a list");
                 return Err(Error::new(*span, message));
             }
         }

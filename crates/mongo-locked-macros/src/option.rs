@@ -98,7 +98,7 @@ fn read(name: &str, rule: &Rule, expr: &Expr) -> Reading {
             Some(Value::Duration(duration::parse_or_seconds(seconds.base10_digits())?))
         }
         (Rule::Count(_), Some(Lit::Int(count))) => count.base10_parse().ok().map(Value::Count),
-        (Rule::Text | Rule::Label, Some(Lit::Str(text))) => Some(Value::Text(text.value())),
+        (Rule::Text | Rule::Label | Rule::Rate, Some(Lit::Str(text))) => Some(Value::Text(text.value())),
         _ => None,
     };
     let forms = match rule {
@@ -107,6 +107,7 @@ fn read(name: &str, rule: &Rule, expr: &Expr) -> Reading {
         }
         Rule::Count(_) => "a count, such as `3`",
         Rule::Text | Rule::Label => "text, in quotes",
+        Rule::Rate => "text such as `\"100/min\"`",
         Rule::Reentry => "no value, or `wait`",
         Rule::Flag => "no value",
     };

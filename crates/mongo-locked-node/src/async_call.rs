@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
-use mongo_locked::internal::{self, Call, Engine, fixed, operate, spawn, steer};
+use mongo_locked::internal::{self, Call, Engine, Lease, fixed, operate, spawn, steer};
 use mongo_locked::{Error, Holder, Revoke};
 use mongo_locked_spec::Method;
 use serde::Deserialize;
@@ -38,6 +38,10 @@ pub enum AsyncCall {
     ExtendLock(Id, String, GivenDuration, ProcessId),
     ReleaseLock(Id, String, ProcessId),
     GetLockStatus(Id, String),
+
+    Throttle(Id, String, CallOptions, Vec<Id>),
+    AwaitTurn(Id),
+    BackOff(Id, String, GivenDuration),
 
     Next(Id),
     History(Id, String),
@@ -128,6 +132,17 @@ impl AsyncCall {
                 Ok(fixed::status(&engine, &name).await?.to_string())
             }),
 
+            Self::Throttle(client, name, options, enclosing) => {
+                throttle(&resources.client(client)?, name, options, resources.leases_of_all(&enclosing))?
+            }
+            Self::AwaitTurn(late) => await_turn(resources.take(late)).boxed(),
+            Self::BackOff(client, name, duration) => {
+                let duration = duration.read("duration")?;
+                on(resources.client(client)?, async move |engine| {
+                    internal::back_off(&engine, &name, duration).await
+                })
+            }
+
             Self::Next(id) => cursor::next(resources.cursor(id)?.clone()).boxed(),
             Self::History(client, name) => {
                 on(resources.client(client)?, async move |engine| internal::history(&engine, &name).await)
@@ -154,11 +169,7 @@ impl AsyncCall {
                 on(resources.client(client)?, async move |engine| operate::inspect(&engine, &name).await)
             }
             Self::Revoke(client, name, token, now, note) => {
-                let revoke = if now { Revoke::token(token).now() } else { Revoke::token(token) };
-                let revoke = note.into_iter().fold(revoke, Revoke::note);
-                on(resources.client(client)?, async move |engine| {
-                    operate::revoke(&engine, &name, revoke).await
-                })
+                revoke(resources.client(client)?, name, token, now, note)
             }
         })
     }
@@ -170,6 +181,27 @@ where
     F: Future<Output = mongo_locked::Result<T>> + Send + 'static,
 {
     plain(work(engine))
+}
+
+fn revoke(engine: Engine, name: String, token: i64, now: bool, note: Option<String>) -> Work {
+    let revoke = if now { Revoke::token(token).now() } else { Revoke::token(token) };
+    let revoke = note.into_iter().fold(revoke, Revoke::note);
+    plain(async move { operate::revoke(&engine, &name, revoke).await })
+}
+
+fn throttle(engine: &Engine, name: String, options: CallOptions, enclosing: Vec<Lease>) -> Result<Work> {
+    let call = Call::new(engine, Method::Throttle, vec![name], options.read()?)?.inside(enclosing);
+    Ok(internal::throttle(call).map(|turn| Product::keeping((), Resource::Turn(turn?.into()))).boxed())
+}
+
+/// Gives the resource back once its caller has another slot.
+async fn await_turn(mut late: Option<Resource>) -> Result<Product> {
+    match &mut late {
+        Some(Resource::Section(open)) => open.section.await_turn().await?,
+        Some(Resource::Turn(turn)) => turn.wait().await?,
+        _ => return Err(ErrorFields::bug("no such turn")),
+    }
+    Ok(Product { resource: late, ..Product::new(())? })
 }
 
 async fn acquire_lock(

@@ -1,4 +1,4 @@
-//! Lists, watches, jobs, schedules and elections, which JavaScript drives one item at a time.
+//! Lists, watches, jobs, schedules, elections and spreads, which JavaScript drives one item at a time.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::error::{ErrorFields, Result};
-use crate::product::{Cursor, Product};
+use crate::product::{Cursor, Product, Resource};
 use crate::section::{granted, since_1970};
 
 /// The most items of a list that cross at once.
@@ -18,7 +18,7 @@ const PAGE: usize = 500;
 /// A job may carry the output of two runs.
 const JOBS_PAGE: usize = 100;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CursorKind {
     List,
@@ -26,6 +26,14 @@ pub enum CursorKind {
     Jobs,
     Schedule,
     Elect,
+    Spread(GivenPartitions),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum GivenPartitions {
+    Count(usize),
+    Names(Vec<String>),
 }
 
 /// The `name` of a list or of the jobs is a prefix. There is no `engine` if the client has closed.
@@ -37,6 +45,10 @@ pub fn open(engine: Result<Engine>, kind: CursorKind, name: String, spec: Spec) 
         CursorKind::Watch => Ok(pages(internal::watch(&engine?, &name), 1)),
         CursorKind::Schedule => steps(engine, Method::Schedule, name, spec, internal::schedule),
         CursorKind::Elect => steps(engine, Method::Elect, name, spec, internal::elect),
+        CursorKind::Spread(given) => steps(engine, Method::Spread, name, spec, |call| match given {
+            GivenPartitions::Count(count) => internal::spread(call, count.into()),
+            GivenPartitions::Names(names) => internal::spread(call, names.into()),
+        }),
     }
 }
 
@@ -50,7 +62,7 @@ fn steps(
     method: Method,
     name: String,
     spec: Spec,
-    start: fn(Call) -> mongo_locked::Result<Runner>,
+    start: impl FnOnce(Call) -> mongo_locked::Result<Runner>,
 ) -> Result<Cursor> {
     // A bad option is thrown at once, even by a client that has closed.
     let engine = engine
@@ -63,6 +75,9 @@ pub async fn next(cursor: Cursor) -> Result<Product> {
         Cursor::Pages(pages) => Product::new(pages.lock().await.next().await.unwrap_or_default()),
         Cursor::Steps(runner) => match runner.step().await {
             Step::Run(section) => granted(section, Method::Run),
+            Step::Start(partition, runner) => {
+                Product::keeping(json!({ "partition": partition }), Resource::Cursor(Cursor::Steps(runner)))
+            }
             Step::Report(RunError { error, tick, attempt, is_final, .. }) => {
                 let error =
                     error.downcast_ref::<Error>().map_or_else(|| ErrorFields::bug(&error), Into::into);

@@ -8,17 +8,20 @@ use serde::Serialize;
 pub type Result<T> = std::result::Result<T, ErrorFields>;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ErrorFields {
     code: &'static str,
     message: String,
     lock: Option<String>,
     holder: Option<String>,
     reason: Option<LossReason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
 }
 
 impl ErrorFields {
     fn new(kind: ErrorKind, message: String) -> Self {
-        Self { code: kind.code(), message, lock: None, holder: None, reason: None }
+        Self { code: kind.code(), message, lock: None, holder: None, reason: None, retry_after: None }
     }
 
     pub fn invalid(message: String) -> Self {
@@ -38,7 +41,9 @@ impl ErrorFields {
         let lock = lease.name();
         let failure = match reason {
             LossReason::Closed if lease.engine().is_closed() => Self::closed(),
-            LossReason::Closed => Self::new(ErrorKind::Closed, "the election has been stopped".to_owned()),
+            LossReason::Closed => {
+                Self::new(ErrorKind::Closed, "this process is giving up the lock".to_owned())
+            }
             _ => Self {
                 reason: Some(reason),
                 ..Self::new(ErrorKind::Lost, format!("the lease was lost: {reason}"))
@@ -83,6 +88,7 @@ impl From<&Error> for ErrorFields {
             lock: error.lock().map(str::to_owned),
             holder: error.holder().map(str::to_owned),
             reason: error.reason(),
+            retry_after: error.retry_after().and_then(|time| time.as_millis().try_into().ok()),
             ..Self::new(error.kind(), with_option_in_camel_case(error.to_string()))
         }
     }

@@ -82,7 +82,7 @@ fn value_of(name: &str, rule: &Rule, given: serde_json::Value) -> Result<Value> 
         })?),
         Rule::Duration(_) => Value::Duration(typed::<GivenDuration>(given)?.read(name)?),
         Rule::DurationOrForever(_) => Value::Duration(typed::<GivenDuration>(given)?.read_or_forever(name)?),
-        Rule::Text | Rule::Label => Value::Text(typed(given)?),
+        Rule::Text | Rule::Label | Rule::Rate => Value::Text(typed(given)?),
         Rule::Reentry if given == "wait" => Value::Reentry(Reentry::Wait),
         Rule::Reentry => Value::Reentry(if typed(given)? { Reentry::Enter } else { Reentry::Refuse }),
     })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, ReadyChunks};
-use mongo_locked::internal::{Engine, Runner, Section};
+use mongo_locked::internal::{Engine, Runner, Section, Turn};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -28,6 +28,8 @@ pub enum Resource {
     Fixed(Undo),
     /// Boxed, since every entry of the table is as large as the largest kind.
     Section(Box<OpenSection>),
+    /// Leave to go, which JavaScript may get to too late.
+    Turn(Box<Turn>),
 }
 
 /// What JavaScript reads with `next`, again and again.
@@ -35,7 +37,7 @@ pub enum Resource {
 pub enum Cursor {
     /// A list, a watch or the jobs.
     Pages(Arc<Mutex<ReadyChunks<BoxStream<'static, Result<Value>>>>>),
-    /// A schedule or an election.
+    /// A schedule, an election or a spread.
     Steps(Runner),
 }
 

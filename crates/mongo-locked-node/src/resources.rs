@@ -113,6 +113,19 @@ impl Resources {
         self.leases(id).get(index).ok_or_else(|| ErrorFields::bug("no such lease"))
     }
 
+    /// Whether the caller of a section or a turn may start now. A turn is over if so.
+    pub fn start_in_time(&mut self, id: Id) -> bool {
+        match self.produced.get(&id) {
+            Some(Resource::Section(open)) => open.section.is_in_time(),
+            Some(Resource::Turn(turn)) => turn.is_now() && self.produced.remove(&id).is_some(),
+            _ => false,
+        }
+    }
+
+    pub fn take(&mut self, id: Id) -> Option<Resource> {
+        self.produced.remove(&id)
+    }
+
     pub fn take_section(&mut self, id: Id) -> Result<OpenSection> {
         match self.produced.remove(&id) {
             Some(Resource::Section(open)) => Ok(*open),

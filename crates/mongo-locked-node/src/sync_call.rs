@@ -26,6 +26,7 @@ pub enum SyncCall {
     Create(Id, GivenSettings),
     Place(Id),
     Open(Id, Id, CursorKind, String, CallOptions),
+    StartInTime(Id),
     Stop(Id),
     Abandon(Id),
     Recall,
@@ -70,6 +71,7 @@ impl SyncCall {
                 resources.add(id, Resource::Cursor(cursor));
                 Value::Null
             }
+            Self::StartInTime(id) => resources.start_in_time(id).into(),
             Self::Stop(id) => {
                 // A runner that has ended is gone.
                 if let Ok(Cursor::Steps(runner)) = resources.cursor(id) {
@@ -81,7 +83,9 @@ impl SyncCall {
             Self::Recall => resources.recall().into(),
             Self::CloseTimes(options) => json!(options.times()?.map(|time| time.map(milliseconds))),
             Self::Summary(message) => error_summary(&message).into(),
-            Self::Limits => json!({ "names": limits::MAX_NAMES, "valueBytes": limits::MAX_VALUE_BYTES }),
+            Self::Limits => {
+                json!({ "names": limits::MAX_NAMES, "partitions": limits::MAX_PARTITIONS, "valueBytes": limits::MAX_VALUE_BYTES })
+            }
 
             Self::CreateStore(now) => json!(ManualStore::starting_at(now.read("now")?)?.name()),
             Self::TimeAfter(name, duration) => json!(store(name)?.time_after(duration.read("duration")?)?),

@@ -92,7 +92,7 @@ pub fn check(argument: &str, value: Duration, range: RangeInclusive<Duration>) -
 }
 
 /// With days as the largest unit. `humantime` has months of 30.44 days, in which nobody recognizes what they typed.
-pub(crate) fn in_words(duration: Duration) -> String {
+pub fn in_words(duration: Duration) -> String {
     let days = duration.as_secs() / DAY.as_secs();
     let rest = Duration::new(duration.as_secs() % DAY.as_secs(), duration.subsec_nanos());
     match days {

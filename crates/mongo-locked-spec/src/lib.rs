@@ -15,6 +15,7 @@ mod invalid;
 pub mod limits;
 mod method;
 mod option;
+mod rate;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -23,4 +24,5 @@ mod validate;
 pub use self::invalid::Invalid;
 pub use self::method::{Defaults, Method};
 pub use self::option::{Reentry, Rule, Value};
+pub use self::rate::Rate;
 pub use self::spec::Spec;

@@ -22,6 +22,8 @@ pub const MAX_LIMIT: u32 = 200;
 /// For the JSON of a shared value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 pub const MAX_NAMES: usize = 1000;
+pub const MAX_PARTITIONS: usize = 4096;
+pub const BACK_OFF: RangeInclusive<Duration> = Duration::ZERO..=*TTL.end();
 const MAX_JOBS: u32 = 1_000_000;
 
 /// Checks a name, a holder or a note.

@@ -27,11 +27,15 @@ pub enum Method {
     Once,
     Schedule,
     Elect,
+    /// Is a candidate for its share of many locks.
+    Spread,
+    /// Takes no lock, and only waits for its rate.
+    Throttle,
 }
 
 impl Method {
     pub fn has_body(self) -> bool {
-        !matches!(self, Self::Acquire | Self::TryAcquire | Self::AcquireLock | Self::Resume)
+        !matches!(self, Self::Acquire | Self::TryAcquire | Self::AcquireLock | Self::Resume | Self::Throttle)
     }
 
     pub fn is_job(self) -> bool {
@@ -69,7 +73,7 @@ impl Defaults {
     pub fn for_call(self, method: Method, spec: &Spec) -> Self {
         let wait = match method {
             Method::Acquire | Method::Run => self.wait,
-            Method::Elect => Duration::MAX,
+            Method::Elect | Method::Throttle => Duration::MAX,
             Method::Once if spec.share => Duration::MAX,
             _ => Duration::ZERO,
         };

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::invalid::{Invalid, Result};
+use crate::rate::Rate;
 use crate::{duration, limits};
 
 /// The values that an option takes.
@@ -17,6 +18,8 @@ pub enum Rule {
     Text,
     /// Text that is stored with a lease, and so has to be short.
     Label,
+    /// Text that is a [`Rate`].
+    Rate,
     Reentry,
 }
 
@@ -50,6 +53,7 @@ impl Rule {
             Self::Count(range) => Value::Count(*range.end()),
             Self::Duration(range) | Self::DurationOrForever(range) => Value::Duration(*range.start()),
             Self::Text | Self::Label => Value::Text("unknown".to_owned()),
+            Self::Rate => Value::Text("1/s".to_owned()),
             Self::Reentry => Value::Reentry(Reentry::Enter),
         }
     }
@@ -69,6 +73,7 @@ impl Rule {
             (Self::Label, Value::Text(text)) => {
                 limits::check_text(option, text).map_err(|error| error.message)
             }
+            (Self::Rate, Value::Text(text)) => Rate::parse(text).map(drop),
             _ => Ok(()),
         };
         checked.map_err(|message| Invalid::of(option, message))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::invalid::Result;
 use crate::limits::{MARK, MAX_HOLD, MAX_LIMIT, PERIOD, TTL};
 use crate::option::{Field, Reentry, Rule, Value};
+use crate::rate::MAX_COUNT;
 
 const ANY_TIME: RangeInclusive<Duration> = Duration::ZERO..=Duration::MAX;
 const DEFAULT_ATTEMPTS: u32 = 3;
@@ -52,8 +53,10 @@ options! {
     max_hold: Option<Duration> = Rule::DurationOrForever(MAX_HOLD),
     shared: bool = Rule::Flag,
     limit: Option<u32> = Rule::Count(1..=MAX_LIMIT),
-    /// Its real bound is the `limit`.
+    /// Its real bound is the `limit`, or for a throttle the `rate`.
     weight: Option<u32> = Rule::Count(0..=u32::MAX),
+    rate: Option<String> = Rule::Rate,
+    burst: Option<u32> = Rule::Count(1..=MAX_COUNT),
     reentrant: Reentry = Rule::Reentry,
     holder: Option<String> = Rule::Label,
     every: Option<Duration> = Rule::Duration(PERIOD),

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::Method::{
-    self, Acquire, AcquireLock, Elect, Once, Resume, Run, RunResumed, Schedule, TryAcquire, TryRun,
+    self, Acquire, AcquireLock, Elect, Once, Resume, Run, RunResumed, Schedule, Spread, Throttle, TryAcquire,
+    TryRun,
 };
 use crate::duration::{DAY, parse};
 use crate::{Reentry, Rule, Spec, Value};
@@ -18,7 +19,7 @@ fn spec(options: &str) -> Spec {
             (_, "" | "?") => rule.stand_in(),
             (Rule::Reentry, _) => Value::Reentry(Reentry::Wait),
             (Rule::Count(_), _) => Value::Count(text.parse().unwrap()),
-            (Rule::Text | Rule::Label, _) => Value::Text(text.to_owned()),
+            (Rule::Text | Rule::Label | Rule::Rate, _) => Value::Text(text.to_owned()),
             (_, "forever") => Value::Duration(Duration::MAX),
             _ => Value::Duration(parse(text).unwrap()),
         };
@@ -57,6 +58,15 @@ fn each_conflict_is_refused_and_names_an_option() {
         (Elect, "reentrant", "reentrant", "elect cannot be reentrant"),
         (AcquireLock, "limit=2", "shared", "a fixed lease"),
         (AcquireLock, "max_hold=1s", "shared", "a fixed lease"),
+        (Throttle, "", "rate", "throttle needs rate"),
+        (Throttle, "rate=1/s ttl=1s", "rate", "throttle takes no lock"),
+        (Throttle, "rate=0/s", "rate", "rate \"0/s\" must count"),
+        (Throttle, "rate=10/s weight=11", "weight", "weight must be from 1 to what the rate allows"),
+        (Throttle, "rate=10/s weight=0", "weight", "weight must be from 1 to what the rate allows"),
+        (Run, "burst=2", "burst", "burst needs rate"),
+        (Once, "every=1h rate=1/s", "rate", "rate is not for a job"),
+        (Elect, "rate=1/s", "rate", "rate is not for a job"),
+        (Spread, "limit=2", "wait", "each partition has one owner"),
         (Run, "weight=2", "weight", "weight must be from 1 to the limit, which is 1, not 2; give a limit"),
         (Run, "limit=3 weight=4", "weight", "weight must be from 1 to the limit, which is 3, not 4"),
         (Run, "limit=3 weight=0", "weight", "weight must be from 1 to the limit, which is 3, not 0"),
@@ -80,6 +90,9 @@ fn options_that_go_together_are_accepted_and_only_ticks_give_a_timetable() {
         (Once, "every=1h attempts=1"),
         (Schedule, "cron=@daily time_zone=Asia/Tokyo attempts=5 retry_delay=1s catch_up=forever"),
         (Elect, "limit=2"),
+        (Spread, "ttl=1s max_hold=1h history"),
+        (Throttle, "rate=10/s burst=5 weight=14 wait=1s"),
+        (TryRun, "rate=1/s burst=2 limit=3 weight=3"),
     ];
     for (method, options) in accepted {
         let spec = spec(options);

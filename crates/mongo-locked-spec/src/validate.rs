@@ -6,6 +6,7 @@ use crate::cron::Timetable;
 use crate::invalid::{Invalid, Result};
 use crate::method::Method;
 use crate::option::Reentry;
+use crate::rate::Rate;
 use crate::spec::Spec;
 
 impl Spec {
@@ -19,20 +20,27 @@ impl Spec {
         Ok(timetable.transpose().map_err(Invalid::new)?.or(self.every.map(Timetable::every)))
     }
 
-    /// Checks which options are given together, and that the `weight` fits the `limit`.
+    /// Checks which options are given together, and that the `weight` fits.
     pub fn check_combination(&self, method: Method) -> Result<()> {
         if let Some((_, option, message)) = self.conflicts(method).find(|(applies, ..)| *applies) {
             return Err(Invalid::of(option, message));
         }
-        let (weight, limit) = (self.weight.unwrap_or(1), self.limit.unwrap_or(1));
-        if (1..=limit).contains(&weight) {
+        let weight = self.weight.unwrap_or(1);
+        let (bound, most) = match self.rate.as_deref().filter(|_| method == Method::Throttle) {
+            Some(rate) => {
+                let Rate { count, .. } = Rate::parse(rate).map_err(Invalid::new)?;
+                ("what the rate allows in one period", count + self.burst.unwrap_or(1) - 1)
+            }
+            None => ("the limit", self.limit.unwrap_or(1)),
+        };
+        if (1..=most).contains(&weight) {
             return Ok(());
         }
-        let hint =
-            if weight > limit && limit == 1 { "; give a limit to make the lock a semaphore" } else { "" };
+        let lacks_limit = weight > most && most == 1 && method != Method::Throttle;
+        let hint = if lacks_limit { "; give a limit to make the lock a semaphore" } else { "" };
         Err(Invalid::of(
             "weight",
-            format!("weight must be from 1 to the limit, which is {limit}, not {weight}{hint}"),
+            format!("weight must be from 1 to {bound}, which is {most}, not {weight}{hint}"),
         ))
     }
 
@@ -51,14 +59,21 @@ impl Spec {
     /// Each row has whether it applies, the option to point at, and the message.
     #[rustfmt::skip]
     fn conflicts(&self, method: Method) -> impl Iterator<Item = (bool, &'static str, &'static str)> {
-        let [once, schedule, elect, fixed] =
-            [Method::Once, Method::Schedule, Method::Elect, Method::AcquireLock].map(|other| method == other);
+        let [once, schedule, elect, spread, throttle, fixed] =
+            [Method::Once, Method::Schedule, Method::Elect, Method::Spread, Method::Throttle, Method::AcquireLock].map(|other| method == other);
+        let (rate, is_plain) = (self.rate.is_some(), !(method.is_job() || method.resumes() || elect || spread || fixed));
         let (job, ticks, enters) = (method.is_job(), self.has_ticks(), self.reentrant == Reentry::Enter);
         let (cron, every, remember) = (self.cron.is_some(), self.every.is_some(), self.remember.is_some());
         let (limit, weight, attempts) = (self.limit.is_some(), self.weight.is_some(), self.attempts.is_some());
         let mode = self.shared || limit || weight || enters;
         let max_hold = self.max_hold.is_some_and(|max_hold| max_hold != Duration::MAX);
+        let is_of_lock = self.ttl.is_some() || self.holder.is_some() || self.shared || limit || enters || max_hold;
         [
+            (throttle && !rate, "rate", "throttle needs rate"),
+            (throttle && is_of_lock, "rate", "throttle takes no lock, and so no options but rate, burst, weight and wait"),
+            (!rate && self.burst.is_some(), "burst", "burst needs rate"),
+            (rate && !is_plain, "rate", "rate is not for a job, a leader, or a fixed or resumed lease; call throttle for each piece of their work"),
+            (spread && (mode || self.wait.is_some()), "wait", "each partition has one owner, so spread takes no wait, shared, limit, weight or reentrant"),
             (method.resumes() && mode, "shared", "a resumed lease is shared as it was, so it takes no shared, limit, weight or reentrant"),
             (every && remember, "remember", "every and remember cannot be used together"),
             (cron && (every || remember), "cron", "cron cannot be used with every or remember"),

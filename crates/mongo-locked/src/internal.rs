@@ -19,6 +19,8 @@ pub use crate::recipes::jobs::value::share_result;
 pub use crate::recipes::runner::drain::drain;
 pub use crate::recipes::runner::{Runner, Step};
 pub use crate::recipes::section::{Begun, Section, SharedValue, remember};
+pub use crate::recipes::spread::spread;
+pub use crate::recipes::throttle::{Turn, back_off, throttle};
 pub use crate::recipes::watch::watch;
 pub use crate::recipes::{fixed, operate, travel};
 #[cfg(target_family = "wasm")]

@@ -60,7 +60,7 @@ pub use self::api::lease::Lease;
 pub use self::api::locks::Locks;
 pub use self::api::once::Once;
 pub use self::api::request::LockRequest;
-pub use self::api::runners::{Election, Schedule};
+pub use self::api::runners::{Election, Schedule, Spread};
 pub use self::api::share::Shared;
 pub use self::api::stream::LockStream;
 pub use self::engine::{Close, LeaseInfo, LockInfo, Mark, Previous, Revocation, outside, outside_blocking};
@@ -70,6 +70,7 @@ pub use self::recipes::jobs::listing::{JobInfo, PauseInfo};
 pub use self::recipes::jobs::steer::Pause;
 pub use self::recipes::operate::Revoke;
 pub use self::recipes::runner::error::RunError;
+pub use self::recipes::spread::partitions::Partitions;
 
 /// What the macro expands to. Nothing here is stable.
 #[doc(hidden)]

@@ -76,7 +76,8 @@ impl TestStore {
     /// Moves the clock, which nothing else does, and settles all that falls due on the way: expiry, `wait`, `max_hold`,
     /// marks, ticks and retries.
     ///
-    /// At each such time it lets the other tasks on this thread run, and waits for schedules and elections on any thread.
+    /// At each such time it lets the other tasks on this thread run, and waits for schedules, elections and spreads on any
+    /// thread.
     /// It does not wait for a body that awaits a timer or I/O, or that blocks for more than 2 s.
     ///
     /// # Errors

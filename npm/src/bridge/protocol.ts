@@ -54,7 +54,13 @@ export interface AsyncCalls {
   releaseLock(call: [client: Id, name: string, processId: string | number]): boolean;
   getLockStatus(call: [client: Id, name: string]): LockStatus;
 
-  /** Gives a `Page` of a list, a watch or the jobs, and a `Step` of a schedule or an election. */
+  /** Produces a turn. As with a section whose call has a rate, ask `startInTime` before the caller goes on. */
+  throttle(call: [client: Id, name: string, options: object, enclosing: Id[]]): null;
+  /** For a turn or a section that was not in time. Send it under that one's id. */
+  awaitTurn(late: Id): null;
+  backOff(call: [client: Id, name: string, duration: Duration]): null;
+
+  /** Gives a `Page` of a list, a watch or the jobs, and a `Step` of a runner. */
   next(cursor: Id): Page | Step;
   history(call: [client: Id, name: string]): Json<Run>[];
   forget(call: [client: Id, name: string, token: number | null]): boolean;
@@ -80,12 +86,14 @@ export interface SyncCalls {
     call: [
       cursor: Id,
       client: Id,
-      kind: 'list' | 'watch' | 'jobs' | 'schedule' | 'elect',
+      kind: 'list' | 'watch' | 'jobs' | RunnerKind,
       name: string,
       options: object,
     ],
   ): null;
-  /** Has a schedule or an election start no more runs. */
+  /** Whether the rate still lets the caller of a turn or a section start. A turn is gone if so. */
+  startInTime(call: Id): boolean;
+  /** Has a runner start no more runs. */
   stop(cursor: Id): null;
   /** As the port's `discard`, but leaves leases to expire. Gives whether any was held. */
   abandon(call: Id): boolean;
@@ -95,7 +103,7 @@ export interface SyncCalls {
   closeTimes(options: object): [grace: number | null, timeout: number | null];
   /** An error's message as a history would keep it: with its secrets masked, and cut short. */
   summary(message: string): string;
-  limits(call: null): { names: number; valueBytes: number };
+  limits(call: null): { names: number; partitions: number; valueBytes: number };
 
   /** Gives the name of a new test store. */
   createStore(now: number): string;
@@ -119,9 +127,15 @@ export type Granted = [
 /** An empty page is the last. */
 export type Page<Item = unknown> = Outcome<Json<Item>>[];
 
-/** The end comes when the runner has stopped or its client has closed. */
+export type RunnerKind = 'schedule' | 'elect' | { spread: number | string[] };
+
+/**
+ * The end comes when the runner has stopped or its client has closed. With a `partition`, the call has produced the cursor of
+ * that one's election.
+ */
 export type Step =
   | Granted[]
+  | { partition: string }
   | { error: ErrorFields; tick: number | null; attempt: number | null; final: boolean }
   | 'again'
   | 'end';
@@ -160,17 +174,19 @@ export interface ErrorFields {
   lock: string | null;
   holder: string | null;
   reason: LossReason | 'released' | null;
+  retryAfter?: number;
 }
 
 type Json<T> = T extends Date ? string : T extends object ? { [Key in keyof T]: Json<T[Key]> } : T;
 
 export function toError(
-  { code, message, lock, holder, reason }: ErrorFields,
+  { code, message, lock, holder, reason, retryAfter }: ErrorFields,
   extra?: { value: unknown },
 ): LockError {
   return new LockError(code, message, {
     ...(lock !== null && { lock }),
     ...(holder !== null && { holder }),
+    ...(retryAfter !== undefined && { retryAfter }),
     ...(reason !== null && reason !== 'released' && { reason }),
     ...extra,
   });

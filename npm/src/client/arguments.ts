@@ -10,6 +10,7 @@ import type {
   LockOptions,
   RunOptions,
   ScheduleOptions,
+  SpreadOptions,
 } from '../common/types.js';
 import { sourceOf } from '../driver/source.js';
 
@@ -57,7 +58,7 @@ function refuseSeconds(value: number, argument: string): never {
 }
 
 /** For a time that keeps others out, where seconds that are taken for milliseconds would let them in early. */
-const period: Reader<Duration> = (value, argument) => {
+export const period: Reader<Duration> = (value, argument) => {
   if (typeof value === 'number' && ((value > 0 && value < 1000) || USUAL_SECONDS.includes(value)))
     refuseSeconds(value, argument);
   return duration(value, argument);
@@ -110,6 +111,19 @@ export const names = guarded((value, argument) => {
   if (value.length > most) throw invalid(`one call takes at most ${most} names, not ${value.length}`);
   return Array.from(value, (name) => text(name, 'each name'));
 });
+
+export const partitions = guarded<number | string[]>((value, argument) => {
+  if (!Array.isArray(value))
+    return integer(MAX_U32, 'a whole number or an array of strings')(value, argument);
+  const most = limits().partitions;
+  if (value.length > most) throw invalid(`${argument} must number 1 to ${most}, not ${value.length}`);
+  return Array.from(value, (name) => text(name, 'each partition'));
+});
+
+const rate: Reader<string> = (value, argument) => {
+  if (typeof value !== 'string') throw expected(argument, "text such as '100/min'", value);
+  return text(value, argument);
+};
 
 export const callback: Reader<(...args: unknown[]) => unknown> = (value, argument) => {
   if (typeof value !== 'function') throw expected(argument, 'a function', value);
@@ -174,20 +188,22 @@ function parseDate(value: unknown): number {
   return day && new Date(day).toJSON()?.startsWith(day) ? Date.parse(value as string) : NaN;
 }
 
-type Kind = 'lock' | 'once' | 'schedule' | 'elect' | 'resume';
+type Kind = 'lock' | 'once' | 'schedule' | 'elect' | 'spread' | 'resume' | 'throttle';
 
-/** Every option of a call that takes a lock: its reader, and the calls that have it. It crosses to the addon by its name. */
+/** Every option of a call that takes a lock or a rate: its reader, and the calls that have it. It crosses to the addon by its name. */
 const CALL_OPTIONS = {
-  ttl: [period, 'lock', 'once', 'schedule', 'elect', 'resume'],
-  wait: [wait, 'lock', 'once', 'schedule', 'resume'],
-  signal: [signal, 'lock', 'once', 'schedule', 'elect', 'resume'],
-  maxHold: [maxHold, 'lock', 'once', 'schedule', 'elect', 'resume'],
-  holder: [text, 'lock', 'once', 'schedule', 'elect', 'resume'],
+  ttl: [period, 'lock', 'once', 'schedule', 'elect', 'spread', 'resume'],
+  wait: [wait, 'lock', 'once', 'schedule', 'resume', 'throttle'],
+  signal: [signal, 'lock', 'once', 'schedule', 'elect', 'spread', 'resume', 'throttle'],
+  maxHold: [maxHold, 'lock', 'once', 'schedule', 'elect', 'spread', 'resume'],
+  holder: [text, 'lock', 'once', 'schedule', 'elect', 'spread', 'resume'],
   reentrant: [reentrant, 'lock', 'once', 'schedule'],
   shared: [flag, 'lock'],
   limit: [count, 'lock', 'elect'],
-  weight: [count, 'lock', 'elect'],
-  history: [flag, 'lock', 'once', 'elect'],
+  weight: [count, 'lock', 'elect', 'throttle'],
+  rate: [rate, 'lock', 'throttle'],
+  burst: [count, 'lock', 'throttle'],
+  history: [flag, 'lock', 'once', 'elect', 'spread'],
   cron: [text, 'once', 'schedule'],
   timeZone: [text, 'once', 'schedule'],
   every: [period, 'once', 'schedule'],
@@ -197,9 +213,10 @@ const CALL_OPTIONS = {
   force: [flag, 'once'],
   retryDelay: [duration, 'schedule'],
   catchUp: [orForever(period), 'schedule'],
-  onError: [callback, 'schedule', 'elect'],
+  onError: [callback, 'schedule', 'elect', 'spread'],
+  partitions: [partitions, 'spread'],
 } satisfies Record<
-  keyof (LockOptions & RunOptions & CronOptions) | keyof ScheduleOptions,
+  keyof (LockOptions & RunOptions & CronOptions) | keyof ScheduleOptions | keyof SpreadOptions,
   [Reader<unknown>, ...Kind[]]
 >;
 
@@ -219,7 +236,9 @@ export const callOptions: Record<Kind, Reader<CallOptions>> = {
   once: optionsOf('once'),
   schedule: optionsOf('schedule'),
   elect: optionsOf('elect'),
+  spread: optionsOf('spread'),
   resume: optionsOf('resume'),
+  throttle: optionsOf('throttle'),
 };
 export const detachOptions = options({ ttl: period });
 export const waitOptions = options({ wait, signal });

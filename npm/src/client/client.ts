@@ -21,15 +21,16 @@ import type {
   Run,
   Schedule,
   Source,
+  Spread,
 } from '../common/types.js';
 import * as read from './arguments.js';
 import { enclosingBodies, enclosingSections, runBody } from './body.js';
 import { Connection } from './connection.js';
 import { Lease } from './lease.js';
 import { runOnce } from './once.js';
-import { Runner } from './runner.js';
+import { startRunner } from './runner.js';
 import { type Caller, Section } from './section.js';
-import { startTake, startWait } from './take.js';
+import { awaitTurn, startTake, startWait } from './take.js';
 
 /** Frees the cursor of a list or a watch whose reader walked away without ending it. */
 const unfinishedCursors = new FinalizationRegistry(discard);
@@ -85,18 +86,47 @@ export class LockClient implements Locks {
   };
 
   schedule = (name: unknown, options: unknown, body: unknown): Schedule => {
-    const runner = new Runner('schedule', name, options, body, this.#caller);
+    const runner = startRunner('schedule', name, options, body, this.#caller);
     return { stop: () => runner.stop() };
   };
 
   elect = (name: unknown, ...rest: unknown[]): Election => {
-    const runner = new Runner('elect', name, ...read.optionsAndBody(rest), this.#caller);
+    const runner = startRunner('elect', name, ...read.optionsAndBody(rest), this.#caller);
     return {
       get isLeader() {
         return runner.lease?.isHeld ?? false;
       },
       stop: () => runner.stop(),
     };
+  };
+
+  spread = (name: unknown, options: unknown, body: unknown): Spread => {
+    const runner = startRunner('spread', name, options, body, this.#caller);
+    return {
+      get owned() {
+        return [...runner.partitions]
+          .filter(([{ lease }]) => lease?.isHeld)
+          .map(([, partition]) => partition);
+      },
+      stop: () => runner.stop(),
+    };
+  };
+
+  throttle = async (name: unknown, options: unknown): Promise<void> => {
+    const { signal, ...spec } = read.callOptions.throttle(options, 'options');
+    const id = nextId();
+    const started = new StartedCall(
+      'throttle',
+      [this.#id, read.text(name, 'name'), spec, enclosingSections()],
+      id,
+      signal,
+    );
+    started.finish(await started.outcome);
+    while (!callSync('startInTime', id)) await awaitTurn(id, signal);
+  };
+
+  backOff = async (name: unknown, duration: unknown): Promise<void> => {
+    await call('backOff', [this.#id, read.text(name, 'name'), read.period(duration, 'duration')]);
   };
 
   history = async (name: unknown, options?: unknown): Promise<Run[]> => {
@@ -198,6 +228,7 @@ export class LockClient implements Locks {
     const id = nextId();
     const started = startTake(id, this.#id, method, names, spec, signal);
     const granted = started.finish(await started.outcome) as Granted[];
+    while (spec.rate && !callSync('startInTime', id)) await awaitTurn(id, signal);
     const section = new Section(this.#caller(), id, granted, method);
     return await runBody(section, spec, (leases) => body(typeof name === 'string' ? leases[0] : leases));
   }
@@ -214,6 +245,7 @@ export class LockClient implements Locks {
     const started = startTake(id, this.#id, method, names, spec, signal);
     const granted = started.finish(await started.outcome) as [Granted] | 'busy';
     if (granted === 'busy') return null;
+    while (spec.rate && !callSync('startInTime', id)) await awaitTurn(id, signal);
     const section = new Section(this.#caller(), id, granted, method);
     const reason = section.stopReason();
     return reason ? await section.refuse(reason) : new Lease(section, 0, granted[0]);

@@ -9,7 +9,7 @@ import { closeDefault, defaultClient, defaultClientForRunner, drainDefault } fro
 /** The methods that give a promise, and so can wait for the default client. */
 type AsyncMethod = Exclude<
   keyof Locks,
-  'list' | 'watch' | 'jobs' | 'schedule' | 'elect' | 'drain' | 'close' | 'runtime'
+  'list' | 'watch' | 'jobs' | 'schedule' | 'elect' | 'spread' | 'drain' | 'close' | 'runtime'
 >;
 
 function onDefault<Name extends AsyncMethod>(name: Name): Locks[Name] {
@@ -65,6 +65,15 @@ export const retire: Locks['retire'] = onDefault('retire');
 export const elect: Locks['elect'] = (...args: unknown[]) =>
   Reflect.apply(defaultClientForRunner().elect, undefined, args);
 
+/** Runs `body` for this process's share of some partitions. See {@link Locks.spread}. */
+export const spread: Locks['spread'] = (...args) => defaultClientForRunner().spread(...args);
+
+/** Resolves when a rate lets this caller go. See {@link Locks.throttle}. */
+export const throttle: Locks['throttle'] = onDefault('throttle');
+
+/** Lets no caller of a rate go for a time. See {@link Locks.backOff}. */
+export const backOff: Locks['backOff'] = onDefault('backOff');
+
 /** Gives a lock's state now, and whenever its holders change. See {@link Locks.watch}. */
 export const watch: Locks['watch'] = async function* watch(name, options) {
   yield* (await unlessAborted(Promise.resolve(defaultClient()), signalAmong([options]))).watch(name, options);
@@ -96,7 +105,7 @@ export const list: Locks['list'] = async function* list(options) {
   yield* (await defaultClient()).list(options);
 };
 
-/** Stops the default client's schedules and elections, and waits for their bodies. See {@link Locks.drain}. */
+/** Stops the default client's schedules, elections and spreads, and waits for their bodies. See {@link Locks.drain}. */
 export const drain: Locks['drain'] = () => drainDefault();
 
 /** Closes the default client, if there is one. See {@link Locks.close}. */

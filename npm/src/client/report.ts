@@ -1,4 +1,4 @@
-// The message for an error of a schedule or an election that has no `onError`.
+// The message for an error of a schedule, an election or a spread that has no `onError`.
 
 import { callSync } from '../bridge/calls.js';
 import { describe } from '../common/thrown.js';

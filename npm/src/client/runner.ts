@@ -1,7 +1,7 @@
-// Runs the body of a schedule or an election whenever the addon's runner has a section for it.
+// Runs the body of a schedule, an election or a spread whenever the addon's runner has a section for it.
 
 import { call, callSync, discard, nextId, send } from '../bridge/calls.js';
-import { type Step, toError } from '../bridge/protocol.js';
+import { type Id, type RunnerKind, type Step, toError } from '../bridge/protocol.js';
 import { warn } from '../bridge/telemetry.js';
 import { onAbort } from '../common/abort.js';
 import { inCleanContext } from '../common/context.js';
@@ -15,36 +15,50 @@ import type { Lease } from './lease.js';
 import { reportOf } from './report.js';
 import { type Caller, Section } from './section.js';
 
+/** What a runner runs. */
+interface Work {
+  kind: 'schedule' | 'elect' | 'spread';
+  name: string;
+  body: read.Body;
+  onError: read.CallOptions['onError'];
+  /** It may give another client for as long as none has connected. */
+  callerNow: () => Caller;
+  /** Opens the runner's cursor on a client. */
+  open(cursor: Id, client: Id): void;
+}
+
+const SUBJECTS = { schedule: 'the schedule', elect: 'the election', spread: 'the spread' };
+
+/** Throws if an argument is bad. */
+export function startRunner(
+  kind: Work['kind'],
+  givenName: unknown,
+  options: unknown,
+  body: unknown,
+  callerNow: () => Caller,
+): Runner {
+  const { signal, onError, partitions, ...spec } = withHostZone(read.callOptions[kind](options, 'options'));
+  const name = read.text(givenName, 'name');
+  const opened: RunnerKind = kind === 'spread' ? { spread: read.partitions(partitions, 'partitions') } : kind;
+  const open = (cursor: Id, client: Id) => callSync('open', [cursor, client, opened, name, spec]);
+  return new Runner({ kind, name, body: read.body(body), onError, callerNow, open }, nextId(), signal);
+}
+
 export class Runner {
   /** That of the body which is running. */
   lease: Lease | undefined;
   isStopping = false;
   giveUp = (): void => {};
-  readonly #kind: 'schedule' | 'elect';
-  readonly #name: string;
-  readonly #spec: object;
-  readonly #body: read.Body;
-  readonly #onError: read.CallOptions['onError'];
-  readonly #callerNow: () => Caller;
-  readonly #cursor = nextId();
+  /** Those that a spread has started, until they end. */
+  readonly partitions = new Map<Runner, string>();
+  readonly #work: Work;
+  readonly #cursor: Id;
   readonly #ended: Promise<void>;
 
-  /** Throws if an argument is bad. `callerNow` may give another client for as long as none has connected. */
-  constructor(
-    kind: 'schedule' | 'elect',
-    name: unknown,
-    options: unknown,
-    work: unknown,
-    callerNow: () => Caller,
-  ) {
-    const { signal, onError, ...spec } = withHostZone(read.callOptions[kind](options, 'options'));
-    this.#kind = kind;
-    this.#name = read.text(name, 'name');
-    this.#spec = spec;
-    this.#body = read.body(work);
-    this.#onError = onError;
-    this.#callerNow = callerNow;
-    const caller = this.#open(inCleanContext(callerNow));
+  constructor(work: Work, cursor: Id, signal?: AbortSignal) {
+    this.#work = work;
+    this.#cursor = cursor;
+    const caller = this.#open(inCleanContext(work.callerNow));
 
     if (signal?.aborted) this.#signalStop();
     const stopListening = signal && onAbort(signal, () => this.#signalStop());
@@ -58,7 +72,7 @@ export class Runner {
     this.#signalStop();
     // A body cannot wait for itself, nor for one that may be waiting for it.
     const mayBeAwaited = enclosingBodies().some(
-      ({ section, runner }) => runner?.isStopping || (section.attempt && this.#kind === 'schedule'),
+      ({ section, runner }) => runner?.isStopping || (section.attempt && this.#work.kind === 'schedule'),
     );
     if (!mayBeAwaited) await this.#ended;
   }
@@ -66,13 +80,14 @@ export class Runner {
   /** This acts at once, so that the name is free for a schedule that is started on the next line. */
   #signalStop(): void {
     this.isStopping = true;
+    for (const runner of this.partitions.keys()) runner.isStopping = true;
     callSync('stop', this.#cursor);
   }
 
   /** Gives nothing if the client has closed. */
   #open(caller: Caller): Caller | undefined {
     try {
-      callSync('open', [this.#cursor, caller.id, this.#kind, this.#name, this.#spec]);
+      this.#work.open(this.#cursor, caller.id);
       return caller;
     } catch (error) {
       if (isClosed(error)) return undefined;
@@ -84,7 +99,7 @@ export class Runner {
     try {
       while (caller) {
         const hasEnded = await this.#step(caller);
-        const next = this.isStopping ? caller : this.#callerNow();
+        const next = this.isStopping ? caller : this.#work.callerNow();
         if (next.id !== caller.id) caller = this.#open(next);
         else if (hasEnded) return;
       }
@@ -92,6 +107,7 @@ export class Runner {
       this.#report(error);
     } finally {
       discard(this.#cursor);
+      await Promise.all(Array.from(this.partitions.keys(), (runner) => runner.#ended));
     }
   }
 
@@ -103,6 +119,7 @@ export class Runner {
       if (typeof step === 'string') return step === 'end';
       if (Array.isArray(step))
         await inCleanContext(() => this.#runBody(new Section(caller, id, step, 'run')));
+      else if ('partition' in step) this.#startPartition(step.partition, id, caller);
       else {
         const { error, tick, ...run } = step;
         this.#report(toError(error), { ...run, tick: tick === null ? null : new Date(tick) });
@@ -113,8 +130,17 @@ export class Runner {
     return false;
   }
 
+  /** Its cursor is open already. */
+  #startPartition(partition: string, cursor: Id, caller: Caller): void {
+    const name = `${this.#work.name}/${partition}`;
+    const body: read.Body = (lease) => this.#work.body(lease, partition);
+    const runner = new Runner({ ...this.#work, name, body, callerNow: () => caller, open() {} }, cursor);
+    this.partitions.set(runner, partition);
+    void runner.#ended.finally(() => this.partitions.delete(runner));
+  }
+
   async #runBody(section: Section): Promise<void> {
-    const [overrun, isJob] = [nextId(), this.#kind === 'schedule'];
+    const [overrun, isJob] = [nextId(), this.#work.kind === 'schedule'];
     // The next tick has taken this one's place, so whatever comes of the run, its tick is not tried again.
     const overdue = { ...section.attempt, final: true };
     if (isJob)
@@ -122,7 +148,7 @@ export class Runner {
     try {
       await runBody(section, { history: true, isJob, runner: this }, ([lease], attempt) => {
         this.lease = lease;
-        return this.#body(lease, ...attempt);
+        return this.#work.body(lease, ...attempt);
       });
     } catch (error) {
       if (section.isFinal || !this.#isDismissal(error))
@@ -136,17 +162,17 @@ export class Runner {
   /** A body that is told to stop may well end by throwing its signal's reason, or an error that wraps it. */
   #isDismissal(error: unknown): boolean {
     try {
-      return chainOf(error).some((cause) => isClosed(cause) && cause.lock === this.#name);
+      return chainOf(error).some((cause) => isClosed(cause) && cause.lock === this.#work.name);
     } catch {
       return false;
     }
   }
 
   #report(error: unknown, run?: Partial<ErrorContext>): void {
-    const context = { name: this.#name, tick: null, attempt: null, final: false, ...run };
-    const subject = `the ${this.#kind === 'elect' ? 'election' : 'schedule'} ${JSON.stringify(this.#name)}`;
+    const context = { name: this.#work.name, tick: null, attempt: null, final: false, ...run };
+    const subject = `${SUBJECTS[this.#work.kind]} ${JSON.stringify(this.#work.name)}`;
     const asWarning = (cause: unknown) => warn(reportOf(subject, cause, context));
-    const handle = this.#onError ?? asWarning;
+    const handle = this.#work.onError ?? asWarning;
     inCleanContext(async () => await handle(error, context)).catch(asWarning);
   }
 }

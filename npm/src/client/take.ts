@@ -1,6 +1,6 @@
 // A call that waits for a lock, inside a span if anybody traces those.
 
-import { type Arguments, type Returned, StartedCall } from '../bridge/calls.js';
+import { type Arguments, discard, type Returned, StartedCall } from '../bridge/calls.js';
 import type { Id, Method } from '../bridge/protocol.js';
 import { traceWait } from '../bridge/telemetry.js';
 import { enclosingSections } from './body.js';
@@ -41,4 +41,14 @@ export function startWait<Name extends 'take' | 'acquireLock'>(
     span.granted = answer === true || Array.isArray(answer);
   });
   return { outcome, finish: () => answer };
+}
+
+/**
+ * For a call whose slot of a rate has passed on the way here, as it does while the process is paused or busy. Ask `startInTime`
+ * after this too, and let no `await` come between its yes and the caller's code.
+ */
+export async function awaitTurn(id: Id, signal: AbortSignal | undefined): Promise<void> {
+  if (signal?.aborted) discard(id);
+  const started = new StartedCall('awaitTurn', id, id, signal);
+  started.finish(await started.outcome);
 }

@@ -26,6 +26,8 @@ export class LockError extends Error {
   declare readonly lock?: string;
   /** For `BUSY`: who holds the lock. */
   declare readonly holder?: string;
+  /** For a `BUSY` that comes from a rate: how long the caller would have had to wait, in milliseconds. */
+  declare readonly retryAfter?: number;
   /** For `LOST`: why. */
   declare readonly reason?: LossReason;
   /** What the body returned, if the call has failed all the same, as with `LOST`. The property is there if and only if the body ran. */
@@ -34,7 +36,7 @@ export class LockError extends Error {
   constructor(
     code: LockErrorCode,
     message: string,
-    details?: Pick<LockError, 'lock' | 'holder' | 'reason' | 'value'>,
+    details?: Pick<LockError, 'lock' | 'holder' | 'retryAfter' | 'reason' | 'value'>,
   ) {
     super(message);
     this.code = code;

@@ -3,6 +3,7 @@ import type {
   AcquireLockOptions,
   Attempt,
   CloseOptions,
+  Duration,
   Election,
   ElectOptions,
   ForgetOptions,
@@ -26,6 +27,9 @@ import type {
   ScheduleOptions,
   SharedResult,
   SharedValue,
+  Spread,
+  SpreadOptions,
+  ThrottleOptions,
   TickOptions,
   WatchOptions,
 } from './types.js';
@@ -135,6 +139,27 @@ export interface Locks {
   elect(name: string, options: ElectOptions | undefined, body: (lease: Lease) => unknown): Election;
 
   /**
+   * Shares partitions evenly among the processes that call this, and runs `body` for each one that this process owns. It is
+   * `elect` for each, on the lock `name/partition`. A partition moves only to even things out, and its body should then end
+   * when its lease's `signal` aborts, since the next one starts only after it.
+   *
+   * It keeps Node alive until it is stopped or the client closes. A bad argument is thrown at once, and no later error ends it.
+   */
+  spread(name: string, options: SpreadOptions, body: (lease: Lease, partition: string) => unknown): Spread;
+
+  /**
+   * Resolves when the rate lets this caller go, in order of arrival. Across all processes, no span of the rate's period has more
+   * starts than the rate plus `burst`. It takes no lock.
+   */
+  throttle(name: string, options: ThrottleOptions): Promise<void>;
+
+  /**
+   * Lets no caller of the rate `name` go for this long, as after a 429. That reaches other processes within a second. A number
+   * under 1000 is refused as a likely count of seconds.
+   */
+  backOff(name: string, duration: Duration): Promise<void>;
+
+  /**
    * Gives a lock's state now, and then whenever its holders change. It leaves out the leases that have expired, so a
    * dead holder is gone at its expiry. It only reads, and a slow reader skips states.
    *
@@ -236,8 +261,8 @@ export interface Locks {
   revoke(name: string, options: RevokeOptions): Promise<boolean>;
 
   /**
-   * Stops this client's schedules and elections, and any that are started later. Every other call is still served, so drain
-   * first, then close your server, and then `close`.
+   * Stops this client's schedules, elections and spreads, and any that are started later. Every other call is still served, so
+   * drain first, then close your server, and then `close`.
    *
    * A leader is signalled, and a scheduled run is left to finish. It waits until those bodies have ended and released, or a
    * `close` has timed out. Inside one of those bodies it does not wait.

@@ -76,8 +76,16 @@ export interface LockOptions {
   /** Takes this many of the `limit`, all or nothing and in order of arrival. By default it is 1. */
   weight?: number | undefined;
   /**
+   * Also waits for this rate once it has the lock, within the same `wait`, as `throttle` does for the same name. Each call
+   * counts as one, whatever its `weight`.
+   */
+  rate?: string | undefined;
+  /** How many callers of the `rate` may start together after a quiet time, by default 1. */
+  burst?: number | undefined;
+  /**
    * Loses the lease this long after the grant, so that a hung holder cannot block others for ever. For several
-   * names, it starts when all are granted. `'forever'` sets no limit, whatever the client's default.
+   * names it starts when all are granted, and with a `rate` when the body does.
+   * `'forever'` sets no limit, whatever the client's default.
    */
   maxHold?: Duration | undefined;
   /**
@@ -104,7 +112,8 @@ export interface RunOptions {
 }
 
 /** How to run a job that is done for a time after each success. */
-export interface RememberOptions<T = unknown> extends Omit<LockOptions, 'shared' | 'limit' | 'weight'> {
+export interface RememberOptions<T = unknown>
+  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst'> {
   /**
    * How long after its start a success keeps the job from running again: a duration, `'forever'`, or a function that
    * gives one from what the body returned. If that gives 0 or less, the success is not remembered.
@@ -121,14 +130,15 @@ export type TickOptions = ((CronOptions & { every?: undefined }) | (EveryOptions
 
 /** How to run a job once in each period. */
 export interface EveryOptions
-  extends Omit<LockOptions, 'shared' | 'limit' | 'weight'>,
+  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst'>,
     Pick<CronOptions, 'attempts'> {
   /** 100 ms or more. It means `cron: '@every …'`, so the periods are counted from 1970 and `'1 day'` starts at 00:00 UTC. */
   every: Duration;
 }
 
 /** How to run a job once for each tick of a schedule. Ticks go by the server's clock. */
-export interface CronOptions extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'history'> {
+export interface CronOptions
+  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst' | 'history'> {
   /** Five fields, or six with the second first; or `@daily` and its kin; or like `@every 90s`, counted from 1970. */
   cron: string;
   /**
@@ -156,10 +166,11 @@ export type ScheduleOptions = TickOptions & {
   onError?: ((error: unknown, context: ErrorContext) => unknown) | undefined;
 };
 
-/** What an error of a schedule or an election is about. */
+/** What an error of a schedule, an election or a spread is about. */
 export interface ErrorContext {
+  /** For the body of a spread, that of its partition's lock. */
   name: string;
-  /** An outage and an election have none. */
+  /** Only an error about a run of a schedule has one. */
   tick: Date | null;
   /** A tick that was missed has none either. */
   attempt: number | null;
@@ -296,6 +307,33 @@ export interface Election {
   readonly isLeader: boolean;
   /** Leaves the queue, or signals the body, waits for it and releases. Inside a body that is itself being stopped, it does not wait. */
   stop(): Promise<void>;
+}
+
+/** How to share partitions with other processes. */
+export interface SpreadOptions extends Omit<ElectOptions, 'limit' | 'weight'> {
+  /** Up to 4,096 names, or a number for those from `'0'` up. */
+  partitions: number | readonly string[];
+}
+
+/** This process's share of some partitions. */
+export interface Spread {
+  /** The partitions whose bodies are running here and hold their locks. */
+  readonly owned: string[];
+  /**
+   * Leaves the partitions to the other processes: signals the bodies, waits for them and releases. Inside a body that is itself
+   * being stopped, it does not wait.
+   */
+  stop(): Promise<void>;
+}
+
+/** How to wait for a rate. */
+export interface ThrottleOptions extends Pick<LockOptions, 'burst' | 'signal'> {
+  /** Such as `'100/min'`, `'10 per second'`, `'5/2s'` or `'1000/day'`. */
+  rate: string;
+  /** How much of the rate this caller takes, by default 1. */
+  weight?: number | undefined;
+  /** By default for ever. A caller whose wait cannot be met gets `BUSY` at once, with `retryAfter`, and uses up nothing. */
+  wait?: Duration | undefined;
 }
 
 /** How to watch a lock. */

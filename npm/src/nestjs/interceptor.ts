@@ -6,6 +6,7 @@ import {
   type CallHandler,
   ConflictException,
   type ExecutionContext,
+  HttpException,
   Logger,
   type NestInterceptor,
   ServiceUnavailableException,
@@ -16,6 +17,12 @@ import type { Shutdown } from './shutdown.js';
 
 /** The metadata that `@Sse` sets. */
 const EVENT_STREAM = '__sse__';
+
+/** What Express's response and Fastify's reply have in common. */
+interface Reply {
+  headersSent?: boolean;
+  header(name: string, value: string): unknown;
+}
 
 const logger = new Logger('LocksModule');
 
@@ -30,14 +37,20 @@ export function interceptorFor(shutdown: Shutdown): NestInterceptor {
       if (Reflect.getMetadata(EVENT_STREAM, context.getHandler())) shutdown.stopWaitingFor(request);
       return shutdown
         .serve(request, () => next.handle())
-        .pipe(catchError((error: unknown) => throwError(() => toHttpException(error))));
+        .pipe(catchError((error: unknown) => throwError(() => toHttpException(error, context))));
     },
   };
 }
 
 /** The error's own message names hosts and processes, so it stays out of the response. */
-function toHttpException(error: unknown): unknown {
+function toHttpException(error: unknown, context: ExecutionContext): unknown {
   if (!(error instanceof LockError)) return error;
+  if (error.retryAfter !== undefined) {
+    const response = context.switchToHttp().getResponse<Reply>();
+    if (!response.headersSent) response.header('Retry-After', String(Math.ceil(error.retryAfter / 1000)));
+    const body = { message: 'The rate limit is reached', error: 'Too Many Requests', statusCode: 429 };
+    return new HttpException(body, body.statusCode, { cause: error });
+  }
   if (error.code === 'BUSY')
     return new ConflictException('The resource is busy', { cause: error, description: 'Conflict' });
   if (error.code !== 'UNAVAILABLE' && error.code !== 'CLOSED') return error;

@@ -128,7 +128,7 @@ test('a leader that stops another waits for it, even if that one stops the first
     events.push('second ends');
   });
   await until(() => events.length === 3);
-  assert.deepEqual(events, ['lock "y": the election has been stopped', 'second ends', 'first ends']);
+  assert.deepEqual(events, ['lock "y": this process is giving up the lock', 'second ends', 'first ends']);
 });
 
 test('the named exports stay on the default client during its grace', async () => {

@@ -177,6 +177,12 @@ pub struct Run {
     pub holding: Holding,
     #[command(flatten)]
     pub queueing: Queueing,
+    /// Start no more often than this across all hosts, as in 100/min
+    #[arg(long, conflicts_with_all = ["once", "resume"], allow_hyphen_values = true)]
+    pub rate: Option<String>,
+    /// Let up to N start together after a quiet time
+    #[arg(long, value_name = "N", requires = "rate")]
+    pub burst: Option<u32>,
     /// Take over the lease of this handle, or of `MONGO_LOCKED_HANDLE`, and release it afterwards
     #[arg(long, value_name = "HANDLE")]
     #[arg(conflicts_with_all = ["shared", "limit", "weight", "once", "history", "keep_output"])]

@@ -88,7 +88,7 @@ impl Service {
                     say(format_args!("lock {:?}: {note}", runner.name()));
                     last_note = note;
                 }
-                Step::Note(_) | Step::Again => {}
+                Step::Note(_) | Step::Start(..) | Step::Again => {}
                 Step::End => return Ok(exit::OK),
             }
         }

@@ -29,6 +29,8 @@ impl Run {
             every: self.every,
             remember: self.remember,
             force: self.force,
+            rate: self.rate.clone(),
+            burst: self.burst,
             history: self.history || self.keep_output,
             ..self.ticks.added_to(self.queueing.added_to(self.holding.spec()))
         }

@@ -143,6 +143,7 @@ impl Traffic {
             Kind::Read | Kind::Write(Form::Confirmation) => limits(0, 2, 1000),
             Kind::Inspect => limits(0, 4, 256),
             Kind::GetSide(side) => limits(0, 4, side.batch_sizes().get),
+            Kind::ChangeSide(side) if side.batch_sizes().change == 1 => limits(16, 0, 1),
             Kind::ChangeSide(side) => limits(0, 4, side.batch_sizes().change),
             Kind::Scan | Kind::Ticket => limits(4, 0, 1),
         }

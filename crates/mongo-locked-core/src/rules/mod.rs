@@ -6,6 +6,7 @@ pub mod history;
 pub mod job;
 pub mod mark;
 mod operating;
+pub mod rate;
 pub mod record;
 pub mod run;
 pub mod schedule;

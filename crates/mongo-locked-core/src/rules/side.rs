@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::history::{HistoryEdit, HistoryRecord};
 use super::job::TRIGGER_LIFE;
 use super::mark::Memory;
+use super::rate::{RateChange, RateRecord};
 use super::record::LINGER;
 use super::run::RunRecord;
 use super::time::ServerTime;
@@ -19,6 +20,8 @@ pub enum SideKind {
     Value,
     /// Tells the schedules of a job that an operator has changed its history.
     Notification,
+    /// Unlike the others, it answers a change with the document that has resulted.
+    Rate,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +30,7 @@ pub enum SideDocument {
     Value(ValueRecord),
     /// With an id that no other notification has.
     Notification(Arc<str>),
+    Rate(RateRecord),
 }
 
 /// The result of a job, for the callers that its mark stands for.
@@ -56,6 +60,7 @@ pub enum SideChange {
     },
     /// Takes the place of any earlier notification, and is kept for as long as a trigger waits.
     Notify(Arc<str>),
+    Rate(RateChange),
 }
 
 /// How many side documents of one kind may share a request.
@@ -70,6 +75,8 @@ impl SideKind {
         match self {
             Self::History | Self::Notification => BatchSizes { get: 256, change: 256 },
             Self::Value => BatchSizes { get: 64, change: 8 },
+            // Only a command for one document gives that back.
+            Self::Rate => BatchSizes { get: 256, change: 1 },
         }
     }
 }
@@ -82,6 +89,10 @@ impl SideDocument {
     pub fn into_value(self) -> Option<ValueRecord> {
         if let Self::Value(value) = self { Some(value) } else { None }
     }
+
+    pub fn into_rate(self) -> Option<RateRecord> {
+        if let Self::Rate(rate) = self { Some(rate) } else { None }
+    }
 }
 
 impl SideChange {
@@ -90,6 +101,7 @@ impl SideChange {
             Self::History(_) | Self::Run { .. } => SideKind::History,
             Self::Value { .. } => SideKind::Value,
             Self::Notify(_) => SideKind::Notification,
+            Self::Rate(_) => SideKind::Rate,
         }
     }
 
@@ -107,6 +119,11 @@ impl SideChange {
                 return lands.then(|| (SideDocument::Value(value.clone()), keep.end(now) + LINGER));
             }
             Self::Notify(id) => return Some((SideDocument::Notification(id.clone()), now + TRIGGER_LIFE)),
+            Self::Rate(change) => {
+                let (rate, purge_at) =
+                    change.apply(stored.and_then(SideDocument::into_rate).unwrap_or_default(), now);
+                return Some((SideDocument::Rate(rate), purge_at));
+            }
         };
         let purge_at = history.purge_at;
         Some((SideDocument::History(history), purge_at))

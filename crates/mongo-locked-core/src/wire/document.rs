@@ -310,7 +310,7 @@ impl<'a> Fields<'a> {
         self.0.iter().map(|(key, value)| nested(key, value, parse)).collect()
     }
 
-    fn list<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {
+    pub fn list<T>(self, key: &str, parse: fn(Fields) -> Parsed<T>) -> Parsed<Option<Vec<T>>> {
         let items = self.optional(key, Bson::as_array)?;
         items.map(|items| items.iter().map(|item| nested(key, item, parse)).collect()).transpose()
     }

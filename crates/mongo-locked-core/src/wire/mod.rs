@@ -8,6 +8,7 @@ mod clock;
 pub mod document;
 pub mod failure;
 mod pipeline;
+mod rate;
 mod read;
 mod side;
 mod side_format;
@@ -24,6 +25,7 @@ use crate::bson::{Document, doc};
 use crate::error::Error;
 use crate::request::{Failure, Reply, Request, Response};
 use crate::rules::record::Name;
+use crate::rules::side::SideChange;
 use crate::rules::time::{ClockSample, Moment, ServerTime, millis};
 
 /// A way to the primary. It must not repeat a command by itself, since the client has to know of every copy.
@@ -84,7 +86,12 @@ impl<S: Server> Collection<S> {
             Request::Look(names) => Response::Read(self.look(names).await?),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names).await?),
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names).await?),
-            Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes).await?),
+            Request::ChangeSide(changes) => match &changes[..] {
+                [(name, SideChange::Rate(change))] => {
+                    Response::Snapshots(vec![self.change_rate(name, change).await?])
+                }
+                _ => Response::SideChanged(self.change_side(changes).await?),
+            },
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit).await?),
             Request::ScanSide(kind, range, limit) => {
                 Response::Snapshots(self.scan_side(*kind, range, *limit).await?)

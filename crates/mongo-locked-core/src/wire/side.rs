@@ -1,12 +1,13 @@
-//! The commands for side documents, which are the same for every kind.
+//! The commands for side documents, which are the same for every kind, but for the change to a rate.
 
 use std::collections::HashMap;
 
 use super::read::within;
-use super::{Collection, Commit, Server, document, failure, side_format};
+use super::{Collection, Commit, Server, Topology, document, failure, rate, side_format};
 use crate::bson::{Bson, Document, doc};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::request::{Failure, NameRange, Snapshot};
+use crate::rules::rate::RateChange;
 use crate::rules::record::{LockRecord, Name};
 use crate::rules::side::{SideChange, SideKind};
 
@@ -82,6 +83,40 @@ impl<S: Server> Collection<S> {
             Some(failure) => Err(failure.error),
         };
         Ok((0..changes.len()).map(outcome).collect())
+    }
+
+    /// Behind a mongos `$$NOW` is the router's clock, so a probe first reads the shard's.
+    pub(super) async fn change_rate(&self, name: &Name, change: &RateChange) -> Result<Snapshot, Failure> {
+        let is_probe = matches!(change, RateChange::Probe(_));
+        let mut now = Bson::from("$$NOW");
+        if self.topology() == Topology::Sharded && !is_probe {
+            now = document::date(self.modify_rate(name, &RateChange::Probe(0), &now).await?.now).into();
+        }
+        self.modify_rate(name, change, &now).await
+    }
+
+    async fn modify_rate(&self, name: &Name, change: &RateChange, now: &Bson) -> Result<Snapshot, Failure> {
+        let filter = doc! { "_id": id(SideKind::Rate, name) };
+        let command = doc! {
+            "findAndModify": &self.name, "query": { "_id": id(SideKind::Rate, name), "v": document::FORMAT },
+            "update": rate::update(change, now), "upsert": true, "new": true,
+        };
+        let commit = if matches!(change, RateChange::Probe(_)) { Commit::Applied } else { Commit::Durable };
+        let failure = match self.run_write(command, commit).await {
+            Ok(reply) => {
+                let stored = reply.get_document("value").map_err(|_| failure::unexpected("findAndModify"))?;
+                let now = document::time(stored, "writtenAt").unwrap_or_default();
+                let empty = Snapshot::new(name.clone(), now, Ok(LockRecord::default()));
+                return Ok(with_side(empty, SideKind::Rate, Some(stored)));
+            }
+            Err(failure) if failure::is_duplicate_key(&failure) => failure,
+            Err(failure) => return Err(failure),
+        };
+        // Either the document is not ours, or another client has made it in the same moment.
+        for stored in self.read_with_time(filter, 1, Commit::Applied).await? {
+            side_format::parse(SideKind::Rate, &stored).map_err(Failure::certain)?;
+        }
+        Err(Failure::certain(Error::unavailable(failure.error)))
     }
 }
 

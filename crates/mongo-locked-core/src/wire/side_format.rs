@@ -4,7 +4,7 @@ use super::document::{
     self, Fields, Parsed, as_integer, as_text, as_time, as_u32, date, of_run, parse_run, without_nulls,
 };
 use super::pipeline::{count, end_of, filter, literal, map};
-use super::strings;
+use super::{rate, strings};
 use crate::bson::{Bson, Document, bson, doc};
 use crate::error::Result;
 use crate::rules::history::{HistoryEdit, HistoryRecord, Progress};
@@ -20,6 +20,7 @@ pub(super) fn key(kind: SideKind) -> &'static str {
         SideKind::History => "history",
         SideKind::Value => "value",
         SideKind::Notification => "notification",
+        SideKind::Rate => "rate",
     }
 }
 
@@ -32,6 +33,7 @@ pub(super) fn parse(kind: SideKind, stored: &Document) -> Result<Option<SideDocu
         // A damaged value is no error, since its job can run again.
         SideKind::Value => document::parse_as(key(kind), stored, parse_value).ok().map(SideDocument::Value),
         SideKind::Notification => stored.get("id").and_then(as_text).map(SideDocument::Notification),
+        SideKind::Rate => Some(SideDocument::Rate(document::parse_as(key(kind), stored, rate::parse)?)),
     })
 }
 
@@ -53,6 +55,7 @@ pub(super) fn update(change: &SideChange) -> (Document, Bson) {
             let purge_at = bson!({ "$add": ["$$NOW", millis(TRIGGER_LIFE)] });
             (Document::new(), bson!([{ "$set": { "id": literal(&**id), "purgeAt": purge_at } }]))
         }
+        SideChange::Rate(change) => (Document::new(), rate::update(change, &"$$NOW".into())),
     }
 }
 

@@ -15,7 +15,7 @@ use super::lease::Lease;
 use super::locks::Locks;
 use super::once::Once;
 use super::request::LockRequest;
-use super::runners::{Election, Schedule};
+use super::runners::{Election, Schedule, Spread};
 use super::share::Shared;
 use super::stream::LockStream;
 use crate::engine::{Close, LockInfo};
@@ -56,6 +56,7 @@ impl Locks {
         fn history_blocking(self: &Self, name: &str) -> Result<Vec<Run>> = history;
         fn forget_blocking(self: &Self, name: &str) -> Result<bool> = forget;
         fn forget_token_blocking(self: &Self, name: &str, token: i64) -> Result<bool> = forget_token;
+        fn back_off_blocking(self: &Self, name: &str, duration: Duration) -> Result<()> = back_off;
     }
 
     /// The blocking form of [`list`](Self::list).
@@ -98,8 +99,13 @@ impl Election {
     blocking! { fn stop_blocking(self: &Self) = stop; }
 }
 
+impl Spread {
+    blocking! { fn stop_blocking(self: &Self) = stop; }
+}
+
 impl LockRequest {
     blocking! {
+        fn throttle_blocking(self: Self) -> Result<()> = throttle;
         fn acquire_blocking(self: Self) -> Result<Lease> = acquire;
         fn try_acquire_blocking(self: Self) -> Result<Option<Lease>> = try_acquire;
         fn acquire_lock_blocking(self: Self, holder: impl Into<Holder>) -> Result<bool> = acquire_lock;

@@ -55,7 +55,7 @@ impl Locks {
         operate::ping(&self.0).await
     }
 
-    /// Stops this client's schedules and elections, and any that are started later. Every other call is still served, so
+    /// Stops this client's schedules, elections and spreads, and any that are started later. Every other call is still served, so
     /// drain first, then stop your server, and then [`close`](Self::close).
     ///
     /// A leader is signalled, and a scheduled run is left to finish. The future ends once those bodies have ended and

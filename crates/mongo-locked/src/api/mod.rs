@@ -16,3 +16,4 @@ pub(crate) mod runners;
 pub(crate) mod share;
 pub(crate) mod stream;
 mod take;
+mod throttle;

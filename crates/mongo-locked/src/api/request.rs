@@ -117,7 +117,8 @@ impl<Names: Target, Errors> LockRequest<Names, Errors> {
     }
 
     /// Takes this many of a semaphore's [`limit`](Self::limit), all or nothing. Callers are served in order of arrival,
-    /// so light ones never pass a heavy one. By default it is 1.
+    /// so light ones never pass a heavy one. By default it is 1. For [`throttle`](LockRequest::throttle), it is how much
+    /// of the rate the caller takes.
     pub fn weight(mut self, weight: u32) -> Self {
         self.spec.weight = Some(weight);
         self
@@ -157,6 +158,25 @@ impl<Names: Target, Errors> LockRequest<Names, Errors> {
 
     pub(super) fn into_call(self, method: Method) -> Result<Call> {
         Call::new(&self.locks.0, method, self.names.into_names(), *self.spec)
+    }
+}
+
+/// The options of a rate, which has one name.
+impl<Errors> LockRequest<String, Errors> {
+    /// Limits how often callers start, as in `100/min`, `10 per second` or `5/2s`. Across all processes, no span of that period
+    /// has more starts than the rate plus the [`burst`](Self::burst).
+    ///
+    /// A call that takes the lock waits for the rate after that, within the same [`wait`](Self::wait). To wait for the rate
+    /// alone, end the request with [`throttle`](LockRequest::throttle).
+    pub fn rate(mut self, rate: impl Into<String>) -> Self {
+        self.spec.rate = Some(rate.into());
+        self
+    }
+
+    /// How many callers of a [`rate`](Self::rate) may start together after a quiet time, by default 1.
+    pub fn burst(mut self, burst: u32) -> Self {
+        self.spec.burst = Some(burst);
+        self
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mongo_locked_core::call::{LeaseKind, Terms};
-use mongo_locked_core::error::Result;
+use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::rules::record::{Name, SHARED};
 use mongo_locked_core::rules::time::Moment;
 use mongo_locked_spec::cron::Timetable;
@@ -58,6 +58,9 @@ impl Call {
     pub fn new(engine: &Engine, method: Method, names: Vec<String>, spec: Spec) -> Result<Self> {
         let timetable = spec.validate(method)?.map(Box::new);
         limits::check_count(names.len())?;
+        if spec.rate.is_some() && names.len() > 1 {
+            return Err(Error::invalid("rate needs one name, not a list"));
+        }
         let checked =
             |name: String| if method.resumes() { Ok(name.into()) } else { engine.checked_name(&name) };
         let names = names.into_iter().map(checked).collect::<Result<_>>()?;
@@ -105,9 +108,13 @@ impl Call {
         self.spec.holder.as_deref().map_or_else(|| self.engine.holder().clone(), Into::into)
     }
 
+    pub(crate) fn wait(&self) -> Duration {
+        self.engine.0.defaults.for_call(self.method, &self.spec).wait
+    }
+
     /// When its `wait` runs out.
     pub(crate) fn wait_ends(&self) -> Moment {
-        self.began + self.terms().wait
+        self.began + self.wait()
     }
 
     /// `None` for a call that tries once.
@@ -138,7 +145,7 @@ impl Call {
             wait: times.wait,
             waited: self.engine.now() - self.began,
             max_hold: times.max_hold,
-            defers_max_hold: self.names.len() > 1,
+            defers_max_hold: self.names.len() > 1 || spec.rate.is_some(),
             limit: if spec.shared { SHARED } else { spec.limit.unwrap_or(1) },
             weight: spec.weight.unwrap_or(1),
             holder: self.holder(),

@@ -82,6 +82,16 @@ impl Guard {
         self.leases.iter().try_for_each(|lease| lease.verdict())
     }
 
+    /// Releases what a call has taken before it met `error`.
+    pub(crate) async fn give_back(self, error: Error) -> Error {
+        let released = self.release(false, None);
+        // The releases have started, and a server that does not answer would only hold up the call.
+        if !error.is_transient() {
+            drop(released.await);
+        }
+        error
+    }
+
     /// Starts every release before the future is polled, with a mark if there is something to `remember`. The future
     /// gives a loss if there is one, and otherwise any other error.
     pub(crate) fn release(

@@ -44,14 +44,13 @@ impl Call {
                     Ok(None) => {}
                     // Only a call with one name yields to a mark, so there is nothing to give back.
                     Ok(Some(token)) => return Ok(Taken::Marked(token)),
-                    Err(error) => return Err(Box::pin(give_back(guard, error)).await),
+                    Err(error) => return Err(Box::pin(guard.give_back(error)).await),
                 }
             }
             // The first may have been lost while the last was awaited, or the process may have been paused.
             let Some(lost) = guard.leases.iter().find(|lease| !lease.is_held()) else {
                 if order.len() > 1 {
-                    let max_hold = self.terms().max_hold;
-                    guard.leases.iter().for_each(|lease| lease.limit_hold(max_hold));
+                    self.start_max_hold(&guard);
                     let mut placed: Vec<_> = order.iter().zip(guard.leases.drain(..)).collect();
                     placed.sort_by_key(|(index, _)| **index);
                     guard.leases.extend(placed.into_iter().map(|(_, lease)| lease));
@@ -61,9 +60,15 @@ impl Call {
             // Even a caller that will not wait gets a second try, since one pause says nothing about the next.
             if std::mem::replace(&mut is_retry, true) && self.engine.now() >= self.wait_ends() {
                 let error = Error::lost(lost.name(), lost.ending().unwrap_or(LossReason::Expired));
-                return Err(Box::pin(give_back(guard, error)).await);
+                return Err(Box::pin(guard.give_back(error)).await);
             }
         }
+    }
+
+    /// For a call that has had more to wait for after its first grant: other locks, or its rate.
+    pub(crate) fn start_max_hold(&self, guard: &Guard) {
+        let max_hold = self.terms().max_hold;
+        guard.leases.iter().for_each(|lease| lease.limit_hold(max_hold));
     }
 
     /// Takes over a detached lease. Dropping the future leaves that detached.
@@ -158,14 +163,4 @@ impl Drop for Unanswered<'_> {
             None,
         ));
     }
-}
-
-/// Releases what a call has taken before it met `error`.
-async fn give_back(guard: Guard, error: Error) -> Error {
-    let released = guard.release(false, None);
-    // The releases have started, and a server that does not answer would only hold up the call.
-    if !error.is_transient() {
-        drop(released.await);
-    }
-    error
 }

@@ -27,11 +27,22 @@ struct Candidate {
     /// How many bodies in a row have failed.
     failures: u32,
     is_standing: bool,
+    is_of_spread: bool,
 }
 
 /// Makes this process a candidate for the call's lock.
 pub fn elect(call: Call) -> Result<Runner> {
-    Ok(Runner::new(call, (), |call| Candidate { call, last_term: None, failures: 0, is_standing: false }))
+    Ok(candidate(call, false))
+}
+
+pub(super) fn candidate(call: Call, is_of_spread: bool) -> Runner {
+    Runner::new(call, (), |call| Candidate {
+        call,
+        last_term: None,
+        failures: 0,
+        is_standing: false,
+        is_of_spread,
+    })
 }
 
 impl Cycle for Candidate {
@@ -47,6 +58,10 @@ impl Cycle for Candidate {
             Ok((Step::Run(section), Moment::ORIGIN))
         }
         .boxed()
+    }
+
+    fn is_spoken_for(&self) -> bool {
+        self.is_of_spread
     }
 }
 

@@ -11,5 +11,7 @@ mod retry;
 pub(crate) mod runner;
 mod scan;
 pub(crate) mod section;
+pub(crate) mod spread;
+pub(crate) mod throttle;
 pub mod travel;
 pub(crate) mod watch;

@@ -16,6 +16,7 @@ use mongo_locked_core::rules::run::{Remarks, RunOutcome};
 
 use super::history::attempt::Attempt;
 use super::history::recorder::{Recorder, because, describe_loss, outcome_of};
+use super::throttle::Turn;
 use crate::engine::{Call, Guard, Lease, Taken};
 use crate::sync::Locking;
 
@@ -64,6 +65,8 @@ pub struct Section {
     is_interrupted: bool,
     /// What a runner keeps until the body has ended and released.
     kept: Option<Box<dyn Send + Sync>>,
+    /// Present if the call has a rate.
+    turn: Option<Box<Turn>>,
 }
 
 #[derive(Default)]
@@ -96,7 +99,32 @@ impl Section {
         let Taken::Locks(guard) = call.take(None).await? else {
             return Err(Error::invalid("every and remember are only for once"));
         };
+        if call.spec.rate.is_some() {
+            return Box::pin(Self::at_its_rate(call, guard)).await;
+        }
         Self::new(call, guard).await
+    }
+
+    /// The lock comes first. A caller that queued for it with its slot in hand could start at any time.
+    async fn at_its_rate(call: &Call, guard: Guard) -> Result<Self> {
+        let mut turn = Box::new(Turn::new(call)?);
+        if let Err(error) = wait_under(&guard, &mut turn).await {
+            return Err(guard.give_back(error).await);
+        }
+        call.start_max_hold(&guard);
+        Ok(Self { turn: Some(turn), ..Self::new(call, guard).await? })
+    }
+
+    /// As [`Turn::is_now`], and always for a call without a rate.
+    #[must_use]
+    pub fn is_in_time(&self) -> bool {
+        self.turn.as_ref().is_none_or(|turn| turn.is_now())
+    }
+
+    /// As [`Turn::wait`].
+    pub async fn await_turn(&mut self) -> Result<()> {
+        let Some(turn) = &mut self.turn else { return Ok(()) };
+        wait_under(&self.guard, turn).await
     }
 
     /// Takes the locks, or gives the token of a mark that the caller `yields_to`. A success leaves the mark `memory`.
@@ -113,11 +141,12 @@ impl Section {
 
     /// For a call that has its locks.
     pub(super) async fn new(call: &Call, guard: Guard) -> Result<Self> {
-        let section = Self { record: None, guard, memory: None, is_interrupted: false, kept: None };
+        let section =
+            Self { record: None, guard, memory: None, is_interrupted: false, kept: None, turn: None };
         // `jobs::tick` records a run that has a tick, as it counts the attempt. A shared value counts no attempts, so
         // its run is recorded here even with a tick.
         if call.spec.history && (call.spec.share || !call.spec.has_ticks()) {
-            return Box::pin(section.record_start(call.holder())).await;
+            return Box::pin(section.record_start(call)).await;
         }
         Ok(section)
     }
@@ -134,12 +163,15 @@ impl Section {
     }
 
     /// Puts a run without a tick into the history of each name. A re-entrant body is part of another's run.
-    async fn record_start(mut self, holder: Arc<str>) -> Result<Self> {
+    async fn record_start(mut self, call: &Call) -> Result<Self> {
         let granted = self.leases().iter().filter(|lease| lease.is_first());
         let (recorders, writes): (Vec<_>, Vec<_>) =
-            granted.map(|lease| Recorder::of_run(lease, holder.clone())).unzip();
+            granted.map(|lease| Recorder::of_run(lease, call.holder())).unzip();
         self = recorders.into_iter().fold(self, Self::recorded_by);
-        self.briefly(join_all(writes).map(drop)).await;
+        // A slot does not keep.
+        if call.spec.rate.is_none() {
+            self.briefly(join_all(writes).map(drop)).await;
+        }
         match self.verdict() {
             Ok(()) => Ok(self),
             Err(lost) => self.finish(false).await.and(Err(lost)),
@@ -304,6 +336,14 @@ impl Record {
         self.remarks.error = self.remarks.error.take().or(loss.map(describe_loss));
         let notes = self.recorders.iter().map(|recorder| recorder.note(outcome, &self.remarks));
         join_all(notes).map(drop).boxed().shared()
+    }
+}
+
+async fn wait_under(guard: &Guard, turn: &mut Turn) -> Result<()> {
+    tokio::select! {
+        biased;
+        lost = guard.lost() => Err(lost),
+        result = turn.wait() => result,
     }
 }
 

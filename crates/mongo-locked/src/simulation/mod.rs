@@ -1,7 +1,8 @@
 //! The real engine in virtual time, over a [link] and a [server] that go wrong in every way that we know of.
 //!
 //! [`chance`] makes random [`calls`] under random faults. [`stories`], [`load`], [`fleet`], [`contention`],
-//! [`deadlocks`], [`ticks`], [`deploys`], [`operating`] and [`year`] plan theirs. All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
+//! [`deadlocks`], [`ticks`], [`deploys`], [`operating`], [`rates`], [`spreads`] and [`year`] plan theirs.
+//! All of them have the [`World`] check each grant, and [`pods`] checks what becomes of each tick.
 //!
 //! A run depends on its seed alone. `SEEDS=5000` runs more of them, and `SEED=17` replays one with its trace.
 
@@ -16,7 +17,9 @@ mod link;
 mod load;
 mod operating;
 mod pods;
+mod rates;
 mod server;
+mod spreads;
 mod stories;
 mod ticks;
 mod world;

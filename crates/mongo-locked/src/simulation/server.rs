@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use mongo_locked_core::request::{Form, Outcome, Request, Response, TicketRequest, Write, Written};
 use mongo_locked_core::rules::record::{LeaseId, LockRecord, Name};
+use mongo_locked_core::rules::side::SideChange;
 use mongo_locked_core::rules::time::{Moment, ServerTime};
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -126,7 +127,14 @@ impl Server {
             Request::Write(Form::Confirmation, writes) => (Form::Confirmation, writes.len() / 16),
             Request::Write(form, writes) => (*form, writes.len()),
             Request::Probe(_) => (Form::Single, 0),
-            Request::ChangeSide(changes) => (Form::Single, changes.len()),
+            Request::ChangeSide(changes) => match &changes[..] {
+                [(name, change @ SideChange::Rate(_))] => {
+                    self.wait_to_write().await;
+                    self.work(1).await;
+                    return self.store.change_rate(name, change, started);
+                }
+                _ => (Form::Single, changes.len()),
+            },
             Request::Ticket(name, request) => return self.serve_ticket(name, request).await,
             _ => return self.read(request).await,
         };

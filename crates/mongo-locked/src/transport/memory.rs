@@ -97,7 +97,10 @@ impl MemoryStore {
             Request::Read(names) | Request::Look(names) => Response::Read(self.read(names)),
             Request::Inspect(names) => Response::Snapshots(self.inspect(names)),
             Request::GetSide(kind, names) => Response::Snapshots(self.get_side(*kind, names)),
-            Request::ChangeSide(changes) => Response::SideChanged(self.change_side(changes)),
+            Request::ChangeSide(changes) => match &changes[..] {
+                [(name, change @ SideChange::Rate(_))] => self.change_rate(name, change, self.now()),
+                _ => Response::SideChanged(self.change_side(changes)),
+            },
             Request::Scan(range, limit) => Response::Snapshots(self.scan(range, *limit)),
             Request::ScanSide(kind, range, limit) => {
                 Response::Snapshots(self.scan_side(*kind, range, *limit))
@@ -110,6 +113,13 @@ impl MemoryStore {
     pub fn serve_ticket(&self, name: &Name, request: &TicketRequest, now: ServerTime) -> TicketReply {
         let Contents { records, tickets, .. } = &mut *self.state.locked();
         tickets.serve(name, request, records.get_mut(name), now)
+    }
+
+    pub fn change_rate(&self, name: &Name, change: &SideChange, now: ServerTime) -> Response {
+        let documents = &mut self.state.locked().side_documents;
+        documents.change(name, change, now);
+        let empty = Snapshot::new(name.clone(), now, Ok(LockRecord::default()));
+        Response::Snapshots(vec![Snapshot { side: documents.get(SideKind::Rate, name, now), ..empty }])
     }
 
     fn write(&self, Write { name, change }: &Write) -> Written {

@@ -9,7 +9,9 @@ pub mod jobs;
 pub mod leaders;
 pub mod once;
 pub mod operating;
+pub mod partitions;
 pub mod place;
+pub mod rates;
 pub mod reentry;
 pub mod renewal;
 pub mod settings;
@@ -124,6 +126,18 @@ macro_rules! contract {
                 one_candidate_leads_and_hands_over_when_it_stops
                 a_leader_stands_again_after_an_error_or_a_loss
                 a_watcher_sees_each_holder_and_no_dead_one
+            );
+            contract!($topology, rates:
+                clients_share_one_rate_and_its_callers_go_in_order
+                a_wait_that_cannot_be_met_uses_up_nothing
+                a_back_off_holds_for_every_client
+                a_lock_with_a_rate_waits_for_both
+                a_closing_refuses_those_who_wait_for_a_rate
+            );
+            contract!($topology, partitions:
+                partitions_are_shared_evenly_and_handed_over
+                a_failed_body_is_reported_and_runs_again
+                bad_partitions_are_refused
             );
             contract!($topology, closing:
                 calls_under_way_finish_within_the_grace

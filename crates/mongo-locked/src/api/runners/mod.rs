@@ -1,6 +1,7 @@
-//! Schedules and elections. Both are a [`Loop`] over a runner.
+//! Schedules, elections and spreads. Each is a [`Loop`] over a runner.
 
 mod run_loop;
+mod spread;
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use mongo_locked_core::error::Result;
 use mongo_locked_spec::Method;
 
 use self::run_loop::Loop;
+pub use self::spread::Spread;
 use super::lease::Lease;
 use super::request::LockRequest;
 use crate::engine::enclosing;

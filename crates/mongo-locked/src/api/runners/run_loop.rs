@@ -46,12 +46,17 @@ impl Loop {
         Self { runner, on_error: Arc::default(), running: Arc::default(), lease: Arc::default(), sleeper }
     }
 
+    /// For a runner that this loop's has started.
+    pub fn child(&self, runner: Runner) -> Self {
+        Self { on_error: self.on_error.clone(), ..Self::new(runner) }
+    }
+
     pub async fn run<E: Into<AnyError>, F>(self, mut body: impl FnMut(Lease) -> F)
     where
         F: Future<Output = Result<(), E>>,
     {
         let bodies = pin!(async {
-            while let Some(section) = self.next_section().await {
+            while let Step::Run(section) = self.next_work().await {
                 self.run_one(section, &mut body).await;
             }
         });
@@ -62,7 +67,7 @@ impl Loop {
     /// closure nor sees that a closure which borrows is `Send`.
     pub async fn run_stateful<E: Into<AnyError>>(self, mut body: impl AsyncFnMut(Lease) -> Result<(), E>) {
         let bodies = pin!(async {
-            while let Some(section) = self.next_section().await {
+            while let Step::Run(section) = self.next_work().await {
                 self.run_one(section, async |lease| body(lease).await).await;
             }
         });
@@ -96,7 +101,7 @@ impl Loop {
     }
 
     /// Runs one loop of bodies at a time.
-    async fn alone(&self, bodies: Pin<&mut impl Future<Output = ()>>) {
+    pub async fn alone(&self, bodies: Pin<&mut impl Future<Output = ()>>) {
         let _running = self.running.lock().await;
         match &self.sleeper {
             Some(sleeper) => sleeper.run(bodies).await,
@@ -104,13 +109,13 @@ impl Loop {
         }
     }
 
-    async fn next_section(&self) -> Option<Section> {
+    /// Takes the steps that need no body, and gives the first other one.
+    pub async fn next_work(&self) -> Step {
         loop {
             match self.runner.step().await {
-                Step::Run(section) => return Some(section),
                 Step::Report(error) => self.report(error),
                 Step::Note(_) | Step::Again => {}
-                Step::End => return None,
+                work => return work,
             }
         }
     }

@@ -26,6 +26,8 @@ use crate::sync::Locking;
 pub enum Step {
     /// Run the body, and finish the section.
     Run(Section),
+    /// Take this runner's steps too, side by side with the others, and give its bodies this partition.
+    Start(String, Runner),
     /// Give this to `on_error`.
     Report(RunError),
     /// Show this to a user who wants to know why nothing runs.
@@ -44,6 +46,11 @@ pub(super) trait Cycle: Send {
     /// Ends if there is a reason to be asked before that time.
     fn woken(&mut self) -> BoxFuture<'_, ()> {
         pending().boxed()
+    }
+
+    /// Whether some other runner reports an outage for this one.
+    fn is_spoken_for(&self) -> bool {
+        false
     }
 }
 
@@ -67,7 +74,7 @@ struct Pacing {
 }
 
 impl Runner {
-    /// `until_stopped` is kept until [`stop`](Self::stop) is called.
+    /// `until_stopped` is kept until the runner is stopped or has ended.
     pub(super) fn new<C: Cycle + 'static>(
         mut call: Call,
         until_stopped: impl Send + 'static,
@@ -94,6 +101,14 @@ impl Runner {
     /// The two are apart so that a lock is only taken when the face asks. A process whose event loop is stuck would
     /// otherwise hold the lock, and never start the body.
     pub async fn step(&self) -> Step {
+        let step = self.next_step().await;
+        if matches!(step, Step::End) {
+            self.stop();
+        }
+        step
+    }
+
+    async fn next_step(&self) -> Step {
         let (engine, state) = (self.engine(), &mut *self.0.state.lock().await);
         if engine.now() < state.advance_at {
             let sleep = pin!(engine.sleep_until(state.advance_at));
@@ -117,6 +132,7 @@ impl Runner {
         };
         let is_news;
         (state.advance_at, is_news) = state.retry.note(&error, engine.now());
+        let is_news = is_news && !(error.is_transient() && state.cycle.is_spoken_for());
         if is_news { Step::Report(RunError::new(self.name(), error.into())) } else { Step::Again }
     }
 

@@ -1,6 +1,7 @@
 //! The pipelines must do exactly what the pure rules do.
 
 mod changes;
+mod rates;
 mod side;
 mod tickets;
 mod writes;

@@ -1,0 +1,320 @@
+//! One client's callers of one rate, and the slots that it has booked for them. It does no I/O.
+//!
+//! A slot goes to the first caller that has asked for its pace, whoever it was booked for. So the callers keep their order when
+//! a slot is missed, and one that gives up leaves its slot to the next.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
+
+use mongo_locked_core::error::{Error, Result};
+use mongo_locked_core::rules::rate::{Micros, Pace, Party, RateChange, RateRecord, micros};
+use mongo_locked_core::rules::record::Name;
+use mongo_locked_core::rules::time::Moment;
+use tokio::sync::oneshot;
+
+use super::clock::RateClock;
+
+/// The slots of a process that ends are lost to everyone. So a client books only this much time, or else `FEWEST_SLOTS`.
+const HORIZON: Duration = Duration::from_secs(30);
+const FEWEST_SLOTS: usize = 16;
+
+/// Each is two stages of a pipeline.
+const MOST_PARTIES: usize = 16;
+
+/// A caller goes only on news of the rate that is this recent, so a back-off reaches it within a second.
+const FRESH: Duration = Duration::from_millis(900);
+const READ_INTERVAL: Duration = Duration::from_millis(450);
+
+pub(super) struct Line {
+    name: Name,
+    /// By their tickets, which count up.
+    callers: BTreeMap<u64, Caller>,
+    next_ticket: u64,
+    slots: VecDeque<Slot>,
+    clock: RateClock,
+    /// Some caller may lack a slot, or have one that is too late for it.
+    needs_plan: bool,
+    /// While callers wait beyond the horizon, the number of slots at which to book more.
+    refill_at: Option<usize>,
+    asking: Option<Asking>,
+    /// The reply to a booking, until the clock is known well enough to place its slots.
+    unplaced: Option<(Asking, RateRecord, Moment)>,
+    /// When the last request that got its answer was sent.
+    heard_at: Moment,
+    closed_until: Micros,
+    /// How long after the server's time the replies to the last two bookings came.
+    lags: [Duration; 2],
+    pub has_task: bool,
+}
+
+pub(super) struct Caller {
+    pub pace: Pace,
+    pub wait: Duration,
+    pub wait_ends: Moment,
+    pub answer: oneshot::Sender<Result<Leave>>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    pace: Pace,
+    time: Micros,
+    at: Moment,
+    /// How long after its `wait` a caller may still take it: the time for which the booking itself has kept it waiting.
+    grace: Duration,
+}
+
+/// Leave to go, for a short time.
+#[derive(Clone, Copy)]
+pub(super) struct Leave {
+    slot: Slot,
+    pub until: Moment,
+}
+
+/// The request under way.
+struct Asking {
+    sent: Moment,
+    /// The callers from this ticket on have come since.
+    next_ticket: u64,
+    /// Only a write tells the rate's time.
+    is_write: bool,
+    /// With the tickets of their callers.
+    parties: Vec<(Party, Vec<u64>)>,
+}
+
+/// What the line's task is to do.
+pub(super) enum Next {
+    Change(RateChange),
+    Read,
+    SleepUntil(Moment),
+    End,
+}
+
+/// The callers' side.
+impl Line {
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            callers: BTreeMap::new(),
+            next_ticket: 0,
+            slots: VecDeque::new(),
+            clock: RateClock::default(),
+            needs_plan: false,
+            refill_at: None,
+            asking: None,
+            unplaced: None,
+            heard_at: Moment::ORIGIN,
+            closed_until: 0,
+            lags: [Duration::ZERO; 2],
+            has_task: false,
+        }
+    }
+
+    pub fn new_ticket(&mut self) -> u64 {
+        self.next_ticket += 1;
+        self.next_ticket - 1
+    }
+
+    /// A caller that has `missed` its leave comes back to its old place.
+    pub fn enter(&mut self, ticket: u64, caller: Caller, missed: Option<Leave>) {
+        if let Some(Leave { slot, .. }) = missed {
+            self.slots.insert(self.slots.partition_point(|other| other.at < slot.at), slot);
+        }
+        self.needs_plan |= self.refill_at.is_none() || caller.wait != Duration::MAX;
+        self.callers.insert(ticket, caller);
+    }
+
+    pub fn leave(&mut self, ticket: u64) {
+        self.callers.remove(&ticket);
+    }
+
+    pub fn fail_all(&mut self, error: &Error) {
+        (self.asking, self.unplaced) = (None, None);
+        self.fail_before(u64::MAX, error);
+    }
+
+    fn fail_before(&mut self, ticket: u64, error: &Error) {
+        for (_, caller) in self.callers.extract_if(..ticket, |_, _| true) {
+            drop(caller.answer.send(Err(error.clone().about(&self.name))));
+        }
+        self.needs_plan = true;
+    }
+
+    fn refuse(&mut self, ticket: u64, retry_after: Duration) {
+        let caller = self.callers.remove(&ticket);
+        caller.map(|caller| caller.answer.send(Err(Error::throttled(&self.name, retry_after))));
+    }
+}
+
+/// The task's side.
+impl Line {
+    pub fn advance(&mut self, now: Moment) -> Next {
+        let due_at = self.hand_out(now);
+        if self.asking.is_some() {
+            return Next::SleepUntil(due_at);
+        }
+        if self.callers.is_empty() && self.unplaced.is_none() {
+            self.refill_at = None;
+            return Next::End;
+        }
+        let asking = Asking { sent: now, next_ticket: self.next_ticket, is_write: true, parties: Vec::new() };
+        self.needs_plan |= self.refill_at.is_some_and(|count| self.slots.len() <= count);
+        if (self.needs_plan || self.unplaced.is_some())
+            && let Some(offset) = self.clock.take_probe(now, self.slack())
+        {
+            self.asking = Some(asking);
+            return Next::Change(RateChange::Probe(offset));
+        }
+        if let Some((asking, record, received)) = self.unplaced.take() {
+            self.place(&asking, &record, received, now);
+            return self.advance(now);
+        }
+        if std::mem::take(&mut self.needs_plan) {
+            let parties = self.plan(now);
+            if parties.is_empty() {
+                return self.advance(now);
+            }
+            let change =
+                RateChange::Book { parties: parties.iter().map(|it| it.0).collect(), lead: self.lead() };
+            self.asking = Some(Asking { parties, ..asking });
+            return Next::Change(change);
+        }
+        let first_slot = self.slots.front().map_or(Moment::NEVER, |slot| slot.at);
+        let read_at =
+            first_slot.earlier_by(READ_INTERVAL + self.clock.round_trip()).max(self.heard_at + READ_INTERVAL);
+        if now < read_at {
+            return Next::SleepUntil(due_at.min(read_at));
+        }
+        self.asking = Some(Asking { is_write: false, ..asking });
+        Next::Read
+    }
+
+    pub fn on_reply(&mut self, reply: Result<RateRecord>, now: Moment) {
+        let Some(asking) = self.asking.take() else { return };
+        let record = match reply {
+            Ok(record) => record,
+            Err(error) => {
+                self.unplaced = None;
+                return self.fail_before(asking.next_ticket, &error);
+            }
+        };
+        self.heard_at = asking.sent;
+        self.close_until(record.closed_until);
+        if asking.is_write {
+            self.clock.observe(&record, asking.sent, now, self.slack());
+        }
+        if !asking.parties.is_empty() {
+            self.unplaced = Some((asking, record, now));
+        }
+    }
+
+    /// Drops the slots that a back-off covers.
+    pub fn close_until(&mut self, time: Micros) {
+        self.closed_until = time;
+        while self.slots.pop_front_if(|slot| slot.time < time).is_some() {
+            self.needs_plan = true;
+        }
+    }
+
+    /// Lets the callers go whose slots have come, and gives the time at which to do that again.
+    fn hand_out(&mut self, now: Moment) -> Moment {
+        let fresh_until = self.heard_at + self.clock.round_trip() + FRESH;
+        while let Some(&slot) = self.slots.front() {
+            // The rest of the lateness is for the error of the clock.
+            let missed_at = slot.at + slot.pace.lateness() * 3 / 4;
+            if now < slot.at {
+                return slot.at;
+            } else if now >= missed_at || slot.time < self.closed_until {
+                self.needs_plan = true;
+            } else if now >= fresh_until {
+                return missed_at;
+            } else if let Some((_, caller)) = self.callers.extract_if(.., |_, it| it.pace == slot.pace).next()
+            {
+                drop(caller.answer.send(Ok(Leave { slot, until: missed_at.min(fresh_until) })));
+            }
+            self.slots.pop_front();
+        }
+        Moment::NEVER
+    }
+
+    /// Refuses the callers whose `wait` cannot be met, and gives those to book for.
+    fn plan(&mut self, now: Moment) -> Vec<(Party, Vec<u64>)> {
+        let mut spare: HashMap<Pace, VecDeque<&Slot>> = HashMap::new();
+        for slot in &self.slots {
+            spare.entry(slot.pace).or_default().push_back(slot);
+        }
+        let mut booked = (self.slots.len(), self.slots.iter().map(|slot| slot.pace.cost()).sum::<Micros>());
+        // The soonest that the next new slot can come, but for a burst.
+        let mut soonest = self.slots.back().map_or(now, |slot| slot.at);
+        let (mut parties, mut refused, mut refill_at) = (Vec::<(Party, Vec<u64>)>::new(), Vec::new(), None);
+        let mut last_wait = None;
+        for (ticket, &Caller { pace, wait, wait_ends, .. }) in &self.callers {
+            if let Some(slot) = spare.get_mut(&pace).and_then(VecDeque::pop_front) {
+                if slot.at > wait_ends + slot.grace {
+                    refused.push((*ticket, slot.at - now));
+                    spare.entry(pace).or_default().push_front(slot);
+                }
+                continue;
+            }
+            let has_room = booked.0 < FEWEST_SLOTS || booked.1 + pace.cost() <= micros(HORIZON);
+            let joins = pace.weight == 1 && last_wait == Some((pace, wait));
+            if refill_at.is_none() && has_room && (joins || parties.len() < MOST_PARTIES) {
+                parties.extend(
+                    (!joins).then(|| (Party { pace, callers: 0, wait: wait_ends - now }, Vec::new())),
+                );
+                if let Some((party, tickets)) = parties.last_mut() {
+                    party.callers += 1;
+                    tickets.push(*ticket);
+                }
+                (booked, last_wait) = ((booked.0 + 1, booked.1 + pace.cost()), Some((pace, wait)));
+                continue;
+            }
+            refill_at.get_or_insert(booked.0 / 2);
+            let at = soonest.earlier_by(Duration::from_micros(pace.credit().unsigned_abs()));
+            if !parties.is_empty() {
+                break;
+            } else if at > wait_ends {
+                refused.push((*ticket, at - now));
+            } else {
+                soonest = soonest + Duration::from_micros(pace.cost().unsigned_abs());
+            }
+        }
+        // Those that this booking leaves out are looked at after it.
+        (self.needs_plan, self.refill_at) = (refill_at.is_some() && !parties.is_empty(), refill_at);
+        for (ticket, retry_after) in refused {
+            self.refuse(ticket, retry_after);
+        }
+        parties
+    }
+
+    fn place(&mut self, asking: &Asking, record: &RateRecord, received: Moment, now: Moment) {
+        let (written_at, grace) = (self.clock.moment_of(record.now()), now - asking.sent + self.lead());
+        let grace = grace + (written_at - received);
+        self.lags = [received - written_at, self.lags[0].max(self.clock.round_trip() / 2)];
+        for ((Party { pace, callers, wait }, tickets), booked) in asking.parties.iter().zip(&record.booked) {
+            for time in (0..booked.slots).map(|index| booked.slot(*pace, index)) {
+                self.slots.push_back(Slot { pace: *pace, time, at: self.clock.moment_of(time), grace });
+            }
+            let too_late = self.clock.moment_of(booked.slot(*pace, booked.slots));
+            for ticket in tickets.iter().skip(booked.slots.try_into().unwrap_or(0)) {
+                // The party had the `wait` of its first caller, and a later one may have more left.
+                let has_more =
+                    |caller: &Caller| caller.wait_ends > asking.sent + *wait && caller.wait_ends >= too_late;
+                if !self.callers.get(ticket).is_some_and(has_more) {
+                    self.refuse(*ticket, too_late - now);
+                }
+            }
+            self.needs_plan |= booked.slots < i64::from(*callers);
+        }
+        self.needs_plan |= record.booked.len() < asking.parties.len();
+    }
+
+    /// How soon a slot can be, if the reply is to come in time for it. One slow reply does not count.
+    fn lead(&self) -> Duration {
+        self.lags[0].min(self.lags[1]).saturating_sub(self.slack())
+    }
+
+    /// How far the clock may be off.
+    fn slack(&self) -> Duration {
+        self.callers.values().next().map_or(Duration::MAX, |caller| caller.pace.lateness()) / 4
+    }
+}
