@@ -27,7 +27,7 @@ mkdirSync(join(project, 'node_modules'), { recursive: true });
 symlinkSync(join(root, 'node_modules'), join(outer, 'node_modules'));
 symlinkSync(root, join(project, 'node_modules/mongo-locked'));
 
-// Only a block with a transaction may need more than a standalone server.
+// Only a block with a transaction or a change stream may need more than a standalone server.
 const [server, replicas] = await Promise.all([standalone(), replicaSet()]);
 after(() => Promise.all([server.stop(), replicas.stop()]));
 
@@ -61,7 +61,7 @@ describe('the blocks run', { concurrency: 3 }, () => {
     test(name, { timeout: 120_000 }, async () => {
       assert.doesNotMatch(code, /mongodb(\+srv)?:/, 'This block would reach a server that is not ours.');
       const env = {
-        MONGO_LOCKED_URI: (code.includes('withTransaction') ? replicas : server).uri(name),
+        MONGO_LOCKED_URI: (/withTransaction|resumeToken/.test(code) ? replicas : server).uri(name),
         PORT: '0',
         // A reader's host may be anywhere, and this zone shows a cron expression that needs one of its own.
         TZ: 'Asia/Kolkata',

@@ -2,28 +2,14 @@
 
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
 import { createServer, request } from 'node:http';
-import { join } from 'node:path';
 import { after, describe, test } from 'node:test';
 import { connect } from 'mongo-locked';
 import { MongoClient } from 'mongodb';
-import { root } from '../package/manual.mjs';
-import { replicaSet, spawnChild, until } from '../rig/index.mjs';
+import { replicaSet, until } from '../rig/index.mjs';
+import { PROCESSES, start } from './guide.mjs';
 
-const PROCESSES = 4;
 const server = await replicaSet();
-
-/** Starts processes that run the first JavaScript block of a guide, and then `more`. */
-function start(t, guide, { env, more = '', processes = PROCESSES }) {
-  const [, code] = readFileSync(join(root, `docs/guides/${guide}.md`), 'utf8').match(/^```js\n(.*?)^```/ms);
-  return Array.from({ length: processes }, () => {
-    const args = ['--input-type=module', '--eval', code + more];
-    const child = spawnChild(process.execPath, args, { cwd: root, env });
-    t.after(() => child.process.kill('SIGKILL'));
-    return child;
-  });
-}
 
 const linesOf = (children) => children.flatMap(({ events }) => events.map(({ text }) => text)).sort();
 
