@@ -204,6 +204,26 @@ describe('run', { concurrency: 6 }, () => {
     assert.match((await cli('status', 'pool')).stdout, /holders have limit 5.*new waits with limit 10/s);
   });
 
+  it('waits for its rate, unless it is told not to', async (t) => {
+    const cli = open(t);
+    const began = performance.now();
+    const results = await Promise.all(
+      [1, 2, 3].map(() => cli.run('api', ['--rate', '1/s'], 'true').result()),
+    );
+    assert.deepEqual(
+      results.map(({ code }) => code),
+      [0, 0, 0],
+    );
+    assert(performance.now() - began >= 2000);
+
+    const seldom = () =>
+      cli.run('mail', ['--rate', '1 per day', '--burst', 2, '--wait', '1h'], 'true').result();
+    const [first, second, third] = [await seldom(), await seldom(), await seldom()];
+    assert.deepEqual([first.code, second.code, third.code], [0, 0, 75]);
+    assert.match(third.stderr, /lock "mail": its rate has no slot for 23h 5/);
+    assert.equal((await cli.run('api', ['--rate', '0/s'], 'true').result()).code, 64);
+  });
+
   it('leaves the queue when it is interrupted', async (t) => {
     const cli = open(t);
     await cli.hold('job');

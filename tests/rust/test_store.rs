@@ -254,3 +254,24 @@ async fn a_key_wins_over_a_scope_and_a_scope_over_the_default() -> anyhow::Resul
     assert!(free.scope(async { tokio::spawn(capture(1)).await }).await?.is_err());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_and_a_spread_go_by_the_store_s_clock() -> anyhow::Result<()> {
+    let (store, locks) = connected().await;
+    let call = || tokio::spawn(locks.lock("api").rate("1/h").throttle());
+    let calls = [call(), call(), call()];
+    store.advance(HOUR + SECOND).await?;
+    assert_eq!(calls.each_ref().map(tokio::task::JoinHandle::is_finished), [true, true, false]);
+
+    let spreads =
+        [locks.lock("outbox").spread(5)?, Locks::connect(store.uri()).await?.lock("outbox").spread(5)?];
+    let body = |lease: Lease, _| lease.lost().map(|_| Ok::<_, Error>(()));
+    let [first, _] = spreads.each_ref().map(|spread| tokio::spawn(spread.run(body)));
+    store.advance(SECOND * 3).await?;
+    assert!(spreads.iter().all(|spread| (2..=3).contains(&spread.owned().len())));
+    // Its locks stay taken for one margin.
+    first.abort();
+    store.advance(SECOND * 8).await?;
+    assert_eq!(spreads.each_ref().map(|spread| spread.owned().len()), [0, 5]);
+    Ok(())
+}

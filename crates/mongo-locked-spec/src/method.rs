@@ -19,7 +19,7 @@ pub enum Method {
     Resume,
     /// Waits for its locks and runs a body.
     Run,
-    /// As `Run`, but by default it tries once, as the macro does.
+    /// As `Run`, but by default it tries once, as the macro does. With a rate it waits, or most calls would be skipped.
     TryRun,
     /// Takes over a detached lease and runs a body.
     RunResumed,
@@ -74,6 +74,7 @@ impl Defaults {
         let wait = match method {
             Method::Acquire | Method::Run => self.wait,
             Method::Elect | Method::Throttle => Duration::MAX,
+            Method::TryRun if spec.rate.is_some() => Duration::MAX,
             Method::Once if spec.share => Duration::MAX,
             _ => Duration::ZERO,
         };

@@ -46,6 +46,17 @@ describe('@Locked', () => {
     });
   }
 
+  test('gives 429, and when to come back, if a rate cannot be met', async (t) => {
+    const Search = service([Get(), Locked('search', { limit: 5, rate: '1/h', wait: 0 })], () => 'found');
+    const { get, address } = await start(t, {
+      imports: [inMemory()],
+      controllers: [decorate(Search, [Controller()])],
+    });
+    assert.deepEqual(await get('/'), { status: 200, text: 'found' });
+    const { status, headers } = await fetch(address);
+    assert.deepEqual([status, Math.round(headers.get('retry-after') / 600)], [429, 6]);
+  });
+
   test('gives a catch-all filter the status, and leaves other errors alone', async (t) => {
     class Filter {
       catch(error, host) {

@@ -276,3 +276,23 @@ async fn reentrant_functions_wait_for_their_turn_without_a_wait() {
     ten_times(&Scene::new(), &count).await;
     assert_eq!(count.get(), 10);
 }
+
+#[test]
+fn a_function_with_a_rate_waits_for_it_unless_it_has_a_wait() {
+    #[mongo_locked("often", locks = scene.locks, limit = 2, rate = "10/s")]
+    fn often(scene: &Scene, calls: &mut u32) {
+        *calls += 1;
+    }
+    #[mongo_locked("seldom", locks = scene.locks, rate = rate, burst = 2, wait = 0)]
+    fn seldom(scene: &Scene, rate: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    let (scene, began, mut calls) = (Scene::new(), std::time::Instant::now(), 0);
+    (0..4).for_each(|_| often(&scene, &mut calls));
+    assert!(calls == 4 && began.elapsed() >= Duration::from_millis(290));
+    let waits = [(); 3]
+        .map(|()| seldom(&scene, "1/h").err().map(|error| error.retry_after().unwrap().as_secs() / 600));
+    assert!(matches!(waits, [None, None, Some(5 | 6)]), "{waits:?}");
+    assert_eq!(seldom(&scene, "soon").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}

@@ -7,6 +7,7 @@ mod fences;
 mod format;
 mod jobs;
 mod shapes;
+mod sharing;
 mod strangers;
 mod tickets;
 mod travel;

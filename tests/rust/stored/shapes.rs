@@ -30,6 +30,7 @@ async fn what_is_written_has_the_shape_of_the_samples() {
     travel(&stored, &locks, &mut written).await;
     run_jobs(&stored, &locks, &mut written).await;
     steer(&stored, &locks, &mut written).await;
+    share_out(&stored, &locks, &mut written).await;
     crowd(&stored, &locks, &mut written).await;
     nest(&stored, &locks, &mut written).await;
     fence(&stored, &locks, &mut written).await;
@@ -110,6 +111,16 @@ async fn steer(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     written.add_all(&stored.documents).await;
 }
 
+async fn share_out(stored: &Stored, locks: &Locks, written: &mut Shapes) {
+    locks.lock("api").rate("100/min").throttle().await.unwrap();
+    locks.back_off("api", HOUR).await.unwrap();
+    let spread = locks.lock("outbox").spread(1).unwrap();
+    spread.run(|_, _| spread.stop().map(Ok::<_, Error>)).await;
+    written.add_all(&stored.documents).await;
+    // Only a probe writes this, and that depends on how quick the server is.
+    written.add(&doc! { "_id": { "rate": "api" }, "offset": 0_i64 });
+}
+
 async fn crowd(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     let holder = locks.lock("crowded").acquire().await.unwrap();
     let clients = join_all((0..=PLACES).map(|_| stored.connect())).await;
@@ -174,8 +185,8 @@ impl Shapes {
         match value {
             Bson::Array(items) => items.iter().for_each(|item| self.add_value(&format!("{path}[]"), item)),
             Bson::Document(fields) => {
-                // The keys of these two are tokens and names of locks.
-                let is_map = matches!(path.rsplit('.').next(), Some("runs" | "_fence"));
+                // The keys of these are tokens, names of locks and numbers of parties.
+                let is_map = matches!(path.rsplit('.').next(), Some("runs" | "_fence" | "booked"));
                 for (key, value) in fields {
                     self.add_value(
                         &format!("{path}.{}", if is_map && key != "nonce" { "*" } else { key }),

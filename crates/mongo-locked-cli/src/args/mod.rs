@@ -177,7 +177,7 @@ pub struct Run {
     pub holding: Holding,
     #[command(flatten)]
     pub queueing: Queueing,
-    /// Start no more often than this across all hosts, as in 100/min
+    /// Start no more often than this across all hosts, as in 100/min; it waits unless --wait says otherwise
     #[arg(long, conflicts_with_all = ["once", "resume"], allow_hyphen_values = true)]
     pub rate: Option<String>,
     /// Let up to N start together after a quiet time
@@ -304,9 +304,9 @@ pub struct Acquire {
 
 #[derive(clap::Args)]
 pub struct Queueing {
-    /// How long to wait in the queue, or `forever`
-    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true, default_value = "0")]
-    pub wait: Duration,
+    /// How long to wait in the queue, or `forever` [default: 0]
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_forever, allow_hyphen_values = true)]
+    pub wait: Option<Duration>,
     /// Hold together with other shared holders
     #[arg(long, conflicts_with = "limit")]
     pub shared: bool,

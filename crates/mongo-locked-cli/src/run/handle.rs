@@ -31,7 +31,7 @@ async fn take_and_detach(engine: &Engine, args: &Acquire, signals: &mut Signals)
     check_ttl(args.ttl).map_err(Error::from)?;
     // Until it has a handle the lease is short, since nobody could free it if this process died.
     let spec = Spec { ttl: Some(args.ttl.min(DEFAULT_TTL)), holder: args.holder.clone(), ..Spec::default() };
-    let call = Call::new(engine, Method::Acquire, vec![args.name.clone()], args.queueing.added_to(spec))?;
+    let call = Call::new(engine, Method::TryAcquire, vec![args.name.clone()], args.queueing.added_to(spec))?;
     let call = call.under(parents::of_this_process());
     let section =
         waiting::wait(begin(call), engine, &args.name, args.verbose, signals).await??.entered(&args.name)?;

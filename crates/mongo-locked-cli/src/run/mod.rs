@@ -139,7 +139,7 @@ async fn call(engine: &Engine, args: &Run) -> mongo_locked::Result<Call> {
             (Method::RunResumed, handle)
         }
         None if spec.runs_once() => (Method::Once, args.name.clone()),
-        None => (Method::Run, args.name.clone()),
+        None => (Method::TryRun, args.name.clone()),
     };
     Ok(Call::new(engine, method, vec![target], spec)?.under(parents::of_this_process()))
 }

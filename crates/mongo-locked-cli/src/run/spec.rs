@@ -12,7 +12,7 @@ impl Holding {
 
 impl Queueing {
     pub fn added_to(&self, spec: Spec) -> Spec {
-        Spec { wait: Some(self.wait), shared: self.shared, limit: self.limit, weight: self.weight, ..spec }
+        Spec { wait: self.wait, shared: self.shared, limit: self.limit, weight: self.weight, ..spec }
     }
 }
 

@@ -60,6 +60,9 @@ async fn show_progress(engine: &Engine, name: &str, verbose: bool) -> Infallible
 fn progress(lock: &LockInfo) -> String {
     let host = gethostname::gethostname();
     let is_ours = |lease: &LeaseInfo| lease.pid == std::process::id() && *lease.host == host;
+    if lock.holders.iter().any(is_ours) {
+        return format!("Waiting for the rate of {}", lock.name);
+    }
     let behind_document = || Some(live_waiters(lock).count() + lock.queued_ahead?);
     let ahead = live_waiters(lock).position(is_ours).or_else(behind_document);
     let place = ahead

@@ -57,6 +57,8 @@ pub enum SideChange {
     Value {
         value: ValueRecord,
         keep: Memory,
+        /// It does not land on its own token either, so of several writers one wins.
+        is_contested: bool,
     },
     /// Takes the place of any earlier notification, and is kept for as long as a trigger waits.
     Notify(Arc<str>),
@@ -113,9 +115,9 @@ impl SideChange {
                 let history = stored.and_then(SideDocument::into_history).unwrap_or_default();
                 history.with_run(run, format!("{revision}@{}", now.0).into())
             }
-            Self::Value { value, keep } => {
-                let lands =
-                    stored.and_then(SideDocument::into_value).is_none_or(|old| old.token <= value.token);
+            Self::Value { value, keep, is_contested } => {
+                let highest = value.token - i64::from(*is_contested);
+                let lands = stored.and_then(SideDocument::into_value).is_none_or(|old| old.token <= highest);
                 return lands.then(|| (SideDocument::Value(value.clone()), keep.end(now) + LINGER));
             }
             Self::Notify(id) => return Some((SideDocument::Notification(id.clone()), now + TRIGGER_LIFE)),

@@ -63,10 +63,10 @@ fn booked(&Party { pace, callers, wait }: &Party, lead: Micros) -> Bson {
     let next = bson!({ "$max": ["$next", "$$from"] });
     let slack = bson!({ "$subtract": [{ "$add": ["$$latest", pace.credit() + pace.cost()] }, &next] });
     let room = bson!({ "$toLong": { "$divide": [slack, pace.cost()] } });
-    let slots = bson!({ "$max": [0, { "$min": [room, callers] }] });
+    let slots = bson!({ "$max": [0_i64, { "$min": [room, i64::from(callers)] }] });
     bson!({ "$let": {
         "vars": { "from": { "$max": bounds }, "latest": { "$min": [LAST_SLOT, now_plus(lead + micros(wait))] } },
-        "in": { "from": "$$from", "next": next, "slots": { "$cond": [{ "$gt": ["$$from", "$$latest"] }, 0, slots] } },
+        "in": { "from": "$$from", "next": next, "slots": { "$cond": [{ "$gt": ["$$from", "$$latest"] }, 0_i64, slots] } },
     } })
 }
 

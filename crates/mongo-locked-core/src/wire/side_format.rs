@@ -45,11 +45,11 @@ pub(super) fn update(change: &SideChange) -> (Document, Bson) {
             (doc! { "revision": { "$in": strings(revisions) } }, of_history(edit).into())
         }
         SideChange::Run { run, revision } => (Document::new(), put_run(run, revision).into()),
-        SideChange::Value { value: ValueRecord { token, json }, keep } => {
+        SideChange::Value { value: ValueRecord { token, json }, keep, is_contested } => {
             let json = json.as_deref().map_or_else(|| "$$REMOVE".into(), literal);
             let purge_at = bson!({ "$add": [end_of(*keep, &"$$NOW".into()), millis(LINGER)] });
             let update = bson!([{ "$set": { "token": token, "json": json, "purgeAt": purge_at } }]);
-            (doc! { "token": { "$not": { "$gt": token } } }, update)
+            (doc! { "token": { "$not": { "$gt": token - i64::from(*is_contested) } } }, update)
         }
         SideChange::Notify(id) => {
             let purge_at = bson!({ "$add": ["$$NOW", millis(TRIGGER_LIFE)] });

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::{AbortHandle, FutureExt, LocalBoxFuture, abortable};
 use futures_util::stream::StreamExt;
+use mongo_locked_core::request::{Outcome, Request, Response};
+use mongo_locked_core::rules::side::{SideDocument, SideKind};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::sleep;
 
@@ -108,6 +110,33 @@ fn a_process_that_joins_stops_or_dies_is_evened_out_in_time_with_the_fewest_move
                 assert_even(&processes, 64);
                 assert_eq!(fleet.started.get(), 16);
             }
+        })
+        .await;
+    });
+}
+
+#[test]
+fn processes_that_join_together_follow_one_line_of_plans() {
+    tell(30, async |world| {
+        with_fleet(world, async |fleet| {
+            let mut processes = vec![fleet.start(12)];
+            sleep(SECOND * 2).await;
+            for _ in 0..3 {
+                processes.push(fleet.start(12));
+                sleep(world.server.dice.millis(40)).await;
+            }
+            let mut seen = BTreeMap::new();
+            for _ in 0..3000 {
+                sleep(Duration::from_millis(1)).await;
+                let read = Request::GetSide(SideKind::Value, vec!["x/".into()]);
+                let Response::Snapshots(mut found) = world.server.store.execute(&read, |_| Outcome::Unclear)
+                else {
+                    panic!()
+                };
+                let plan = found.remove(0).side.and_then(SideDocument::into_value).unwrap();
+                assert_eq!(*seen.entry(plan.token).or_insert(plan.json.clone()), plan.json);
+            }
+            assert_even(&processes, 12);
         })
         .await;
     });

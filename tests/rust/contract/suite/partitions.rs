@@ -36,7 +36,9 @@ pub async fn partitions_are_shared_evenly_and_handed_over(place: Place) {
     assert_eq!(a.owned(), ["0", "1", "2", "3", "4", "5"]);
     assert!(!place.is_free("x/5").await && place.is_free("x").await);
 
-    let [(b, running_b), (c, _)] = [start(&place.b), start(&place.c)];
+    let (b, running_b) = start(&place.b);
+    until_owned(&[&a, &b], 3).await;
+    let (c, _) = start(&place.c);
     until_owned(&[&a, &b, &c], 2).await;
     let kept = c.owned();
     place.b.drain().await;

@@ -30,7 +30,8 @@ pub async fn forget(engine: &Engine, name: &str, only: Option<i64>) -> Result<bo
     }
     if let Some(mark) = mark {
         let value = ValueRecord { token: mark.token, json: None };
-        engine.change_side(name, SideChange::Value { value, keep: Memory::For(Duration::ZERO) }).await?;
+        let change = SideChange::Value { value, keep: Memory::For(Duration::ZERO), is_contested: false };
+        engine.change_side(name, change).await?;
     }
     let progress =
         reading.history.progress.filter(|progress| only.is_none() || progress.succeeded_by == only);

@@ -69,7 +69,8 @@ pub async fn share_result(section: Section, json: Result<String, String>) -> Res
     // The result of a run that is lost or interrupted is for its own caller alone.
     let Some(keep) = section.memory() else { return section.finish(true).await };
     let value = ValueRecord { token: lease.token(), json: Some(json) };
-    let cause = match lease.engine().change_side(&lease.name, SideChange::Value { value, keep }).await {
+    let change = SideChange::Value { value, keep, is_contested: false };
+    let cause = match lease.engine().change_side(&lease.name, change).await {
         Ok(true) => return section.finish(true).await,
         Ok(false) => displaced(lease.name()),
         Err(error) => error,

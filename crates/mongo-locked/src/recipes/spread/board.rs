@@ -1,13 +1,13 @@
 //! What the members of a spread have in common: the lock that they all hold, their lists, and the plan.
 //!
-//! The lists and the plan are stored as shared values. Whoever finds the plan out of date writes the next, and those who do so
-//! at once mostly write the same. All follow the plan that they read, so they agree by their next look.
+//! The lists and the plan are stored as shared values. Whoever finds the plan out of date writes the next. Of those who do
+//! so at once one wins, so all follow the same plans.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use mongo_locked_core::call::Query;
-use mongo_locked_core::error::Result;
+use mongo_locked_core::error::{Error, Result};
 use mongo_locked_core::request::Snapshot;
 use mongo_locked_core::rules::mark::Memory;
 use mongo_locked_core::rules::record::Name;
@@ -48,9 +48,9 @@ impl Board {
     pub async fn refresh(&mut self) -> Result<()> {
         if self.engine.now() >= self.refresh_at {
             let list = ValueRecord { token: 0, json: Some(self.list.json.clone()) };
-            self.store(&self.name_of_list(&self.list.id), list).await?;
+            self.store(&self.name_of_list(&self.list.id), list, false).await?;
             if let Some(plan) = self.plan.clone() {
-                self.store(&self.name, plan).await?;
+                self.store(&self.name, plan, false).await?;
             }
             self.refresh_at = self.engine.now() + REFRESH_INTERVAL;
         }
@@ -59,21 +59,32 @@ impl Board {
 
     /// Gives the plan for the present members. It takes one read, unless those have changed.
     pub async fn plan(&mut self) -> Result<Plan> {
-        let Snapshot { now, record, side, .. } = self.read(&self.name).await?;
-        let record = record?;
-        let live = record.holders().iter().filter(|lease| lease.expires_at > now && lease.revoked.is_none());
-        let members: Vec<Member> = live
-            .filter_map(|lease| Some(Member { token: lease.token, list: lease.holder.strip_prefix(LABEL)? }))
-            .collect();
-        self.plan = side.and_then(SideDocument::into_value);
-        let plan: Plan = parse(self.plan.as_ref()).unwrap_or_default();
-        if plan.is_for(&members) {
-            return Ok(plan);
+        let mut has_lost = false;
+        loop {
+            let Snapshot { now, record, side, .. } = self.read(&self.name).await?;
+            let record = record?;
+            let live =
+                record.holders().iter().filter(|lease| lease.expires_at > now && lease.revoked.is_none());
+            let members: Vec<Member> = live
+                .filter_map(|lease| {
+                    Some(Member { token: lease.token, list: lease.holder.strip_prefix(LABEL)? })
+                })
+                .collect();
+            self.plan = side.and_then(SideDocument::into_value);
+            let plan: Plan = parse(self.plan.as_ref()).unwrap_or_default();
+            if plan.is_for(&members) {
+                return Ok(plan);
+            } else if has_lost && self.plan.is_none() {
+                return Err(Error::incompatible("its value is damaged, or not ours").about(&self.name));
+            }
+            let plan = plan.next(&members, &self.lists_of(&members).await?);
+            let token = self.plan.as_ref().map_or(0, |plan| plan.token + 1);
+            let next = ValueRecord { token, json: serde_json::to_string(&plan).ok().map(Into::into) };
+            if self.store(&self.name, next, true).await? {
+                return Ok(plan);
+            }
+            has_lost = true;
         }
-        let plan = plan.next(&members, &self.lists_of(&members).await?);
-        let token = self.plan.as_ref().map_or(0, |plan| plan.token + 1);
-        let next = ValueRecord { token, json: serde_json::to_string(&plan).ok().map(Into::into) };
-        self.store(&self.name, next).await.map(|()| plan)
     }
 
     async fn lists_of(&self, members: &[Member<'_>]) -> Result<Lists> {
@@ -98,8 +109,10 @@ impl Board {
         self.engine.read(Query::GetSide(SideKind::Value, name.clone()), None).await
     }
 
-    async fn store(&self, name: &Name, value: ValueRecord) -> Result<()> {
-        self.engine.change_side(name, SideChange::Value { value, keep: Memory::For(KEEP) }).await.map(drop)
+    async fn store(&self, name: &Name, value: ValueRecord, is_contested: bool) -> Result<bool> {
+        self.engine
+            .change_side(name, SideChange::Value { value, keep: Memory::For(KEEP), is_contested })
+            .await
     }
 }
 

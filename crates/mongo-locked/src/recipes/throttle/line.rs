@@ -209,7 +209,7 @@ impl Line {
 
     /// Drops the slots that a back-off covers.
     pub fn close_until(&mut self, time: Micros) {
-        self.closed_until = time;
+        self.closed_until = self.closed_until.max(time);
         while self.slots.pop_front_if(|slot| slot.time < time).is_some() {
             self.needs_plan = true;
         }
@@ -305,7 +305,6 @@ impl Line {
             }
             self.needs_plan |= booked.slots < i64::from(*callers);
         }
-        self.needs_plan |= record.booked.len() < asking.parties.len();
     }
 
     /// How soon a slot can be, if the reply is to come in time for it. One slow reply does not count.

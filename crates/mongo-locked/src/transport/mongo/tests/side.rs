@@ -33,11 +33,13 @@ fn change() -> impl Strategy<Value = SideChange> {
         history.keep_until(ServerTime(4_000_000_000_000));
         SideChange::History(Arc::new(HistoryEdit { replaces, changed: history, dropped: vec![runs] }))
     });
-    let value =
-        (0..4_i64, weighted(0.8, select(&["$json", "1"][..]))).prop_map(|(token, json)| SideChange::Value {
+    let value = (0..4_i64, weighted(0.8, select(&["$json", "1"][..])), any::<bool>()).prop_map(
+        |(token, json, is_contested)| SideChange::Value {
             value: ValueRecord { token, json: json.map(Into::into) },
             keep: Memory::For(Duration::from_hours(1)),
-        });
+            is_contested,
+        },
+    );
     prop_oneof![history, value, put_run(), revision().prop_map(SideChange::Notify)]
 }
 
