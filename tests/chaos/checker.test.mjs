@@ -3,6 +3,8 @@ import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { BUGS } from './bugs.mjs';
 import { Checker, SHARED } from './checker.mjs';
+import { History } from './history.mjs';
+import { PARTITIONS, RATE, SPREAD, throttled } from './jobs.mjs';
 import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
 const hold = (from, to, token, rest) => ({ name: 'a', limit: 1, asked: 0, from, to, token, ...rest });
@@ -208,6 +210,78 @@ for (const [title, made, expected, rest] of ledgers) {
     );
   });
 }
+
+/** Starts are `[from, to, weight]`. The limit is 12 in 2,000 ms. */
+const FULL = [0, 5, RATE.count + RATE.burst];
+const rates = [
+  ['a full span', [FULL], {}],
+  ['a start too many', [[1990, 1995, 1], FULL], { rate: 1 }],
+  ['many light starts', Array.from({ length: 13 }, (_, i) => [i * 150, i * 150 + 5, 1]), { rate: 1 }],
+  ['a start in the next span', [FULL, [2000, 2005, 1]], {}],
+  ['a start that may be in the next span', [FULL, [1990, 2005, 1]], {}],
+  ['a start whose worker was stopped before it read its clock', [[-3000, 10, 1], FULL], {}],
+  ['a start too many beside a wide one', [FULL, [1, 9000, 1], [10, 15, 1]], { rate: 1 }],
+  ['a start too many over a lopsided link', [FULL, [10, 15, 1]], {}, 'slow-replies'],
+  ['a start too many over a link that was cut', [FULL, [10, 15, 1]], { rate: 1 }, 'cut'],
+];
+
+for (const [title, starts, expected, kind] of rates) {
+  test(`the checker judges ${title}`, () => {
+    const history = new History({});
+    for (const [from, to, weight] of starts) {
+      history.listener({ name: 'w' }, throttled('throttle', 0, { weight }))({ start: { from, to } });
+    }
+    if (kind) history.addFault({ kind, target: 'w', from: 0, to: Number.POSITIVE_INFINITY });
+    history.closeRate();
+    assert.deepEqual(history.checker.counts, expected);
+  });
+}
+
+const round = (worker, token, from, to, partition = 0) => [worker, { partition, tokens: [token], from, to }];
+const update = (worker, token, wrote) => [worker, { partition: 0, tokens: [token], wrote }];
+
+function hearSpread(events) {
+  const history = new History({});
+  const listeners = Object.fromEntries(['a', 'b'].map((name) => [name, history.listener({ name }, SPREAD)]));
+  for (const [worker, event] of events) listeners[worker](event, {});
+  return history;
+}
+
+const spreads = [
+  ['a partition that moves', [round('a', 1, 1, 2), round('a', 1, 3, 4), round('b', 2, 5, 6)], {}],
+  ['two partitions at once', [round('a', 1, 1, 4), round('b', 1, 2, 3, 1)], {}],
+  ['two owners at once', [round('a', 1, 1, 1), round('b', 2, 2, 3), round('a', 1, 1, 4)], { exclusion: 1 }],
+  ['two bodies in one process', [round('a', 1, 1, 4), round('a', 2, 2, 3)], { exclusion: 1 }],
+  ['two owners with one token', [round('a', 1, 1, 2), round('b', 1, 3, 4)], { tokens: 1 }],
+  [
+    'an update that is lost in a move',
+    [round('a', 1, 1, 2), update('a', 1, 1), round('b', 2, 3, 4), update('b', 2, 1)],
+    { fencing: 1 },
+  ],
+  [
+    'an update of a body that was never seen to hold',
+    [round('a', 1, 1, 2), round('b', 2, 3, 4), update('b', 2, 1), update('a', 3, 2)],
+    {},
+  ],
+  ['a spread that reports a strange error', [['a', { told: { code: 'INTERNAL' } }]], { errors: 1 }],
+];
+
+for (const [title, events, expected] of spreads) {
+  test(`the checker judges ${title}`, () => {
+    const { checker } = hearSpread(events);
+    checker.finish({ [PARTITIONS[0]]: 2 });
+    assert.deepEqual(checker.counts, expected);
+  });
+}
+
+test('partitions have settled only if each has a live owner, and the shares are within one', () => {
+  const flaw = (owners, time = 2) =>
+    hearSpread([...owners].map((worker, i) => round(worker, 1, 1, 2, i))).owners.flaw(['a', 'b'], time);
+  assert.equal(flaw('aaaabbb'), undefined);
+  assert.equal(flaw('aaaaabb'), 'the shares are 5, 2');
+  assert.equal(flaw('aaabbb'), 'outbox/6 has no owner');
+  assert.equal(flaw('aaaabbb', 5000), 'outbox/0 has no owner');
+});
 
 test('every planted bug still fits the source', () => {
   for (const { file, replace } of Object.values(BUGS)) {

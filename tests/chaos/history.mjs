@@ -2,7 +2,10 @@
 
 import { Checker, SHARED } from './checker.mjs';
 import { now } from './clock.mjs';
+import { RATE } from './jobs.mjs';
 import { Ledger } from './ledger.mjs';
+import { Owners } from './owners.mjs';
+import { judgeStarts } from './starts.mjs';
 import { judgeTicks, MEANT_TO_FAIL } from './ticks.mjs';
 
 const EXPECTED = new Set(['OK', 'BUSY', 'LOST', 'UNAVAILABLE', 'KILLED']);
@@ -16,12 +19,16 @@ const ROUNDING = 5;
 export class History {
   checker = new Checker();
   ledger = new Ledger();
+  owners = new Owners();
+  starts = [];
   totals = {
     grants: {},
     runtimes: {},
     outcomes: {},
     faults: {},
     runs: {},
+    starts: {},
+    terms: {},
     updates: 0,
     successes: 0,
     attempts: 0,
@@ -33,12 +40,19 @@ export class History {
     this.window = { from, to, holds: [], faults: [] };
   }
 
+  /** Gives the function that hears what `worker` says of a job while that lasts, if anything needs it. */
+  listener(worker, job) {
+    if (job.cron) return this.ledger.listener(worker, job);
+    if (job.rate) return this.#startListener(worker, job);
+    if (job.kind === 'spread') return this.#spreadListener(worker, job);
+  }
+
   addJob(worker, asked, job) {
     count(this.totals.outcomes, job.outcome);
     if (!isExpected(job)) {
       this.checker.report('errors', `${worker.name}, ${job.kind}: ${job.outcome}: ${job.message}`);
     }
-    if (job.from !== undefined && job.kind !== 'schedule') {
+    if (job.from !== undefined && !['schedule', 'spread'].includes(job.kind)) {
       for (const hold of holdsOf(worker, asked, job)) this.#addHold(job.kind, hold);
     }
     if (now() > this.#settledAt + 5000) {
@@ -69,12 +83,49 @@ export class History {
     }
   }
 
+  /** Judges the rate. Its starts too are few enough to be kept until the end. */
+  closeRate() {
+    this.rate = judgeStarts(this.starts, RATE, this.ledger.faults);
+    if (this.rate.violation) this.checker.report('rate', this.rate.violation);
+  }
+
+  #startListener({ name: worker, runtime }, { weight }) {
+    const asked = now();
+    return ({ start }) => {
+      if (!start) return;
+      count(this.totals.starts, runtime);
+      this.starts.push({ worker, weight, asked, ...start });
+    };
+  }
+
+  #spreadListener(worker, job) {
+    const hear = this.owners.listener(worker, job);
+    return ({ told, ...event }, life) => {
+      if (told) {
+        if (!isExpected({ ...told, outcome: told.code, life }))
+          this.checker.report('errors', `${worker.name}, spread: ${told.code}: ${told.message}`);
+        return;
+      }
+      if (event.wrote !== undefined) this.totals.updates++;
+      const hold = hear(event);
+      if (hold?.resumed) this.#keep(hold);
+      else if (hold) {
+        count(this.totals.terms, hold.runtime);
+        this.#addHold(job.kind, hold);
+      }
+    };
+  }
+
   #addHold(kind, hold) {
     count(this.totals.grants, kind);
     count(this.totals.runtimes, hold.runtime);
     if (hold.wrote !== undefined) this.totals.updates++;
     if (hold.rememberedUntil !== undefined) this.totals.successes++;
     if (hold.tick !== undefined) this.totals.attempts++;
+    this.#keep(hold);
+  }
+
+  #keep(hold) {
     this.checker.add(hold);
     if (this.#shows(hold)) this.window.holds.push(hold);
   }

@@ -6,6 +6,9 @@
 //
 // `schedule` lasts as long as its process. A body that `heeds` its signal stops early, by `returning` or by `throwing`.
 // One that is `flaky` fails two attempts in three.
+//
+// `throttle` and `paced` report their `start`, and `paced` is a lock with a rate. `spread` lasts as long as its process, and
+// each of its bodies does one fenced round of `hold` after another until it is signalled.
 
 export const DATABASE = 'chaos';
 export const TTL = 3000;
@@ -43,6 +46,16 @@ export const SCHEDULES = [
   schedule('payout', 3000, 600, { attempts: 1, heeds: 'throwing' }),
   schedule('sync', 4000, 300, { attempts: 2, flaky: true }),
 ];
+
+/** Every Node and Rust worker runs this. Its partitions do not divide evenly among them. */
+export const SPREAD = job('spread', ['outbox'], 500, { partitions: 7, fenced: true });
+export const PARTITIONS = Array.from({ length: SPREAD.partitions }, (_, i) => `${SPREAD.names[0]}/${i}`);
+
+export const RATE = { count: 10, period: 2000, burst: 2 };
+
+export function throttled(kind, hold, options, { count, period, burst } = RATE) {
+  return job(kind, ['geocoder'], hold, { rate: `${count}/${period}ms`, burst, ...options });
+}
 
 const brief = (random) => random.between(0, 12);
 
@@ -94,6 +107,13 @@ const CROWDED = [
   (random) => job('mutex', ['archive'], brief(random)),
 ];
 
+/** Together the workers ask for more than the rate gives. */
+const THROTTLED = [
+  (random) => throttled('throttle', 0, { weight: 1, wait: random.pick([0, 1000, 5000]) }),
+  (random) => [1, random.pick([1, 2, 3])].map((weight) => throttled('throttle', 0, { weight, wait: 5000 })),
+  (random) => throttled('paced', brief(random), { limit: 3, wait: 5000 }),
+];
+
 const TICKETS = 20_000;
 const BURST = 24;
 let bursts = 0;
@@ -116,6 +136,7 @@ export const LIBRARY_LANES = [
   { menu: QUICK, rest: 30 },
   { menu: LEADING, rest: 300 },
   { menu: LASTING, rest: 1500 },
+  { menu: THROTTLED, rest: 300 },
 ];
 
 export const COMMAND_LANES = [

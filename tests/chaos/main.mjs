@@ -7,6 +7,7 @@ import { build, outputDirectory } from '../../scripts/build.mjs';
 import { ensureTools } from '../../scripts/tools.mjs';
 import { now } from './clock.mjs';
 import { CLIENT_FAULTS, FLEET_FAULTS, SERVER_FAULTS } from './faults.mjs';
+import { RATE } from './jobs.mjs';
 import { drawTimeline } from './timeline.mjs';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
@@ -76,7 +77,13 @@ function showProgress({ history: { totals, checker }, startedAt }) {
   );
 }
 
-function showSummary({ history: { totals, checker, ledger }, startedAt, recoveredIn }) {
+function showSummary({
+  history: { totals, checker, ledger, rate },
+  startedAt,
+  recoveredIn,
+  hasPassedRate,
+  shares,
+}) {
   const seconds = (time) => ((time - startedAt) / 1000).toFixed(3);
   for (const { rule, message, holds } of checker.examples) {
     console.log(`VIOLATION of ${rule}: ${message}`);
@@ -93,6 +100,8 @@ Calls       ${tally(totals.outcomes)}
 Faults      ${tally(totals.faults)}
 Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once, ${totals.attempts} attempts at ticks
 Runs        ${tally(totals.runs)} in the histories, and ${ledger.told.length} reports to onError
+Rate        ${tally(totals.starts)} starts, ${rate?.judged ?? 0} judged, at most ${rate?.weight ?? 0} of ${RATE.count + RATE.burst} in a span; ${hasPassedRate ? 'every worker got through afterwards' : 'recovery not shown'}
+Partitions  ${tally(totals.terms)} bodies; ${shares ? `shared ${shares.join(', ')} afterwards` : 'recovery not shown'}
 Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'not shown'}
 Violations  ${tally(checker.counts)}`);
 }

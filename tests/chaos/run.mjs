@@ -6,7 +6,7 @@ import { proxy, replicaSet, skewedClock, standalone, until } from '../rig/index.
 import { now } from './clock.mjs';
 import { CLIENT_FAULTS, ELECTION_TIMEOUT, FLEET_FAULTS, SERVER_FAULTS } from './faults.mjs';
 import { History } from './history.mjs';
-import { DATABASE, DIGEST, job, NAMES, SCHEDULES } from './jobs.mjs';
+import { DATABASE, DIGEST, job, NAMES, PARTITIONS, SCHEDULES, SPREAD, throttled } from './jobs.mjs';
 import { Random } from './random.mjs';
 import { judgeTicks } from './ticks.mjs';
 import { CommandWorker, LibraryWorker } from './workers.mjs';
@@ -46,7 +46,7 @@ export class Run {
       standalone({ args: QUIET }),
     ]);
     this.counters = this.application.client.db(DATABASE).collection('counters');
-    await this.counters.insertMany(NAMES.map((_id) => ({ _id, value: 0 })));
+    await this.counters.insertMany([...NAMES, ...PARTITIONS].map((_id) => ({ _id, value: 0 })));
     this.operator = await connect(this.servers.uri(DATABASE));
     this.clocks = faults.includes('skew') ? await Promise.all([600, -600].map(skewedClock)) : [];
 
@@ -65,6 +65,7 @@ export class Run {
         return new Worker({ ...place, name, runtime, link: await proxy(this.servers, { record: false }) });
       }),
     );
+    this.libraries = this.workers.filter((worker) => worker instanceof LibraryWorker);
   }
 
   /** Fills `history`, which may be read meanwhile. */
@@ -82,6 +83,7 @@ export class Run {
       for (const worker of this.workers) this.#keepRunning(worker, schedule);
       this.#follow(schedule.names[0], () => !this.#hasStopped);
     }
+    for (const worker of this.libraries) this.#keepRunning(worker, SPREAD);
     // Not into the recovery, whose plain holders clear the `previous` by which the ledger knows a real death.
     this.#follow(DIGEST, () => now() < this.#endsAt);
     await Promise.all([
@@ -92,8 +94,11 @@ export class Run {
     this.history.checker.settle(now() - SETTLING_TIME);
     // A broken lock may never recover, and the verdict is in.
     if (this.history.checker.examples.length === 0) await this.#recover(Promise.all(lanes));
+    // Otherwise the bodies of the spread could report updates that are later than this reading of their counters.
+    this.history.owners.isClosed = true;
     const counters = await this.counters.find().toArray();
     this.history.closeLedger();
+    this.history.closeRate();
     this.history.checker.finish(Object.fromEntries(counters.map(({ _id, value }) => [_id, value])));
   }
 
@@ -116,7 +121,7 @@ export class Run {
 
   async #perform(worker, job) {
     const asked = now();
-    const hear = job.cron && this.history.ledger.listener(worker, job);
+    const hear = this.history.listener(worker, job);
     const result = await worker.perform({ ...job, id: ++this.#jobsMade }, hear);
     this.history.addJob(worker, asked, result);
     return result;
@@ -131,9 +136,9 @@ export class Run {
     }
   }
 
-  async #keepRunning(worker, schedule) {
+  async #keepRunning(worker, job) {
     while (!this.#hasStopped) {
-      await this.#perform(worker, schedule);
+      await this.#perform(worker, job);
       await pause(100);
     }
   }
@@ -177,8 +182,7 @@ export class Run {
   }
 
   async #harassServers() {
-    const { servers, operator } = this;
-    const libraries = this.workers.filter((worker) => worker instanceof LibraryWorker);
+    const { servers, operator, libraries } = this;
     const strike = async (fault, random) => {
       const perform = (job) => this.#perform(random.pick(libraries), job);
       return fault((await servers.primary?.()) ?? servers, random, {
@@ -203,7 +207,10 @@ export class Run {
     }
   }
 
-  /** With the faults over, every job must end, and then every worker must get every lock. Each schedule must succeed again. */
+  /**
+   * With the faults over, every job must end, and then every worker must get every lock and get through the rate. The
+   * partitions must be shared evenly, and each schedule must succeed again.
+   */
   async #recover(lanes) {
     const began = now();
     const takeAll = async (worker) => {
@@ -217,10 +224,32 @@ export class Run {
       await until(() => lanes, { timeout: RECOVERY_TIME, what: 'the last jobs to end' });
       await Promise.all(this.workers.map(takeAll));
       this.recoveredIn = now() - began;
+      await Promise.all([this.#passRate(), this.#awaitShares()]);
       await this.#awaitTicks(Date.now() - (now() - this.#endsAt));
     } catch (error) {
       this.history.checker.report('recovery', error.message);
     }
+  }
+
+  /** Together these weigh more than one span may, so every run that passes has put the rate to the test. */
+  async #passRate() {
+    const patient = throttled('throttle', 0, { weight: 3, wait: RECOVERY_TIME });
+    const pass = (worker) =>
+      until(async () => (await this.#perform(worker, patient)).start, {
+        timeout: RECOVERY_TIME,
+        what: `${worker.name} to get through the rate`,
+      });
+    await Promise.all(this.libraries.map(pass));
+    this.hasPassedRate = true;
+  }
+
+  async #awaitShares() {
+    const [{ owners }, names] = [this.history, this.libraries.map(({ name }) => name)];
+    const flaw = () => owners.flaw(names, now());
+    const shares = () => !flaw() && owners.shares(names);
+    this.shares = await until(shares, { timeout: RECOVERY_TIME }).catch(() => {
+      throw new Error(`The spread did not settle: ${flaw()}`);
+    });
   }
 
   async #awaitTicks(since) {

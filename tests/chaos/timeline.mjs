@@ -1,8 +1,8 @@
 // Draws a window of a history as SVG: a row for each lock, and below them a row of faults for each target.
 
-import { NAMES, SCHEDULES } from './jobs.mjs';
+import { NAMES, PARTITIONS, SCHEDULES } from './jobs.mjs';
 
-const LOCKS = [...NAMES, ...SCHEDULES.map(({ names }) => names[0])];
+const LOCKS = [...NAMES, ...SCHEDULES.map(({ names }) => names[0]), ...PARTITIONS];
 const [WIDTH, LEFT, RIGHT, TOP, ROW] = [1200, 84, 20, 62, 22];
 const COLORS = {
   Node: '#009e73',

@@ -13,6 +13,8 @@ import {
   releaseLock,
   resume,
   schedule,
+  spread,
+  throttle,
   watch as watchLock,
   withLock,
 } from 'mongo-locked';
@@ -23,17 +25,23 @@ const [uri, countersUri, grace] = process.argv.slice(2);
 const counters = new MongoClient(countersUri).db().collection('counters');
 const report = (event) => process.stdout.write(`${JSON.stringify(event)}\n`);
 
-/** Ends the bodies that have no tick, so that a worker does not take seconds to stop. */
+/** Ends the bodies that have no tick or partition, so that a worker does not take seconds to stop. */
 let isTerminated = false;
 
+/** When the event loop last turned. It cannot turn between a rate's leave to go and the caller's next line. */
+let turnedAt = now();
+setInterval(() => {
+  turnedAt = now();
+}, 10).unref();
+
 /** Reads the clock before `isHeld`, so the leases were held from `from` to `to` at least. */
-async function watch({ id, hold }, leases, stopsEarly = () => isTerminated) {
+async function watch({ id, hold, partition }, leases, stopsEarly = () => isTerminated && !partition) {
   const from = now();
   let wasLost = false;
   for (let to = from; ; to = now()) {
     const isHeld = leases.every((lease) => lease.isHeld);
     if (isHeld && wasLost) throw new Error('a lost lease came back');
-    if (isHeld) report({ id, from, to, tokens: leases.map((lease) => lease.token) });
+    if (isHeld) report({ id, partition, from, to, tokens: leases.map((lease) => lease.token) });
     wasLost = !isHeld;
     if (to >= from + hold || stopsEarly()) return;
     await pause(Math.min(40, from + hold - to + 1));
@@ -45,7 +53,8 @@ async function body(job, leases) {
   const [counter, filter] = [fenced(leases[0], counters), { _id: job.names[0] }];
   const wrote = (await counter.findOne(filter)).value + 1;
   await watch(job, leases);
-  if (await counter.updateOne(filter, { $set: { value: wrote } })) report({ id: job.id, wrote });
+  if (await counter.updateOne(filter, { $set: { value: wrote } }))
+    report({ id: job.id, partition: job.partition, tokens: [leases[0].token], wrote });
 }
 
 async function attempt(job, lease, { tick, attempt }) {
@@ -66,6 +75,25 @@ function runSchedule(job) {
   const options = { ttl, cron, attempts, retryDelay: job.retryDelay, onError };
   schedule(job.names[0], options, (...args) => attempt(job, ...args));
   return new Promise(() => {});
+}
+
+function runSpread(job) {
+  const { id, ttl, partitions } = job;
+  const onError = ({ code, message }) => report({ id, told: { code, message } });
+  spread(job.names[0], { ttl, partitions, onError }, async (lease, partition) => {
+    while (!lease.signal.aborted) await body({ ...job, names: [lease.name], partition }, [lease]);
+  });
+  return new Promise(() => {});
+}
+
+async function pace(job) {
+  const { id, kind, names, ttl, wait, rate, burst, limit, weight } = job;
+  const reportStart = () => report({ id, start: { from: turnedAt, to: now() } });
+  if (kind === 'throttle') return throttle(names[0], { rate, burst, weight, wait }).then(reportStart);
+  return withLock(names[0], { ttl, wait, rate, burst, limit }, (lease) => {
+    reportStart();
+    return watch(job, [lease]);
+  });
 }
 
 async function holdFixed(job) {
@@ -124,6 +152,8 @@ async function perform(job) {
   if (kind === 'resume') return resume(job.handle, { ttl }, (lease) => carry(job, lease));
   if (kind === 'elect') return stand(job);
   if (kind === 'schedule') return runSchedule(job);
+  if (kind === 'spread') return runSpread(job);
+  if (kind === 'throttle' || kind === 'paced') return pace(job);
   if (kind === 'closing') return holdAndClose(job);
   if (kind === 'watch') return follow(job);
   if (kind === 'several') return withLock(names, { ttl, wait }, (leases) => body(job, leases));

@@ -3,10 +3,11 @@
 //! `chaos-worker URI COUNTERS_URI GRACE` reads jobs from stdin. `chaos-worker --child JOB` is the command that
 //! `mongo-locked run` and `mongo-locked schedule` run.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
 use mongo_locked::{Close, FenceError, Lease, Locks, RunError, mongo_locked};
 use mongodb::bson::{Document, doc};
 use mongodb::{Client, Collection};
@@ -16,10 +17,10 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Ends the bodies that have no tick, so that a worker does not take seconds to stop.
+/// Ends the bodies that have no tick or partition, so that a worker does not take seconds to stop.
 static IS_TERMINATED: AtomicBool = AtomicBool::new(false);
 
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, Clone)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "it mirrors the JSON of `jobs.mjs`")]
 #[expect(clippy::unsafe_derive_deserialize, reason = "the only unsafe code is inside `select!`")]
@@ -44,8 +45,14 @@ struct Job {
     flaky: bool,
     fails: bool,
     fenced: bool,
+    rate: String,
+    burst: u32,
+    partitions: usize,
+    /// Only in the body of a spread.
+    partition: Option<String>,
 }
 
+#[derive(Clone)]
 struct Task {
     job: Job,
     name: String,
@@ -92,7 +99,7 @@ async fn serve(uri: &str, counters_uri: &str, grace: Duration) -> Result<()> {
         IS_TERMINATED.store(true, Ordering::Relaxed);
         locks.close_with(Close::new().grace(grace)).await;
     });
-    let (mut lines, mut schedules) = (BufReader::new(tokio::io::stdin()).lines(), Vec::new());
+    let (mut lines, mut runners) = (BufReader::new(tokio::io::stdin()).lines(), Vec::new());
     loop {
         let line = tokio::select! {
             line = lines.next_line() => line?,
@@ -100,7 +107,7 @@ async fn serve(uri: &str, counters_uri: &str, grace: Duration) -> Result<()> {
         };
         let Some(line) = line else { return Ok(()) };
         let job: Job = serde_json::from_str(&line)?;
-        let is_schedule = job.kind == "schedule";
+        let is_runner = matches!(&*job.kind, "schedule" | "spread");
         let task = Task {
             name: job.names.first().context("no name")?.clone(),
             ttl: Duration::from_millis(job.ttl),
@@ -115,9 +122,9 @@ async fn serve(uri: &str, counters_uri: &str, grace: Duration) -> Result<()> {
             let (outcome, message) = (error.as_ref().map_or("OK", code), error.map(|e| e.to_string()));
             println!("{}", json!({ "id": task.job.id, "outcome": outcome, "message": message }));
         });
-        schedules.extend(is_schedule.then_some(performing));
+        runners.extend(is_runner.then_some(performing));
     }
-    futures_util::future::try_join_all(schedules).await?;
+    futures_util::future::try_join_all(runners).await?;
     // A return would wait for the thread that reads stdin.
     std::process::exit(0)
 }
@@ -132,6 +139,10 @@ fn code(error: &anyhow::Error) -> &'static str {
 
 fn now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
 }
 
 fn epoch_millis(time: SystemTime) -> u128 {
@@ -166,7 +177,6 @@ impl Job {
 
     /// Reads the clock before `is_held`, so the leases were held from `from` to `to` at least.
     async fn watch(&self, tokens: &[i64], is_held: impl Fn() -> bool) -> Result<()> {
-        let millis = |time: Duration| time.as_secs_f64() * 1e3;
         let from = now();
         let end = from + Duration::from_millis(self.hold);
         let mut was_lost = false;
@@ -174,13 +184,14 @@ impl Job {
             let (to, is_held) = (now(), is_held());
             ensure!(!(is_held && was_lost), "a lost lease came back");
             if is_held {
-                println!(
-                    "{}",
-                    json!({ "id": self.id, "from": millis(from), "to": millis(to), "tokens": tokens })
-                );
+                let held = json!({
+                    "id": self.id, "partition": self.partition, "from": millis(from), "to": millis(to), "tokens": tokens,
+                });
+                println!("{held}");
             }
             was_lost = !is_held;
-            if to >= end || (self.cron.is_empty() && IS_TERMINATED.load(Ordering::Relaxed)) {
+            let may_stop = self.cron.is_empty() && self.partition.is_none();
+            if to >= end || (may_stop && IS_TERMINATED.load(Ordering::Relaxed)) {
                 return Ok(());
             }
             tokio::time::sleep(end.saturating_sub(to).min(Duration::from_millis(40))).await;
@@ -210,6 +221,8 @@ impl Task {
             "schedule" => self.schedule().await,
             "several" => self.several().await,
             "fixed" => self.fixed().await,
+            "throttle" | "paced" => self.pace().await,
+            "spread" => self.spread().await,
             kind => bail!("no such kind of job: {kind}"),
         }
     }
@@ -228,7 +241,11 @@ impl Task {
         let wrote = counter.context("no counter")?.get_i32("value")? + 1;
         self.watch(lease).await?;
         if lease.fenced(&self.counters).update_one(filter, doc! { "$set": { "value": wrote } }).await? {
-            println!("{}", json!({ "id": self.job.id, "wrote": wrote }));
+            let Job { id, ref partition, .. } = self.job;
+            println!(
+                "{}",
+                json!({ "id": id, "partition": partition, "tokens": [lease.token()], "wrote": wrote })
+            );
         }
         Ok(())
     }
@@ -322,6 +339,63 @@ impl Task {
             tokio::time::sleep(self.wait).await;
             election.stop().await;
         });
+        Ok(())
+    }
+
+    /// A caller is let go within one poll, so its start lies between the beginning of that and its own reading of the clock.
+    async fn pace(&self) -> Result<()> {
+        let Job { id, ref rate, burst, limit, weight, .. } = self.job;
+        let polled_at = AtomicU64::new(0);
+        let report = || {
+            let (from, to) = (f64::from_bits(polled_at.load(Ordering::Relaxed)), millis(now()));
+            println!("{}", json!({ "id": id, "start": { "from": from, "to": to } }));
+        };
+        let mut call = std::pin::pin!(async {
+            let request = self.locks.lock(&self.name).rate(rate).burst(burst).wait(self.wait);
+            if self.job.kind == "throttle" {
+                return Ok(request.weight(weight).throttle().await.map(|()| report())?);
+            }
+            let body = |lease| async move {
+                report();
+                self.watch(&lease).await
+            };
+            request.ttl(self.ttl).limit(limit).run(body).await
+        });
+        std::future::poll_fn(|context| {
+            polled_at.store(millis(now()).to_bits(), Ordering::Relaxed);
+            call.as_mut().poll(context)
+        })
+        .await
+    }
+
+    async fn spread(&self) -> Result<()> {
+        let id = self.job.id;
+        let tell = move |code: Option<&str>, message: String| {
+            println!("{}", json!({ "id": id, "told": { "code": code, "message": message } }));
+        };
+        let on_error = move |failure: RunError| {
+            let code = failure.error.downcast_ref::<mongo_locked::Error>().map(|error| error.kind().code());
+            tell(code, failure.to_string());
+        };
+        let own = |lease: Lease, partition| async move {
+            let mut task = self.clone();
+            (task.name, task.job.partition) = (format!("{}/{partition}", self.name), Some(partition));
+            while lease.lost().now_or_never().is_none() {
+                // Told here, since `on_error` cannot see a code through `anyhow`.
+                if let Err(error) = task.work(&lease).await {
+                    tell(Some(code(&error)), error.to_string());
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        self.locks
+            .lock(&self.name)
+            .ttl(self.ttl)
+            .spread(self.job.partitions)?
+            .on_error(on_error)
+            .run(own)
+            .await;
         Ok(())
     }
 
