@@ -10,7 +10,9 @@ const node = (library) => (uri) => [
 const built = (program) => resolve(root, process.env.CARGO_TARGET_DIR ?? 'target', 'release', program);
 const rust = (program, library) => (uri) => [built(program), [uri, library]];
 
-const OURS = { kind: 'ours', releasesQuickly: true };
+/** Ours has to wait for the journal only where it grants: in a new lease, which names its holder, and in a booking of a rate. */
+const OURS = { kind: 'ours', markOfGrant: '"limit":1,"holder"' };
+const OUR_RATE = { kind: 'ours', markOfGrant: '"booked"' };
 
 /** Everything that is measured on MongoDB. `waits` marks those that can wait for a busy lock. */
 export const contenders = [
@@ -70,6 +72,23 @@ export const candidate = {
   ...oursInNode,
   command: (uri) => [process.execPath, [join(root, 'bench/leader-worker.mjs'), uri]],
 };
+
+export const throttled = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'bench/rate-worker.mjs'), uri]],
+};
+
+export const member = {
+  ...oursInNode,
+  command: (uri) => [process.execPath, [join(root, 'bench/partition-worker.mjs'), uri]],
+};
+
+/** Rate limiters, for which a cycle is one decision. */
+export const limiters = [
+  { label: oursInNode.label, ...OUR_RATE, command: node('our rate') },
+  { label: oursInRust.label, ...OUR_RATE, command: rust('bench-ours', 'rate') },
+  { label: 'rate-limiter-flexible (Node)', kind: 'peer', command: node('rate-limiter-flexible') },
+];
 
 const fleet = (label, kind, library) => ({
   label,

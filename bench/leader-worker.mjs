@@ -3,9 +3,9 @@
 import { once } from 'node:events';
 import { answer } from './answer.mjs';
 import { importOurs } from './checkout.mjs';
+import { now } from './clock.mjs';
 
 const locks = await (await importOurs()).connect(process.argv[2], { timeout: '1m' });
-const now = () => Number(process.hrtime.bigint()) / 1e6;
 let election;
 let term;
 let states;

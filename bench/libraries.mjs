@@ -10,6 +10,9 @@ async function driver(uri) {
   return MongoClient.connect(uri);
 }
 
+/** A rate that no library reaches. A limiter's `acquire` is one decision, which leaves nothing to release. */
+const PER_SECOND = 1_000_000;
+
 export const libraries = {
   async ours(source) {
     const { connect } = await importOurs();
@@ -36,6 +39,24 @@ export const libraries = {
       acquire: (name) => locker.lock(name, 30_000).acquire(),
       release: (lock) => lock.release({ throwOnFail: true }),
     };
+  },
+
+  async 'our rate'(uri) {
+    const [locks, rate] = [await (await importOurs()).connect(uri), `${PER_SECOND}/s`];
+    return { acquire: (name) => locks.throttle(name, { rate }), release() {} };
+  },
+
+  async 'rate-limiter-flexible'(uri) {
+    const { RateLimiterMongo } = await import('rate-limiter-flexible');
+    const storeClient = (await driver(uri)).db();
+    const limiter = new RateLimiterMongo({
+      storeClient,
+      points: PER_SECOND,
+      duration: 1,
+      disableIndexesCreation: true,
+    });
+    await limiter.createIndexes();
+    return { acquire: (name) => limiter.consume(name), release() {} };
   },
 
   etcd: async (host) => (await import('./etcd-client.mjs')).connectToEtcd(host),

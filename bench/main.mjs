@@ -10,8 +10,9 @@ const { workloads } = await import('./workloads/index.mjs');
 const USAGE = `Usage: npm run bench -- [OPTION]...
 
   --only WORKLOAD[,…]  measure only these; "cycles" stands for single to reuse-rs, "load" for stall to
-                       pending, "contention" for use and use-rs, "fleet" for herd to mixes, and "shards" for
-                       crowd-shards to growth
+                       pending, "contention" for use and use-rs, "fleet" for herd to mixes, "shards" for
+                       crowd-shards to growth, "rates" for saturate to rate-waiters, and "partitions" for
+                       rebalance and idle-partitions
   --quick              a tenth of the size and a fifth of the rounds
   --no-scale           leave out the runs at ten times the size
   --no-build           use the release builds as they are

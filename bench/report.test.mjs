@@ -5,7 +5,7 @@ import { chartOf } from './chart.mjs';
 import { contentionChartOf } from './contention-chart.mjs';
 import { PAGES } from './publish.mjs';
 import { figuresOf, fillIn, scaleOf, targetsOf } from './report.mjs';
-import { judge, median, mostPassed, takeTurns, waitsOf } from './statistics.mjs';
+import { judge, median, mostPassed, mostWithin, takeTurns, waitsOf } from './statistics.mjs';
 import { combinations, SPACE } from './workloads/contention.mjs';
 import { withPurge } from './workloads/cycles.mjs';
 import { fasterThanEtcd, fasterThanPeers } from './workloads/shared.mjs';
@@ -21,6 +21,11 @@ const result = { title: 'Race', unit: 'cycles/s', rows, targets: [fasterThanPeer
 
 test('a client is passed by the later arrivals that are served before it', () => {
   assert.deepEqual([[], [0, 1, 2], [1, 0, 3, 2], [1, 2, 3, 0]].map(mostPassed), [0, 0, 1, 3]);
+});
+
+test('the busiest span may begin anywhere, and leaves out its end', () => {
+  const most = (times) => mostWithin(times, 1000);
+  assert.deepEqual([[], [0, 1000, 2000], [1100, 0, 900, 1899, 2500]].map(most), [0, 1, 3]);
 });
 
 test('entrants take turns, and the warm-up does not count', async () => {

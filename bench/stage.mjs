@@ -92,9 +92,15 @@ export class Stage {
 
   /** How many commands the primary runs in the next `ms`. */
   async commandsWithin(ms) {
+    return (await this.countsDuring(ms)).commands;
+  }
+
+  /** The primary's commands, and the writes among them, in the `ms` that begin with `start`. */
+  async countsDuring(ms, start) {
     const before = await this.#totals();
-    await pause(ms);
-    return (await this.#totals()).commands - before.commands;
+    await Promise.all([pause(ms), start?.()]);
+    const { commands, writes } = await this.#totals();
+    return { commands: commands - before.commands, writes: writes - before.writes };
   }
 
   /** How many sockets and change streams the primary has open. */
@@ -143,9 +149,7 @@ export class Stage {
       const writes = wire.commands.filter(({ name }) => WRITES.includes(name));
       const isDurable = ({ body }) =>
         body.writeConcern?.w === this.#acknowledgers && body.writeConcern.j === true;
-      // Ours has to wait only where it writes a new lease, which names its holder.
-      const isGrant = ({ body }) => JSON.stringify(body).includes('"limit":1,"holder"');
-      const grants = contender.releasesQuickly ? writes.filter(isGrant) : writes;
+      const grants = writes.filter(({ body }) => JSON.stringify(body).includes(contender.markOfGrant ?? ''));
       if (grants.length === 0 || !grants.every(isDurable)) {
         throw new Error(`${contender.label} does not wait for the journal where it should`);
       }

@@ -56,6 +56,17 @@ export function mostPassed(served) {
   return Math.max(0, ...served.map(passers));
 }
 
+/** The most of these times that any span of `ms` holds. A span includes its start and not its end. */
+export function mostWithin(times, ms) {
+  const sorted = times.toSorted((a, b) => a - b);
+  let [first, most] = [0, 0];
+  for (const [last, time] of sorted.entries()) {
+    while (time - sorted[first] >= ms) first++;
+    most = Math.max(most, last - first + 1);
+  }
+  return most;
+}
+
 const RELATIONS = {
   'at least': (value, bound) => value >= bound,
   'at most': (value, bound) => value <= bound,

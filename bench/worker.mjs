@@ -3,12 +3,12 @@
 
 import { setTimeout as pause } from 'node:timers/promises';
 import { answer } from './answer.mjs';
+import { now } from './clock.mjs';
 import { libraries } from './libraries.mjs';
 
 const [uri, library] = process.argv.slice(2);
 const { acquire, release } = await libraries[library](uri);
 const leases = [];
-const now = () => Number(process.hrtime.bigint()) / 1e6;
 
 /** Has every caller repeat `step` until the count or the time is used up. */
 async function repeat({ callers, count = Infinity, ms = Infinity }, step) {

@@ -19,6 +19,8 @@ import { hot } from './hot.mjs';
 import { leaders } from './leaders.mjs';
 import { busyNames, pending, releases, renewals, reset, slowLink, stall } from './load.mjs';
 import { crontab, fullFleet, jobList } from './operating.mjs';
+import { idlePartitions, rebalance } from './partitions.mjs';
+import { decisions, saturation, waiters } from './rates.mjs';
 import { schedules } from './schedules.mjs';
 import { values } from './values.mjs';
 import { wasmStart, ways } from './ways.mjs';
@@ -74,4 +76,10 @@ export const workloads = [
   held({ id: 'held-shards', ...shards, mostCommands: 40 }),
   schedules(shards.topology, { id: 'schedules-shards', ...shards, size: 2000, seconds: 3 }),
   growth,
+  saturation,
+  decisions({ id: 'decide-crowd', ...crowd, target: 10 }),
+  decisions({ id: 'decide-single', ...single, target: 1 }),
+  waiters,
+  rebalance,
+  idlePartitions,
 ];

@@ -51,6 +51,24 @@ impl Library for Ours {
     }
 }
 
+/// An acquire is one decision of a rate that is not the limit.
+struct Rate(Locks);
+
+impl Library for Rate {
+    type Lease = ();
+
+    async fn acquire(&self, name: String, _ttl: Option<Duration>) -> Result<()> {
+        Ok(self.0.lock(name).rate("1000000/s").throttle().await?)
+    }
+
+    async fn release(&self, (): ()) -> Result<()> {
+        Ok(())
+    }
+}
+
 fn main() -> Result<()> {
-    serve(async |uri| Ok(Ours { locks: Locks::connect(uri).await? }))
+    match std::env::args().nth(2).as_deref() {
+        Some("rate") => serve(async |uri| Ok(Rate(Locks::connect(uri).await?))),
+        _ => serve(async |uri| Ok(Ours { locks: Locks::connect(uri).await? })),
+    }
 }
