@@ -38,7 +38,7 @@ pub struct RateRecord {
     pub next: Micros,
     /// The end of a back-off.
     pub closed_until: Micros,
-    /// The weight of all slots so far.
+    /// The weight of all slots so far. It never falls, so it tells whether anybody has booked since.
     pub total: i64,
     /// The slots of the latest window. Even spacing cannot keep a heavy caller from overfilling that, but this can.
     pub log: Vec<LogEntry>,
@@ -64,6 +64,12 @@ pub enum RateChange {
         lead: Duration,
     },
     BackOff(Duration),
+    /// Gives the last slots back, unless the record's `total` and `next` are no longer those `expected`.
+    Refund {
+        expected: (i64, Micros),
+        next: Micros,
+        log: Vec<LogEntry>,
+    },
     /// Reads the clock, and raises the `offset` to at least this. It need not be durable.
     Probe(Micros),
 }
@@ -84,6 +90,16 @@ pub struct Booked {
     /// The record's `next` as the party found it, or `from` if that is later.
     pub next: Micros,
     pub slots: i64,
+}
+
+/// One caller's part of a booking.
+#[derive(Debug, Clone, Copy)]
+pub struct Slot {
+    pub pace: Pace,
+    pub at: Micros,
+    /// The record's `next` and `total` before it.
+    next: Micros,
+    total: i64,
 }
 
 impl Pace {
@@ -135,6 +151,43 @@ impl RateRecord {
         self.written_at.0.saturating_mul(1000) - self.offset
     }
 
+    /// The slots that the last change has booked, for the parties with these paces.
+    pub fn slots(&self, paces: &[Pace]) -> Vec<Slot> {
+        let parties = || paces.iter().zip(&self.booked);
+        let weight: i64 = parties().map(|(pace, booked)| booked.slots * i64::from(pace.weight)).sum();
+        let (mut slots, mut total) = (Vec::new(), self.total - weight);
+        for (&pace, booked) in parties() {
+            for index in 0..booked.slots {
+                slots.push(Slot {
+                    pace,
+                    at: booked.slot(pace, index),
+                    next: booked.next + index * pace.cost(),
+                    total,
+                });
+                total += i64::from(pace.weight);
+            }
+        }
+        slots
+    }
+
+    /// Gives back as many of the `unused` slots, from their end, as were the last that anybody has booked. Also says how many.
+    pub fn refund(&self, unused: impl DoubleEndedIterator<Item = Slot>) -> Option<(RateChange, usize)> {
+        let mut total = self.total;
+        let adjoins = |slot: &Slot| {
+            std::mem::replace(&mut total, slot.total) == slot.total + i64::from(slot.pace.weight)
+        };
+        let (others, first) = unused.rev().take_while(adjoins).enumerate().last()?;
+        let earlier = self.log.iter().filter(|entry| entry.before < first.total);
+        let earlier = earlier.map(|entry| LogEntry {
+            at: entry.at.min(first.at),
+            before: entry.before + self.total - first.total,
+        });
+        // Later slots have pushed entries out of the log that matter again, so the window has to count as full.
+        let before = if others == 0 { self.total } else { (self.total - first.pace.capacity()).max(0) };
+        let log = earlier.chain([LogEntry { at: first.at, before }]).collect();
+        Some((RateChange::Refund { expected: (self.total, self.next), next: first.next, log }, others + 1))
+    }
+
     fn book(&mut self, Party { pace, callers, wait }: Party, earliest: Micros) {
         let mut from = earliest.max(self.closed_until);
         for entry in &self.log {
@@ -176,6 +229,11 @@ impl RateChange {
             }
             Self::BackOff(time) => {
                 record.closed_until = record.closed_until.max(record.now() + micros(*time));
+            }
+            Self::Refund { expected, next, log } => {
+                if (record.total, record.next) == *expected {
+                    (record.next, record.log) = (*next, log.clone());
+                }
             }
             Self::Probe(offset) => record.offset = record.offset.max(*offset),
         }
@@ -234,11 +292,21 @@ mod tests {
             let heaviest = *random.choice(&[1, 2, count / 10, count + burst - 1]).unwrap();
             let is_saturated = random.bool();
             let (mut record, mut now, mut slots) = (RateRecord::default(), START, Vec::new());
+            let (mut unused, mut refunds) = (Vec::new(), Vec::new());
             for _ in 0..400 {
                 let pace = pace(&format!("{count}/s"), burst, random.u32(1..=heaviest));
                 let callers = if pace.weight == 1 { random.u32(1..4) } else { 1 };
                 let booked = book(&mut record, Party { pace, callers, wait: Duration::MAX }, now);
                 slots.extend(booked.into_iter().map(|at| (at, i64::from(pace.weight))));
+                unused.extend(record.slots(&[pace]));
+                if !is_saturated && random.u8(0..5) == 0 {
+                    let last = unused.drain(..).rev().take(random.usize(1..6)).rev();
+                    let (refund, count) = record.refund(last.collect::<Vec<_>>().into_iter()).unwrap();
+                    slots.truncate(slots.len() - count);
+                    refunds.push(refund);
+                }
+                // Any refund may come again.
+                record = refunds.iter().fold(record, |record, refund| refund.apply(record, now).0);
                 now =
                     now + Duration::from_millis(if is_saturated { 0 } else { random.u64(0..12).pow(3) / 4 });
             }
@@ -250,7 +318,7 @@ mod tests {
             }
             let allowed = slots[slots.len() - 1].0 * i64::from(count) / 1_000_000;
             assert!(!is_saturated || heaviest > count || record.total * 100 >= allowed * 85, "seed {seed}");
-            assert!(record.log.len() <= 34);
+            assert!(record.log.len() <= 40);
         }
     }
 }

@@ -36,6 +36,16 @@ pub(super) fn update(change: &RateChange, now: &Bson) -> Bson {
             stages.push(doc! { "writtenAt": now });
             stages.push(doc! { "closedUntil": { "$max": ["$closedUntil", now_plus(micros(*time))] } });
         }
+        RateChange::Refund { expected: (total, expected_next), next, log } => {
+            let is_unchanged = bson!({ "$eq": [["$total", "$next"], [total, expected_next]] });
+            let log: Vec<_> =
+                log.iter().map(|LogEntry { at, before }| doc! { "at": at, "before": before }).collect();
+            stages.push(doc! {
+                "writtenAt": now,
+                "next": { "$cond": [&is_unchanged, next, "$next"] },
+                "log": { "$cond": [is_unchanged, log, "$log"] },
+            });
+        }
         RateChange::Book { parties, lead } => {
             let (total, log) = (or_zero("$total"), bson!({ "$ifNull": ["$log", []] }));
             stages.push(doc! { "writtenAt": now, "total": total, "log": log, "booked": literal(doc! {}) });

@@ -30,7 +30,7 @@ impl LockRequest {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future leaves its slot to this client's next caller.
+    /// Dropping the future leaves its slot to this client's next caller, or gives it back if nobody has booked since.
     pub async fn throttle(self) -> Result<()> {
         throttle(self.into_call(Method::Throttle)?).await.map(drop)
     }

@@ -161,7 +161,9 @@ fn a_crowd_costs_a_few_commands_a_second_and_its_end_costs_the_others_half_a_min
                 .throttle()
                 .map(move |result| order.borrow_mut().push((index, result)))
         };
-        drop(timeout(SECOND * 120, join_all((0..10_000).map(call))).await);
+        let mut crowd = pin!(join_all((0..10_000).map(call)));
+        drop(timeout(SECOND * 120, &mut crowd).await);
+        link.go_silent(Duration::MAX);
         assert!(order.borrow().iter().map(|it| it.0).eq(0..200));
         assert!(link.load().requests < 120 * 5 / 2, "{:?}", link.load());
 
@@ -210,5 +212,26 @@ fn callers_that_have_booked_fail_in_an_outage() {
         let kinds: Vec<_> =
             results.iter().map(|result| result.as_ref().err().map(crate::Error::kind)).collect();
         assert_eq!((&kinds[..2], &kinds[2..]), (&[None; 2][..], &[Some(ErrorKind::Unavailable); 8][..]));
+    });
+}
+
+#[test]
+fn slots_that_nobody_uses_are_given_back() {
+    tell(3, async |world| {
+        let (locks, link) = world.connect_over(Duration::ZERO, SECOND * 10);
+        // Its reply comes too late for its slot, which is all that the rate has for a minute.
+        link.delay_next_reply(MILLI * 400);
+        locks.lock("heavy").rate("1000/min").weight(1000).wait(SECOND * 5).throttle().await.unwrap();
+
+        let request = |locks: &Locks| locks.lock("x").rate("1/h");
+        request(&locks).throttle().await.unwrap();
+        drop(timeout(SECOND, join_all((0..5).map(|_| request(&locks).throttle()))).await);
+        sleep(SECOND).await;
+        let closing = world.connect().0;
+        let close = sleep(SECOND).then(|()| closing.close());
+        assert!(tokio::join!(request(&closing).throttle(), close).0.is_err());
+        sleep(SECOND).await;
+        let error = request(&world.connect().0).wait(SECOND).throttle().await.unwrap_err();
+        assert_eq!(error.retry_after().unwrap().as_secs() / 60, 59);
     });
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Duration;
 
 use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::rate::{Micros, Pace, Party, RateChange, RateRecord, micros};
+use mongo_locked_core::rules::rate::{Micros, Pace, Party, RateChange, RateRecord, Slot, micros};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
 use tokio::sync::oneshot;
@@ -17,6 +17,8 @@ use super::clock::RateClock;
 /// The slots of a process that ends are lost to everyone. So a client books only this much time, or else `FEWEST_SLOTS`.
 const HORIZON: Duration = Duration::from_secs(30);
 const FEWEST_SLOTS: usize = 16;
+
+const WORTH_A_REFUND: Duration = Duration::from_millis(100);
 
 /// Each is two stages of a pipeline.
 const MOST_PARTIES: usize = 16;
@@ -30,7 +32,10 @@ pub(super) struct Line {
     /// By their tickets, which count up.
     callers: BTreeMap<u64, Caller>,
     next_ticket: u64,
-    slots: VecDeque<Slot>,
+    slots: VecDeque<Placed>,
+    /// The record as this client's last booking has left it, and the last slot that was missed.
+    last_booking: Option<RateRecord>,
+    missed: Option<Slot>,
     clock: RateClock,
     /// Some caller may lack a slot, or have one that is too late for it.
     needs_plan: bool,
@@ -54,10 +59,10 @@ pub(super) struct Caller {
     pub answer: oneshot::Sender<Result<Leave>>,
 }
 
+/// A slot, on this client's clock.
 #[derive(Clone, Copy)]
-struct Slot {
-    pace: Pace,
-    time: Micros,
+struct Placed {
+    booked: Slot,
     at: Moment,
     /// How long after its `wait` a caller may still take it: the time for which the booking itself has kept it waiting.
     grace: Duration,
@@ -66,7 +71,7 @@ struct Slot {
 /// Leave to go, for a short time.
 #[derive(Clone, Copy)]
 pub(super) struct Leave {
-    slot: Slot,
+    slot: Placed,
     pub until: Moment,
 }
 
@@ -97,6 +102,8 @@ impl Line {
             callers: BTreeMap::new(),
             next_ticket: 0,
             slots: VecDeque::new(),
+            last_booking: None,
+            missed: None,
             clock: RateClock::default(),
             needs_plan: false,
             refill_at: None,
@@ -152,11 +159,16 @@ impl Line {
         if self.asking.is_some() {
             return Next::SleepUntil(due_at);
         }
-        if self.callers.is_empty() && self.unplaced.is_none() {
-            self.refill_at = None;
-            return Next::End;
-        }
         let asking = Asking { sent: now, next_ticket: self.next_ticket, is_write: true, parties: Vec::new() };
+        if self.unplaced.is_none() {
+            if let Some(refund) = self.take_refund(now) {
+                self.asking = Some(asking);
+                return Next::Change(refund);
+            } else if self.callers.is_empty() {
+                self.refill_at = None;
+                return Next::End;
+            }
+        }
         self.needs_plan |= self.refill_at.is_some_and(|count| self.slots.len() <= count);
         if (self.needs_plan || self.unplaced.is_some())
             && let Some(offset) = self.clock.take_probe(now, self.slack())
@@ -210,7 +222,7 @@ impl Line {
     /// Drops the slots that a back-off covers.
     pub fn close_until(&mut self, time: Micros) {
         self.closed_until = self.closed_until.max(time);
-        while self.slots.pop_front_if(|slot| slot.time < time).is_some() {
+        while self.slots.pop_front_if(|slot| slot.booked.at < time).is_some() {
             self.needs_plan = true;
         }
     }
@@ -220,14 +232,15 @@ impl Line {
         let fresh_until = self.heard_at + self.clock.round_trip() + FRESH;
         while let Some(&slot) = self.slots.front() {
             // The rest of the lateness is for the error of the clock.
-            let missed_at = slot.at + slot.pace.lateness() * 3 / 4;
+            let missed_at = slot.at + slot.booked.pace.lateness() * 3 / 4;
             if now < slot.at {
                 return slot.at;
-            } else if now >= missed_at || slot.time < self.closed_until {
-                self.needs_plan = true;
+            } else if now >= missed_at || slot.booked.at < self.closed_until {
+                (self.needs_plan, self.missed) = (true, Some(slot.booked));
             } else if now >= fresh_until {
                 return missed_at;
-            } else if let Some((_, caller)) = self.callers.extract_if(.., |_, it| it.pace == slot.pace).next()
+            } else if let Some((_, caller)) =
+                self.callers.extract_if(.., |_, it| it.pace == slot.booked.pace).next()
             {
                 drop(caller.answer.send(Ok(Leave { slot, until: missed_at.min(fresh_until) })));
             }
@@ -236,13 +249,28 @@ impl Line {
         Moment::NEVER
     }
 
+    /// A slot that nobody has used would keep the next caller waiting, which for a slow rate is long.
+    fn take_refund(&mut self, now: Moment) -> Option<RateChange> {
+        let spare = if self.callers.is_empty() { self.slots.len() } else { 0 };
+        let unused =
+            self.missed.take().into_iter().chain(self.slots.iter().take(spare).map(|slot| slot.booked));
+        let is_worth_it = |record: &&RateRecord| {
+            self.clock.moment_of(record.next) > now + self.clock.round_trip() + WORTH_A_REFUND
+        };
+        let (refund, count) = self.last_booking.as_ref().filter(is_worth_it)?.refund(unused)?;
+        self.slots.truncate(self.slots.len().saturating_sub(count));
+        self.last_booking = None;
+        Some(refund)
+    }
+
     /// Refuses the callers whose `wait` cannot be met, and gives those to book for.
     fn plan(&mut self, now: Moment) -> Vec<(Party, Vec<u64>)> {
-        let mut spare: HashMap<Pace, VecDeque<&Slot>> = HashMap::new();
+        let mut spare: HashMap<Pace, VecDeque<&Placed>> = HashMap::new();
         for slot in &self.slots {
-            spare.entry(slot.pace).or_default().push_back(slot);
+            spare.entry(slot.booked.pace).or_default().push_back(slot);
         }
-        let mut booked = (self.slots.len(), self.slots.iter().map(|slot| slot.pace.cost()).sum::<Micros>());
+        let mut booked =
+            (self.slots.len(), self.slots.iter().map(|slot| slot.booked.pace.cost()).sum::<Micros>());
         // The soonest that the next new slot can come, but for a burst.
         let mut soonest = self.slots.back().map_or(now, |slot| slot.at);
         let (mut parties, mut refused, mut refill_at) = (Vec::<(Party, Vec<u64>)>::new(), Vec::new(), None);
@@ -290,10 +318,11 @@ impl Line {
         let (written_at, grace) = (self.clock.moment_of(record.now()), now - asking.sent + self.lead());
         let grace = grace + (written_at - received);
         self.lags = [received - written_at, self.lags[0].max(self.clock.round_trip() / 2)];
+        for booked in record.slots(&asking.parties.iter().map(|(party, _)| party.pace).collect::<Vec<_>>()) {
+            self.slots.push_back(Placed { booked, at: self.clock.moment_of(booked.at), grace });
+        }
+        self.last_booking = Some(record.clone());
         for ((Party { pace, callers, wait }, tickets), booked) in asking.parties.iter().zip(&record.booked) {
-            for time in (0..booked.slots).map(|index| booked.slot(*pace, index)) {
-                self.slots.push_back(Slot { pace: *pace, time, at: self.clock.moment_of(time), grace });
-            }
             let too_late = self.clock.moment_of(booked.slot(*pace, booked.slots));
             for ticket in tickets.iter().skip(booked.slots.try_into().unwrap_or(0)) {
                 // The party had the `wait` of its first caller, and a later one may have more left.

@@ -165,8 +165,9 @@ impl SharedLine {
                 Next::SleepUntil(moment) => {
                     tokio::select! {
                         biased;
-                        () = engine.reaches(Phase::Closed) => failure = Some(Error::closed()),
+                        // First, so that a refund is sent even as the client closes.
                         reply = &mut asking => self.line.locked().on_reply(reply, engine.now()),
+                        () = engine.reaches(Phase::Closed) => failure = Some(Error::closed()),
                         () = self.bell.notified() => {}
                         () = engine.sleep_until(moment) => {}
                     }

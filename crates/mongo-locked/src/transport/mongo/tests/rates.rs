@@ -1,5 +1,7 @@
 //! Rates.
 
+use std::collections::VecDeque;
+
 use mongo_locked_core::rules::rate::{Pace, Party, RateChange, RateRecord};
 use mongo_locked_core::rules::side::{SideChange, SideDocument};
 use mongo_locked_spec::Rate;
@@ -31,7 +33,8 @@ fn a_rate_is_changed_as_the_rules_say() {
         rates.prop_flat_map(|(count, period)| vec(change(count, Duration::from_millis(period)), 1..12));
     let result = runner(40).run(&changes, |changes| {
         let (name, mut model, mut purge_at) = (new_name(), RateRecord::default(), ServerTime(0));
-        for change in changes {
+        let mut changes = VecDeque::from(changes);
+        while let Some(change) = changes.pop_front() {
             let request = Request::ChangeSide(vec![(name.clone(), SideChange::Rate(change.clone()))]);
             let Ok(Response::Snapshots(mut found)) = runtime.block_on(store.locks.execute(&request)) else {
                 panic!()
@@ -41,6 +44,13 @@ fn a_rate_is_changed_as_the_rules_say() {
             (model, kept_until) = change.apply(model, found.now);
             prop_assert_eq!(found.side, Some(SideDocument::Rate(model.clone())), "{:?}", found.record);
 
+            // Some refunds come at once, and some too late.
+            if let RateChange::Book { parties, .. } = &change {
+                let slots = model.slots(&parties.iter().map(|party| party.pace).collect::<Vec<_>>());
+                if let Some((refund, _)) = model.refund(slots.into_iter().skip(parties.len())) {
+                    changes.insert(changes.len().min(parties.len() % 2), refund);
+                }
+            }
             if !matches!(change, RateChange::Probe(_)) {
                 purge_at = purge_at.max(kept_until);
             }
