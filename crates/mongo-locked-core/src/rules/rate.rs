@@ -81,6 +81,8 @@ pub struct Party {
     pub callers: u32,
     /// Those whose slots would be further than this beyond the lead get none.
     pub wait: Duration,
+    /// Time to keep free after its slots, since it may start that much later than it thinks.
+    pub padding: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -188,7 +190,7 @@ impl RateRecord {
         Some((RateChange::Refund { expected: (self.total, self.next), next: first.next, log }, others + 1))
     }
 
-    fn book(&mut self, Party { pace, callers, wait }: Party, earliest: Micros) {
+    fn book(&mut self, Party { pace, callers, wait, padding }: Party, earliest: Micros) {
         let mut from = earliest.max(self.closed_until);
         for entry in &self.log {
             let would_overfill = self.total - entry.before + i64::from(pace.weight) > pace.capacity();
@@ -200,8 +202,8 @@ impl RateRecord {
             Booked { from, next, slots: if from > latest { 0 } else { room.clamp(0, callers.into()) } };
         self.booked.push(booked);
         if booked.slots > 0 {
-            self.note(booked.slot(pace, booked.slots - 1), pace.window());
-            self.next = next + booked.slots * pace.cost();
+            self.note(booked.slot(pace, booked.slots - 1) + micros(padding), pace.window());
+            self.next = next + booked.slots * pace.cost() + micros(padding);
             self.total += booked.slots * i64::from(pace.weight);
         }
     }
@@ -278,7 +280,12 @@ mod tests {
     #[test]
     fn a_burst_goes_at_once_and_those_beyond_their_wait_use_up_nothing() {
         let (mut record, pace) = (RateRecord::default(), pace("10/s", 3, 1));
-        let party = |callers, wait| Party { pace, callers, wait: Duration::from_millis(wait) };
+        let party = |callers, wait| Party {
+            pace,
+            callers,
+            wait: Duration::from_millis(wait),
+            padding: Duration::ZERO,
+        };
         assert_eq!(book(&mut record, party(9, 200), START), [0, 0, 0, 100_000, 200_000]);
         assert_eq!(book(&mut record, party(1, 299), START), [0_i64; 0]);
         assert_eq!(book(&mut record, party(1, 300), START), [300_000]);
@@ -296,7 +303,11 @@ mod tests {
             for _ in 0..400 {
                 let pace = pace(&format!("{count}/s"), burst, random.u32(1..=heaviest));
                 let callers = if pace.weight == 1 { random.u32(1..4) } else { 1 };
-                let booked = book(&mut record, Party { pace, callers, wait: Duration::MAX }, now);
+                let booked = book(
+                    &mut record,
+                    Party { pace, callers, wait: Duration::MAX, padding: Duration::ZERO },
+                    now,
+                );
                 slots.extend(booked.into_iter().map(|at| (at, i64::from(pace.weight))));
                 unused.extend(record.slots(&[pace]));
                 if !is_saturated && random.u8(0..5) == 0 {

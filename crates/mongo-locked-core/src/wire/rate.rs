@@ -62,7 +62,7 @@ pub(super) fn update(change: &RateChange, now: &Bson) -> Bson {
     stages.into_iter().map(|fields| doc! { "$set": fields }).collect::<Vec<_>>().into()
 }
 
-fn booked(&Party { pace, callers, wait }: &Party, lead: Micros) -> Bson {
+fn booked(&Party { pace, callers, wait, .. }: &Party, lead: Micros) -> Bson {
     let mut bounds = vec![now_plus(lead), "$closedUntil".into(), bson!({ "$max": "$log.at" })];
     if pace.weight > 1 {
         let most = pace.capacity() - i64::from(pace.weight);
@@ -80,9 +80,10 @@ fn booked(&Party { pace, callers, wait }: &Party, lead: Micros) -> Bson {
     } })
 }
 
-fn take_slots(&Party { pace, .. }: &Party, booked: &str) -> Document {
+fn take_slots(&Party { pace, padding, .. }: &Party, booked: &str) -> Document {
     let [from, next, slots] = ["from", "next", "slots"].map(|field| format!("{booked}.{field}"));
-    let after = bson!({ "$add": [next, { "$multiply": [&slots, pace.cost()] }] });
+    let after = bson!({ "$add": [next, { "$multiply": [&slots, pace.cost()] }, micros(padding)] });
+    let from = bson!({ "$add": [from, micros(padding)] });
     let last = bson!({ "$max": [from, { "$subtract": [&after, pace.cost() + pace.credit()] }] });
     let merged_from = bson!({ "$subtract": ["$$at", { "$mod": ["$$at", pace.window() / ENTRIES] }] });
     let merged = filter("$log", bson!({ "$gte": ["$$this.at", &merged_from] }));

@@ -24,6 +24,8 @@ pub(super) struct Link {
     silent_until: Mutex<Moment>,
     next_delay: Mutex<Duration>,
     next_reply_delay: Mutex<Duration>,
+    /// What every request and every reply takes beyond half of the round trip.
+    pub lopsided: Mutex<[Duration; 2]>,
     load: Mutex<Load>,
     /// Each request in flight has a clone.
     socket: Arc<()>,
@@ -47,6 +49,7 @@ impl Link {
             silent_until,
             next_delay,
             next_reply_delay,
+            lopsided: Mutex::default(),
             load: Mutex::default(),
             socket: Arc::default(),
         }
@@ -90,7 +93,7 @@ impl Link {
 
     /// The way back, on which an answer may be lost.
     async fn answer(&self) {
-        let delay = std::mem::take(&mut *self.next_reply_delay.locked());
+        let delay = std::mem::take(&mut *self.next_reply_delay.locked()) + self.lopsided.locked()[1];
         if !delay.is_zero() {
             sleep(delay).await;
         }
@@ -129,6 +132,7 @@ impl Link {
         }
         let is_write = matches!(request, Request::Write(..));
         let delay = if is_write { std::mem::take(&mut *self.next_delay.locked()) } else { Duration::ZERO };
+        let delay = delay + self.lopsided.locked()[0];
         let mut response = self.deliver(&request, stamp, delay).await;
         self.answer().await;
 

@@ -56,7 +56,7 @@ fn fleet(world: &World, size: usize, round_trips: &[u32]) -> Vec<Locks> {
 
 #[test]
 fn a_saturated_rate_is_used_and_never_exceeded_on_any_mix_of_links() {
-    for round_trips in [&[0][..], &[80], &[0, 80, 300]] {
+    for round_trips in [&[0][..], &[80], &[0, 20, 80]] {
         tell(2, async |world| {
             world.server.work_as_measured();
             let (starts, begin) = (Starts::default(), clock::now() + SECOND * 3);
@@ -70,6 +70,22 @@ fn a_saturated_rate_is_used_and_never_exceeded_on_any_mix_of_links() {
                 .await;
             let (used, most) = (starts.between(begin, clock::now()), starts.most_in(SECOND));
             assert!(used >= 2910 && most <= 101, "{round_trips:?}: {used} in all, and {most} in a second");
+        });
+    }
+}
+
+#[test]
+fn a_link_that_is_slow_in_one_direction_lets_no_more_through() {
+    for delays in [[SECOND, Duration::ZERO], [Duration::ZERO, SECOND], [MILLI * 300; 2]] {
+        tell(5, async |world| {
+            let [(slow, link), (quick, _)] =
+                [(); 2].map(|()| world.connect_over(Duration::ZERO, SECOND * 10));
+            *link.lopsided.locked() = delays;
+            let (starts, clients) = (Starts::default(), [slow, quick]);
+            starts.saturate(&clients, world.server.dice.pick(&[1, 5]), "10/2s", SECOND * 60).await;
+            assert!(starts.most_in(SECOND * 2) <= 11, "{delays:?}: {}", starts.most_in(SECOND * 2));
+            let call = || clients[0].lock("y").rate("10/2s").wait(Duration::ZERO).throttle();
+            timeout(SECOND * 30, call()).await.unwrap().unwrap();
         });
     }
 }

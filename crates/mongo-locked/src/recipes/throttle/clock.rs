@@ -1,7 +1,8 @@
 //! What a client knows of a rate's clock.
 //!
 //! It goes by the quickest exchange that it has had with the server, and takes the server's time to be from the middle of that.
-//! So callers on short and long links start at their slots alike, as long as each link is about as slow in both directions.
+//! So callers on short and long links start at their slots alike. No client can tell whether its link is as slow in both
+//! directions, so it assumes that only of a usual length.
 
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use mongo_locked_core::rules::time::Moment;
 
 /// Two clocks may drift apart by one part in this many.
 const DRIFT: u32 = 5000;
+
+const USUAL_ROUND_TRIP: Duration = Duration::from_millis(100);
 
 /// The most that the servers' clocks may differ. A longer step is taken for the truth.
 const LONGEST_STEP: Duration = Duration::from_secs(5);
@@ -78,6 +81,11 @@ impl RateClock {
 
     pub fn moment_of(&self, time: Micros) -> Moment {
         self.best.map_or(Moment::NEVER, |best| best.moment_of(time))
+    }
+
+    /// The span around any [`moment_of`](Self::moment_of) in which that time may really come.
+    pub fn doubt(&self) -> Duration {
+        self.round_trip().saturating_sub(USUAL_ROUND_TRIP)
     }
 
     pub fn round_trip(&self) -> Duration {

@@ -274,7 +274,7 @@ impl Line {
         // The soonest that the next new slot can come, but for a burst.
         let mut soonest = self.slots.back().map_or(now, |slot| slot.at);
         let (mut parties, mut refused, mut refill_at) = (Vec::<(Party, Vec<u64>)>::new(), Vec::new(), None);
-        let mut last_wait = None;
+        let (mut last_wait, padding) = (None, self.clock.doubt());
         for (ticket, &Caller { pace, wait, wait_ends, .. }) in &self.callers {
             if let Some(slot) = spare.get_mut(&pace).and_then(VecDeque::pop_front) {
                 if slot.at > wait_ends + slot.grace {
@@ -287,7 +287,8 @@ impl Line {
             let joins = pace.weight == 1 && last_wait == Some((pace, wait));
             if refill_at.is_none() && has_room && (joins || parties.len() < MOST_PARTIES) {
                 parties.extend(
-                    (!joins).then(|| (Party { pace, callers: 0, wait: wait_ends - now }, Vec::new())),
+                    (!joins)
+                        .then(|| (Party { pace, callers: 0, wait: wait_ends - now, padding }, Vec::new())),
                 );
                 if let Some((party, tickets)) = parties.last_mut() {
                     party.callers += 1;
@@ -316,13 +317,20 @@ impl Line {
 
     fn place(&mut self, asking: &Asking, record: &RateRecord, received: Moment, now: Moment) {
         let (written_at, grace) = (self.clock.moment_of(record.now()), now - asking.sent + self.lead());
-        let grace = grace + (written_at - received);
+        let doubt = self.clock.doubt();
+        let grace = grace + (written_at - received) + doubt;
+        let has_room =
+            asking.parties.iter().all(|(party, _)| doubt <= party.padding + party.pace.lateness() / 4);
         self.lags = [received - written_at, self.lags[0].max(self.clock.round_trip() / 2)];
         for booked in record.slots(&asking.parties.iter().map(|(party, _)| party.pace).collect::<Vec<_>>()) {
-            self.slots.push_back(Placed { booked, at: self.clock.moment_of(booked.at), grace });
+            // Without room for the doubt, it counts as missed.
+            let at = if has_room { self.clock.moment_of(booked.at) + doubt / 2 } else { Moment::ORIGIN };
+            self.slots.push_back(Placed { booked, at, grace });
         }
         self.last_booking = Some(record.clone());
-        for ((Party { pace, callers, wait }, tickets), booked) in asking.parties.iter().zip(&record.booked) {
+        for ((Party { pace, callers, wait, .. }, tickets), booked) in
+            asking.parties.iter().zip(&record.booked)
+        {
             let too_late = self.clock.moment_of(booked.slot(*pace, booked.slots));
             for ticket in tickets.iter().skip(booked.slots.try_into().unwrap_or(0)) {
                 // The party had the `wait` of its first caller, and a later one may have more left.
@@ -338,7 +346,7 @@ impl Line {
 
     /// How soon a slot can be, if the reply is to come in time for it. One slow reply does not count.
     fn lead(&self) -> Duration {
-        self.lags[0].min(self.lags[1]).saturating_sub(self.slack())
+        self.lags[0].min(self.lags[1]).saturating_sub(self.slack() + self.clock.doubt() / 2)
     }
 
     /// How far the clock may be off.

@@ -15,6 +15,7 @@ fn change(count: u32, period: Duration) -> impl Strategy<Value = RateChange> {
         pace: Pace { rate: Rate { count, period }, burst, weight },
         callers: if weight == 1 { callers } else { 1 },
         wait,
+        padding: Duration::from_millis(u64::from(callers % 3) * 70),
     });
     let book = (vec(party, 1..17), 0..3_u64)
         .prop_map(|(parties, lead)| RateChange::Book { parties, lead: Duration::from_millis(lead * 20) });
