@@ -17,6 +17,7 @@ use mongo_locked_spec::{Method, Spec};
 
 use self::board::Board;
 use self::partitions::{List, Partitions, lock_of};
+use self::plan::Plan;
 use super::elect::candidate;
 use super::runner::{Cycle, Runner, Step};
 use super::section::Section;
@@ -24,6 +25,11 @@ use crate::engine::Call;
 use crate::sync::Locking;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// While processes start together, the first would queue for thousands of partitions that the next plan gives to others. So a
+/// process stands for only so many at one look, and for twice as many at each further look that finds the same plan.
+const FIRST_HELPING: usize = 64;
+const HELPING_INTERVAL: Duration = Duration::from_millis(300);
 
 struct Spreading {
     call: Call,
@@ -35,6 +41,8 @@ struct Spreading {
     /// The partitions that this process has been assigned, and has yet to stand for.
     unstarted: VecDeque<String>,
     look_at: Moment,
+    plan: Plan,
+    helping: usize,
 }
 
 /// What a process has in a spread.
@@ -65,6 +73,8 @@ pub fn spread(call: Call, partitions: Partitions) -> Result<Runner> {
         part,
         unstarted: VecDeque::new(),
         look_at: Moment::ORIGIN,
+        plan: Plan::default(),
+        helping: FIRST_HELPING,
     }))
 }
 
@@ -85,15 +95,18 @@ impl Spreading {
     async fn look(&mut self) -> Result<()> {
         self.board.refresh().await?;
         let member = self.join().await?;
-        self.look_at = self.call.engine.now() + LOOK_INTERVAL;
-        let plan = self.board.plan().await?;
-        let share: Vec<&String> = plan.share_of(member, &self.board.list.names).collect();
+        let (began, plan) = (self.call.engine.now(), self.board.plan().await?);
+        self.helping = if plan == self.plan { self.helping.saturating_mul(2) } else { FIRST_HELPING };
+        self.plan = plan;
+        let share: Vec<&String> = self.plan.share_of(member, &self.board.list.names).collect();
         let is_assigned: HashSet<&String> = share.iter().copied().collect();
-        let (_moved, unstarted): (Vec<_>, _) = self.in_part(|Part { elections, .. }| {
+        let (_moved, mut unstarted): (Vec<_>, VecDeque<_>) = self.in_part(|Part { elections, .. }| {
             let unstarted =
                 share.into_iter().filter(|name| !elections.contains_key(*name)).cloned().collect();
             (elections.extract_if(.., |name, _| !is_assigned.contains(name)).collect(), unstarted)
         })?;
+        self.look_at = began + if unstarted.len() > self.helping { HELPING_INTERVAL } else { LOOK_INTERVAL };
+        unstarted.truncate(self.helping);
         self.unstarted = unstarted;
         Ok(())
     }
