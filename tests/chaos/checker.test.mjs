@@ -221,17 +221,14 @@ const rates = [
   ['a start that may be in the next span', [FULL, [1990, 2005, 1]], {}],
   ['a start whose worker was stopped before it read its clock', [[-3000, 10, 1], FULL], {}],
   ['a start too many beside a wide one', [FULL, [1, 9000, 1], [10, 15, 1]], { rate: 1 }],
-  ['a start too many over a lopsided link', [FULL, [10, 15, 1]], {}, 'slow-replies'],
-  ['a start too many over a link that was cut', [FULL, [10, 15, 1]], { rate: 1 }, 'cut'],
 ];
 
-for (const [title, starts, expected, kind] of rates) {
+for (const [title, starts, expected] of rates) {
   test(`the checker judges ${title}`, () => {
     const history = new History({});
     for (const [from, to, weight] of starts) {
       history.listener({ name: 'w' }, throttled('throttle', 0, { weight }))({ start: { from, to } });
     }
-    if (kind) history.addFault({ kind, target: 'w', from: 0, to: Number.POSITIVE_INFINITY });
     history.closeRate();
     assert.deepEqual(history.checker.counts, expected);
   });

@@ -85,16 +85,15 @@ export class History {
 
   /** Judges the rate. Its starts too are few enough to be kept until the end. */
   closeRate() {
-    this.rate = judgeStarts(this.starts, RATE, this.ledger.faults);
+    this.rate = judgeStarts(this.starts, RATE);
     if (this.rate.violation) this.checker.report('rate', this.rate.violation);
   }
 
   #startListener({ name: worker, runtime }, { weight }) {
-    const asked = now();
     return ({ start }) => {
       if (!start) return;
       count(this.totals.starts, runtime);
-      this.starts.push({ worker, weight, asked, ...start });
+      this.starts.push({ worker, weight, ...start });
     };
   }
 

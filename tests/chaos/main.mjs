@@ -100,7 +100,7 @@ Calls       ${tally(totals.outcomes)}
 Faults      ${tally(totals.faults)}
 Checked     ${totals.updates} fenced updates, ${totals.successes} successes of once, ${totals.attempts} attempts at ticks
 Runs        ${tally(totals.runs)} in the histories, and ${ledger.told.length} reports to onError
-Rate        ${tally(totals.starts)} starts, ${rate?.judged ?? 0} judged, at most ${rate?.weight ?? 0} of ${RATE.count + RATE.burst} in a span; ${hasPassedRate ? 'every worker got through afterwards' : 'recovery not shown'}
+Rate        ${tally(totals.starts)} starts, at most ${rate?.weight ?? 0} of ${RATE.count + RATE.burst} in a span; ${hasPassedRate ? 'every worker got through afterwards' : 'recovery not shown'}
 Partitions  ${tally(totals.terms)} bodies; ${shares ? `shared ${shares.join(', ')} afterwards` : 'recovery not shown'}
 Recovery    ${recoveredIn ? `every worker had taken every lock after ${(recoveredIn / 1000).toFixed(1)} s` : 'not shown'}
 Violations  ${tally(checker.counts)}`);

@@ -1,13 +1,7 @@
-// Judges the starts of a rate. A start is `{ worker, weight, asked, from, to }`, and happened between `from` and `to`.
+// Judges the starts of a rate. A start is `{ worker, weight, from, to }`, and happened between `from` and `to`.
 //
 // `to` is the caller's own reading of the clock, and `from` is a reading from before it was let go. So load or a pause can
 // widen a start, which then fits in fewer spans, but cannot move it.
-
-/** A client takes the server's time to be from the middle of a round trip, which these make untrue by up to seconds. */
-const LOPSIDED = ['slow-requests', 'slow-replies', 'last-reply'];
-
-/** How long after such a fault a slot may still come that was placed during it. */
-const AFTERMATH = 5000;
 
 /** The most weight that is certain to have started within one `period`, and those starts. */
 function fullestSpan(starts, period) {
@@ -23,18 +17,14 @@ function fullestSpan(starts, period) {
   return fullest;
 }
 
-/** Gives how many starts were judged, the weight of the fullest span, and the `violation` if that is too much. */
-export function judgeStarts(starts, { count, period, burst }, faults = []) {
-  const lopsided = faults.filter(({ kind }) => LOPSIDED.includes(kind));
-  const isExcused = ({ worker, asked, to }) =>
-    lopsided.some((fault) => fault.target === worker && fault.from < to && asked < fault.to + AFTERMATH);
-  const judged = starts.filter((start) => !isExcused(start));
-  const { weight, starts: inside } = fullestSpan(judged, period);
+/** Gives the weight of the fullest span, and the `violation` if that is too much. */
+export function judgeStarts(starts, { count, period, burst }) {
+  const { weight, starts: inside } = fullestSpan(starts, period);
   const describe = ({ worker, weight = 1, to }) =>
     `${weight} by ${worker} at ${Math.round(to - inside[0].from)} ms`;
   const violation =
     weight > count + burst
       ? `${weight} started within ${period} ms: ${inside.map(describe).join(', ')}`
       : undefined;
-  return { judged: judged.length, weight, violation };
+  return { weight, violation };
 }

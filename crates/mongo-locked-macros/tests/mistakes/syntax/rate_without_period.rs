@@ -1,0 +1,4 @@
+include!("../prelude.rs");
+
+#[mongo_locked("api", rate = 100)]
+fn call() {}
