@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { standalone } from '../../rig/index.mjs';
 import { blockEventLoop, failureOf, inTestStore, refused, reportsOf, twoClients } from './support.mjs';
 
 test('the callers of two clients go in order of arrival, by the clock of the store', async (t) => {
@@ -62,6 +63,19 @@ for (const [name, call] of Object.entries(ways)) {
     for (const [index, at] of starts.slice(3).entries()) assert(at - starts[index] >= 200, String(starts));
   });
 }
+
+test('callers get through an event loop whose every turn outlasts a slot', {
+  timeout: 120_000,
+}, async (t) => {
+  const server = await standalone();
+  const [[locks], starts] = [await twoClients(t, server.uri()), []];
+  const blocking = setInterval(blockEventLoop, 0, 60);
+  t.after(() => clearInterval(blocking) ?? server.stop());
+  const call = () => ways.throttle(locks, { rate: '50/s' }, () => starts.push(performance.now()));
+  for (let round = 0; round < 3; round++) await call();
+  await Promise.all(Array.from({ length: 60 }, call));
+  for (const [index, at] of starts.slice(51).entries()) assert(at - starts[index] >= 1000, String(starts));
+});
 
 test('a bad rate or option is refused, with its cause', async (t) => {
   const [locks] = await twoClients(t);

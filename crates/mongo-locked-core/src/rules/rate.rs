@@ -27,6 +27,8 @@ pub struct Pace {
     pub rate: Rate,
     pub burst: u32,
     pub weight: u32,
+    /// How much later than others it may start. Its party's padding must have room for that.
+    pub patience: Duration,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -74,7 +76,7 @@ pub enum RateChange {
     Probe(Micros),
 }
 
-/// Callers that ask for the same. One with a weight above 1 is a party by itself.
+/// Callers that ask for the same.
 #[derive(Debug, Clone, Copy)]
 pub struct Party {
     pub pace: Pace,
@@ -105,6 +107,11 @@ pub struct Slot {
 }
 
 impl Pace {
+    /// A party has one check of its weight, and one padding.
+    pub fn may_share_a_party(self) -> bool {
+        self.weight == 1 && self.patience.is_zero()
+    }
+
     /// How much later than its slot a caller may start. Up to the time between two slots that costs nothing, since a span
     /// may have one start more than the rate. A fast rate needs more than that, and gives up a fortieth for it.
     pub fn lateness(self) -> Duration {
@@ -266,7 +273,7 @@ mod tests {
     const START: ServerTime = ServerTime(1_800_000_000_000);
 
     fn pace(rate: &str, burst: u32, weight: u32) -> Pace {
-        Pace { rate: Rate::parse(rate).unwrap(), burst, weight }
+        Pace { rate: Rate::parse(rate).unwrap(), burst, weight, patience: Duration::ZERO }
     }
 
     /// Gives the slots, in microseconds from the start.

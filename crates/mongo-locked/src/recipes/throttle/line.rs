@@ -3,25 +3,18 @@
 //! A slot goes to the first caller that has asked for its pace, whoever it was booked for. So the callers keep their order when
 //! a slot is missed, and one that gives up leaves its slot to the next.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::rate::{Micros, Pace, Party, RateChange, RateRecord, Slot, micros};
+use mongo_locked_core::rules::rate::{Micros, Party, RateChange, RateRecord, Slot};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::time::Moment;
-use tokio::sync::oneshot;
 
 use super::clock::RateClock;
-
-/// The slots of a process that ends are lost to everyone. So a client books only this much time, or else `FEWEST_SLOTS`.
-const HORIZON: Duration = Duration::from_secs(30);
-const FEWEST_SLOTS: usize = 16;
+use super::plan::{Caller, Leave, Placed, Plan};
 
 const WORTH_A_REFUND: Duration = Duration::from_millis(100);
-
-/// Each is two stages of a pipeline.
-const MOST_PARTIES: usize = 16;
 
 /// A caller goes only on news of the rate that is this recent, so a back-off reaches it within a second.
 const FRESH: Duration = Duration::from_millis(900);
@@ -50,29 +43,6 @@ pub(super) struct Line {
     /// How long after the server's time the replies to the last two bookings came.
     lags: [Duration; 2],
     pub has_task: bool,
-}
-
-pub(super) struct Caller {
-    pub pace: Pace,
-    pub wait: Duration,
-    pub wait_ends: Moment,
-    pub answer: oneshot::Sender<Result<Leave>>,
-}
-
-/// A slot, on this client's clock.
-#[derive(Clone, Copy)]
-struct Placed {
-    booked: Slot,
-    at: Moment,
-    /// How long after its `wait` a caller may still take it: the time for which the booking itself has kept it waiting.
-    grace: Duration,
-}
-
-/// Leave to go, for a short time.
-#[derive(Clone, Copy)]
-pub(super) struct Leave {
-    slot: Placed,
-    pub until: Moment,
 }
 
 /// The request under way.
@@ -181,7 +151,13 @@ impl Line {
             return self.advance(now);
         }
         if std::mem::take(&mut self.needs_plan) {
-            let parties = self.plan(now);
+            let Plan { parties, refused, refill_at } =
+                Plan::new(&self.callers, &self.slots, self.clock.doubt(), now);
+            // Those that this booking leaves out are looked at after it.
+            (self.needs_plan, self.refill_at) = (refill_at.is_some() && !parties.is_empty(), refill_at);
+            for (ticket, retry_after) in refused {
+                self.refuse(ticket, retry_after);
+            }
             if parties.is_empty() {
                 return self.advance(now);
             }
@@ -232,7 +208,7 @@ impl Line {
         let fresh_until = self.heard_at + self.clock.round_trip() + FRESH;
         while let Some(&slot) = self.slots.front() {
             // The rest of the lateness is for the error of the clock.
-            let missed_at = slot.at + slot.booked.pace.lateness() * 3 / 4;
+            let missed_at = slot.at + slot.booked.pace.lateness() * 3 / 4 + slot.booked.pace.patience;
             if now < slot.at {
                 return slot.at;
             } else if now >= missed_at || slot.booked.at < self.closed_until {
@@ -242,7 +218,12 @@ impl Line {
             } else if let Some((_, caller)) =
                 self.callers.extract_if(.., |_, it| it.pace == slot.booked.pace).next()
             {
-                drop(caller.answer.send(Ok(Leave { slot, until: missed_at.min(fresh_until) })));
+                drop(
+                    caller.answer.send(Ok(Leave {
+                        slot,
+                        until: missed_at.min(fresh_until + slot.booked.pace.patience),
+                    })),
+                );
             }
             self.slots.pop_front();
         }
@@ -263,64 +244,14 @@ impl Line {
         Some(refund)
     }
 
-    /// Refuses the callers whose `wait` cannot be met, and gives those to book for.
-    fn plan(&mut self, now: Moment) -> Vec<(Party, Vec<u64>)> {
-        let mut spare: HashMap<Pace, VecDeque<&Placed>> = HashMap::new();
-        for slot in &self.slots {
-            spare.entry(slot.booked.pace).or_default().push_back(slot);
-        }
-        let mut booked =
-            (self.slots.len(), self.slots.iter().map(|slot| slot.booked.pace.cost()).sum::<Micros>());
-        // The soonest that the next new slot can come, but for a burst.
-        let mut soonest = self.slots.back().map_or(now, |slot| slot.at);
-        let (mut parties, mut refused, mut refill_at) = (Vec::<(Party, Vec<u64>)>::new(), Vec::new(), None);
-        let (mut last_wait, padding) = (None, self.clock.doubt());
-        for (ticket, &Caller { pace, wait, wait_ends, .. }) in &self.callers {
-            if let Some(slot) = spare.get_mut(&pace).and_then(VecDeque::pop_front) {
-                if slot.at > wait_ends + slot.grace {
-                    refused.push((*ticket, slot.at - now));
-                    spare.entry(pace).or_default().push_front(slot);
-                }
-                continue;
-            }
-            let has_room = booked.0 < FEWEST_SLOTS || booked.1 + pace.cost() <= micros(HORIZON);
-            let joins = pace.weight == 1 && last_wait == Some((pace, wait));
-            if refill_at.is_none() && has_room && (joins || parties.len() < MOST_PARTIES) {
-                parties.extend(
-                    (!joins)
-                        .then(|| (Party { pace, callers: 0, wait: wait_ends - now, padding }, Vec::new())),
-                );
-                if let Some((party, tickets)) = parties.last_mut() {
-                    party.callers += 1;
-                    tickets.push(*ticket);
-                }
-                (booked, last_wait) = ((booked.0 + 1, booked.1 + pace.cost()), Some((pace, wait)));
-                continue;
-            }
-            refill_at.get_or_insert(booked.0 / 2);
-            let at = soonest.earlier_by(Duration::from_micros(pace.credit().unsigned_abs()));
-            if !parties.is_empty() {
-                break;
-            } else if at > wait_ends {
-                refused.push((*ticket, at - now));
-            } else {
-                soonest = soonest + Duration::from_micros(pace.cost().unsigned_abs());
-            }
-        }
-        // Those that this booking leaves out are looked at after it.
-        (self.needs_plan, self.refill_at) = (refill_at.is_some() && !parties.is_empty(), refill_at);
-        for (ticket, retry_after) in refused {
-            self.refuse(ticket, retry_after);
-        }
-        parties
-    }
-
     fn place(&mut self, asking: &Asking, record: &RateRecord, received: Moment, now: Moment) {
         let (written_at, grace) = (self.clock.moment_of(record.now()), now - asking.sent + self.lead());
         let doubt = self.clock.doubt();
         let grace = grace + (written_at - received) + doubt;
-        let has_room =
-            asking.parties.iter().all(|(party, _)| doubt <= party.padding + party.pace.lateness() / 4);
+        let has_room = asking
+            .parties
+            .iter()
+            .all(|(party, _)| doubt + party.pace.patience <= party.padding + party.pace.lateness() / 4);
         self.lags = [received - written_at, self.lags[0].max(self.clock.round_trip() / 2)];
         for booked in record.slots(&asking.parties.iter().map(|(party, _)| party.pace).collect::<Vec<_>>()) {
             // Without room for the doubt, it counts as missed.

@@ -2,6 +2,7 @@
 
 mod clock;
 mod line;
+mod plan;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -18,12 +19,17 @@ use mongo_locked_core::rules::timeline::overtime;
 use mongo_locked_spec::{Method, Rate, limits};
 use tokio::sync::{Notify, oneshot};
 
-use self::line::{Caller, Leave, Line, Next};
+use self::line::{Line, Next};
+use self::plan::{Caller, Leave};
 use crate::engine::{Call, Engine, Phase};
 use crate::sync::Locking;
 
 /// A line without callers still knows its rate's clock, so a client keeps this many before it drops those.
 const IDLE_LINES: usize = 1024;
+
+/// A caller that has missed this many slots is behind a busy event loop, and might miss them all. So it asks for one that keeps.
+const MISSES_BY_CHANCE: u32 = 3;
+const MOST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A client's lines by name, and the number at which to drop the idle ones.
 #[derive(Default)]
@@ -45,6 +51,8 @@ pub struct Turn {
     wait: Duration,
     wait_ends: Moment,
     leave: Option<Leave>,
+    /// How often it has come too late for its leave.
+    misses: u32,
 }
 
 /// As [`LockRequest::throttle`](crate::LockRequest::throttle). A face that has yet to reach its caller must check
@@ -80,10 +88,11 @@ impl Turn {
             engine: call.engine.clone(),
             shared,
             ticket,
-            pace: Pace { rate, burst: spec.burst.unwrap_or(1), weight },
+            pace: Pace { rate, burst: spec.burst.unwrap_or(1), weight, patience: Duration::ZERO },
             wait: call.wait(),
             wait_ends: call.wait_ends(),
             leave: None,
+            misses: 0,
         })
     }
 
@@ -96,6 +105,10 @@ impl Turn {
     pub async fn wait(&mut self) -> Result<()> {
         while !self.is_now() {
             self.engine.ensure_open(&self.shared.name)?;
+            self.misses += u32::from(self.leave.is_some());
+            if let Some(leave) = self.leave.filter(|_| self.misses >= MISSES_BY_CHANCE) {
+                self.pace.patience = ((self.engine.now() - leave.slot.at) * 3 / 2).min(MOST_PATIENCE);
+            }
             let (answer, answered) = oneshot::channel();
             let caller = Caller { pace: self.pace, wait: self.wait, wait_ends: self.wait_ends, answer };
             self.shared.line.locked().enter(self.ticket, caller, self.leave.take());

@@ -12,7 +12,7 @@ fn change(count: u32, period: Duration) -> impl Strategy<Value = RateChange> {
     let waits = select(vec![Duration::ZERO, period / 3, period * 2, Duration::MAX]);
     let weights = prop_oneof![Just(1), 1..=count];
     let party = (1..4_u32, weights, 1..9_u32, waits).prop_map(move |(burst, weight, callers, wait)| Party {
-        pace: Pace { rate: Rate { count, period }, burst, weight },
+        pace: Pace { rate: Rate { count, period }, burst, weight, patience: Duration::ZERO },
         callers: if weight == 1 { callers } else { 1 },
         wait,
         padding: Duration::from_millis(u64::from(callers % 3) * 70),
