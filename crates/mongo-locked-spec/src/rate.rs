@@ -37,11 +37,16 @@ impl Rate {
         let count = match whole_number(count) {
             Some(count @ 1..=MAX_COUNT) => count,
             _ if count.starts_with(|c: char| c.is_ascii_digit()) => {
-                return Err(refusal(&format!("must count a whole number from 1 to {MAX_COUNT}; {FORMS}")));
+                return Err(refusal(&format!(
+                    "must count a whole number from 1 to {MAX_COUNT}; for a fraction, lengthen the period, as in 1/2s"
+                )));
             }
             _ => return Err(unreadable()),
         };
         let one = if period.starts_with(char::is_alphabetic) { "1 " } else { "" };
+        if period.contains('/') || (!one.is_empty() && period.contains(|c: char| c.is_ascii_digit())) {
+            return Err(refusal("must be one count and one period; for two limits, wait for two names"));
+        }
         let period = duration::parse(&format!("{one}{period}"))
             .and_then(|period| duration::check("it", period, PERIOD).map(|()| period))
             .map_err(|cause| refusal(&format!("has a bad period: {cause}")))?;
@@ -103,7 +108,8 @@ mod tests {
                 "a whole number from 1",
                 &["0/s", "0.5/s", "1,5/s", "0,100/s", "1.000/day", "10k/day", "1000000001/s"],
             ),
-            ("is not a duration", &["100/", "100/60", "100/fortnight", "100/s/s"]),
+            ("is not a duration", &["100/", "100/60", "100/fortnight"]),
+            ("one count and one period", &["100/min/user", "10/s, 100/min", "10/s 100min"]),
             ("at least 1ms", &["5/0s"]),
             ("at most 366 days", &["5/2 years"]),
             ("minutes or months", &["100/M"]),

@@ -113,6 +113,10 @@ async fn steer(stored: &Stored, locks: &Locks, written: &mut Shapes) {
 
 async fn share_out(stored: &Stored, locks: &Locks, written: &mut Shapes) {
     locks.lock("api").rate("100/min").throttle().await.unwrap();
+    while stored.documents.find_one(doc! { "gaps.0": { "$exists": true } }).await.unwrap().is_none() {
+        drop(tokio::time::timeout(Duration::from_millis(50), locks.lock("api").rate("1/h").throttle()).await);
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     locks.back_off("api", HOUR).await.unwrap();
     let spread = locks.lock("outbox").spread(1).unwrap();
     spread.run(|_, _| spread.stop().map(Ok::<_, Error>)).await;

@@ -16,10 +16,15 @@ pub type Micros = i64;
 /// No slot is booked beyond this, and no slot or burst counts for more than ten years. So every time that is stored is exact as
 /// a JavaScript number.
 pub(crate) const LAST_SLOT: Micros = 8_000_000_000_000_000;
-const LONGEST_COST: Micros = 3660 * 86_400_000_000;
+pub(crate) const LONGEST_COST: Micros = 3660 * 86_400_000_000;
 
 /// Into how many entries the starts of one window are merged.
 pub(crate) const ENTRIES: i64 = 32;
+
+/// How long after its time, and how many, gaps are kept. A refund that comes later must not meet a record that was purged
+/// and begun again.
+pub(crate) const GAP_LIFE: Micros = 30_000_000;
+pub(crate) const MOST_GAPS: usize = 100;
 
 /// What a caller asks of a rate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,12 +43,15 @@ pub struct RateRecord {
     pub offset: Micros,
     /// The next free slot, for a caller without a burst.
     pub next: Micros,
+    /// The [`spacing`](Pace::spacing) of the last slot.
+    pub spacing: Micros,
     /// The end of a back-off.
     pub closed_until: Micros,
-    /// The weight of all slots so far. It never falls, so it tells whether anybody has booked since.
+    /// The weight of all slots so far. It never falls, so it numbers them.
     pub total: i64,
     /// The slots of the latest window. Even spacing cannot keep a heavy caller from overfilling that, but this can.
     pub log: Vec<LogEntry>,
+    pub gaps: Vec<Gap>,
     /// What each party of the last change has got.
     pub booked: Vec<Booked>,
 }
@@ -57,6 +65,18 @@ pub struct LogEntry {
     pub before: i64,
 }
 
+/// Slots that follow each other, and that nobody will use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gap {
+    /// The record's `total` and `next` before them.
+    pub before: i64,
+    pub next: Micros,
+    /// The first of them.
+    pub at: Micros,
+    pub slots: i64,
+    pub weight: i64,
+}
+
 /// A change that is applied twice may waste slots, but never lets a caller go early.
 #[derive(Debug, Clone)]
 pub enum RateChange {
@@ -66,12 +86,8 @@ pub enum RateChange {
         lead: Duration,
     },
     BackOff(Duration),
-    /// Gives the last slots back, unless the record's `total` and `next` are no longer those `expected`.
-    Refund {
-        expected: (i64, Micros),
-        next: Micros,
-        log: Vec<LogEntry>,
-    },
+    /// Notes these gaps. Those behind which there is nothing but gaps become free again.
+    Refund(Vec<Gap>),
     /// Reads the clock, and raises the `offset` to at least this. It need not be durable.
     Probe(Micros),
 }
@@ -135,6 +151,11 @@ impl Pace {
         clamped(time.div_ceil(slots)).min(LONGEST_COST)
     }
 
+    /// The cost of a weight of 1.
+    pub fn spacing(self) -> Micros {
+        Self { weight: 1, ..self }.cost()
+    }
+
     /// How far a burst may run ahead of the even pace.
     pub fn credit(self) -> Micros {
         let (time, slots) = self.time_for(self.burst - 1);
@@ -179,22 +200,37 @@ impl RateRecord {
         slots
     }
 
-    /// Gives back as many of the `unused` slots, from their end, as were the last that anybody has booked. Also says how many.
-    pub fn refund(&self, unused: impl DoubleEndedIterator<Item = Slot>) -> Option<(RateChange, usize)> {
-        let mut total = self.total;
-        let adjoins = |slot: &Slot| {
-            std::mem::replace(&mut total, slot.total) == slot.total + i64::from(slot.pace.weight)
+    fn refund(&mut self, new: &[Gap]) {
+        let oldest = self.now() - GAP_LIFE;
+        self.gaps.extend(new);
+        self.gaps.retain(|gap| gap.at > oldest);
+        self.gaps.sort_unstable();
+        self.gaps.dedup();
+        self.gaps.truncate(MOST_GAPS);
+        let weight_from = |first: &Gap| {
+            self.gaps.iter().filter(|gap| gap.before >= first.before).map(|gap| gap.weight).sum::<i64>()
         };
-        let (others, first) = unused.rev().take_while(adjoins).enumerate().last()?;
-        let earlier = self.log.iter().filter(|entry| entry.before < first.total);
-        let earlier = earlier.map(|entry| LogEntry {
-            at: entry.at.min(first.at),
-            before: entry.before + self.total - first.total,
-        });
-        // Later slots have pushed entries out of the log that matter again, so the window has to count as full.
-        let before = if others == 0 { self.total } else { (self.total - first.pace.capacity()).max(0) };
-        let log = earlier.chain([LogEntry { at: first.at, before }]).collect();
-        Some((RateChange::Refund { expected: (self.total, self.next), next: first.next, log }, others + 1))
+        let tail: Vec<Gap> =
+            self.gaps.iter().filter(|gap| gap.before + weight_from(gap) == self.total).copied().collect();
+        let Some(first) = tail.first() else { return };
+        let at = tail.iter().map(|gap| gap.at).fold(first.at, Ord::min);
+        self.next = tail.iter().map(|gap| gap.next).fold(self.next, Ord::min);
+        self.log.retain(|entry| entry.before < first.before);
+        self.log.iter_mut().for_each(|entry| entry.at = entry.at.min(at));
+        // Further slots have pushed entries out of the log that matter again, so the window has to count as full.
+        let is_one_slot = tail.iter().map(|gap| gap.slots).sum::<i64>() == 1;
+        self.log.push(LogEntry { at, before: if is_one_slot { self.total } else { 0 } });
+    }
+
+    /// The next free slot for this pace. A caller with a faster rate does not wait out the last slot of a slower one.
+    fn next_for(&self, pace: Pace) -> Micros {
+        let last = self.log.last().filter(|_| pace.spacing() < self.spacing);
+        let anew = |last: &LogEntry| {
+            last.at
+                + pace.credit()
+                + (self.total - last.before).saturating_mul(pace.spacing()).min(LONGEST_COST)
+        };
+        last.map(anew).into_iter().fold(self.next, Ord::min)
     }
 
     fn book(&mut self, Party { pace, callers, wait, padding }: Party, earliest: Micros) {
@@ -203,7 +239,7 @@ impl RateRecord {
             let would_overfill = self.total - entry.before + i64::from(pace.weight) > pace.capacity();
             from = from.max(entry.at + if pace.weight > 1 && would_overfill { pace.window() } else { 0 });
         }
-        let (next, latest) = (self.next.max(from), LAST_SLOT.min(earliest + micros(wait)));
+        let (next, latest) = (self.next_for(pace).max(from), LAST_SLOT.min(earliest + micros(wait)));
         let room = (latest + pace.credit() - next).div_euclid(pace.cost()) + 1;
         let booked =
             Booked { from, next, slots: if from > latest { 0 } else { room.clamp(0, callers.into()) } };
@@ -211,6 +247,7 @@ impl RateRecord {
         if booked.slots > 0 {
             self.note(booked.slot(pace, booked.slots - 1) + micros(padding), pace.window());
             self.next = next + booked.slots * pace.cost() + micros(padding);
+            self.spacing = pace.spacing();
             self.total += booked.slots * i64::from(pace.weight);
         }
     }
@@ -224,7 +261,26 @@ impl RateRecord {
     }
 }
 
+impl Slot {
+    /// Until when it keeps others waiting.
+    pub fn end(self) -> Micros {
+        self.next + self.pace.cost()
+    }
+}
+
 impl RateChange {
+    pub fn refund(unused: impl IntoIterator<Item = Slot>) -> Self {
+        let mut gaps = Vec::<Gap>::new();
+        for Slot { pace, at, next, total } in unused {
+            let weight = i64::from(pace.weight);
+            match gaps.last_mut().filter(|gap| gap.before + gap.weight == total) {
+                Some(gap) => (gap.slots, gap.weight) = (gap.slots + 1, gap.weight + weight),
+                None => gaps.push(Gap { before: total, next, at, slots: 1, weight }),
+            }
+        }
+        Self::Refund(gaps)
+    }
+
     /// Also gives the earliest time at which the record may be purged.
     pub fn apply(&self, mut record: RateRecord, now: ServerTime) -> (RateRecord, ServerTime) {
         record.written_at = now;
@@ -239,11 +295,7 @@ impl RateChange {
             Self::BackOff(time) => {
                 record.closed_until = record.closed_until.max(record.now() + micros(*time));
             }
-            Self::Refund { expected, next, log } => {
-                if (record.total, record.next) == *expected {
-                    (record.next, record.log) = (*next, log.clone());
-                }
-            }
+            Self::Refund(gaps) => record.refund(gaps),
             Self::Probe(offset) => record.offset = record.offset.max(*offset),
         }
         let last = record.next.max(record.closed_until).max(record.now()) + record.offset;
@@ -317,14 +369,15 @@ mod tests {
                 );
                 slots.extend(booked.into_iter().map(|at| (at, i64::from(pace.weight))));
                 unused.extend(record.slots(&[pace]));
-                if !is_saturated && random.u8(0..5) == 0 {
-                    let last = unused.drain(..).rev().take(random.usize(1..6)).rev();
-                    let (refund, count) = record.refund(last.collect::<Vec<_>>().into_iter()).unwrap();
-                    slots.truncate(slots.len() - count);
-                    refunds.push(refund);
+                for _ in 0..random.usize(..3) * usize::from(!is_saturated && random.u8(0..4) == 0) {
+                    let index = unused.len().saturating_sub(random.usize(1..4));
+                    let end = unused.len().min(index + random.usize(1..3));
+                    refunds.push(RateChange::refund(unused.drain(index..end)));
+                    slots.drain(index..end);
                 }
                 // Any refund may come again.
-                record = refunds.iter().fold(record, |record, refund| refund.apply(record, now).0);
+                record =
+                    refunds.iter().rev().take(8).fold(record, |record, refund| refund.apply(record, now).0);
                 now =
                     now + Duration::from_millis(if is_saturated { 0 } else { random.u64(0..12).pow(3) / 4 });
             }
@@ -336,7 +389,7 @@ mod tests {
             }
             let allowed = slots[slots.len() - 1].0 * i64::from(count) / 1_000_000;
             assert!(!is_saturated || heaviest > count || record.total * 100 >= allowed * 85, "seed {seed}");
-            assert!(record.log.len() <= 40);
+            assert!(!is_saturated || record.log.len() <= 34);
         }
     }
 }

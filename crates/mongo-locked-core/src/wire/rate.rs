@@ -1,10 +1,11 @@
 //! How a rate is stored, and [`RateChange::apply`] as an update.
 
 use super::document::{Fields, Parsed, as_integer, as_time};
-use super::pipeline::{filter, literal, map};
+use super::pipeline::{count, filter, literal, map};
 use crate::bson::{Bson, DateTime, Document, bson, doc};
 use crate::rules::rate::{
-    Booked, ENTRIES, LAST_SLOT, LogEntry, Micros, Party, RateChange, RateRecord, micros,
+    Booked, ENTRIES, GAP_LIFE, Gap, LAST_SLOT, LONGEST_COST, LogEntry, MOST_GAPS, Micros, Pace, Party,
+    RateChange, RateRecord, micros,
 };
 
 /// The time by the rate's clock, once `writtenAt` is set.
@@ -36,16 +37,7 @@ pub(super) fn update(change: &RateChange, now: &Bson) -> Bson {
             stages.push(doc! { "writtenAt": now });
             stages.push(doc! { "closedUntil": { "$max": ["$closedUntil", now_plus(micros(*time))] } });
         }
-        RateChange::Refund { expected: (total, expected_next), next, log } => {
-            let is_unchanged = bson!({ "$eq": [["$total", "$next"], [total, expected_next]] });
-            let log: Vec<_> =
-                log.iter().map(|LogEntry { at, before }| doc! { "at": at, "before": before }).collect();
-            stages.push(doc! {
-                "writtenAt": now,
-                "next": { "$cond": [&is_unchanged, next, "$next"] },
-                "log": { "$cond": [is_unchanged, log, "$log"] },
-            });
-        }
+        RateChange::Refund(gaps) => stages.extend(refund(gaps, now)),
         RateChange::Book { parties, lead } => {
             let (total, log) = (or_zero("$total"), bson!({ "$ifNull": ["$log", []] }));
             stages.push(doc! { "writtenAt": now, "total": total, "log": log, "booked": literal(doc! {}) });
@@ -62,6 +54,36 @@ pub(super) fn update(change: &RateChange, now: &Bson) -> Bson {
     stages.into_iter().map(|fields| doc! { "$set": fields }).collect::<Vec<_>>().into()
 }
 
+fn refund(new: &[Gap], now: &Bson) -> [Document; 4] {
+    let stored = |Gap { before, next, at, slots, weight }: &Gap| doc! { "before": before, "next": next, "at": at, "slots": slots, "weight": weight };
+    let all =
+        bson!({ "$setUnion": [{ "$ifNull": ["$gaps", []] }, new.iter().map(stored).collect::<Vec<_>>()] });
+    let gaps = bson!({ "$slice": [filter(all, bson!({ "$gt": ["$$this.at", now_plus(-GAP_LIFE)] })), count(MOST_GAPS)] });
+    let later = doc! { "input": "$gaps", "as": "gap", "cond": { "$gte": ["$$gap.before", "$$this.before"] } };
+    let weight_from = bson!({ "$sum": map(bson!({ "$filter": later }), "$$this.weight") });
+    let tail = filter("$gaps", bson!({ "$eq": [{ "$add": ["$$this.before", weight_from] }, "$total"] }));
+    let at = bson!({ "$min": "$tail.at" });
+    let earlier = filter("$log", bson!({ "$lt": ["$$this.before", { "$min": "$tail.before" }] }));
+    let earlier = map(earlier, doc! { "at": { "$min": ["$$this.at", &at] }, "before": "$$this.before" });
+    let last = doc! { "at": at, "before": { "$cond": [{ "$eq": [{ "$sum": "$tail.slots" }, 1] }, "$total", 0_i64] } };
+    [
+        doc! { "writtenAt": now },
+        doc! { "gaps": gaps },
+        doc! { "tail": tail },
+        doc! {
+            "next": { "$min": [or_zero("$next"), { "$min": "$tail.next" }] },
+            "log": { "$cond": [{ "$size": "$tail" }, { "$concatArrays": [earlier, [last]] }, "$log"] },
+            "tail": "$$REMOVE",
+        },
+    ]
+}
+
+fn next_for(pace: Pace) -> Bson {
+    let cost = bson!({ "$min": [{ "$multiply": [{ "$subtract": ["$total", "$$last.before"] }, pace.spacing()] }, LONGEST_COST] });
+    let anew = doc! { "vars": { "last": { "$last": "$log" } }, "in": { "$add": ["$$last.at", pace.credit(), cost] } };
+    bson!({ "$cond": [{ "$gt": ["$spacing", pace.spacing()] }, { "$min": ["$next", { "$let": anew }] }, "$next"] })
+}
+
 fn booked(&Party { pace, callers, wait, .. }: &Party, lead: Micros) -> Bson {
     let mut bounds = vec![now_plus(lead), "$closedUntil".into(), bson!({ "$max": "$log.at" })];
     if pace.weight > 1 {
@@ -70,13 +92,15 @@ fn booked(&Party { pace, callers, wait, .. }: &Party, lead: Micros) -> Bson {
             filter("$log", bson!({ "$gt": [{ "$subtract": ["$total", "$$this.before"] }, most] }));
         bounds.push(bson!({ "$max": map(overfilled, bson!({ "$add": ["$$this.at", pace.window()] })) }));
     }
-    let next = bson!({ "$max": ["$next", "$$from"] });
-    let slack = bson!({ "$subtract": [{ "$add": ["$$latest", pace.credit() + pace.cost()] }, &next] });
+    let next = bson!({ "$max": [next_for(pace), "$$from"] });
+    let slack = bson!({ "$subtract": [{ "$add": ["$$latest", pace.credit() + pace.cost()] }, "$$next"] });
     let room = bson!({ "$toLong": { "$divide": [slack, pace.cost()] } });
     let slots = bson!({ "$max": [0_i64, { "$min": [room, i64::from(callers)] }] });
     bson!({ "$let": {
         "vars": { "from": { "$max": bounds }, "latest": { "$min": [LAST_SLOT, now_plus(lead + micros(wait))] } },
-        "in": { "from": "$$from", "next": next, "slots": { "$cond": [{ "$gt": ["$$from", "$$latest"] }, 0_i64, slots] } },
+        "in": { "$let": { "vars": { "next": next }, "in": {
+            "from": "$$from", "next": "$$next", "slots": { "$cond": [{ "$gt": ["$$from", "$$latest"] }, 0_i64, slots] },
+        } } },
     } })
 }
 
@@ -95,6 +119,7 @@ fn take_slots(&Party { pace, padding, .. }: &Party, booked: &str) -> Document {
     doc! {
         "log": { "$cond": [&slots, log, "$log"] },
         "next": { "$cond": [&slots, after, "$next"] },
+        "spacing": { "$cond": [&slots, pace.spacing(), "$spacing"] },
         "total": { "$add": ["$total", { "$multiply": [&slots, pace.weight] }] },
     }
 }
@@ -107,13 +132,17 @@ pub(super) fn parse(fields: Fields) -> Parsed<RateRecord> {
             before: fields.required("before", as_integer)?,
         })
     };
+    let mut gaps = fields.list("gaps", parse_gap)?.unwrap_or_default();
+    gaps.sort_unstable();
     Ok(RateRecord {
         written_at: fields.required("writtenAt", as_time)?,
         offset: number("offset")?,
         next: number("next")?,
+        spacing: number("spacing")?,
         closed_until: number("closedUntil")?,
         total: number("total")?,
         log: fields.list("log", entry)?.unwrap_or_default(),
+        gaps,
         booked: fields.object("booked", |parties| parties.values(parse_booked))?.unwrap_or_default(),
     })
 }
@@ -121,4 +150,15 @@ pub(super) fn parse(fields: Fields) -> Parsed<RateRecord> {
 fn parse_booked(fields: Fields) -> Parsed<Booked> {
     let number = |key| fields.required(key, as_integer);
     Ok(Booked { from: number("from")?, next: number("next")?, slots: number("slots")? })
+}
+
+fn parse_gap(fields: Fields) -> Parsed<Gap> {
+    let number = |key| fields.required(key, as_integer);
+    Ok(Gap {
+        before: number("before")?,
+        next: number("next")?,
+        at: number("at")?,
+        slots: number("slots")?,
+        weight: number("weight")?,
+    })
 }

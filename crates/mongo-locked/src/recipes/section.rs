@@ -16,7 +16,7 @@ use mongo_locked_core::rules::run::{Remarks, RunOutcome};
 
 use super::history::attempt::Attempt;
 use super::history::recorder::{Recorder, because, describe_loss, outcome_of};
-use super::throttle::Turn;
+use super::throttle::{Turn, ensure_hope};
 use crate::engine::{Call, Guard, Lease, Taken};
 use crate::sync::Locking;
 
@@ -96,6 +96,9 @@ impl Deref for Section {
 impl Section {
     /// Takes the locks of a call that is no job.
     pub(super) async fn enter(call: &Call) -> Result<Self> {
+        if call.spec.rate.is_some() {
+            Box::pin(ensure_hope(call)).await?;
+        }
         let Taken::Locks(guard) = call.take(None).await? else {
             return Err(Error::invalid("every and remember are only for once"));
         };

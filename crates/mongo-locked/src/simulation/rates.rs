@@ -243,11 +243,21 @@ fn slots_that_nobody_uses_are_given_back() {
         request(&locks).throttle().await.unwrap();
         drop(timeout(SECOND, join_all((0..5).map(|_| request(&locks).throttle()))).await);
         sleep(SECOND).await;
-        let closing = world.connect().0;
-        let close = sleep(SECOND).then(|()| closing.close());
-        assert!(tokio::join!(request(&closing).throttle(), close).0.is_err());
+        let closing = async |seconds: u64| {
+            let locks = world.connect().0;
+            let close = sleep(SECOND + world.server.dice.millis(1000 * seconds)).then(|()| locks.close());
+            assert!(tokio::join!(request(&locks).throttle(), close).0.is_err());
+        };
+        join_all([0, 0, 3, 3, 3].map(closing)).await;
         sleep(SECOND).await;
         let error = request(&world.connect().0).wait(SECOND).throttle().await.unwrap_err();
         assert_eq!(error.retry_after().unwrap().as_secs() / 60, 59);
+
+        // A process that dies with a backlog costs one slot.
+        let mut backlog = pin!(join_all((0..50).map(|_| request(&locks).throttle())));
+        drop(timeout(SECOND, &mut backlog).await);
+        link.go_silent(Duration::MAX);
+        let error = request(&world.connect().0).wait(SECOND).throttle().await.unwrap_err();
+        assert_eq!(error.retry_after().unwrap().as_secs() / 60, 119);
     });
 }

@@ -39,8 +39,8 @@ pub async fn a_wait_that_cannot_be_met_uses_up_nothing(place: Place) {
     }
     // It would overfill the hour in which the others have gone.
     assert_eq!(minutes_to_wait(&place.b, "6/h", 6).await, Some(70));
-    // Another rate applies to later bookings, and to this caller's burst.
-    assert_eq!(minutes_to_wait(&place.b, "60/h", 1).await, Some(39));
+    // A rate that has been raised need not wait out the old one.
+    place.b.lock("x").rate("100/s").wait(SECOND * 30).throttle().await.unwrap();
 
     for bad in [place.a.lock("x"), place.a.lock("x").rate("0/s"), place.a.lock("x").rate("6/h").weight(7)] {
         assert_eq!(kind(bad.throttle().await), Some(ErrorKind::InvalidArgument));
@@ -66,6 +66,10 @@ pub async fn a_lock_with_a_rate_waits_for_both(place: Place) {
     assert!(error.retry_after().unwrap() > HOUR / 2 && error.retry_after().unwrap() <= HOUR + SECOND);
     assert!(request(&place.b).try_acquire().await.unwrap().is_none());
     assert!(place.is_free("x").await && place.a.history("x").await.unwrap().is_empty());
+
+    // Nor does it queue for a lock, if the rate would refuse it in the end.
+    let _lease = place.c.lock("x").acquire().await.unwrap();
+    assert!(request(&place.b).run(token).await.unwrap_err().retry_after().is_some());
 
     // The time that it waits for the rate is no part of its hold.
     place.a.back_off("y", SECOND * 3).await.unwrap();

@@ -26,8 +26,7 @@ pub(super) struct Line {
     callers: BTreeMap<u64, Caller>,
     next_ticket: u64,
     slots: VecDeque<Placed>,
-    /// The record as this client's last booking has left it, and the last slot that was missed.
-    last_booking: Option<RateRecord>,
+    /// The last slot that has passed unused.
     missed: Option<Slot>,
     clock: RateClock,
     /// Some caller may lack a slot, or have one that is too late for it.
@@ -72,7 +71,6 @@ impl Line {
             callers: BTreeMap::new(),
             next_ticket: 0,
             slots: VecDeque::new(),
-            last_booking: None,
             missed: None,
             clock: RateClock::default(),
             needs_plan: false,
@@ -212,7 +210,8 @@ impl Line {
             if now < slot.at {
                 return slot.at;
             } else if now >= missed_at || slot.booked.at < self.closed_until {
-                (self.needs_plan, self.missed) = (true, Some(slot.booked));
+                // With more slots behind it, giving it back would be in vain.
+                (self.needs_plan, self.missed) = (true, Some(slot.booked).filter(|_| self.slots.len() == 1));
             } else if now >= fresh_until {
                 return missed_at;
             } else if let Some((_, caller)) =
@@ -233,15 +232,10 @@ impl Line {
     /// A slot that nobody has used would keep the next caller waiting, which for a slow rate is long.
     fn take_refund(&mut self, now: Moment) -> Option<RateChange> {
         let spare = if self.callers.is_empty() { self.slots.len() } else { 0 };
-        let unused =
-            self.missed.take().into_iter().chain(self.slots.iter().take(spare).map(|slot| slot.booked));
-        let is_worth_it = |record: &&RateRecord| {
-            self.clock.moment_of(record.next) > now + self.clock.round_trip() + WORTH_A_REFUND
-        };
-        let (refund, count) = self.last_booking.as_ref().filter(is_worth_it)?.refund(unused)?;
-        self.slots.truncate(self.slots.len().saturating_sub(count));
-        self.last_booking = None;
-        Some(refund)
+        let worth_from = now + self.clock.round_trip() + WORTH_A_REFUND;
+        let unused: Vec<Slot> =
+            self.missed.take().into_iter().chain(self.slots.drain(..spare).map(|slot| slot.booked)).collect();
+        (self.clock.moment_of(unused.last()?.end()) > worth_from).then(|| RateChange::refund(unused))
     }
 
     fn place(&mut self, asking: &Asking, record: &RateRecord, received: Moment, now: Moment) {
@@ -258,7 +252,6 @@ impl Line {
             let at = if has_room { self.clock.moment_of(booked.at) + doubt / 2 } else { Moment::ORIGIN };
             self.slots.push_back(Placed { booked, at, grace });
         }
-        self.last_booking = Some(record.clone());
         for ((Party { pace, callers, wait, .. }, tickets), booked) in
             asking.parties.iter().zip(&record.booked)
         {

@@ -11,7 +11,8 @@ use std::time::Duration;
 use futures_util::future::{Fuse, FutureExt};
 use mongo_locked_core::call::Query;
 use mongo_locked_core::error::{Error, Result};
-use mongo_locked_core::rules::rate::{Pace, RateChange, RateRecord};
+use mongo_locked_core::request::Snapshot;
+use mongo_locked_core::rules::rate::{Pace, Party, RateChange, RateRecord};
 use mongo_locked_core::rules::record::Name;
 use mongo_locked_core::rules::side::{SideChange, SideDocument, SideKind};
 use mongo_locked_core::rules::time::Moment;
@@ -76,19 +77,37 @@ pub async fn back_off(engine: &Engine, name: &str, duration: Duration) -> Result
     Ok(())
 }
 
+/// Refuses a call whose `wait` its rate cannot meet, before that queues for its lock. It books nothing.
+pub(super) async fn ensure_hope(call: &Call) -> Result<()> {
+    let (pace, wait) = (pace_of(call)?, call.wait());
+    if wait == Duration::MAX {
+        return Ok(());
+    }
+    let Snapshot { now, side, .. } =
+        call.engine.read(Query::GetSide(SideKind::Rate, call.name().clone()), call.wait_left()).await?;
+    let parties = vec![Party { pace, callers: 1, wait, padding: Duration::ZERO }];
+    let stored = side.and_then(SideDocument::into_rate).unwrap_or_default();
+    let (record, _) = RateChange::Book { parties, lead: Duration::ZERO }.apply(stored, now);
+    let Some(refused) = record.booked.first().filter(|booked| booked.slots == 0) else { return Ok(()) };
+    Err(Error::throttled(call.name(), Duration::from_micros(refused.slot(pace, 0).abs_diff(record.now()))))
+}
+
+/// The `weight` of a call that takes a lock is that of its lease.
+fn pace_of(Call { spec, method, .. }: &Call) -> Result<Pace> {
+    let rate = Rate::parse(spec.rate.as_deref().unwrap_or_default()).map_err(Error::invalid)?;
+    let weight = spec.weight.filter(|_| *method == Method::Throttle).unwrap_or(1);
+    Ok(Pace { rate, burst: spec.burst.unwrap_or(1), weight, patience: Duration::ZERO })
+}
+
 impl Turn {
-    /// The `weight` of a call that takes a lock is that of its lease.
     pub(super) fn new(call: &Call) -> Result<Self> {
-        let spec = &call.spec;
-        let rate = Rate::parse(spec.rate.as_deref().unwrap_or_default()).map_err(Error::invalid)?;
-        let weight = spec.weight.filter(|_| call.method == Method::Throttle).unwrap_or(1);
         let shared = SharedLine::of(&call.engine, call.name());
         let ticket = shared.line.locked().new_ticket();
         Ok(Self {
             engine: call.engine.clone(),
             shared,
             ticket,
-            pace: Pace { rate, burst: spec.burst.unwrap_or(1), weight, patience: Duration::ZERO },
+            pace: pace_of(call)?,
             wait: call.wait(),
             wait_ends: call.wait_ends(),
             leave: None,

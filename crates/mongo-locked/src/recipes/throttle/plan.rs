@@ -8,9 +8,12 @@ use mongo_locked_core::rules::rate::{Micros, Pace, Party, Slot, micros};
 use mongo_locked_core::rules::time::Moment;
 use tokio::sync::oneshot;
 
-/// The slots of a process that dies are lost to everyone. So a client books only this much time, or else `FEWEST_SLOTS`.
+/// The slots of a process that dies are lost to everyone, so a client books only one caller, or this much time.
 const HORIZON: Duration = Duration::from_secs(30);
-const FEWEST_SLOTS: usize = 16;
+
+/// It books further for a few callers, to keep their order with those of other clients.
+const FEW: usize = 16;
+const HORIZON_OF_FEW: Duration = Duration::from_mins(5);
 
 /// Each is two stages of a pipeline.
 const MOST_PARTIES: usize = 16;
@@ -77,7 +80,8 @@ impl Plan {
                 continue;
             }
             let joins = pace.may_share_a_party() && last_asked == Some((pace, wait));
-            let is_within_horizon = count < FEWEST_SLOTS || time + pace.cost() <= micros(HORIZON);
+            let is_within_horizon = count == 0
+                || time + pace.cost() <= micros(if count < FEW { HORIZON_OF_FEW } else { HORIZON });
             if plan.refill_at.is_none() && is_within_horizon && (joins || plan.parties.len() < MOST_PARTIES) {
                 plan.add(
                     ticket,

@@ -11,12 +11,19 @@ use super::*;
 fn change(count: u32, period: Duration) -> impl Strategy<Value = RateChange> {
     let waits = select(vec![Duration::ZERO, period / 3, period * 2, Duration::MAX]);
     let weights = prop_oneof![Just(1), 1..=count];
-    let party = (1..4_u32, weights, 1..9_u32, waits).prop_map(move |(burst, weight, callers, wait)| Party {
-        pace: Pace { rate: Rate { count, period }, burst, weight, patience: Duration::ZERO },
-        callers: if weight == 1 { callers } else { 1 },
-        wait,
-        padding: Duration::from_millis(u64::from(callers % 3) * 70),
-    });
+    let party = (1..4_u32, weights, 1..9_u32, waits, select(&[1, 1, 1, 2][..])).prop_map(
+        move |(burst, weight, callers, wait, slower)| Party {
+            pace: Pace {
+                rate: Rate { count, period: period * slower },
+                burst,
+                weight,
+                patience: Duration::ZERO,
+            },
+            callers: if weight == 1 { callers } else { 1 },
+            wait,
+            padding: Duration::from_millis(u64::from(callers % 3) * 70),
+        },
+    );
     let book = (vec(party, 1..17), 0..3_u64)
         .prop_map(|(parties, lead)| RateChange::Book { parties, lead: Duration::from_millis(lead * 20) });
     prop_oneof![
@@ -48,8 +55,11 @@ fn a_rate_is_changed_as_the_rules_say() {
             // Some refunds come at once, and some too late.
             if let RateChange::Book { parties, .. } = &change {
                 let slots = model.slots(&parties.iter().map(|party| party.pace).collect::<Vec<_>>());
-                if let Some((refund, _)) = model.refund(slots.into_iter().skip(parties.len())) {
-                    changes.insert(changes.len().min(parties.len() % 2), refund);
+                for (index, some) in slots.chunks(parties.len()).rev().take(3).enumerate() {
+                    changes.insert(
+                        changes.len().min((parties.len() + index) % 3),
+                        RateChange::refund(some.to_vec()),
+                    );
                 }
             }
             if !matches!(change, RateChange::Probe(_)) {
