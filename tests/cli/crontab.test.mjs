@@ -127,7 +127,10 @@ describe('crontab', { concurrency: 4 }, () => {
       assert.equal((await child.kill('SIGTERM')).code, 0);
       assert.equal(child.stdout, `[job] [ $b ] ${home} bash 5%\n[job] one\n[job] two\n`);
       assert.match(child.stderr, /^\[job\] no end$/m);
-      assert.match((await cli.history('job'))[0].output, /^one$/m);
+      // Two pipes have no order between them, so what went to stderr may be anywhere.
+      const [{ output }] = await cli.history('job');
+      assert.equal(output.replace('no end', ''), `[ $b ] ${home} bash 5%\none\ntwo\n`);
+      assert.match(output, /no end/);
     });
   }
 
