@@ -111,9 +111,11 @@ export interface RunOptions {
   share?: boolean | undefined;
 }
 
+/** The options of a lock that a job takes. It runs alone, and has no rate. */
+type JobLockOptions = Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst'>;
+
 /** How to run a job that is done for a time after each success. */
-export interface RememberOptions<T = unknown>
-  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst'> {
+export interface RememberOptions<T = unknown> extends JobLockOptions {
   /**
    * How long after its start a success keeps the job from running again: a duration, `'forever'`, or a function that
    * gives one from what the body returned. If that gives 0 or less, the success is not remembered.
@@ -129,16 +131,13 @@ export type TickOptions = ((CronOptions & { every?: undefined }) | (EveryOptions
 };
 
 /** How to run a job once in each period. */
-export interface EveryOptions
-  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst'>,
-    Pick<CronOptions, 'attempts'> {
+export interface EveryOptions extends JobLockOptions, Pick<CronOptions, 'attempts'> {
   /** 100 ms or more. It means `cron: '@every …'`, so the periods are counted from 1970 and `'1 day'` starts at 00:00 UTC. */
   every: Duration;
 }
 
 /** How to run a job once for each tick of a schedule. Ticks go by the server's clock. */
-export interface CronOptions
-  extends Omit<LockOptions, 'shared' | 'limit' | 'weight' | 'rate' | 'burst' | 'history'> {
+export interface CronOptions extends Omit<JobLockOptions, 'history'> {
   /** Five fields, or six with the second first; or `@daily` and its kin; or like `@every 90s`, counted from 1970. */
   cron: string;
   /**
